@@ -1,0 +1,12 @@
+include(CMakePackageConfigHelpers)
+
+set_target_properties(gemmd PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS gemmd gemm-client)
+install(TARGETS gemm_client EXPORT gemm)
+install(DIRECTORY common/include/ client/include/ TYPE INCLUDE)
+install(FILES proto/gemm/v1/gemm.proto DESTINATION "${CMAKE_INSTALL_DATADIR}/gemm/proto/gemm/v1")
+
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/gemm")
+install(EXPORT gemm NAMESPACE gemm:: FILE gemm-config.cmake DESTINATION "${package_dir}")
+write_basic_package_version_file(gemm-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES "${PROJECT_BINARY_DIR}/gemm-config-version.cmake" DESTINATION "${package_dir}")

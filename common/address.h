@@ -1,0 +1,29 @@
+// Where a daemon listens: "unix:PATH" or "HOST:PORT".
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace gemm {
+
+struct Address {
+  std::filesystem::path socket;  ///< Empty for TCP.
+  std::string host;              ///< An IPv6 address has no brackets here.
+  int port = 0;
+
+  /// Throws kInvalidArgument.
+  static Address Parse(std::string_view text);
+
+  /// The socket that is private to this user. Its folder need not exist, but if it does and others
+  /// could put a socket of their own there, this throws.
+  static Address Default();
+
+  bool is_unix() const { return !socket.empty(); }
+  std::string ToString() const;
+
+  /// As gRPC reads it: a URI for a socket, so that '?' and '%' in a path stay part of the path.
+  std::string ToTarget() const;
+};
+
+}  // namespace gemm

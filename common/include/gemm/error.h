@@ -1,0 +1,41 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace gemm {
+
+/// Why a call failed. Values are only ever appended.
+enum class ErrorCode {
+  kInvalidArgument,   ///< The request breaks a rule; the message names it.
+  kNotFound,          ///< No such matrix or session: deleted, expired or another caller's.
+  kNotReady,          ///< The matrix has not been filled yet.
+  kServerRestarted,   ///< The id is from an earlier run of the daemon.
+  kOverloaded,        ///< The queue or the memory is full at present.
+  kTooLarge,          ///< The request exceeds a limit even on an idle daemon.
+  kCancelled,         ///< The caller gave up.
+  kDeadlineExceeded,  ///< The call's deadline passed.
+  kDependencyFailed,  ///< The job that was to fill a matrix failed.
+  kUnavailable,       ///< The daemon cannot be reached, or is stopping.
+  kDeviceFailure,     ///< The device or its library reported an error.
+  kSystem,            ///< The operating system refused something, such as a write.
+  kInternal,          ///< A fault in gemmd itself.
+};
+
+/// The one exception type of the client and the daemon.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  ErrorCode code() const noexcept { return code_; }
+
+  /// Whether the same request may succeed later.
+  bool retryable() const noexcept {
+    return code_ == ErrorCode::kOverloaded || code_ == ErrorCode::kUnavailable;
+  }
+
+ private:
+  ErrorCode code_;
+};
+
+}  // namespace gemm

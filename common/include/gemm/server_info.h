@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace gemm {
+
+struct MemoryInfo {
+  int64_t limit_bytes = 0;   ///< The budget.
+  int64_t used_bytes = 0;    ///< Held by jobs and matrices.
+  int64_t pooled_bytes = 0;  ///< Taken from the system: what is used, and what is kept for reuse.
+};
+
+struct DeviceInfo {
+  std::string name;
+  int streams = 0;
+  MemoryInfo memory;
+};
+
+struct ServerInfo {
+  std::string version;
+  std::string boot_id;       ///< Differs after each restart.
+  std::string backend;       ///< "cuda" or "cpu".
+  std::string backend_note;  ///< Why the CPU was taken, if the daemon was left to choose.
+  std::vector<DeviceInfo> devices;
+  MemoryInfo host_memory;
+  int64_t jobs = 0;  ///< Queued or running.
+  int64_t max_jobs = 0;
+  int64_t max_inline_bytes = 0;
+};
+
+}  // namespace gemm
