@@ -1,0 +1,17 @@
+add_library(gemm_device STATIC backend.cc pool.cc cpu/cpu_device.cc cpu/cpu_kernels.cc)
+target_link_libraries(gemm_device PUBLIC gemm_common PRIVATE PkgConfig::OpenBLAS)
+
+if(NOT GEMM_HAS_CUDA)
+  target_sources(gemm_device PRIVATE cuda/no_cuda.cc)
+  return()
+endif()
+
+add_library(gemm_kernels STATIC cuda/elementwise_kernels.cu cuda/integer_kernel.cu)
+target_link_libraries(gemm_kernels PRIVATE gemm_common)
+target_compile_options(gemm_kernels PRIVATE --expt-relaxed-constexpr
+  --Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror)
+
+target_sources(gemm_device PRIVATE
+  cuda/blas.cc cuda/cuda_device.cc cuda/cuda_lane.cc cuda/handles.cc)
+target_link_libraries(gemm_device PRIVATE
+  gemm_kernels CUDA::cudart CUDA::cublas CUDA::cublasLt spdlog::spdlog)

@@ -1,0 +1,115 @@
+#include "server/device/cpu/cpu_device.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "common/task_queue.h"
+#include "common/text.h"
+#include "server/device/cpu/cpu_kernels.h"
+
+namespace gemm {
+namespace {
+
+class HeapAllocator final : public Allocator {
+ public:
+  std::byte* Allocate(int64_t bytes) override {
+    void* memory = std::aligned_alloc(kAlignment, static_cast<size_t>(RoundUp(bytes, kAlignment)));
+    if (memory == nullptr) Fail(ErrorCode::kOverloaded, "cannot allocate ", FormatSize(bytes));
+    return static_cast<std::byte*>(memory);
+  }
+  void Free(std::byte* memory) noexcept override { std::free(memory); }
+};
+
+// One thread for each queue, as a GPU has one engine for each.
+class CpuLane final : public Lane {
+ public:
+  Ticket Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
+                 std::function<void(Completion)> done) override {
+    const Ticket ticket{queue, ++issued_[queue]};
+    threads_[queue].Post([this, ticket, operation, after = std::vector(after.begin(), after.end()),
+                          done = std::move(done)] {
+      WaitFor(after);
+      Completion completion = Run(operation);
+      {
+        const std::lock_guard lock(mutex_);
+        finished_[ticket.queue] = ticket.number;
+      }
+      progressed_.notify_all();
+      done(std::move(completion));
+    });
+    return ticket;
+  }
+
+ private:
+  void WaitFor(const std::vector<Ticket>& tickets) {
+    std::unique_lock lock(mutex_);
+    for (const Ticket& ticket : tickets) {
+      progressed_.wait(lock, [&] { return finished_[ticket.queue] >= ticket.number; });
+    }
+  }
+
+  static Completion Run(const Operation& operation) {
+    const auto start = std::chrono::steady_clock::now();
+    Completion completion;
+    try {
+      RunOnCpu(operation);
+    } catch (const std::exception&) {
+      completion.error = CurrentError();
+    }
+    completion.busy = std::chrono::steady_clock::now() - start;
+    return completion;
+  }
+
+  std::array<uint64_t, kQueues> issued_{};
+  std::mutex mutex_;  // Guards finished_.
+  std::condition_variable progressed_;
+  std::array<uint64_t, kQueues> finished_{};
+  std::array<TaskQueue, kQueues> threads_{TaskQueue(1), TaskQueue(1), TaskQueue(1)};
+};
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(int lanes, const DeviceTraits& traits)
+      : traits_(traits), lanes_(static_cast<size_t>(lanes)) {}
+
+  std::string name() const override { return CpuName(); }
+  const DeviceTraits& traits() const override { return traits_; }
+  int lane_count() const override { return static_cast<int>(lanes_.size()); }
+  Lane& lane(int index) override { return lanes_.at(static_cast<size_t>(index)); }
+  Allocator& device_allocator() override { return allocator_; }
+  Allocator& host_allocator() override { return allocator_; }
+  int64_t DefaultBudget() override { return std::min(2 * kGiB, PhysicalMemory() / 8); }
+
+ private:
+  DeviceTraits traits_;
+  HeapAllocator allocator_;
+  std::vector<CpuLane> lanes_;
+};
+
+}  // namespace
+
+int64_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE); }
+
+DeviceTraits CpuTraits() {
+  DeviceTraits traits;
+  traits.shares_host_memory = true;
+  for (const ElementType type : kElementTypes) {
+    // Steps are tens of milliseconds here: OpenBLAS packs its operands anew in each call.
+    const int64_t work_per_core = int64_t{1} << (IsInteger(type) ? 26 : 30);
+    traits.kernel(type) = {.operand_type = SumType(type), .step_work = work_per_core * CpuCores()};
+  }
+  return traits;
+}
+
+std::unique_ptr<Device> OpenCpuDevice(int lanes, const DeviceTraits& traits) {
+  return std::make_unique<CpuDevice>(lanes, traits);
+}
+
+}  // namespace gemm

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "server/device/device.h"
+
+namespace gemm {
+
+/// Bytes of memory in this machine.
+int64_t PhysicalMemory();
+
+DeviceTraits CpuTraits();
+
+/// OpenBLAS on worker threads. Tests pass other traits, to make it copy and pad as a GPU does.
+std::unique_ptr<Device> OpenCpuDevice(int lanes, const DeviceTraits& traits = CpuTraits());
+
+}  // namespace gemm

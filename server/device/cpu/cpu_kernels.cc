@@ -1,0 +1,152 @@
+#include "server/device/cpu/cpu_kernels.h"
+
+#include <cblas.h>
+
+#include <algorithm>
+#include <array>
+#include <thread>
+#include <vector>
+
+#include "common/arithmetic.h"
+#include "common/text.h"
+#include "server/device/elementwise.h"
+
+namespace gemm {
+namespace {
+
+constexpr int64_t kBlockEdge = 64;  // Blocks this size stay in cache while they are transposed.
+
+// Calls body(origin, end) for blocks that cover `shape`, on several threads if `work` repays them.
+template <class Body>
+void ForEachBlock(const Shape& shape, int64_t work, const Body& body) {
+  constexpr int64_t kWorkPerThread = int64_t{1} << 17;
+  const int64_t down = CeilDiv(shape.rows, kBlockEdge);
+  const int64_t across = CeilDiv(shape.cols, kBlockEdge);
+  const int64_t blocks = shape.batch * down * across;
+  const int64_t threads =
+      std::clamp<int64_t>(work / kWorkPerThread, 1, std::min<int64_t>(blocks, CpuCores()));
+  const auto run_share = [&](int64_t share) {
+    for (int64_t i = blocks * share / threads; i < blocks * (share + 1) / threads; ++i) {
+      const Shape origin{i / across / down, i / across % down * kBlockEdge,
+                         i % across * kBlockEdge};
+      body(origin, Shape{origin.batch + 1, std::min(origin.rows + kBlockEdge, shape.rows),
+                         std::min(origin.cols + kBlockEdge, shape.cols)});
+    }
+  };
+  std::vector<std::jthread> helpers;
+  for (int64_t share = 1; share < threads; ++share) helpers.emplace_back(run_share, share);
+  run_share(0);
+}
+
+template <class Body>
+void ForEachElement(const Shape& shape, const Body& body) {
+  ForEachBlock(shape, shape.elements(), [&](const Shape& origin, const Shape& end) {
+    for (int64_t row = origin.rows; row < end.rows; ++row) {
+      for (int64_t col = origin.cols; col < end.cols; ++col) body(Shape{origin.batch, row, col});
+    }
+  });
+}
+
+// One block of d. B's part is packed first, so that the inner loop vectorises in any layout.
+template <class T>
+void MultiplyIntegerBlock(const Multiply& op, const Shape& origin, const Shape& end) {
+  const auto element = [&](const Tile& tile, int64_t row, int64_t col) -> T& {
+    return reinterpret_cast<T*>(tile.base)[tile.view.Index({origin.batch, row, col})];
+  };
+  const int64_t k = op.a.view.shape.cols;
+  const int64_t width = end.cols - origin.cols;
+  std::array<T, kBlockEdge * kBlockEdge> storage;
+  T* packed = storage.data();
+  for (int64_t first = 0; first < k; first += kBlockEdge) {
+    const int64_t depth = std::min(kBlockEdge, k - first);
+    for (int64_t i = 0; i < depth; ++i) {
+      for (int64_t j = 0; j < width; ++j) {
+        packed[(i * width) + j] = element(op.b, first + i, origin.cols + j);
+      }
+    }
+    for (int64_t row = origin.rows; row < end.rows; ++row) {
+      T* d = &element(op.d, row, origin.cols);
+      if (first == 0 && !op.accumulate) std::fill_n(d, width, 0);
+      for (int64_t i = 0; i < depth; ++i) {
+        const T a = element(op.a, row, first + i);
+        for (int64_t j = 0; j < width; ++j) d[j] = Add(d[j], Times(a, packed[(i * width) + j]));
+      }
+    }
+  }
+}
+
+template <class T>
+void MultiplyWithBlas(const Multiply& op) {
+  const auto transpose = [](const Tile& tile) {
+    return tile.view.layout() == Layout::kRowMajor ? CblasNoTrans : CblasTrans;
+  };
+  const auto leading = [](const Tile& tile) {
+    return static_cast<blasint>(tile.view.leading_dimension());
+  };
+  const Shape& shape = op.d.view.shape;
+  const auto call = [&](auto gemm, auto alpha, auto beta) {
+    for (int64_t i = 0; i < shape.batch; ++i) {
+      const auto matrix = [&](const Tile& tile) {
+        return reinterpret_cast<T*>(tile.base) + tile.view.Index({i, 0, 0});
+      };
+      gemm(CblasRowMajor, transpose(op.a), transpose(op.b), static_cast<blasint>(shape.rows),
+           static_cast<blasint>(shape.cols), static_cast<blasint>(op.a.view.shape.cols), alpha,
+           matrix(op.a), leading(op.a), matrix(op.b), leading(op.b), beta, matrix(op.d),
+           leading(op.d));
+    }
+  };
+  const T alpha = ScalarAs<T>(op.alpha);
+  const T beta = Convert<T>(op.accumulate ? 1 : 0);
+  if constexpr (std::is_same_v<T, float>) {
+    call(cblas_sgemm, alpha, beta);
+  } else if constexpr (std::is_same_v<T, double>) {
+    call(cblas_dgemm, alpha, beta);
+  } else {
+    call(std::is_same_v<T, Complex<float>> ? cblas_cgemm : cblas_zgemm, &alpha, &beta);
+  }
+}
+
+void Run(const Upload& op) { CopyElements(op.to.base, op.to.view, op.from.base, op.from.view); }
+void Run(const Download& op) { CopyElements(op.to.base, op.to.view, op.from.base, op.from.view); }
+
+void Run(const Repack& op) {
+  VisitSumType(op.from.view.type, [&]<class Value>(Value) {
+    ForEachElement(op.to.view.shape,
+                   [&](const Shape& at) { WriteRepacked(op, at, ReadForRepack<Value>(op, at)); });
+  });
+}
+
+void Run(const Multiply& op) {
+  VisitSumType(op.a.view.type, [&]<class T>(T) {
+    if constexpr (std::is_integral_v<T>) {
+      ForEachBlock(
+          op.d.view.shape, op.d.view.shape.elements() * CeilDiv(op.a.view.shape.cols, 8),
+          [&](const Shape& origin, const Shape& end) { MultiplyIntegerBlock<T>(op, origin, end); });
+    } else {
+      MultiplyWithBlas<T>(op);
+    }
+  });
+}
+
+void Run(const Finish& op) {
+  VisitSumType(op.sum_type, [&]<class Sum>(Sum) {
+    const Sum alpha = ScalarAs<Sum>(op.alpha);
+    const Sum beta = ScalarAs<Sum>(op.beta);
+    ForEachElement(op.d.view.shape, [&](const Shape& at) { FinishElement(op, alpha, beta, at); });
+  });
+}
+
+}  // namespace
+
+void RunOnCpu(const Operation& operation) {
+  std::visit([](const auto& op) { Run(op); }, operation);
+}
+
+int CpuCores() {
+  static const int kCores = openblas_get_num_procs();
+  return kCores;
+}
+
+std::string CpuName() { return Cat(CpuCores(), " cores, OpenBLAS ", openblas_get_corename()); }
+
+}  // namespace gemm

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "server/device/operation.h"
+
+namespace gemm {
+
+/// Runs one operation to its end. A large one uses every core.
+void RunOnCpu(const Operation& operation);
+
+int CpuCores();
+std::string CpuName();
+
+}  // namespace gemm

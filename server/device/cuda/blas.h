@@ -1,0 +1,70 @@
+// The one place that maps layouts and element types to cuBLAS and cuBLASLt.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <optional>
+
+#include "server/device/cuda/handles.h"
+#include "server/device/operation.h"
+
+namespace gemm {
+
+/// A Multiply as cuBLAS sees it: column-major, so that D's transpose is B's times A's.
+struct BlasProblem {
+  struct Matrix {
+    cudaDataType_t type;
+    cublasOperation_t operation;
+    int64_t leading_dimension;
+    int64_t batch_stride;
+    uint32_t alignment;  ///< Bytes, of every matrix in the batch.
+    auto operator<=>(const Matrix&) const = default;
+  };
+  Matrix left;
+  Matrix right;
+  Matrix result;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  int64_t batch;
+  cublasComputeType_t compute;
+  cudaDataType_t scale_type;
+  auto operator<=>(const BlasProblem&) const = default;
+};
+
+/// One stream's cuBLAS and cuBLASLt handles, and their workspace. Not thread-safe.
+class Blas {
+ public:
+  explicit Blas(cudaStream_t stream);
+
+  /// Queues a product of any operand type but i32 and i64.
+  void Run(const Multiply& op);
+
+  /// Whether cuBLASLt multiplies this operand type on this GPU.
+  bool HasKernel(ElementType type);
+
+ private:
+  using LtLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+  struct LtCall {
+    Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> description;
+    LtLayout left;
+    LtLayout right;
+    LtLayout result;
+    std::optional<cublasLtMatmulAlgo_t> algorithm;
+  };
+
+  const LtCall& Prepare(const BlasProblem& problem);
+  std::optional<cublasLtMatmulAlgo_t> ChooseAlgorithm(const BlasProblem& problem,
+                                                      const LtCall& call);
+  bool RunWithLt(const Multiply& op, const void* alpha, const void* beta);
+  void RunWithCublas(const Multiply& op, const void* alpha, const void* beta);
+
+  cudaStream_t stream_;
+  Owned<void*, cudaFree> workspace_;
+  Owned<cublasHandle_t, cublasDestroy> cublas_;
+  Owned<cublasLtHandle_t, cublasLtDestroy> lt_;
+  std::map<BlasProblem, LtCall> calls_;
+};
+
+}  // namespace gemm

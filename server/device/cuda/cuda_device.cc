@@ -1,0 +1,180 @@
+#include "server/device/cuda/cuda_device.h"
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+#include <vector>
+
+#include "common/text.h"
+#include "server/device/cuda/cuda_lane.h"
+#include "server/device/cuda/handles.h"
+
+namespace gemm {
+namespace {
+
+using namespace std::chrono_literals;
+
+class CudaAllocator final : public Allocator {
+ public:
+  enum class Kind { kDevice, kPinned };
+
+  CudaAllocator(int ordinal, Kind kind) : ordinal_(ordinal), kind_(kind) {}
+
+  std::byte* Allocate(int64_t bytes) override {
+    Check(cudaSetDevice(ordinal_), "cudaSetDevice");
+    void* memory = nullptr;
+    const auto size = static_cast<size_t>(bytes);
+    const bool pinned = kind_ == Kind::kPinned;
+    Check(pinned ? cudaHostAlloc(&memory, size, cudaHostAllocPortable) : cudaMalloc(&memory, size),
+          Cat("allocating ", FormatSize(bytes), pinned ? " of pinned memory" : " on the GPU"));
+    return static_cast<std::byte*>(memory);
+  }
+
+  void Free(std::byte* memory) noexcept override {
+    CheckRelease(cudaSetDevice(ordinal_));
+    CheckRelease(kind_ == Kind::kPinned ? cudaFreeHost(memory) : cudaFree(memory));
+  }
+
+ private:
+  int ordinal_;
+  Kind kind_;
+};
+
+DeviceTraits TraitsOf(const cudaDeviceProp& properties, CudaLane& lane) {
+  using enum ElementType;
+  // A few milliseconds of each type on an H100.
+  const auto work = [](int power) { return int64_t{1} << power; };
+  DeviceTraits traits;
+  for (const ElementType type : {kF64, kF32}) traits.kernel(type) = {.operand_type = type};
+  for (const ElementType type : {kC128, kC64, kI32}) {
+    traits.kernel(type) = {.operand_type = type, .step_work = work(34)};
+  }
+  traits.kernel(kI64) = {.operand_type = kI64, .step_work = work(33)};
+
+  // Tensor cores want rows of 16 bytes, and take 8-bit operands with k contiguous only.
+  for (const ElementType type : {kF16, kBF16}) {
+    traits.kernel(type) = {
+        .operand_type = type, .narrow_type = type, .multiple = 8, .step_work = work(40)};
+  }
+  if (properties.major < 8) traits.kernel(kBF16) = traits.kernel(kF32);
+  // cuBLASLt may refuse a longer edge; and one call's sums cannot overflow, so none saturates.
+  traits.kernel(kI8) = {.operand_type = kI8,
+                        .multiple = 16,
+                        .k_contiguous = true,
+                        .max_edge = 65536,
+                        .step_work = work(40)};
+  traits.kernel(kF8E4M3) = {.operand_type = kF8E4M3,
+                            .narrow_type = kBF16,
+                            .multiple = 16,
+                            .k_contiguous = true,
+                            .step_work = work(40)};
+  const bool has_fp8 = (properties.major * 10) + properties.minor >= 89 && lane.HasKernel(kF8E4M3);
+  if (!has_fp8) traits.kernel(kF8E4M3) = traits.kernel(kF16);
+  traits.kernel(kF8E5M2) = traits.kernel(kF16);  // No kernel takes two e5m2 operands.
+  return traits;
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int ordinal, int lanes)
+      : ordinal_(ordinal),
+        device_allocator_(ordinal, CudaAllocator::Kind::kDevice),
+        host_allocator_(ordinal, CudaAllocator::Kind::kPinned) {
+    Check(cudaSetDevice(ordinal), "cudaSetDevice");
+    cudaDeviceProp properties{};
+    Check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+    name_ = properties.name;
+    if ((properties.major * 10) + properties.minor < 75) {
+      Fail(ErrorCode::kDeviceFailure, name_, " has compute capability ", properties.major, ".",
+           properties.minor, ", but 7.5 is the least; use --backend cpu");
+    }
+    for (int i = 0; i < lanes; ++i) {
+      lanes_.push_back(std::make_unique<CudaLane>(
+          ordinal, static_cast<int64_t>(properties.memPitch), [this] { WakePoller(); }));
+    }
+    traits_ = TraitsOf(properties, *lanes_.front());
+    poller_ = std::jthread([this](const std::stop_token& stop) { Poll(stop); });
+  }
+
+  ~CudaDevice() override {
+    poller_.request_stop();
+    WakePoller();
+    poller_.join();
+    CheckRelease(cudaSetDevice(ordinal_));
+  }
+
+  std::string name() const override { return name_; }
+  const DeviceTraits& traits() const override { return traits_; }
+  int lane_count() const override { return static_cast<int>(lanes_.size()); }
+  Lane& lane(int index) override { return *lanes_.at(static_cast<size_t>(index)); }
+  Allocator& device_allocator() override { return device_allocator_; }
+  Allocator& host_allocator() override { return host_allocator_; }
+
+  // Leaves a tenth for the kernels that cuBLAS loads on first use.
+  int64_t DefaultBudget() override {
+    Check(cudaSetDevice(ordinal_), "cudaSetDevice");
+    size_t free = 0;
+    size_t total = 0;
+    Check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    return static_cast<int64_t>(free / 10 * 9);
+  }
+
+ private:
+  void WakePoller() {
+    ++in_flight_;
+    in_flight_.notify_one();
+  }
+
+  // Events are polled because that is faster than a host function, which also never fires after a
+  // context error.
+  void Poll(const std::stop_token& stop) {
+    CheckRelease(cudaSetDevice(ordinal_));
+    auto last_progress = std::chrono::steady_clock::now();
+    while (!stop.stop_requested()) {
+      int completed = 0;
+      for (const auto& lane : lanes_) completed += lane->Poll();
+      const bool idle = (in_flight_ -= completed) == 0;
+      if (idle) in_flight_.wait(0);
+      const auto now = std::chrono::steady_clock::now();
+      if (idle || completed > 0) last_progress = now;
+      if (now - last_progress > 200us) std::this_thread::sleep_for(20us);
+    }
+  }
+
+  const int ordinal_;
+  std::string name_;
+  DeviceTraits traits_;
+  CudaAllocator device_allocator_;
+  CudaAllocator host_allocator_;
+  std::vector<std::unique_ptr<CudaLane>> lanes_;
+  std::atomic<int> in_flight_ = 0;
+  std::jthread poller_;
+};
+
+}  // namespace
+
+std::optional<std::string> WhyNoCuda() {
+  // Streams beyond the default 8 hardware queues would wait for each other's work.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess)
+    return count > 0 ? std::nullopt : std::optional("CUDA finds no device");
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0) {
+    return "no NVIDIA driver is installed";
+  }
+  return cudaGetErrorString(status);
+}
+
+std::unique_ptr<Device> OpenCudaDevice(int ordinal, int lanes) {
+  int count = 0;
+  Check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+  if (ordinal < 0 || ordinal >= count) {
+    Refuse("--devices names GPU ", ordinal, ", but CUDA finds ", count, ", numbered from 0");
+  }
+  return std::make_unique<CudaDevice>(ordinal, lanes);
+}
+
+}  // namespace gemm

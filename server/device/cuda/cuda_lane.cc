@@ -1,0 +1,171 @@
+#include "server/device/cuda/cuda_lane.h"
+
+#include <utility>
+
+#include "common/text.h"
+#include "server/device/cuda/kernels.h"
+
+namespace gemm {
+namespace {
+
+Stream NewStream() {
+  return Make<Stream>("cudaStreamCreate", cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+}
+
+}  // namespace
+
+CudaLane::CudaLane(int ordinal, int64_t max_pitch, std::function<void()> on_enqueued)
+    : ordinal_(ordinal),
+      max_pitch_(max_pitch),
+      on_enqueued_(std::move(on_enqueued)),
+      streams_{NewStream(), NewStream(), NewStream()},
+      blas_(streams_[kComputeQueue].get()) {}
+
+Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
+                         std::function<void(Completion)> done) {
+  cudaStream_t stream = streams_[queue].get();
+  const Ticket ticket{queue, ++issued_[queue]};
+  InFlight entry;
+  entry.number = ticket.number;
+  entry.done = std::move(done);
+  try {
+    Check(cudaSetDevice(ordinal_), "cudaSetDevice");
+    for (const Ticket& earlier : after) WaitFor(stream, earlier);
+    entry.start = Record(stream);
+    Launch(stream, operation);
+    entry.end = Record(stream);
+  } catch (const std::exception&) {
+    // Part of it may have been queued, so it completes only when the stream has drained.
+    entry.error = CurrentError();
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    in_flight_[queue].push_back(std::move(entry));
+  }
+  on_enqueued_();
+  return ticket;
+}
+
+Event CudaLane::Record(cudaStream_t stream) {
+  Event event;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!spare_events_.empty()) {
+      event = std::move(spare_events_.back());
+      spare_events_.pop_back();
+    }
+  }
+  if (!event) event = Make<Event>("cudaEventCreate", cudaEventCreateWithFlags, cudaEventDefault);
+  Check(cudaEventRecord(event.get(), stream), "cudaEventRecord");
+  return event;
+}
+
+void CudaLane::WaitFor(cudaStream_t stream, const Ticket& ticket) {
+  const std::lock_guard lock(mutex_);
+  const std::deque<InFlight>& queue = in_flight_[ticket.queue];
+  if (queue.empty() || ticket.number < queue.front().number) return;
+  const InFlight& earlier = queue[ticket.number - queue.front().number];
+  if (earlier.error) throw Error(*earlier.error);
+  Check(cudaStreamWaitEvent(stream, earlier.end.get()), "cudaStreamWaitEvent");
+}
+
+void CudaLane::Launch(cudaStream_t stream, const Operation& operation) {
+  if (const auto* upload = std::get_if<Upload>(&operation)) {
+    Copy(stream, upload->to, upload->from, cudaMemcpyHostToDevice);
+  } else if (const auto* download = std::get_if<Download>(&operation)) {
+    Copy(stream, download->to, download->from, cudaMemcpyDeviceToHost);
+  } else if (const auto* repack = std::get_if<Repack>(&operation)) {
+    Check(LaunchRepack(*repack, stream), "the repack kernel");
+  } else if (const auto* finish = std::get_if<Finish>(&operation)) {
+    Check(LaunchFinish(*finish, stream), "the finish kernel");
+  } else {
+    const auto& multiply = std::get<Multiply>(operation);
+    const ElementType type = multiply.a.view.type;
+    if (type == ElementType::kI32 || type == ElementType::kI64) {
+      Check(LaunchIntegerMultiply(multiply, stream), "the integer kernel");
+    } else {
+      blas_.Run(multiply);
+    }
+  }
+}
+
+void CudaLane::Copy(cudaStream_t stream, const Tile& to, const Tile& from,
+                    cudaMemcpyKind kind) const {
+  const CopyRuns runs = FindRuns(to.view, from.view);
+  const auto width = static_cast<size_t>(runs.run_bytes);
+
+  // One call takes the longest dimension whose pitches CUDA accepts; the others are looped over.
+  auto loops = runs.repeats;
+  CopyRuns::Repeat* longest = nullptr;
+  for (CopyRuns::Repeat& repeat : loops) {
+    const auto [least, most] = std::minmax(repeat.to_pitch, repeat.from_pitch);
+    if (least >= runs.run_bytes && most <= max_pitch_ &&
+        (longest == nullptr || repeat.count > longest->count)) {
+      longest = &repeat;
+    }
+  }
+  const CopyRuns::Repeat rows =
+      longest != nullptr ? std::exchange(*longest, {}) : CopyRuns::Repeat{};
+
+  for (int64_t i = 0; i < loops[0].count * loops[1].count * loops[2].count; ++i) {
+    std::byte* target = to.first();
+    const std::byte* source = from.first();
+    int64_t rest = i;
+    for (const CopyRuns::Repeat& loop : loops) {
+      target += rest % loop.count * loop.to_pitch;
+      source += rest % loop.count * loop.from_pitch;
+      rest /= loop.count;
+    }
+    if (rows.count == 1) {
+      Check(cudaMemcpyAsync(target, source, width, kind, stream), "cudaMemcpyAsync");
+    } else {
+      Check(cudaMemcpy2DAsync(target, static_cast<size_t>(rows.to_pitch), source,
+                              static_cast<size_t>(rows.from_pitch), width,
+                              static_cast<size_t>(rows.count), kind, stream),
+            "cudaMemcpy2DAsync");
+    }
+  }
+}
+
+int CudaLane::Poll() {
+  int completed = 0;
+  for (const Queue queue : {kUploadQueue, kComputeQueue, kDownloadQueue}) {
+    while (CompleteOldest(queue)) ++completed;
+  }
+  return completed;
+}
+
+bool CudaLane::CompleteOldest(Queue queue) {
+  std::unique_lock lock(mutex_);
+  if (in_flight_[queue].empty()) return false;
+  InFlight& oldest = in_flight_[queue].front();  // Stays put: only this thread removes entries.
+  lock.unlock();
+
+  const cudaError_t status =
+      oldest.end ? cudaEventQuery(oldest.end.get()) : cudaStreamQuery(streams_[queue].get());
+  if (status == cudaErrorNotReady) return false;
+  Completion completion{.error = oldest.error};
+  if (!completion.error) {
+    try {
+      Check(status, "an operation on the GPU");
+      float milliseconds = 0;
+      Check(cudaEventElapsedTime(&milliseconds, oldest.start.get(), oldest.end.get()),
+            "cudaEventElapsedTime");
+      completion.busy = std::chrono::nanoseconds(static_cast<int64_t>(milliseconds * 1e6));
+    } catch (const Error& error) {
+      completion.error = error;
+    }
+  }
+
+  lock.lock();
+  for (Event* event : {&oldest.start, &oldest.end}) {
+    if (*event) spare_events_.push_back(std::move(*event));
+  }
+  const std::function<void(Completion)> done = std::move(oldest.done);
+  in_flight_[queue].pop_front();
+  lock.unlock();
+  done(std::move(completion));
+  return true;
+}
+
+}  // namespace gemm

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "server/device/cuda/blas.h"
+#include "server/device/cuda/handles.h"
+#include "server/device/device.h"
+
+namespace gemm {
+
+/// A compute stream with its cuBLAS handles, and a stream each for its uploads and downloads.
+class CudaLane final : public Lane {
+ public:
+  /// `on_enqueued` tells the poller that there is one more operation to look for.
+  CudaLane(int ordinal, int64_t max_pitch, std::function<void()> on_enqueued);
+
+  Ticket Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
+                 std::function<void(Completion)> done) override;
+
+  /// Completes the operations that have ended, and returns their number. For the poller's thread.
+  int Poll();
+
+  bool HasKernel(ElementType type) { return blas_.HasKernel(type); }
+
+ private:
+  struct InFlight {
+    uint64_t number = 0;
+    Event start;
+    Event end;  // Null if it could not be recorded; the stream itself is then polled.
+    std::optional<Error> error;
+    std::function<void(Completion)> done;
+  };
+
+  Event Record(cudaStream_t stream);
+  void WaitFor(cudaStream_t stream, const Ticket& ticket);
+  void Launch(cudaStream_t stream, const Operation& operation);
+  void Copy(cudaStream_t stream, const Tile& to, const Tile& from, cudaMemcpyKind kind) const;
+  bool CompleteOldest(Queue queue);
+
+  const int ordinal_;
+  const int64_t max_pitch_;
+  const std::function<void()> on_enqueued_;
+  std::array<Stream, kQueues> streams_;
+  Blas blas_;
+  std::array<uint64_t, kQueues> issued_{};
+  std::mutex mutex_;  // Guards in_flight_ and spare_events_.
+  std::array<std::deque<InFlight>, kQueues> in_flight_;
+  std::vector<Event> spare_events_;
+};
+
+}  // namespace gemm

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "server/device/operation.h"
+
+namespace gemm {
+
+/// Cuts a batch of matrices into squares, one for each thread block. A step is far too small for
+/// their number to pass the limit of a grid's first dimension.
+template <int kEdge>
+struct Grid {
+  explicit Grid(const Shape& shape)
+      : down(static_cast<unsigned>((shape.rows + kEdge - 1) / kEdge)),
+        across(static_cast<unsigned>((shape.cols + kEdge - 1) / kEdge)),
+        blocks(static_cast<unsigned>(shape.batch) * down * across) {}
+
+  /// The first element of the calling block's square.
+  __device__ Shape Origin() const {
+    return {blockIdx.x / across / down, int64_t{blockIdx.x / across % down} * kEdge,
+            int64_t{blockIdx.x % across} * kEdge};
+  }
+
+  unsigned down;
+  unsigned across;
+  unsigned blocks;
+};
+
+__device__ inline Shape Offset(const Shape& origin, int64_t rows, int64_t cols) {
+  return {origin.batch, origin.rows + rows, origin.cols + cols};
+}
+
+__device__ inline bool Inside(const Tile& tile, const Shape& at) {
+  return at.rows < tile.view.shape.rows && at.cols < tile.view.shape.cols;
+}
+
+}  // namespace gemm

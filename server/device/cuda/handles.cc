@@ -1,0 +1,34 @@
+#include "server/device/cuda/handles.h"
+
+#include <spdlog/spdlog.h>
+
+#include "common/text.h"
+
+namespace gemm {
+
+void Check(cudaError_t status, std::string_view call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Clears it, or the next kernel launch on this thread would take the blame.
+  Fail(status == cudaErrorMemoryAllocation ? ErrorCode::kOverloaded : ErrorCode::kDeviceFailure,
+       call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
+}
+
+void Check(cublasStatus_t status, std::string_view call) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  cudaGetLastError();
+  Fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::kOverloaded : ErrorCode::kDeviceFailure,
+       call, " failed: ", cublasGetStatusString(status), " (", cublasGetStatusName(status), ")");
+}
+
+void CheckRelease(cudaError_t status) noexcept {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  spdlog::error("releasing a CUDA resource failed: {}", cudaGetErrorString(status));
+}
+
+void CheckRelease(cublasStatus_t status) noexcept {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  spdlog::error("releasing a cuBLAS resource failed: {}", cublasGetStatusString(status));
+}
+
+}  // namespace gemm

@@ -1,0 +1,16 @@
+// Our own kernels. Each function launches one and returns the launch's status.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "server/device/operation.h"
+
+namespace gemm {
+
+cudaError_t LaunchRepack(const Repack& op, cudaStream_t stream);
+cudaError_t LaunchFinish(const Finish& op, cudaStream_t stream);
+
+/// For i32 and i64, in any layout and size.
+cudaError_t LaunchIntegerMultiply(const Multiply& op, cudaStream_t stream);
+
+}  // namespace gemm

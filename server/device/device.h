@@ -1,0 +1,77 @@
+// The narrow, asynchronous interface that hides CUDA and the CPU from the rest of the daemon.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "gemm/error.h"
+#include "server/device/operation.h"
+#include "server/device/traits.h"
+
+namespace gemm {
+
+/// A source of raw memory. Thread-safe; both calls may be slow, so use it through a Pool.
+class Allocator {
+ public:
+  static constexpr int64_t kAlignment = 256;
+
+  virtual ~Allocator() = default;
+
+  /// Throws kOverloaded when there is no memory left.
+  virtual std::byte* Allocate(int64_t bytes) = 0;
+  virtual void Free(std::byte* memory) noexcept = 0;
+};
+
+/// A lane's queues. Each runs its operations in order, and the three overlap.
+enum Queue : size_t { kUploadQueue, kComputeQueue, kDownloadQueue };
+inline constexpr size_t kQueues = 3;
+
+/// Names an operation that was given to a lane.
+struct Ticket {
+  Queue queue = kComputeQueue;
+  uint64_t number = 0;
+};
+
+struct Completion {
+  std::optional<Error> error;
+  std::chrono::nanoseconds busy{};
+};
+
+class Lane {
+ public:
+  virtual ~Lane() = default;
+
+  /// Queues `operation` to run once the operations in `after` are over, and returns at once.
+  ///
+  /// `done` is called exactly once, on a thread of the device's, when the operation no longer
+  /// touches its memory, even if it failed. It must not block. One thread at a time may call this.
+  virtual Ticket Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
+                         std::function<void(Completion)> done) = 0;
+};
+
+/// Destroy a device only after its operations have completed and its memory has been freed.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::string name() const = 0;
+  virtual const DeviceTraits& traits() const = 0;
+
+  virtual int lane_count() const = 0;
+  virtual Lane& lane(int index) = 0;
+
+  virtual Allocator& device_allocator() = 0;
+
+  /// Host memory that every device of this kind can copy from and to asynchronously.
+  virtual Allocator& host_allocator() = 0;
+
+  /// The budget to use when none is configured.
+  virtual int64_t DefaultBudget() = 0;
+};
+
+}  // namespace gemm

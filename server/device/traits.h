@@ -1,0 +1,51 @@
+// All that the planner knows about a device.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "common/arithmetic.h"
+#include "common/type_rules.h"
+
+namespace gemm {
+
+/// What a device's Multiply needs for one compute type.
+struct Kernel {
+  /// The type of its operands: the compute type, or one that holds it.
+  ElementType operand_type = ElementType::kF64;
+  /// A result type that it can write directly, besides the sum type.
+  std::optional<ElementType> narrow_type{};
+  /// m, n, k, offsets and strides are multiples of this power of two.
+  int64_t multiple = 1;
+  /// A is row-major and B is column-major.
+  bool k_contiguous = false;
+  /// The most that m, n and k may be.
+  int64_t max_edge = int64_t{1} << 24;
+  /// Multiply-adds in a step of the wanted length.
+  int64_t step_work = int64_t{1} << 36;
+};
+
+struct DeviceTraits {
+  /// Whether it works on host memory in place, with no uploads or downloads.
+  bool shares_host_memory = false;
+  /// A step moves between these many bytes, where the product is large enough.
+  int64_t least_step_bytes = 2 * kMiB;
+  int64_t most_step_bytes = 64 * kMiB;
+  /// Panels narrower than this copy and multiply slowly.
+  int64_t least_panel = 256;
+  /// The most matrices in one Multiply.
+  int64_t max_batch = 32768;
+  std::array<Kernel, kElementTypes.size()> kernels{};
+
+  Kernel& kernel(ElementType compute_type) { return kernels[static_cast<size_t>(compute_type)]; }
+  const Kernel& kernel(ElementType compute_type) const {
+    return kernels[static_cast<size_t>(compute_type)];
+  }
+};
+
+/// Multiply takes no leading dimension of this many bytes: OpenBLAS counts in int, and one of
+/// cuBLASLt 13.1's algorithms answers wrongly from here on.
+inline constexpr int64_t kLeadingBytesLimit = int64_t{1} << 31;
+
+}  // namespace gemm

@@ -1,0 +1,268 @@
+#include "server/engine/plan.h"
+
+#include <algorithm>
+
+namespace gemm {
+namespace {
+
+constexpr int64_t kFillStepBytes = 64 * kMiB;
+
+// Advances one digit of an odometer, and says whether it went back to 0.
+bool Carries(int64_t& position, int64_t step, int64_t end) {
+  position = position + step < end ? position + step : 0;
+  return position == 0;
+}
+
+}  // namespace
+
+Plan::Plan(const Tiling& tiling, const Addresses& addresses)
+    : tiling_(tiling), addresses_(addresses) {}
+
+std::optional<Step> Plan::Next() {
+  while (ready_.empty()) {
+    if (!PlanMore()) return std::nullopt;
+  }
+  Step step = ready_.front();
+  ready_.pop_front();
+  return step;
+}
+
+// Plans one more piece, or else the arrival of one more panel. Panels come from A and B in turn, so
+// the finished part of the block grows as a square and the device is soon kept busy.
+bool Plan::PlanMore() {
+  if (tiling_.d.shape.empty()) return false;
+  if (PlanFill() || PlanNextPiece()) return true;
+  const auto& [a, b] = sides_;
+  if (a.arrived == a.extent && b.arrived == b.extent && !NextSlab()) return false;
+
+  const size_t index = a.arrived < a.extent && a.arrived * b.extent <= b.arrived * a.extent ? 0 : 1;
+  Side& side = sides_[index];
+  const int64_t first = side.arrived;
+  const int64_t count = std::min(tiling_.factors[index].panel, side.extent - first);
+  if (side.fresh) BringPanel(index, first, count);
+  side.arrived += count;
+  if (index == 0) {
+    OpenStrip({0, first, 0}, count, b.arrived);
+  } else {
+    OpenStrip({0, 0, first}, a.arrived, count);
+  }
+  return true;
+}
+
+bool Plan::PlanFill() {
+  for (const Input input : kInputs) {
+    const Addresses::Source& source = addresses_.inputs[input];
+    const int64_t bytes = std::min(kFillStepBytes, source.bytes_to_fill - filled_[input]);
+    if (bytes == 0) continue;
+    const Strided range =
+        Strided::Packed(ElementType::kI8, {1, 1, bytes}, Layout::kRowMajor, filled_[input]);
+    Add(kUploadQueue, Upload{{source.device, range}, {source.host, range}});
+    filled_[input] += bytes;
+    return true;
+  }
+  return false;
+}
+
+bool Plan::NextSlab() {
+  const Shape& whole = tiling_.d.shape;
+  Shape origin = block_origin_;
+  int64_t first_k = first_k_;
+  if (started_ && Carries(first_k, depth_, tiling_.k) &&
+      Carries(origin.cols, block_.cols, whole.cols) &&
+      Carries(origin.rows, block_.rows, whole.rows) &&
+      Carries(origin.batch, block_.batch, whole.batch)) {
+    return false;
+  }
+  started_ = true;
+  block_origin_ = origin;
+  first_k_ = first_k;
+  block_ = {std::min(tiling_.group, whole.batch - origin.batch),
+            std::min(tiling_.factors[0].block, whole.rows - origin.rows),
+            std::min(tiling_.factors[1].block, whole.cols - origin.cols)};
+  depth_ = std::min(tiling_.slab, tiling_.k - first_k);
+  OpenSide(0, origin.rows, block_.rows);
+  OpenSide(1, origin.cols, block_.cols);
+  return true;
+}
+
+void Plan::OpenSide(size_t index, int64_t first_row, int64_t rows) {
+  const Factor& factor = tiling_.factors[index];
+  Side& side = sides_[index];
+  side.extent = rows;
+  side.arrived = 0;
+  side.fresh = false;
+  if (tiling_.k == 0) return;
+
+  const bool broadcast = factor.view.batch_stride == 0;
+  const Shape origin{broadcast ? 0 : block_origin_.batch, first_row, first_k_};
+  if (side.loaded == origin) return;
+  side.loaded = origin;
+  const int64_t batch = broadcast ? 1 : block_.batch;
+  side.source = Locate(factor.input, factor.view.Block(origin, {batch, rows, depth_}));
+  side.slab = side.source;
+  if (factor.slabs.slots == 0) return;
+
+  const Kernel& kernel = tiling_.kernel;
+  const Slot slot = Take(side.slabs, factor.slabs, kernel.operand_type,
+                         {batch, tiling_.Padded(rows), tiling_.Padded(depth_)},
+                         kernel.k_contiguous ? Layout::kRowMajor : factor.view.layout());
+  side.slab = slot.tile;
+  side.last_reader = slot.last_reader;
+  side.free_after = *slot.last_reader;
+  side.fresh = true;
+}
+
+void Plan::BringPanel(size_t index, int64_t first_row, int64_t rows) {
+  const Factor& factor = tiling_.factors[index];
+  Side& side = sides_[index];
+  const Shape origin{0, first_row, 0};
+  const int64_t batch = side.source.view.shape.batch;
+  const Tile from = side.source.Block(origin, {batch, rows, depth_});
+  const Tile to = side.slab.Block(origin, {batch, tiling_.Padded(rows), tiling_.Padded(depth_)});
+  if (!factor.repacks) {
+    Add(kUploadQueue, Upload{to, from}, side.free_after);
+    return;
+  }
+  Repack repack{to, from, tiling_.product.compute_type, factor.conjugate};
+  if (!factor.uploads) {
+    Add(kComputeQueue, repack);
+    return;
+  }
+  const Slot staged = Stage(side.inbox, factor.inbox, from);
+  repack.from = staged.tile;
+  *staged.last_reader = Add(kComputeQueue, repack);
+}
+
+void Plan::OpenStrip(const Shape& origin, int64_t rows, int64_t cols) {
+  if (rows > 0 && cols > 0) strip_ = {origin, {1, rows, cols}, tiling_.PieceOf(rows, cols), {}};
+}
+
+bool Plan::PlanNextPiece() {
+  auto& [origin, extent, piece, next] = strip_;
+  if (next.rows >= extent.rows) return false;
+  PlanPiece({0, origin.rows + next.rows, origin.cols + next.cols},
+            {block_.batch, std::min(piece.rows, extent.rows - next.rows),
+             std::min(piece.cols, extent.cols - next.cols)});
+  if (Carries(next.cols, piece.cols, extent.cols)) next.rows += piece.rows;
+  return true;
+}
+
+// `origin` is counted within the block.
+void Plan::PlanPiece(const Shape& origin, const Shape& extent) {
+  const Tiling& t = tiling_;
+  const auto pad = [&](const Shape& shape) {
+    return Shape{shape.batch, t.Padded(shape.rows), t.Padded(shape.cols)};
+  };
+  Tile sums;
+  if (t.sums.slots > 0) {
+    const bool whole_block = t.slab != t.k;
+    sums = InScratch(t.sums, 0, SumType(t.product.compute_type), pad(whole_block ? block_ : extent),
+                     Layout::kRowMajor)
+               .Block(whole_block ? origin : Shape{}, pad(extent));
+    PlanMultiply(sums, origin, kNoStep);
+    if (first_k_ + depth_ < t.k) return;
+    sums = sums.Block({}, extent);
+  }
+
+  const Shape at{block_origin_.batch, block_origin_.rows + origin.rows,
+                 block_origin_.cols + origin.cols};
+  const auto write = [&](const Tile& d, int64_t after) {
+    return t.finishes ? PlanFinish(d, sums, at, after) : PlanMultiply(d, origin, after);
+  };
+  const Tile result{addresses_.output, t.d.Block(at, extent)};
+  if (!t.downloads) {
+    write(result, kNoStep);
+    return;
+  }
+  const Slot out =
+      Take(outbox_, t.outbox, t.d.type, t.finishes ? extent : pad(extent), Layout::kRowMajor);
+  const int64_t written = write(out.tile, *out.last_reader);
+  *out.last_reader = Add(kDownloadQueue, Download{result, out.tile.Block({}, extent)}, written);
+}
+
+int64_t Plan::PlanMultiply(const Tile& d, const Shape& origin, int64_t after) {
+  const Shape& shape = d.view.shape;
+  const int64_t depth = tiling_.Padded(depth_);
+  // A slab of one matrix has a batch stride of 0, and so broadcasts.
+  const Tile a = sides_[0].slab.Block({0, origin.rows, 0}, {shape.batch, shape.rows, depth});
+  const Tile bt = sides_[1].slab.Block({0, origin.cols, 0}, {shape.batch, shape.cols, depth});
+  const int64_t number = Add(kComputeQueue,
+                             Multiply{.d = d,
+                                      .a = a,
+                                      .b = bt.Transposed(),
+                                      .alpha = tiling_.finishes ? 1 : tiling_.product.alpha,
+                                      .accumulate = first_k_ > 0,
+                                      .tf32 = tiling_.product.tf32},
+                             after);
+  for (const Side& side : sides_) {
+    if (side.last_reader != nullptr) *side.last_reader = number;
+  }
+  return number;
+}
+
+// `at` is counted within D.
+int64_t Plan::PlanFinish(const Tile& d, const Tile& sums, const Shape& at, int64_t after) {
+  std::array<Slot, 2> terms{};
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const std::optional<Addend>& addend = tiling_.addends[i];
+    if (!addend) continue;
+    terms[i].tile = Locate(addend->input, addend->view.Block(at, d.view.shape));
+    if (!addend->uploads) continue;
+    terms[i] = Stage(addend_inboxes_[i], addend->inbox,
+                     {terms[i].tile.base, terms[i].tile.view.Distinct()});
+    terms[i].tile.view = terms[i].tile.view.BroadcastTo(d.view.shape);
+  }
+  const Product& product = tiling_.product;
+  const int64_t number = Add(kComputeQueue,
+                             Finish{.d = d,
+                                    .sums = sums,
+                                    .c = terms[0].tile,
+                                    .bias = terms[1].tile,
+                                    .sum_type = SumType(product.compute_type),
+                                    .alpha = product.alpha,
+                                    .beta = product.beta,
+                                    .activation = product.activation},
+                             after);
+  for (const Slot& term : terms) {
+    if (term.last_reader != nullptr) *term.last_reader = number;
+  }
+  return number;
+}
+
+Tile Plan::Locate(Input input, const Strided& view) const {
+  const Addresses::Source& source = addresses_.inputs[input];
+  return {source.device != nullptr ? source.device : source.host, view};
+}
+
+Tile Plan::InScratch(const Area& area, int64_t slot, ElementType type, const Shape& shape,
+                     Layout layout) const {
+  const int64_t offset = (area.offset + (slot * area.slot_bytes)) / SizeOf(type);
+  return {addresses_.scratch, Strided::Packed(type, shape, layout, offset)};
+}
+
+Plan::Slot Plan::Take(Ring& ring, const Area& area, ElementType type, const Shape& shape,
+                      Layout layout) {
+  const int64_t slot = ring.turns++ % area.slots;
+  return {InScratch(area, slot, type, shape, layout), &ring.last_reader.at(slot)};
+}
+
+// Uploads `from`, as it is, into the next slot of an inbox.
+Plan::Slot Plan::Stage(Ring& ring, const Area& area, const Tile& from) {
+  const Slot slot = Take(ring, area, from.view.type, from.view.shape, from.view.layout());
+  Add(kUploadQueue, Upload{slot.tile, from}, *slot.last_reader);
+  return slot;
+}
+
+// Uploads are planned just before their first use, so computing waits for the latest of them.
+int64_t Plan::Add(Queue queue, const Operation& operation, int64_t after) {
+  Step step{.number = next_number_++, .operation = operation};
+  if (!tiling_.single_piece) {
+    step.queue = queue;
+    step.after = {after, queue == kComputeQueue ? last_upload_ : kNoStep};
+    if (queue == kUploadQueue) last_upload_ = step.number;
+  }
+  ready_.push_back(step);
+  return step.number;
+}
+
+}  // namespace gemm

@@ -1,0 +1,111 @@
+// The steps of a tiling, made as they are asked for. Pure: no address is ever dereferenced.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+
+#include "server/device/device.h"
+#include "server/engine/tiling.h"
+
+namespace gemm {
+
+/// Where a job's memory is.
+struct Addresses {
+  struct Source {
+    std::byte* host = nullptr;
+    std::byte* device = nullptr;  ///< The whole buffer, if the input is resident.
+    int64_t bytes_to_fill = 0;    ///< Its size, if the plan must first copy it there.
+  };
+  PerInput<Source> inputs{};
+  std::byte* output = nullptr;
+  std::byte* scratch = nullptr;
+};
+
+inline constexpr int64_t kNoStep = -1;
+
+struct Step {
+  int64_t number = 0;
+  Queue queue = kComputeQueue;
+  Operation operation;
+  /// Steps on other queues that must be over first. Earlier steps of its own queue always are.
+  std::array<int64_t, 2> after{kNoStep, kNoStep};
+};
+
+class Plan {
+ public:
+  Plan(const Tiling& tiling, const Addresses& addresses);
+
+  /// The next step, or nothing after the last.
+  std::optional<Step> Next();
+
+ private:
+  // An Area in use.
+  struct Ring {
+    int64_t turns = 0;
+    std::array<int64_t, 3> last_reader{kNoStep, kNoStep, kNoStep};
+  };
+  struct Slot {
+    Tile tile;
+    int64_t* last_reader;
+  };
+  // A factor's part in the current slab.
+  struct Side {
+    Ring slabs;
+    Ring inbox;
+    std::optional<Shape> loaded;  // The origin of what the latest slot holds.
+    Tile source;
+    Tile slab;                       // Padded.
+    int64_t* last_reader = nullptr;  // Of the slot, if the slab is in one.
+    int64_t free_after = kNoStep;
+    bool fresh = false;  // Whether the panels have to be brought there.
+    int64_t extent = 0;
+    int64_t arrived = 0;
+  };
+  // The part of the block that the latest panel completed.
+  struct Strip {
+    Shape origin;
+    Shape extent;
+    Shape piece;
+    Shape next;  // The next piece's origin within the strip.
+  };
+
+  bool PlanMore();
+  bool PlanFill();
+  bool NextSlab();
+  void OpenSide(size_t index, int64_t first_row, int64_t rows);
+  void BringPanel(size_t index, int64_t first_row, int64_t rows);
+  void OpenStrip(const Shape& origin, int64_t rows, int64_t cols);
+  bool PlanNextPiece();
+  void PlanPiece(const Shape& origin, const Shape& extent);
+  int64_t PlanMultiply(const Tile& d, const Shape& origin, int64_t after);
+  int64_t PlanFinish(const Tile& d, const Tile& sums, const Shape& at, int64_t after);
+
+  Tile Locate(Input input, const Strided& view) const;
+  Tile InScratch(const Area& area, int64_t slot, ElementType type, const Shape& shape,
+                 Layout layout) const;
+  Slot Take(Ring& ring, const Area& area, ElementType type, const Shape& shape, Layout layout);
+  Slot Stage(Ring& ring, const Area& area, const Tile& from);
+  int64_t Add(Queue queue, const Operation& operation, int64_t after = kNoStep);
+
+  const Tiling tiling_;
+  const Addresses addresses_;
+  std::deque<Step> ready_;
+  int64_t next_number_ = 0;
+  int64_t last_upload_ = kNoStep;
+  PerInput<int64_t> filled_{};
+
+  bool started_ = false;
+  Shape block_origin_;
+  Shape block_;
+  int64_t first_k_ = 0;
+  int64_t depth_ = 0;
+  std::array<Side, 2> sides_;
+  Strip strip_;
+  std::array<Ring, 2> addend_inboxes_;
+  Ring outbox_;
+};
+
+}  // namespace gemm

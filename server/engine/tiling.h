@@ -1,0 +1,85 @@
+// How a product is cut up, and what device memory that takes. Pure.
+//
+// The batch is cut into groups, D into blocks, and k into slabs. A block's slab of A and of B lies
+// on the device while it is used, and arrives there in panels. Each arrival completes a strip of
+// the block, which is multiplied in pieces. A small product has one of each; a pipeline has many
+// panels; a product larger than the device has several blocks and slabs as well.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "common/product.h"
+#include "server/device/traits.h"
+
+namespace gemm {
+
+/// Every product has a tiling within this budget.
+inline constexpr int64_t kLeastDeviceBudget = 64 * kKiB;
+
+/// Which of a job's matrices the device can reach without a copy.
+struct Residency {
+  PerInput<bool> inputs{};
+  bool output = false;
+};
+
+/// Equal slots in a job's scratch memory, used in turn.
+struct Area {
+  int64_t offset = 0;  ///< Bytes.
+  int64_t slot_bytes = 0;
+  int slots = 0;
+};
+
+/// A, or B transposed: both are batch x edge x k.
+struct Factor {
+  Input input = kA;
+  Strided view;
+  bool conjugate = false;
+  bool uploads = false;  ///< If it neither uploads nor repacks, it is multiplied where it lies.
+  bool repacks = false;
+  int64_t block = 0;  ///< Rows of `view` in a block, and in a panel.
+  int64_t panel = 0;
+  Area slabs{};
+  Area inbox{};  ///< Panels that have been uploaded and wait to be repacked.
+};
+
+/// C or the bias.
+struct Addend {
+  Input input = kC;
+  Strided view;
+  bool uploads = false;
+  Area inbox{};
+};
+
+/// The product is transposed as a whole where that makes D row-major.
+struct Tiling {
+  Product product;  ///< As given; the views below are the ones to use.
+  Kernel kernel;
+  Strided d;
+  int64_t k = 0;
+  std::array<Factor, 2> factors;  ///< With k = 0 they only give the size of a block.
+  std::array<std::optional<Addend>, 2> addends;
+
+  int64_t group = 1;
+  int64_t slab = 0;
+  int64_t piece_elements = 0;  ///< The most in one matrix of a piece, padding included.
+
+  bool finishes = false;  ///< Otherwise Multiply writes the result itself.
+  bool downloads = false;
+  bool single_piece = false;  ///< Nothing could overlap.
+  Area sums{};                ///< A piece; or a whole block, if there are several slabs.
+  Area outbox{};
+  int64_t scratch_bytes = 0;
+
+  int64_t Padded(int64_t extent) const { return RoundUp(extent, kernel.multiple); }
+
+  /// The largest piece of a strip of `rows` x `cols`.
+  Shape PieceOf(int64_t rows, int64_t cols) const;
+};
+
+/// The coarsest tiling whose scratch memory is within `budget`. Throws kTooLarge if none is.
+Tiling ChooseTiling(const Product& product, const DeviceTraits& traits, const Residency& residency,
+                    int64_t budget);
+
+}  // namespace gemm

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "gemm/server_info.h"
+#include "server/device/pool.h"
+#include "server/store/budget.h"
+
+namespace gemm {
+
+/// A block and the share of the budget that pays for it. The block goes back first.
+struct Lease {
+  Budget::Share share;
+  Pool::Block block;
+};
+
+/// One kind of memory: a pool, and the budget that bounds it. Thread-safe.
+class Arena {
+ public:
+  Arena(Allocator& allocator, int64_t limit) : budget_(limit), pool_(allocator, limit) {}
+
+  Budget& budget() { return budget_; }
+  const Budget& budget() const { return budget_; }
+
+  /// Allocates `bytes`, paying Pool::BlockSize(bytes) out of `reservation`.
+  Lease Take(Budget::Share& reservation, int64_t bytes) {
+    return {reservation.Split(Pool::BlockSize(bytes)), pool_.Take(bytes)};
+  }
+
+  MemoryInfo info() const { return {budget_.limit(), budget_.used(), pool_.held()}; }
+
+ private:
+  Budget budget_;
+  Pool pool_;
+};
+
+}  // namespace gemm

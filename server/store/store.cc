@@ -1,0 +1,45 @@
+#include "server/store/store.h"
+
+#include "common/arithmetic.h"
+#include "common/text.h"
+
+namespace gemm {
+
+Store::Store(Devices devices, const StoreOptions& options)
+    : host_(devices.front()->host_allocator(), options.host_bytes) {
+  for (size_t i = 0; i < devices.size(); ++i) {
+    devices_.emplace_back(devices[i]->device_allocator(), options.device_bytes.at(i));
+  }
+}
+
+std::vector<BufferPtr> Store::CreateBuffers(std::span<const BufferSpec> specs) {
+  int64_t total = 0;
+  for (const BufferSpec& spec : specs) {
+    total = CheckedMulAdd(1, Pool::BlockSize(spec.bytes), total, "the request");
+  }
+  Budget& budget = host_.budget();
+  if (total > budget.limit()) {
+    Fail(ErrorCode::kTooLarge, "the request needs ", FormatSize(total),
+         " of the daemon's memory, but its --host-memory is ", FormatSize(budget.limit()));
+  }
+  std::optional<Budget::Share> reservation = budget.TryTake(total);
+  if (!reservation) {
+    Fail(ErrorCode::kOverloaded, "the request needs ", FormatSize(total),
+         " of the daemon's memory, but ", FormatSize(budget.used()), " of its --host-memory of ",
+         FormatSize(budget.limit()), " are in use");
+  }
+
+  const auto destroy = [this](Buffer* buffer) {
+    const std::unique_ptr<Buffer> owned(buffer);
+    if (!buffer->reusable()) return;
+    for (DeviceMemory& device : devices_) device.Forget(*buffer);
+  };
+  std::vector<BufferPtr> buffers;
+  buffers.reserve(specs.size());
+  for (const BufferSpec& spec : specs) {
+    buffers.emplace_back(new Buffer(spec, host_.Take(*reservation, spec.bytes)), destroy);
+  }
+  return buffers;
+}
+
+}  // namespace gemm
