@@ -1,0 +1,26 @@
+# The library's code. The CLI and the tests link it directly, to reach what is not public.
+add_library(gemm_client_static STATIC
+  src/client.cc src/daemon_process.cc src/link.cc src/matrix.cc src/packing.cc src/product_call.cc
+  src/session.cc)
+target_include_directories(gemm_client_static PUBLIC include)
+target_link_libraries(gemm_client_static PUBLIC gemm_common PRIVATE gemm_wire)
+
+# What users link: gRPC and Protobuf stay behind it.
+add_library(gemm_client SHARED $<TARGET_OBJECTS:gemm_client_static> $<TARGET_OBJECTS:gemm_common>)
+add_library(gemm::client ALIAS gemm_client)
+set_target_properties(gemm_client PROPERTIES EXPORT_NAME client SOVERSION ${PROJECT_VERSION})
+target_compile_features(gemm_client PUBLIC cxx_std_20)
+target_include_directories(gemm_client INTERFACE
+  "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common/include>"
+  "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_link_libraries(gemm_client PRIVATE gemm_wire)
+
+add_library(gemm_cli STATIC
+  formats/file.cc formats/npy.cc formats/number.cc formats/text_table.cc
+  cli/operand_text.cc cli/result_writer.cc cli/terminal.cc)
+target_link_libraries(gemm_cli PUBLIC gemm_client_static fmt::fmt)
+
+add_executable(gemm-client cli/main.cc cli/multiply_command.cc cli/status_commands.cc)
+target_compile_definitions(gemm-client PRIVATE GEMM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gemm-client PRIVATE gemm_cli CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,0 +1,91 @@
+#include "client/formats/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <random>
+
+#include "common/text.h"
+
+namespace gemm {
+namespace {
+
+void WriteAll(int fd, std::string_view bytes, std::string_view name) {
+  while (!bytes.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));
+    if (written < 0) Fail(ErrorCode::kSystem, "cannot write ", name, ": ", SystemMessage(errno));
+    bytes.remove_prefix(written);
+  }
+}
+
+}  // namespace
+
+FileContents ReadFile(const std::string& path) {
+  const Descriptor file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status{};
+  if (!file || fstat(file.get(), &status) != 0) Refuse(SystemMessage(errno));
+  if (path != "-" && S_ISREG(status.st_mode) && status.st_size > 0) {
+    const auto size = static_cast<size_t>(status.st_size);
+    void* mapped = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+    if (mapped == MAP_FAILED) Fail(ErrorCode::kSystem, SystemMessage(errno));
+    return {{static_cast<const char*>(mapped), size},
+            {mapped, [size](void* memory) { munmap(memory, size); }}};
+  }
+  auto text = std::make_shared<std::string>();
+  std::array<char, 65536> block{};
+  while (const ssize_t count = TEMP_FAILURE_RETRY(read(file.get(), block.data(), block.size()))) {
+    if (count < 0) Refuse(SystemMessage(errno));
+    text->append(block.data(), count);
+  }
+  return {*text, text};
+}
+
+void StandardOutput::Write(std::string_view bytes) {
+  WriteAll(STDOUT_FILENO, bytes, "to standard output");
+}
+
+OutputFile::OutputFile(const std::filesystem::path& path) {
+  std::error_code error;
+  path_ = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+  if (error) Refuse("cannot write it: ", error.message());
+  if (access(path_.parent_path().c_str(), W_OK | X_OK) != 0) {
+    Refuse("cannot write in its folder: ", SystemMessage(errno));
+  }
+  if (!std::filesystem::exists(path_)) return;
+  if (!std::filesystem::is_regular_file(path_)) Refuse("it exists, and is not a regular file");
+  if (access(path_.c_str(), W_OK) != 0) Refuse("cannot write it: ", SystemMessage(errno));
+}
+
+OutputFile::~OutputFile() {
+  if (file_) unlink(temporary_.c_str());
+}
+
+void OutputFile::Open() {
+  if (file_) return;
+  temporary_ = path_.parent_path() / Cat(".gemm-client-", std::random_device()());
+  file_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  struct stat old{};
+  if (!file_ || (stat(path_.c_str(), &old) == 0 && fchmod(file_.get(), old.st_mode) != 0)) {
+    Fail(ErrorCode::kSystem, "cannot write ", Quote(path_.native()), ": ", SystemMessage(errno));
+  }
+}
+
+void OutputFile::Write(std::string_view bytes) {
+  Open();
+  WriteAll(file_.get(), bytes, Quote(path_.native()));
+}
+
+void OutputFile::Commit() {
+  Open();
+  if (fsync(file_.get()) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
+    Fail(ErrorCode::kSystem, "cannot write ", Quote(path_.native()), ": ", SystemMessage(errno));
+  }
+  file_ = Descriptor();
+}
+
+}  // namespace gemm

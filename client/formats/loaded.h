@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "gemm/matrix.h"
+#include "gemm/view.h"
+
+namespace gemm {
+
+/// A matrix that has been read, and what keeps its bytes alive.
+struct Loaded {
+  View view;
+  std::shared_ptr<void> owner;
+  int axes = 2;  ///< As NumPy counts them. A vector has 1, and is viewed as one row.
+
+  static Loaded Own(Matrix matrix, int axes = 2) {
+    auto owner = std::make_shared<Matrix>(std::move(matrix));
+    return {owner->view(), owner, axes};
+  }
+};
+
+}  // namespace gemm

@@ -1,0 +1,167 @@
+#include "client/formats/number.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <complex>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "common/element.h"
+#include "common/text.h"
+
+namespace gemm {
+namespace {
+
+// Empty unless all of `text` is such a number.
+template <class T>
+std::errc ReadWhole(std::string_view text, T& value) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, value);
+  return result.ptr == end ? result.ec : std::errc::invalid_argument;
+}
+
+// Each Read function throws what is wrong, and ParseElement puts the text before it.
+template <class T>
+T ReadReal(std::string_view text, ElementType type) {
+  std::string respelled;
+  if (const size_t d = text.find_first_of("dD"); d != std::string_view::npos) {
+    respelled = text;
+    respelled[d] = 'e';  // Fortran's exponent.
+    text = respelled;
+  }
+  std::conditional_t<kIsSmallFloat<T>, double, T> value{};
+  const std::errc error = ReadWhole(text, value);
+  if (error == std::errc::invalid_argument) Refuse("is not a number");
+  // A magnitude too small for the type rounds to zero, as any other value rounds.
+  if (long double wide = 0;
+      error != std::errc() && ReadWhole(text, wide) == std::errc() && std::abs(wide) < 1) {
+    return static_cast<T>(static_cast<double>(wide));
+  }
+  const auto rounded = static_cast<T>(value);
+  const auto back = Convert<double>(rounded);
+  if (error != std::errc() || std::isfinite(back) != std::isfinite(value) ||
+      std::isnan(back) != std::isnan(value)) {
+    Refuse("is outside the range of ", type);
+  }
+  return rounded;
+}
+
+template <class T>
+T ReadInteger(std::string_view text, ElementType type) {
+  int64_t value = 0;
+  std::errc error = ReadWhole(text, value);
+  if (error == std::errc::invalid_argument) {  // Such as 1.000e+00, as numpy.savetxt writes.
+    const auto real = ReadReal<double>(text, type);
+    if (real != std::trunc(real)) Refuse("is not a whole number, as ", type, " needs");
+    if (std::abs(real) >= 0x1p53 && type == ElementType::kI64) {
+      Refuse("may have lost digits; write an integer this large without a point or an exponent");
+    }
+    error = std::abs(real) < 0x1p53 ? std::errc() : std::errc::result_out_of_range;
+    if (error == std::errc()) value = static_cast<int64_t>(real);
+  }
+  if (error != std::errc() || !std::in_range<T>(value)) Refuse("is outside the range of ", type);
+  return static_cast<T>(value);
+}
+
+template <class T>
+Complex<T> ReadComplex(std::string_view text, ElementType type) {
+  if (!LooksComplex(text)) return {ReadReal<T>(text, type), 0};
+  if (text.starts_with('(') && text.ends_with(')')) text = text.substr(1, text.size() - 2);
+  text.remove_suffix(1);
+  // The imaginary part starts at the last sign that is not an exponent's.
+  size_t split = text.size();
+  do {
+    split = split == 0 ? std::string_view::npos : text.find_last_of("+-", split - 1);
+  } while (split != std::string_view::npos && split > 0 &&
+           std::string_view("eEdD").find(text[split - 1]) != std::string_view::npos);
+  if (split == std::string_view::npos || split == 0) return {0, ReadReal<T>(text, type)};
+  return {ReadReal<T>(text.substr(0, split), type), ReadReal<T>(text.substr(split), type)};
+}
+
+template <class T>
+T Read(std::string_view text, ElementType type) {
+  if constexpr (kIsComplex<T>) {
+    return ReadComplex<decltype(T::real)>(text, type);
+  } else {
+    if (LooksComplex(text)) {
+      ReadComplex<double>(text, type);
+      Refuse("is complex, but is read as ", type);
+    }
+    if constexpr (std::is_integral_v<T>) {
+      return ReadInteger<T>(text, type);
+    } else {
+      return ReadReal<T>(text, type);
+    }
+  }
+}
+
+template <class... Arguments>
+std::string Digits(Arguments... arguments) {
+  std::array<char, 48> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), arguments...).ptr};
+}
+
+template <class T>
+std::string Format(T value) {
+  if constexpr (kIsComplex<T>) {
+    const std::string imag = Format(value.imag);
+    return Cat(Format(value.real), imag.starts_with('-') ? "" : "+", imag, "j");
+  } else if constexpr (kIsSmallFloat<T>) {
+    // A whole number keeps all of its digits: 19840 in bf16 must not look like 19800.
+    const auto wide = static_cast<float>(value);
+    if (std::isnan(wide) || wide == std::trunc(wide)) return Format(wide);
+    for (int precision = 1;; ++precision) {
+      double shorter = 0;
+      ReadWhole(Digits(wide, std::chars_format::general, precision), shorter);
+      if (T(shorter).bits() == value.bits()) return Format(shorter);
+    }
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return std::isnan(value) ? "nan" : Digits(value);
+  } else {
+    return Digits(value);
+  }
+}
+
+}  // namespace
+
+bool LooksComplex(std::string_view text) {
+  if (text.ends_with(')')) text.remove_suffix(1);
+  return text.ends_with('j') || text.ends_with('i');
+}
+
+void ParseElement(std::string_view text, ElementType type, std::byte* out) {
+  try {
+    VisitType(type, [&]<class T>(T) {
+      const T value = Read<T>(text, type);
+      std::memcpy(out, &value, sizeof value);
+    });
+  } catch (const Error& error) {
+    Refuse(Quote(text), " ", error.what());
+  }
+}
+
+Scalar ParseScalar(std::string_view text) {
+  if (int64_t integer = 0; ReadWhole(text, integer) == std::errc()) return integer;
+  std::complex<double> value;
+  ParseElement(text, ElementType::kC128, reinterpret_cast<std::byte*>(&value));
+  return value;
+}
+
+int64_t ParseInteger(std::string_view text) {
+  int64_t value = 0;
+  if (ReadWhole(text, value) != std::errc()) Refuse(Quote(text), " is not a 64-bit integer");
+  return value;
+}
+
+std::string FormatElement(ElementType type, const std::byte* element) {
+  return VisitType(type, [&]<class T>(T value) {
+    std::memcpy(&value, element, sizeof value);
+    return Format(value);
+  });
+}
+
+}  // namespace gemm

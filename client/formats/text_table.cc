@@ -1,0 +1,153 @@
+#include "client/formats/text_table.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "client/formats/number.h"
+#include "common/text.h"
+#include "common/view_check.h"
+
+namespace gemm {
+namespace {
+
+constexpr std::string_view kBlanks = " \t";
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+using Fields = std::vector<std::string_view>;
+
+struct Dialect {
+  std::string_view row_name;
+  std::string_view row_ends;
+  char separator;        // If a row has it, it parts the fields;
+  bool blanks_separate;  // and blanks may part them too.
+};
+
+std::string_view Trim(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+// Takes the text up to the first of `ends` off the front of `rest`, and that character with it.
+std::string_view TakeUntil(std::string_view& rest, std::string_view ends) {
+  const auto length = static_cast<size_t>(std::ranges::find_first_of(rest, ends) - rest.begin());
+  const std::string_view taken = rest.substr(0, length);
+  rest.remove_prefix(rest.substr(length, 2) == "\r\n" ? length + 2
+                                                      : std::min(length + 1, rest.size()));
+  return taken;
+}
+
+void Split(std::string_view row, const Dialect& dialect, Fields& fields) {
+  fields.clear();
+  while (!row.empty()) {
+    std::string_view field = Trim(TakeUntil(row, {&dialect.separator, 1}));
+    if (field.size() >= 2 && field.starts_with('"') && field.ends_with('"')) {
+      field = Trim(field.substr(1, field.size() - 2));
+    }
+    do {
+      fields.push_back(dialect.blanks_separate ? TakeUntil(field, kBlanks)
+                                               : std::exchange(field, {}));
+      field = Trim(field);
+    } while (!field.empty());
+  }
+  while (!fields.empty() && fields.back().empty()) fields.pop_back();
+}
+
+// Calls visit(number, fields) for each row that has any.
+template <class Visit>
+void ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
+  Fields fields;
+  for (int64_t number = 1; !text.empty(); ++number) {
+    const std::string_view row = TakeUntil(text, dialect.row_ends);
+    if (Trim(row).starts_with('#')) continue;
+    Split(row, dialect, fields);
+    if (!fields.empty()) visit(number, fields);
+  }
+}
+
+void ParseRow(const Fields& fields, ElementType type, std::byte* out, std::string_view row_name,
+              int64_t number) {
+  for (size_t i = 0; i < fields.size(); ++i) {
+    try {
+      if (fields[i].empty()) Refuse("it is empty");
+      ParseElement(fields[i], type, out + (i * SizeOf(type)));
+    } catch (const Error& error) {
+      const bool parted = fields[i].find_first_of(",; \t") != std::string_view::npos;
+      Refuse(row_name, " ", number, ", field ", i + 1, ": ", error.what(),
+             parted ? "; commas part the numbers in .csv, tabs in .tsv and spaces in .txt, and the "
+                      "decimal mark is a point"
+                    : "");
+    }
+  }
+}
+
+// Two passes, so that memory is taken once, and only for rows that are all there.
+Matrix Read(std::string_view text, const Dialect& dialect, std::optional<ElementType> type) {
+  ViewSpec spec;
+  int64_t first = 0;
+  bool complex = false;
+  ForEachRow(text, dialect, [&](int64_t number, const Fields& fields) {
+    const bool ragged = spec.rows > 0 && std::ssize(fields) != spec.cols;
+    if (spec.rows == 0 || ragged) {  // A title or a stray word says more than a count would.
+      std::vector<std::byte> unused(fields.size() * SizeOf(ElementType::kC128));
+      ParseRow(fields, ElementType::kC128, unused.data(), dialect.row_name, number);
+    }
+    if (ragged) {
+      Refuse(dialect.row_name, " ", number, " has ", fields.size(), " numbers, but ",
+             dialect.row_name, " ", first, " has ", spec.cols);
+    }
+    if (spec.rows++ == 0) first = number;
+    spec.cols = std::ssize(fields);
+    complex = complex || std::ranges::any_of(fields, LooksComplex);
+  });
+  spec.type = type.value_or(complex ? ElementType::kC128 : ElementType::kF64);
+
+  Matrix matrix(spec);
+  std::byte* out = matrix.view().bytes().data();
+  ForEachRow(text, dialect, [&](int64_t number, const Fields& fields) {
+    ParseRow(fields, spec.type, out, dialect.row_name, number);
+    out += spec.cols * SizeOf(spec.type);
+  });
+  return matrix;
+}
+
+}  // namespace
+
+Matrix ReadTable(std::string_view text, Separator separator, std::optional<ElementType> type) {
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  if (text.substr(0, 64).find('\0') != std::string_view::npos) {
+    Refuse("it is not UTF-8 or ASCII text; save it as one of those");
+  }
+  const bool spaces = separator == Separator::kSpaces;
+  const Dialect dialect{"line", "\r\n", spaces ? '\t' : static_cast<char>(separator), spaces};
+  Matrix matrix = Read(text, dialect, type);
+  if (matrix.rows() == 0) Refuse("it has no numbers");
+  return matrix;
+}
+
+Matrix ReadLiteral(std::string_view text, std::optional<ElementType> type) {
+  text = Trim(text);
+  if (!text.starts_with('[') || text.find_first_of("[]", 1) != text.size() - 1 ||
+      !text.ends_with(']')) {
+    Refuse("a literal is written as \"[1 2; 3 4]\"");
+  }
+  return Read(text.substr(1, text.size() - 2), {"row", ";\n", ',', true}, type);
+}
+
+void WriteTable(const View& view, Separator separator, Sink& sink) {
+  constexpr size_t kBlockBytes = 1 << 16;
+  const Strided strided = CheckView("the matrix", view.spec(), std::ssize(view.bytes()));
+  const Shape& shape = strided.shape;
+  std::string text;
+  for (int64_t i = 0; i < shape.elements(); ++i) {
+    const Shape at{i / shape.cols / shape.rows, i / shape.cols % shape.rows, i % shape.cols};
+    if (i > 0 && at.rows == 0 && at.cols == 0) text += '\n';
+    text += FormatElement(strided.type, &view.bytes()[strided.Index(at) * SizeOf(strided.type)]);
+    text += at.cols + 1 == shape.cols ? '\n' : static_cast<char>(separator);
+    if (text.size() >= kBlockBytes) sink.Write(std::exchange(text, {}));
+  }
+  sink.Write(text);
+}
+
+}  // namespace gemm

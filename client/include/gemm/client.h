@@ -1,0 +1,93 @@
+// The C++ client of gemmd. Link gemm::client, from find_package(gemm).
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "gemm/activation.h"
+#include "gemm/error.h"
+#include "gemm/matrix.h"
+#include "gemm/operand.h"
+#include "gemm/scalar.h"
+#include "gemm/server_info.h"
+#include "gemm/timings.h"
+#include "gemm/view.h"
+
+namespace gemm {
+
+/// How the largest part of a product's data travelled. Values are only ever appended.
+enum class Transport { kInline, kStream };
+
+/// How a product was carried out.
+struct Report {
+  std::string backend;  ///< "cuda" or "cpu".
+  Transport transport = Transport::kInline;
+  Timings timings;
+};
+
+/// D = activation(alpha * op(A) * op(B) + beta * C + bias). Fields are only ever appended.
+struct MultiplyOptions {
+  Scalar alpha = 1;
+  std::optional<Scalar> beta{};  ///< By default 1 with C, and 0 without.
+  std::optional<Operand> c{};
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool conjugate_a = false;
+  bool conjugate_b = false;
+  std::optional<Operand> bias{};  ///< A vector with one value for each column of D.
+  Activation activation = Activation::kNone;
+  std::optional<ElementType> compute_type{};  ///< By default the operands' types, promoted.
+  std::optional<ElementType> result_type{};   ///< By default it follows from the compute type.
+  std::optional<Layout> result_layout{};      ///< By default row-major.
+  bool tf32 = false;                          ///< Allows f32 and c64 to be rounded to TF32.
+  Report* report = nullptr;                   ///< Filled in on success.
+};
+
+/// Fields are only ever appended.
+struct ClientOptions {
+  /// "unix:PATH" or "HOST:PORT". If empty: GEMM_SERVER, or else this user's default socket.
+  std::string server{};
+  /// A gemmd program, to be started for this client alone if no address is given and no daemon is
+  /// at the default socket. It ends with the client and its handles, or with this process.
+  std::string private_daemon{};
+};
+
+/// Connects on first use, and again after the connection was lost. Any number of threads may share
+/// one; copies share the connection. Calls block, and throw Error.
+class Client {
+ public:
+  Client() : Client(ClientOptions{}) {}
+  explicit Client(const std::string& server) : Client(ClientOptions{.server = server}) {}
+  explicit Client(const ClientOptions& options);
+
+  // Declared so that a move copies, and leaves the source usable.
+  Client(const Client&) = default;
+  Client& operator=(const Client&) = default;
+  ~Client() = default;
+
+  Matrix Multiply(const Operand& a, const Operand& b, const MultiplyOptions& options = {}) const;
+
+  /// Writes the elements of `out` and nothing between them, and only on success. `out` may overlap
+  /// the operands. If its type would round the result, `options.result_type` must ask for that.
+  void MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
+                    const MultiplyOptions& options = {}) const;
+
+  /// Sends a matrix once, for any number of products.
+  StoredMatrix Put(const View& view) const;
+  StoredMatrix Put(const Matrix& matrix) const { return Put(matrix.view()); }
+
+  /// Fetches it, bit for bit and in its own layout.
+  Matrix Get(const StoredMatrix& matrix) const;
+
+  ServerInfo Info() const;
+
+  /// Asks the standard gRPC health service. Throws if the daemon cannot be reached.
+  bool IsServing() const;
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace gemm

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "common/address.h"
+
+namespace gemm {
+
+/// Whether a process accepts connections on this unix socket.
+bool IsListening(const Address& address);
+
+/// A gemmd that belongs to this process, and ends with it even if it is killed.
+class DaemonProcess {
+ public:
+  /// Starts `program` and waits until it listens. It logs its errors to standard error.
+  DaemonProcess(const std::string& program, std::vector<std::string> arguments);
+  DaemonProcess(const DaemonProcess&) = delete;
+  DaemonProcess& operator=(const DaemonProcess&) = delete;
+  ~DaemonProcess() { Stop(); }
+
+  /// Arguments that make it listen on a new socket of its own, and keep quiet.
+  static std::vector<std::string> PrivateArguments();
+
+  /// The first address that it listens on.
+  const Address& address() const { return address_; }
+  pid_t pid() const { return pid_; }
+
+  /// Sends SIGTERM, waits, and returns the status as waitpid gives it.
+  int Stop();
+
+ private:
+  pid_t pid_ = 0;
+  int status_ = 0;
+  Address address_;
+};
+
+}  // namespace gemm

@@ -1,0 +1,257 @@
+#include "proto/wire/convert.h"
+
+#include <array>
+#include <complex>
+#include <utility>
+#include <vector>
+
+#include "common/text.h"
+
+namespace gemm::wire {
+namespace {
+
+template <class Ours, class Theirs, size_t kCount>
+struct EnumMap {
+  std::array<std::pair<Ours, Theirs>, kCount> pairs;
+
+  Theirs ToProto(Ours value) const {
+    for (const auto& [ours, theirs] : pairs) {
+      if (ours == value) return theirs;
+    }
+    Refuse("the enum value ", static_cast<int>(value), " does not exist");
+  }
+  Ours FromProto(Theirs value, std::string_view owner, std::string_view field) const {
+    for (const auto& [ours, theirs] : pairs) {
+      if (theirs == value) return ours;
+    }
+    if (value == Theirs{}) Refuse(owner, ": ", field, " is unspecified, but is required");
+    Refuse(owner, ": ", field, " is ", static_cast<int>(value), ", which is not a known value");
+  }
+  std::optional<Ours> OptionalFromProto(Theirs value, std::string_view field) const {
+    if (value == Theirs{}) return std::nullopt;
+    return FromProto(value, "the product", field);
+  }
+};
+
+constexpr EnumMap<ElementType, v1::ElementType, 11> kTypes{{{
+    {ElementType::kF64, v1::ELEMENT_TYPE_F64},
+    {ElementType::kF32, v1::ELEMENT_TYPE_F32},
+    {ElementType::kF16, v1::ELEMENT_TYPE_F16},
+    {ElementType::kBF16, v1::ELEMENT_TYPE_BF16},
+    {ElementType::kF8E4M3, v1::ELEMENT_TYPE_F8E4M3},
+    {ElementType::kF8E5M2, v1::ELEMENT_TYPE_F8E5M2},
+    {ElementType::kC128, v1::ELEMENT_TYPE_C128},
+    {ElementType::kC64, v1::ELEMENT_TYPE_C64},
+    {ElementType::kI8, v1::ELEMENT_TYPE_I8},
+    {ElementType::kI32, v1::ELEMENT_TYPE_I32},
+    {ElementType::kI64, v1::ELEMENT_TYPE_I64},
+}}};
+constexpr EnumMap<Layout, v1::Layout, 2> kLayouts{{{
+    {Layout::kRowMajor, v1::LAYOUT_ROW_MAJOR},
+    {Layout::kColMajor, v1::LAYOUT_COLUMN_MAJOR},
+}}};
+constexpr EnumMap<Activation, v1::Activation, 3> kActivations{{{
+    {Activation::kNone, v1::ACTIVATION_UNSPECIFIED},
+    {Activation::kRelu, v1::ACTIVATION_RELU},
+    {Activation::kGelu, v1::ACTIVATION_GELU},
+}}};
+
+v1::Scalar ScalarToProto(const Scalar& scalar) {
+  v1::Scalar message;
+  if (scalar.is_integer()) {
+    message.set_integer(scalar.integer());
+  } else if (scalar.imag() == 0) {
+    message.set_real(scalar.real());
+  } else {
+    message.mutable_complex()->set_real(scalar.real());
+    message.mutable_complex()->set_imaginary(scalar.imag());
+  }
+  return message;
+}
+
+Scalar ScalarFromProto(const v1::Scalar& message, std::string_view name) {
+  switch (message.value_case()) {
+    case v1::Scalar::kInteger: return message.integer();
+    case v1::Scalar::kReal: return message.real();
+    case v1::Scalar::kComplex:
+      return std::complex(message.complex().real(), message.complex().imaginary());
+    default: Refuse(name, " is present, but has no integer, real or complex value");
+  }
+}
+
+v1::Operand OperandToProto(const OperandMessage& operand) {
+  v1::Operand message;
+  if (operand.view) *message.mutable_view() = ToProto(*operand.view);
+  if (operand.matrix_id) {
+    message.set_matrix_id(*operand.matrix_id);
+  } else {
+    message.set_data(AsString(operand.data));
+  }
+  return message;
+}
+
+OperandMessage OperandFromProto(const v1::Operand& message, std::string_view name) {
+  OperandMessage operand{.data = AsBytes(message.data())};
+  if (message.has_view()) operand.view = FromProto(message.view(), name);
+  if (message.source_case() == v1::Operand::kMatrixId) {
+    operand.matrix_id = message.matrix_id();
+  } else if (!operand.view) {
+    Refuse(name, ": inline data needs a view, with its type, rows, columns and layout");
+  }
+  return operand;
+}
+
+v1::GetServerInfoResponse::Memory MemoryToProto(const MemoryInfo& memory) {
+  v1::GetServerInfoResponse::Memory message;
+  message.set_limit_bytes(memory.limit_bytes);
+  message.set_used_bytes(memory.used_bytes);
+  message.set_pooled_bytes(memory.pooled_bytes);
+  return message;
+}
+
+MemoryInfo MemoryFromProto(const v1::GetServerInfoResponse::Memory& memory) {
+  return {memory.limit_bytes(), memory.used_bytes(), memory.pooled_bytes()};
+}
+
+}  // namespace
+
+void RefuseUnknownFields(const google::protobuf::Message& message) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
+    Refuse(message.GetDescriptor()->full_name(), " has field number ", unknown.field(0).number(),
+           ", which this version of gemmd does not know");
+  }
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const auto* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    if (!field->is_repeated()) {
+      RefuseUnknownFields(reflection.GetMessage(message, field));
+      continue;
+    }
+    for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+      RefuseUnknownFields(reflection.GetRepeatedMessage(message, field, i));
+    }
+  }
+}
+
+v1::View ToProto(const ViewSpec& view) {
+  v1::View message;
+  message.set_type(kTypes.ToProto(view.type));
+  message.set_rows(view.rows);
+  message.set_columns(view.cols);
+  message.set_layout(kLayouts.ToProto(view.layout));
+  message.set_leading_dimension(view.leading_dimension);
+  message.set_batch(view.batch);
+  message.set_batch_stride(view.batch_stride);
+  message.set_offset(view.offset);
+  return message;
+}
+
+ViewSpec FromProto(const v1::View& view, std::string_view name) {
+  return {.type = kTypes.FromProto(view.type(), name, "type"),
+          .rows = view.rows(),
+          .cols = view.columns(),
+          .layout = kLayouts.FromProto(view.layout(), name, "layout"),
+          .leading_dimension = view.leading_dimension(),
+          .batch = view.has_batch() ? view.batch() : 1,
+          .batch_stride = view.batch_stride(),
+          .offset = view.offset()};
+}
+
+v1::Product ToProto(const ProductMessage& product) {
+  v1::Product message;
+  const auto& [a, b, c, bias] = product.inputs;
+  if (a) *message.mutable_a() = OperandToProto(*a);
+  if (b) *message.mutable_b() = OperandToProto(*b);
+  if (c) *message.mutable_c() = OperandToProto(*c);
+  if (bias) *message.mutable_bias() = OperandToProto(*bias);
+  const ProductSettings& settings = product.settings;
+  *message.mutable_alpha() = ScalarToProto(settings.alpha);
+  if (settings.beta) *message.mutable_beta() = ScalarToProto(*settings.beta);
+  message.set_transpose_a(settings.transpose_a);
+  message.set_transpose_b(settings.transpose_b);
+  message.set_conjugate_a(settings.conjugate_a);
+  message.set_conjugate_b(settings.conjugate_b);
+  message.set_activation(kActivations.ToProto(settings.activation));
+  if (settings.compute_type) message.set_compute_type(kTypes.ToProto(*settings.compute_type));
+  if (settings.result_type) message.set_result_type(kTypes.ToProto(*settings.result_type));
+  if (settings.result_layout) message.set_result_layout(kLayouts.ToProto(*settings.result_layout));
+  message.set_tf32(settings.tf32);
+  message.set_output_matrix_id(product.output_matrix_id);
+  return message;
+}
+
+ProductMessage FromProto(const v1::Product& product) {
+  ProductMessage message{.output_matrix_id = product.output_matrix_id()};
+  auto& [a, b, c, bias] = message.inputs;
+  if (product.has_a()) a = OperandFromProto(product.a(), kInputNames[kA]);
+  if (product.has_b()) b = OperandFromProto(product.b(), kInputNames[kB]);
+  if (product.has_c()) c = OperandFromProto(product.c(), kInputNames[kC]);
+  if (product.has_bias()) bias = OperandFromProto(product.bias(), kInputNames[kBias]);
+  message.settings = {
+      .transpose_a = product.transpose_a(),
+      .transpose_b = product.transpose_b(),
+      .conjugate_a = product.conjugate_a(),
+      .conjugate_b = product.conjugate_b(),
+      .activation = kActivations.FromProto(product.activation(), "the product", "activation"),
+      .compute_type = kTypes.OptionalFromProto(product.compute_type(), "compute_type"),
+      .result_type = kTypes.OptionalFromProto(product.result_type(), "result_type"),
+      .result_layout = kLayouts.OptionalFromProto(product.result_layout(), "result_layout"),
+      .tf32 = product.tf32()};
+  if (product.has_alpha()) message.settings.alpha = ScalarFromProto(product.alpha(), "alpha");
+  if (product.has_beta()) message.settings.beta = ScalarFromProto(product.beta(), "beta");
+  return message;
+}
+
+v1::Timings ToProto(const Timings& timings) {
+  v1::Timings message;
+  message.set_queued_ns(timings.queued.count());
+  message.set_uploading_ns(timings.uploading.count());
+  message.set_computing_ns(timings.computing.count());
+  message.set_downloading_ns(timings.downloading.count());
+  return message;
+}
+
+Timings FromProto(const v1::Timings& timings) {
+  using std::chrono::nanoseconds;
+  return {nanoseconds(timings.queued_ns()), nanoseconds(timings.uploading_ns()),
+          nanoseconds(timings.computing_ns()), nanoseconds(timings.downloading_ns())};
+}
+
+v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
+  v1::GetServerInfoResponse message;
+  message.set_version(info.version);
+  message.set_boot_id(info.boot_id);
+  message.set_backend(info.backend);
+  message.set_backend_note(info.backend_note);
+  for (const DeviceInfo& device : info.devices) {
+    auto& added = *message.add_devices();
+    added.set_name(device.name);
+    added.set_streams(device.streams);
+    *added.mutable_memory() = MemoryToProto(device.memory);
+  }
+  *message.mutable_host_memory() = MemoryToProto(info.host_memory);
+  message.set_jobs(info.jobs);
+  message.set_max_jobs(info.max_jobs);
+  message.set_max_inline_bytes(info.max_inline_bytes);
+  return message;
+}
+
+ServerInfo FromProto(const v1::GetServerInfoResponse& info) {
+  ServerInfo result{.version = info.version(),
+                    .boot_id = info.boot_id(),
+                    .backend = info.backend(),
+                    .backend_note = info.backend_note(),
+                    .devices = {},
+                    .host_memory = MemoryFromProto(info.host_memory()),
+                    .jobs = info.jobs(),
+                    .max_jobs = info.max_jobs(),
+                    .max_inline_bytes = info.max_inline_bytes()};
+  for (const auto& device : info.devices()) {
+    result.devices.push_back({device.name(), device.streams(), MemoryFromProto(device.memory())});
+  }
+  return result;
+}
+
+}  // namespace gemm::wire

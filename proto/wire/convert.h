@@ -1,0 +1,30 @@
+// Between Protobuf messages and the project's own types. FromProto throws kInvalidArgument for a
+// required field that is missing and for an enum value that it does not know.
+#pragma once
+
+#include <string_view>
+
+#include "gemm/server_info.h"
+#include "gemm/timings.h"
+#include "gemm/v1/gemm.pb.h"
+#include "proto/wire/messages.h"
+
+namespace gemm::wire {
+
+/// Refuses fields of a later protocol, anywhere in `message`: ignoring one could change an answer.
+void RefuseUnknownFields(const google::protobuf::Message& message);
+
+v1::View ToProto(const ViewSpec& view);
+ViewSpec FromProto(const v1::View& view, std::string_view name);
+
+v1::Product ToProto(const ProductMessage& product);
+/// The result borrows the inline data of `product`.
+ProductMessage FromProto(const v1::Product& product);
+
+v1::Timings ToProto(const Timings& timings);
+Timings FromProto(const v1::Timings& timings);
+
+v1::GetServerInfoResponse ToProto(const ServerInfo& info);
+ServerInfo FromProto(const v1::GetServerInfoResponse& info);
+
+}  // namespace gemm::wire

@@ -1,0 +1,49 @@
+// The protocol's messages and limits as plain values, so that most code needs no Protobuf header.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "common/arithmetic.h"
+#include "common/product.h"
+
+namespace gemm::wire {
+
+/// Leaves room for the rest of a message within the 4 MiB that a stock gRPC client accepts.
+inline constexpr int64_t kMaxInlineBytes = (4 * kMiB) - (64 * kKiB);
+inline constexpr int64_t kChunkBytes = 256 * kKiB;
+inline constexpr int kMaxMatricesPerCreate = 1024;
+
+/// Both ends ping this often, so that a session ends soon after its peer's machine does.
+inline constexpr std::chrono::milliseconds kKeepalive = std::chrono::seconds(30);
+
+struct OperandMessage {
+  std::optional<ViewSpec> view{};
+  std::optional<std::string> matrix_id{};  ///< If absent, the operand is `data`.
+  std::span<const std::byte> data{};       ///< Borrowed.
+};
+
+struct ProductMessage {
+  PerInput<std::optional<OperandMessage>> inputs{};
+  ProductSettings settings{};
+  std::string output_matrix_id{};
+};
+
+struct NewMatrix {
+  ViewSpec view;
+  bool single_use = false;
+};
+
+inline std::span<const std::byte> AsBytes(const std::string& data) {
+  return std::as_bytes(std::span(data));
+}
+
+inline std::string AsString(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace gemm::wire

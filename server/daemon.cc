@@ -1,0 +1,107 @@
+#include "server/daemon.h"
+
+#include <semaphore.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+
+#include "common/text.h"
+#include "server/device/cpu/cpu_device.h"
+#include "server/rpc/server.h"
+
+namespace gemm {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::vector<Listener> ClaimAddresses(const DaemonOptions& options) {
+  std::vector<Listener> listeners;
+  if (options.listen.empty()) {
+    mkdir(Address::Default().socket.parent_path().c_str(), 0700);
+    listeners.emplace_back(Address::Default(), options.insecure);  // Checks whose folder it is.
+  }
+  for (const Address& address : options.listen) listeners.emplace_back(address, options.insecure);
+  return listeners;
+}
+
+StoreOptions ChooseBudgets(const DaemonOptions& options, const Backend& backend) {
+  StoreOptions budgets{options.host_memory.value_or(PhysicalMemory() / 2), {}};
+  for (size_t i = 0; i < backend.devices.size(); ++i) {
+    Device& device = *backend.devices[i];
+    const int64_t share =
+        device.DefaultBudget() / std::ranges::count(options.devices, options.devices[i]);
+    budgets.device_bytes.push_back(options.device_memory.value_or(share));
+    spdlog::info("device {}: {}, {} streams, {}", i, device.name(), device.lane_count(),
+                 FormatSize(budgets.device_bytes.back()));
+  }
+  return budgets;
+}
+
+void Announce(const RpcServer& server, int ready_fd) {
+  std::string lines;
+  for (const Address& address : server.addresses()) {
+    spdlog::info("listening on {}", Escape(address.ToString()));
+    lines += address.ToString() + "\n";
+  }
+  const Descriptor ready(ready_fd);
+  if (ready && write(ready.get(), lines.data(), lines.size()) < 0 && errno != EPIPE) {
+    Fail(ErrorCode::kSystem, "cannot write to --ready-fd: ", SystemMessage(errno));
+  }
+}
+
+sem_t stop_requests;
+
+// A handler, not sigwait: OpenBLAS starts threads before main, and they do not block signals.
+void HandleSignals() {
+  sem_init(&stop_requests, 0, 0);
+  for (const int signal : {SIGINT, SIGTERM}) {
+    std::signal(signal, [](int) { sem_post(&stop_requests); });
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+bool StopRequestedWithin(std::chrono::nanoseconds timeout) {
+  const auto until = std::chrono::steady_clock::now().time_since_epoch() + timeout;
+  const timespec deadline{until / 1s, (until % 1s).count()};
+  return sem_clockwait(&stop_requests, CLOCK_MONOTONIC, &deadline) == 0;
+}
+
+// The parent is watched by its pid, because PR_SET_PDEATHSIG fires when its spawning thread ends.
+void WaitForStop(const DaemonOptions& options, Catalog& catalog) {
+  const bool has_parent = options.parent_pid != 0;
+  const auto period =
+      std::clamp<std::chrono::nanoseconds>(options.result_ttl / 4, 10ms, has_parent ? 200ms : 1min);
+  while (!StopRequestedWithin(period) && (!has_parent || getppid() == options.parent_pid)) {
+    catalog.Sweep();
+  }
+}
+
+}  // namespace
+
+void RunDaemon(const DaemonOptions& options) {
+  spdlog::set_default_logger(spdlog::stderr_color_mt("gemmd"));
+  spdlog::set_level(spdlog::level::from_str(options.log_level));
+  HandleSignals();
+  umask(077);  // Sockets are for this user alone.
+
+  const std::vector<Listener> listeners = ClaimAddresses(options);
+  const Backend backend = OpenBackend(options.backend, options.devices, options.streams);
+  if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
+  Store store(backend.devices, ChooseBudgets(options, backend));
+  Catalog catalog(options.result_ttl);
+  Scheduler scheduler(backend.devices, store, options.max_jobs);
+  Frontend frontend(backend, store, catalog, scheduler);
+  const RpcServer server(listeners, frontend);
+  spdlog::info("gemmd {} on {}, with {} of host memory", GEMM_VERSION, backend.name,
+               FormatSize(store.host_info().limit_bytes));
+  Announce(server, options.ready_fd);
+  WaitForStop(options, catalog);
+  spdlog::info("stopping");
+}
+
+}  // namespace gemm

@@ -1,0 +1,61 @@
+#include "server/rpc/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <chrono>
+
+#include "common/text.h"
+#include "server/rpc/service.h"
+
+namespace gemm {
+namespace {
+
+// Twice the inline limit, so that a message somewhat over it gets our error and not gRPC's.
+constexpr int kMaxMessageBytes = 8 * kMiB;
+// Messages arrive before they can be admitted, so their number is capped too.
+constexpr int kMaxCallsPerConnection = 256;
+
+}  // namespace
+
+RpcServer::RpcServer(std::span<const Listener> listeners, Frontend& frontend)
+    : service_(MakeService(frontend)) {
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  builder.RegisterService(service_.get());
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two daemons would share a port.
+  const auto keepalive = static_cast<int>(wire::kKeepalive.count());
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, keepalive / 3);
+
+  std::string all;
+  std::vector<int> ports(listeners.size());
+  for (const Listener& listener : listeners) {
+    const Address& address = listener.address();
+    builder.AddListeningPort(address.is_unix() ? address.ToTarget() : address.ToString(),
+                             grpc::InsecureServerCredentials(), &ports[addresses_.size()]);
+    addresses_.push_back(address);
+    all += Cat(all.empty() ? "" : " and ", Quote(address.ToString()));
+  }
+  server_ = builder.BuildAndStart();
+  if (!server_) Fail(ErrorCode::kSystem, "cannot listen on ", all, ": in use, or not allowed");
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!addresses_[i].is_unix()) addresses_[i].port = ports[i];
+  }
+  server_->GetHealthCheckService()->SetServingStatus("gemm.v1.Gemm", true);
+}
+
+RpcServer::~RpcServer() {
+  server_->GetHealthCheckService()->Shutdown();
+  server_->Shutdown(std::chrono::system_clock::now());
+}
+
+}  // namespace gemm

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/address.h"
+#include "server/rpc/frontend.h"
+#include "server/rpc/listener.h"
+
+namespace grpc {
+class Server;
+class Service;
+}  // namespace grpc
+
+namespace gemm {
+
+/// Serves gemm.v1.Gemm, health and reflection.
+class RpcServer {
+ public:
+  /// Throws unless it can listen on all of `listeners`.
+  RpcServer(std::span<const Listener> listeners, Frontend& frontend);
+
+  /// Cancels all calls, and waits until they have ended.
+  ~RpcServer();
+
+  /// With the ports that the system chose in place of 0.
+  const std::vector<Address>& addresses() const { return addresses_; }
+
+ private:
+  std::vector<Address> addresses_;
+  std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace gemm

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "server/rpc/frontend.h"
+
+namespace grpc {
+class Service;
+}
+
+namespace gemm {
+
+/// The handlers of gemm.v1.Gemm.
+std::unique_ptr<grpc::Service> MakeService(Frontend& frontend);
+
+}  // namespace gemm
