@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Runs the tests that need a GPU, and fails if there is none.
+#
+#   scripts/gpu-test.sh [tests] [huge] [sanitizer] [bench]     (default: all four)
+#
+# tests      the product tests, in the engine and through a real gemmd
+# huge       the cases of several GiB, and every shape in bench/shapes.csv, through gemmd
+# sanitizer  the small cases through gemmd, under compute-sanitizer
+# bench      the engine's time against the floor
+#
+# It builds first, unless GEMM_BIN names a folder of programs that were built elsewhere.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+bin=${GEMM_BIN:-build/bin}
+[[ -n ${GEMM_BIN:-} ]] || scripts/build.sh all
+export GEMM_TEST_REQUIRE_GPU=1 GTEST_BRIEF=1
+
+sanitize() {
+  compute-sanitizer --tool "$1" --target-processes all --error-exitcode 1 \
+    "$bin/service_tests" --gtest_filter="$2"
+}
+
+run() {
+  case $1 in
+    tests)
+      "$bin/core_tests" --gtest_filter='*Gpu*-*Huge*' &&
+        "$bin/service_tests" --gtest_filter='*Gpu*-*Huge*'
+      ;;
+    huge) GEMM_TEST_HUGE=1 "$bin/service_tests" --gtest_filter='*Huge*Gpu*' ;;
+    sanitizer)
+      # The race check is slow, so it takes the types that reach our shared-memory kernels.
+      sanitize memcheck 'SweepTest*Gpu*:ProductTest*Gpu*' &&
+        sanitize racecheck 'SweepTest*Gpu_i32:SweepTest*Gpu_i64'
+      ;;
+    bench) "$bin/engine_bench" ;;
+    *) echo "gpu-test.sh: $1 is not tests, huge, sanitizer or bench" >&2 && exit 2 ;;
+  esac
+}
+
+(($# > 0)) || set -- tests huge sanitizer bench
+failed=()
+for part in "$@"; do
+  echo "== $part"
+  run "$part" || failed+=("$part")
+done
+((${#failed[@]} == 0)) || { echo "failed: ${failed[*]}" >&2 && exit 1; }

@@ -1,0 +1,28 @@
+#include "server/engine/tiling.h"
+#include "tests/products/product_test.h"
+#include "tests/support/rig.h"
+
+namespace gemm::test {
+
+std::vector<Target> Targets() {
+  const auto target = [](const char* name, const RigOptions& options) {
+    const bool roomy = !options.tiny_steps && options.device_bytes > kLeastDeviceBudget;
+    return Target{name, options.cuda, roomy, [options] {
+                    return [rig = std::make_shared<Rig>(options)](TestProduct& product) {
+                      rig->Run(product);
+                      EXPECT_EQ(rig->BytesInUse(), 0);
+                    };
+                  }};
+  };
+  return {
+      target("EngineCpu", {.copying = false}),
+      target("EngineCopyingCpu", {}),
+      target("EngineCopyingCpuPipelined", {.tiny_steps = true}),
+      target("EngineCopyingCpuCramped", {.device_bytes = kLeastDeviceBudget}),
+      target("EngineGpu", {.cuda = true}),
+      target("EngineGpuPipelined", {.cuda = true, .tiny_steps = true}),
+      target("EngineGpuCramped", {.cuda = true, .device_bytes = kLeastDeviceBudget}),
+  };
+}
+
+}  // namespace gemm::test

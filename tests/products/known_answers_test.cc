@@ -1,0 +1,209 @@
+// Small inputs with their right answers, each standing for a kind of fault.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "tests/products/product_test.h"
+
+namespace gemm::test {
+namespace {
+
+using enum ElementType;
+using testing::DoubleNear;
+using testing::Each;
+using testing::ElementsAre;
+using testing::Pointwise;
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+TestMatrix Filled(ElementType type, int64_t rows, int64_t cols, double value) {
+  return TestMatrix::Filled(type, {1, rows, cols}, value);
+}
+
+TestMatrix Out(ElementType type, int64_t rows, int64_t cols) { return {type, {1, rows, cols}}; }
+
+TestMatrix Identity(ElementType type, int64_t size) {
+  TestMatrix matrix = Filled(type, size, size, 0);
+  for (int64_t i = 0; i < size; ++i) matrix.Set({0, i, i}, 1);
+  return matrix;
+}
+
+// Element i, counted row by row, is i * step; stored transposed if asked.
+TestMatrix Ramp(ElementType type, const Shape& shape, long double step,
+                Layout layout = Layout::kRowMajor, bool transposed = false) {
+  TestMatrix matrix(type, transposed ? Shape{1, shape.cols, shape.rows} : shape, layout);
+  matrix.Fill([&](const Shape& at) {
+    const int64_t i = transposed ? (at.cols * shape.cols) + at.rows
+                                 : (((at.batch * shape.rows) + at.rows) * shape.cols) + at.cols;
+    return static_cast<long double>(i) * step;
+  });
+  return matrix;
+}
+
+TEST_P(ProductTest, AllLayoutsAndTransposesAgree) {
+  for (unsigned bits = 0; bits < 32; ++bits) {
+    const auto bit = [&](unsigned index) { return ((bits >> index) & 1U) != 0; };
+    const auto layout = [&](unsigned index) {
+      return bit(index) ? Layout::kColMajor : Layout::kRowMajor;
+    };
+    TestProduct product{Ramp(kF64, {1, 3, 4}, 0.1L, layout(0), bit(1)),
+                        Ramp(kF64, {1, 4, 5}, 1.1L, layout(2), bit(3)),
+                        {kF64, {1, 3, 5}, layout(4)},
+                        {.transpose_a = bit(1), .transpose_b = bit(3)}};
+    Multiply(product);
+    std::vector<double> first_row = product.out.Values();
+    first_row.resize(5);
+    EXPECT_THAT(first_row, Pointwise(DoubleNear(1e-14), {7.7, 8.36, 9.02, 9.68, 10.34})) << bits;
+  }
+}
+
+TEST_P(ProductTest, SizesFollowFromTheOperands) {
+  for (const ElementType type : {kF16, kF32}) {
+    TestProduct product{Ramp(type, {1, 4, 3}, 1), Ramp(type, {1, 3, 4}, 1), Out(type, 4, 4)};
+    Multiply(product);
+    EXPECT_THAT(product.out.Values(),
+                ElementsAre(20, 23, 26, 29, 56, 68, 80, 92, 92, 113, 134, 155, 128, 158, 188, 218));
+  }
+}
+
+TEST_P(ProductTest, DoublesMayBeComputedInSinglePrecision) {
+  constexpr double kValue = 1 + 0x1p-20 + 0x1p-40;
+  TestProduct product{Filled(kF64, 3, 3, kValue),
+                      Identity(kF64, 3),
+                      Out(kF64, 3, 3),
+                      {.compute_type = kF32, .result_type = kF64}};
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), Each(1 + 0x1p-20));
+  EXPECT_THAT(product.a.Values(), Each(kValue));
+}
+
+TEST_P(ProductTest, SixteenBySixteenRampSquared) {
+  for (const ElementType type : {kF32, kI32, kI64}) {
+    TestProduct product{Ramp(type, {1, 16, 16}, 1), Ramp(type, {1, 16, 16}, 1), Out(type, 16, 16)};
+    Multiply(product);
+    EXPECT_EQ(product.out.Values().front(), 19840);
+    EXPECT_EQ(product.out.Values().back(), 540040);
+  }
+}
+
+TEST_P(ProductTest, AnEmptyInnerDimensionGivesZerosOrScaledC) {
+  TestProduct sevens{Filled(kF32, 2, 1, 7), Filled(kF32, 1, 2, 1), Out(kF32, 2, 2)};
+  Multiply(sevens);
+  TestProduct product{Out(kF32, 2, 0), Out(kF32, 0, 2), Out(kF32, 2, 2)};
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), ElementsAre(0, 0, 0, 0));
+  product.c = TestMatrix::Of(kF32, {{1, 2}, {3, 4}});
+  product.settings.beta = 2;
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), ElementsAre(2, 4, 6, 8));
+}
+
+TEST_P(ProductTest, BetaZeroNeverReadsC) {
+  TestProduct product{Filled(kF32, 1, 1, 2),
+                      Filled(kF32, 1, 1, 3),
+                      Out(kF32, 1, 1),
+                      {.beta = 0},
+                      Filled(kF32, 1, 1, kNan)};
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), ElementsAre(6));
+}
+
+TEST_P(ProductTest, AlphaZeroNeverReadsAOrB) {
+  TestProduct product{Filled(kF32, 1, 1, kNan),
+                      Filled(kF32, 1, 1, 3),
+                      Out(kF32, 1, 1),
+                      {.alpha = 0, .beta = 2},
+                      Filled(kF32, 1, 1, 5)};
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), ElementsAre(10));
+}
+
+TEST_P(ProductTest, NanAndInfinityReachOnlyTheirOwnRows) {
+  for (const ElementType type : {kF64, kF32, kF16, kBF16, kF8E5M2}) {
+    TestProduct product{TestMatrix::Of(type, {{kNan, 1}, {kInfinity, 1}, {-kInfinity, 1}, {2, 1}}),
+                        Filled(type, 2, 1, 1),
+                        Out(kF64, 4, 1),
+                        {.activation = Activation::kRelu}};
+    Multiply(product);
+    EXPECT_THAT(product.out.Values(), ElementsAre(testing::IsNan(), kInfinity, 0, 3)) << Name(type);
+  }
+}
+
+TEST_P(ProductTest, HalfPrecisionSumsAreKeptInSingle) {
+  TestProduct product{Filled(kF16, 1, 4096, 1), Filled(kF16, 4096, 1, 1), Out(kF16, 1, 1)};
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), ElementsAre(4096));
+}
+
+// The targets with little memory cut k into slabs here.
+TEST_P(ProductTest, HalfPrecisionSumsDoNotOverflowOnTheWay) {
+  for (const int64_t cols : {1, 8}) {  // With 8, the library narrows the result itself.
+    TestProduct product{Out(kF16, 1, 8192), Filled(kF16, 8192, cols, 1), Out(kF16, 1, cols)};
+    product.a.Fill([](const Shape& at) { return at.cols < 4096 ? 256 : -256; });
+    Multiply(product);
+    EXPECT_THAT(product.out.Values(), Each(0));
+  }
+}
+
+TEST_P(ProductTest, SinglePrecisionIsNotRoundedToTf32) {
+  for (const ElementType type : {kF32, kC64}) {
+    TestProduct product{Filled(type, 256, 256, 2049), Identity(type, 256), Out(type, 256, 256)};
+    Multiply(product);
+    EXPECT_THAT(product.out.Values(), Each(2049));
+  }
+}
+
+TEST_P(ProductTest, BytesAreSummedInI32) {
+  TestProduct product{Filled(kI8, 1, 3, 127), Filled(kI8, 3, 5, -128), Out(kI32, 1, 5)};
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), Each(-48768));
+}
+
+TEST_P(ProductTest, MixedTypesArePromotedWithoutLoss) {
+  TestProduct halves{Filled(kF16, 1, 1, 2047), Filled(kBF16, 1, 1, 0x1p20), Out(kF32, 1, 1)};
+  Multiply(halves);
+  EXPECT_THAT(halves.out.Values(), ElementsAre(2047 * 0x1p20));
+  TestProduct integers{Filled(kI32, 1, 1, 16777217), Filled(kF32, 1, 1, 3), Out(kF64, 1, 1)};
+  Multiply(integers);
+  EXPECT_THAT(integers.out.Values(), ElementsAre(50331651));
+}
+
+TEST_P(LargeProductTest, ByteSumsWrapAsNumpysDo) {
+  constexpr int64_t kLength = 200'000;
+  TestProduct product{Filled(kI8, 1, kLength, -128), Filled(kI8, kLength, 16, -128),
+                      Out(kI32, 1, 16)};
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), Each((kLength * 16384) - 0x1p32));
+}
+
+TEST_P(LargeProductTest, ABatchOf65536) {
+  TestProduct product{Ramp(kF32, {65536, 1, 1}, 1), Filled(kF32, 1, 1, 2), {kF32, {65536, 1, 1}}};
+  Multiply(product);
+  EXPECT_EQ(product.out.Values(), Ramp(kF32, {65536, 1, 1}, 2).Values());
+}
+
+TEST_P(LargeProductTest, BytesWithAnEdgeOver65536) {
+  for (const bool tall : {false, true}) {
+    const Shape shape = tall ? Shape{1, 70'001, 3} : Shape{1, 3, 70'001};
+    TestProduct product{
+        Filled(kI8, shape.rows, 5, 3), Filled(kI8, 5, shape.cols, -7), {kI32, shape}};
+    Multiply(product);
+    EXPECT_THAT(product.out.Values(), Each(-105));
+  }
+}
+
+TEST_P(LargeProductTest, HugeResultOfOverTwoBillionElements) {
+  SKIP_UNLESS_HUGE_IS_ASKED_FOR();
+  TestProduct product{Filled(kF16, 65537, 1, 1), Filled(kF16, 1, 32768, 1),
+                      Out(kF16, 65537, 32768)};
+  Multiply(product);
+  const auto bytes = product.out.view().bytes();
+  const std::span bits(reinterpret_cast<const uint16_t*>(bytes.data()), bytes.size() / 2);
+  EXPECT_EQ(std::ranges::count(bits, 0x3c00), int64_t{65537} * 32768);
+}
+
+}  // namespace
+}  // namespace gemm::test

@@ -1,0 +1,52 @@
+#include "tests/products/product_test.h"
+
+#include "common/text.h"
+#include "common/type_rules.h"
+
+namespace gemm::test {
+namespace {
+
+struct Opened {
+  std::string name;
+  Multiplier multiply;
+};
+
+Opened& Current() {
+  static Opened opened;
+  return opened;
+}
+
+std::vector<Target> RoomyTargets() {
+  std::vector<Target> targets = Targets();
+  std::erase_if(targets, [](const Target& target) { return !target.roomy; });
+  return targets;
+}
+
+std::string NameOfSweep(const testing::TestParamInfo<SweepTest::ParamType>& info) {
+  return Cat(std::get<0>(info.param).name, "_", std::get<1>(info.param));
+}
+
+}  // namespace
+
+void TargetTest::Multiply(TestProduct& product) const {
+  if (Current().name != target().name) {
+    Current() = {};
+    Current() = {target().name, target().open()};
+  }
+  Current().multiply(product);
+}
+
+void TargetTest::TearDownTestSuite() { Current() = {}; }
+
+using testing::Combine;
+using testing::PrintToStringParamName;
+using testing::ValuesIn;
+
+INSTANTIATE_TEST_SUITE_P(, ProductTest, ValuesIn(Targets()), PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, LargeProductTest, ValuesIn(RoomyTargets()), PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, SweepTest, Combine(ValuesIn(Targets()), ValuesIn(kElementTypes)),
+                         NameOfSweep);
+INSTANTIATE_TEST_SUITE_P(, LargeSweepTest,
+                         Combine(ValuesIn(RoomyTargets()), ValuesIn(kElementTypes)), NameOfSweep);
+
+}  // namespace gemm::test

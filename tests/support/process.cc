@@ -1,0 +1,122 @@
+#include "tests/support/process.h"
+
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+#include <sstream>
+#include <thread>
+#include <utility>
+
+#include "common/text.h"
+
+namespace gemm::test {
+namespace {
+
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& one) { return one.data(); });
+  return pointers;
+}
+
+}  // namespace
+
+std::string ProgramPath(std::string_view name) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string pattern = std::filesystem::temp_directory_path() / "gemm-test-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) Fail(ErrorCode::kSystem, "cannot make ", pattern);
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::string TemporaryFolder::Write(std::string_view name, std::string_view bytes) const {
+  std::ofstream(path_ / name, std::ios::binary) << bytes;
+  return path_ / name;
+}
+
+std::string TemporaryFolder::Read(std::string_view name) const {
+  std::ostringstream bytes;
+  bytes << std::ifstream(path_ / name, std::ios::binary).rdbuf();
+  return bytes.str();
+}
+
+Process::Process(const TemporaryFolder& folder, std::vector<std::string> command,
+                 std::vector<std::string> environment, std::string_view input) {
+  environment.push_back("XDG_RUNTIME_DIR=" + folder.path().native());
+  environment.push_back("TMPDIR=" + folder.path().native());
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view inherited = *entry;
+    const std::string_view name = inherited.substr(0, inherited.find('=') + 1);
+    const auto replaces = [&](const std::string& given) { return given.starts_with(name); };
+    if (!name.starts_with("GEMM") && std::ranges::none_of(environment, replaces)) {
+      environment.emplace_back(inherited);
+    }
+  }
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, 0, streams_.Write("in", input).c_str(), O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, 1, streams_.Write("out", "").c_str(), O_WRONLY, 0);
+  posix_spawn_file_actions_addopen(&files, 2, streams_.Write("err", "").c_str(), O_WRONLY, 0);
+  const int error = posix_spawn(&pid_, ProgramPath(command[0]).c_str(), &files, nullptr,
+                                Pointers(command).data(), Pointers(environment).data());
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) Fail(ErrorCode::kSystem, command[0], ": ", SystemMessage(error));
+}
+
+Process::~Process() {
+  if (pid_ == 0) return;
+  kill(pid_, SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+Ended Process::Wait() {
+  int status = 0;
+  waitpid(std::exchange(pid_, 0), &status, 0);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), streams_.Read("out"),
+          streams_.Read("err")};
+}
+
+TestDaemon::TestDaemon(std::vector<std::string> arguments) {
+  if (std::ranges::count(arguments, "--listen") == 0) {
+    arguments.insert(arguments.end(), {"--listen", "unix:" + folder_ / "socket"});
+  }
+  arguments.insert(arguments.end(), {"--log-level", "warn"});
+  process_ = std::make_unique<DaemonProcess>(ProgramPath("gemmd"), arguments);
+  client_ = std::make_unique<Client>(address());
+}
+
+// A sanitizer's finding in the daemon shows as its exit status.
+TestDaemon::~TestDaemon() {
+  if (process_->pid() != 0) {
+    EXPECT_EQ(process_->Stop(), 0);
+  }
+}
+
+void TestDaemon::Kill() {
+  kill(pid(), SIGKILL);
+  process_->Stop();
+}
+
+bool Eventually(const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return true;
+}
+
+}  // namespace gemm::test

@@ -1,0 +1,86 @@
+// Running the programs that were built beside the tests.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/src/daemon_process.h"
+#include "gemm/client.h"
+
+namespace gemm::test {
+
+std::string ProgramPath(std::string_view name);
+
+/// A new folder, removed with this object.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+  std::string operator/(std::string_view name) const { return path_ / name; }
+
+  /// Returns the file's path.
+  std::string Write(std::string_view name, std::string_view bytes) const;
+  std::string Read(std::string_view name) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+struct Ended {
+  int status = 0;  ///< As a shell reports it.
+  std::string out;
+  std::string err;
+};
+
+/// A program whose default socket and temporary files are in `folder`, so that it can meet no
+/// daemon but the test's own. It is killed if it is still running when this is destroyed.
+class Process {
+ public:
+  /// `environment` has NAME=VALUE entries, which replace those that are inherited.
+  Process(const TemporaryFolder& folder, std::vector<std::string> command,
+          std::vector<std::string> environment = {}, std::string_view input = "");
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  pid_t pid() const { return pid_; }
+  Ended Wait();
+
+ private:
+  TemporaryFolder streams_;
+  pid_t pid_ = 0;
+};
+
+/// A gemmd, on a socket of its own unless `arguments` name an address. It must stop cleanly.
+class TestDaemon {
+ public:
+  explicit TestDaemon(std::vector<std::string> arguments = {"--backend", "cpu"});
+  TestDaemon(const TestDaemon&) = delete;
+  TestDaemon& operator=(const TestDaemon&) = delete;
+  ~TestDaemon();
+
+  std::string address() const { return process_->address().ToString(); }
+  pid_t pid() const { return process_->pid(); }
+  const Client& client() const { return *client_; }
+  void Kill();
+
+ private:
+  TemporaryFolder folder_;
+  std::unique_ptr<DaemonProcess> process_;
+  std::unique_ptr<Client> client_;
+};
+
+/// Polls for a change in another process, for at most a minute.
+bool Eventually(const std::function<bool()>& condition);
+
+}  // namespace gemm::test

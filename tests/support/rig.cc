@@ -1,0 +1,74 @@
+#include "tests/support/rig.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "server/device/cpu/cpu_device.h"
+#include "server/device/cuda/cuda_device.h"
+
+namespace gemm::test {
+namespace {
+
+std::vector<std::unique_ptr<Device>> OpenDevices(const RigOptions& options) {
+  std::vector<std::unique_ptr<Device>> devices;
+  for (int i = 0; i < options.devices; ++i) {
+    auto inner = options.cuda ? OpenCudaDevice(0, options.lanes) : OpenCpuDevice(options.lanes);
+    const DeviceTraits traits =
+        options.copying && !options.cuda ? CopyingTraits() : inner->traits();
+    devices.push_back(std::make_unique<TestDevice>(
+        std::move(inner), options.tiny_steps ? WithTinySteps(traits) : traits));
+  }
+  return devices;
+}
+
+}  // namespace
+
+Rig::Rig(const RigOptions& options)
+    : devices_(OpenDevices(options)),
+      store_(devices_, {options.host_bytes, std::vector(devices_.size(), options.device_bytes)}),
+      scheduler_(devices_, store_, options.max_jobs) {}
+
+BufferPtr Rig::NewBuffer(const TestMatrix& matrix, bool reusable) {
+  const std::span<const std::byte> bytes = matrix.view().bytes();
+  BufferPtr buffer = store_.CreateBuffers(std::array{BufferSpec{std::ssize(bytes), reusable}})[0];
+  std::ranges::copy(bytes, buffer->data());
+  return buffer;
+}
+
+JobRequest Rig::Prepare(const TestProduct& product) {
+  JobRequest request{.product = Canonicalize(product.Request()), .output = NewBuffer(product.out)};
+  for (const Input input : kInputs) {
+    if (!request.product.inputs[input]) continue;
+    request.inputs[input] = NewBuffer(*product.inputs()[input], product.stored[input]);
+    request.inputs[input]->Settle();
+  }
+  return request;
+}
+
+std::future<JobOutcome> Rig::Submit(JobRequest request) {
+  auto promise = std::make_shared<std::promise<JobOutcome>>();
+  std::future<JobOutcome> future = promise->get_future();
+  scheduler_.Submit(scheduler_.Admit(), std::move(request),
+                    [promise](JobOutcome outcome) { promise->set_value(std::move(outcome)); });
+  return future;
+}
+
+void Rig::Run(JobRequest request, TestProduct& product) {
+  const BufferPtr output = request.output;
+  const JobOutcome outcome = Submit(std::move(request)).get();
+  if (outcome.error) throw Error(*outcome.error);
+  CopyOut(*output, product.out);
+}
+
+int64_t Rig::BytesInUse() {
+  int64_t bytes = store_.host_info().used_bytes;
+  for (size_t i = 0; i < devices_.size(); ++i) bytes += store_.device(i).info().used_bytes;
+  return bytes;
+}
+
+void CopyOut(const Buffer& buffer, TestMatrix& matrix) {
+  std::copy_n(buffer.data(), buffer.size(), matrix.view().bytes().begin());
+}
+
+}  // namespace gemm::test

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <future>
+#include <memory>
+#include <stop_token>
+#include <vector>
+
+#include "server/jobs/scheduler.h"
+#include "server/store/store.h"
+#include "tests/support/test_device.h"
+#include "tests/support/test_product.h"
+
+namespace gemm::test {
+
+struct RigOptions {
+  bool cuda = false;
+  bool copying = true;  ///< For the CPU.
+  bool tiny_steps = false;
+  int devices = 1;
+  int lanes = 2;
+  int64_t device_bytes = 1 * kGiB;
+  int64_t host_bytes = 16 * kGiB;
+  int64_t max_jobs = 1000;
+};
+
+/// The daemon below gRPC, in this process.
+class Rig {
+ public:
+  explicit Rig(const RigOptions& options = {});
+
+  TestDevice& device(size_t index = 0) { return dynamic_cast<TestDevice&>(*devices_.at(index)); }
+  Store& store() { return store_; }
+  Scheduler& scheduler() { return scheduler_; }
+
+  /// A pending buffer with the bytes of `matrix`, padding and all.
+  BufferPtr NewBuffer(const TestMatrix& matrix, bool reusable = false);
+
+  /// A job whose inputs are ready, and whose output starts as `product.out` is.
+  JobRequest Prepare(const TestProduct& product);
+  std::future<JobOutcome> Submit(JobRequest request);
+
+  /// Runs the job and copies its output into `product.out`. Throws the job's error.
+  void Run(JobRequest request, TestProduct& product);
+  void Run(TestProduct& product) { Run(Prepare(product), product); }
+
+  /// Bytes that jobs and buffers hold, on the host and all devices.
+  int64_t BytesInUse();
+
+ private:
+  std::vector<std::unique_ptr<Device>> devices_;
+  Store store_;
+  Scheduler scheduler_;
+};
+
+void CopyOut(const Buffer& buffer, TestMatrix& matrix);
+
+}  // namespace gemm::test

@@ -1,0 +1,106 @@
+#include "tests/support/test_device.h"
+
+#include <utility>
+
+#include "server/device/cpu/cpu_device.h"
+
+namespace gemm::test {
+
+DeviceTraits CopyingTraits() {
+  DeviceTraits traits = CpuTraits();
+  traits.shares_host_memory = false;
+  for (const ElementType type : kElementTypes) {
+    Kernel& kernel = traits.kernel(type);
+    if (SizeOf(type) < 4) kernel.multiple = 16 / SizeOf(type);
+    kernel.k_contiguous = SizeOf(type) == 1;
+  }
+  return traits;
+}
+
+DeviceTraits WithTinySteps(DeviceTraits traits) {
+  traits.least_step_bytes = 2 * kKiB;
+  traits.most_step_bytes = 16 * kKiB;
+  traits.least_panel = 16;
+  traits.max_batch = 3;
+  return traits;
+}
+
+class TestDevice::WrappedLane final : public Lane {
+ public:
+  WrappedLane(TestDevice& device, Lane& inner) : device_(device), inner_(inner) {}
+
+  Ticket Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
+                 std::function<void(Completion)> done) override {
+    if (const auto* upload = std::get_if<Upload>(&operation)) {
+      device_.uploaded_bytes_ += upload->to.view.shape.elements() * SizeOf(upload->to.view.type);
+    }
+    const bool fails = device_.operations_++ == device_.failing_operation_;
+    return inner_.Enqueue(queue, operation, after,
+                          [&device = device_, fails, done](Completion end) {
+                            if (fails)
+                              end.error = Error(ErrorCode::kDeviceFailure, "injected fault");
+                            device.Deliver([done, end] { done(end); });
+                          });
+  }
+
+ private:
+  TestDevice& device_;
+  Lane& inner_;
+};
+
+class TestDevice::WrappedAllocator final : public Allocator {
+ public:
+  WrappedAllocator(TestDevice& device, Allocator& inner) : device_(device), inner_(inner) {}
+
+  std::byte* Allocate(int64_t bytes) override {
+    if (device_.allocations_++ >= device_.failing_allocation_) {
+      throw Error(ErrorCode::kOverloaded, "injected fault");
+    }
+    return inner_.Allocate(bytes);
+  }
+  void Free(std::byte* memory) noexcept override { inner_.Free(memory); }
+
+ private:
+  TestDevice& device_;
+  Allocator& inner_;
+};
+
+TestDevice::TestDevice(std::unique_ptr<Device> inner, const DeviceTraits& traits)
+    : traits_(traits),
+      device_allocator_(std::make_unique<WrappedAllocator>(*this, inner->device_allocator())),
+      host_allocator_(std::make_unique<WrappedAllocator>(*this, inner->host_allocator())),
+      inner_(std::move(inner)) {
+  for (int i = 0; i < inner_->lane_count(); ++i) {
+    lanes_.push_back(std::make_unique<WrappedLane>(*this, inner_->lane(i)));
+  }
+}
+
+TestDevice::~TestDevice() = default;
+
+void TestDevice::Hold() {
+  const std::lock_guard lock(mutex_);
+  holding_ = true;
+}
+
+void TestDevice::WaitUntilHolding(size_t count) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return held_.size() >= count; });
+}
+
+void TestDevice::Release() {
+  const std::lock_guard lock(mutex_);
+  holding_ = false;
+  for (const auto& completion : std::exchange(held_, {})) completion();
+}
+
+void TestDevice::Deliver(std::function<void()> completion) {
+  const std::lock_guard lock(mutex_);
+  if (holding_) {
+    held_.push_back(std::move(completion));
+    changed_.notify_all();
+  } else {
+    completion();
+  }
+}
+
+}  // namespace gemm::test

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "server/device/device.h"
+
+namespace gemm::test {
+
+/// The CPU's kernels, with the copies and the padding that a GPU needs.
+DeviceTraits CopyingTraits();
+
+/// The same, with steps so small that small products become pipelines.
+DeviceTraits WithTinySteps(DeviceTraits traits);
+
+/// Wraps a device, to change its traits, count its work, hold it up and make it fail.
+class TestDevice final : public Device {
+ public:
+  TestDevice(std::unique_ptr<Device> inner, const DeviceTraits& traits);
+  ~TestDevice() override;
+
+  /// After `count` more of them, one operation fails; or all allocations do.
+  void FailOperationAfter(int64_t count) { failing_operation_ = operations_ + count; }
+  void FailAllocationsAfter(int64_t count) { failing_allocation_ = allocations_ + count; }
+  void StopFailing() { failing_operation_ = failing_allocation_ = kNever; }
+
+  /// Keeps completions back until Release.
+  void Hold();
+  void WaitUntilHolding(size_t count);
+  void Release();
+
+  int64_t operations() const { return operations_; }
+  int64_t allocations() const { return allocations_; }  ///< On the device and on the host.
+  int64_t uploaded_bytes() const { return uploaded_bytes_; }
+
+  std::string name() const override { return inner_->name(); }
+  const DeviceTraits& traits() const override { return traits_; }
+  int lane_count() const override { return inner_->lane_count(); }
+  Lane& lane(int index) override { return *lanes_.at(index); }
+  Allocator& device_allocator() override { return *device_allocator_; }
+  Allocator& host_allocator() override { return *host_allocator_; }
+  int64_t DefaultBudget() override { return inner_->DefaultBudget(); }
+
+ private:
+  class WrappedLane;
+  class WrappedAllocator;
+  static constexpr int64_t kNever = INT64_MAX;
+
+  void Deliver(std::function<void()> completion);
+
+  const DeviceTraits traits_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  std::unique_ptr<Allocator> device_allocator_;
+  std::unique_ptr<Allocator> host_allocator_;
+  std::atomic<int64_t> operations_ = 0;
+  std::atomic<int64_t> allocations_ = 0;
+  std::atomic<int64_t> uploaded_bytes_ = 0;
+  std::atomic<int64_t> failing_operation_ = kNever;
+  std::atomic<int64_t> failing_allocation_ = kNever;
+  std::mutex mutex_;  // Guards holding_ and held_.
+  std::condition_variable changed_;
+  bool holding_ = false;
+  std::vector<std::function<void()>> held_;
+  std::unique_ptr<Device> inner_;  // Last, so that its threads end first.
+};
+
+}  // namespace gemm::test

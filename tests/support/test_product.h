@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/product.h"
+#include "tests/support/random.h"
+#include "tests/support/test_matrix.h"
+
+namespace gemm::test {
+
+struct TestProduct {
+  TestMatrix a;
+  TestMatrix b;
+  TestMatrix out;
+  ProductSettings settings{};
+  std::optional<TestMatrix> c{};
+  std::optional<TestMatrix> bias{};
+  PerInput<bool> stored{};  ///< Inputs that the daemon is to keep, and may put on the device.
+  bool exact = false;       ///< Small integers throughout, so that no sum rounds.
+
+  PerInput<const TestMatrix*> inputs() const {
+    return {&a, &b, c ? &*c : nullptr, bias ? &*bias : nullptr};
+  }
+  ProductRequest Request() const;
+  std::string Describe() const;
+};
+
+/// Any combination of layouts, padding, batches, types and options that computes in `type`. Each
+/// of m, n and k is at most `longest` and at least `shortest`; `out` is poisoned.
+TestProduct RandomProduct(ElementType type, int64_t shortest, int64_t longest, Random& random);
+
+}  // namespace gemm::test
