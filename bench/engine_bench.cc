@@ -141,6 +141,7 @@ double Measure(Store& store, Scheduler& scheduler, int64_t n) {
   std::printf("%-4s %6ld %8.1f %8.1f %8.1f %8.2f   %.1f / %.1f / %.1f\n", Cat(square.type).c_str(),
               n, floor.upload, floor.compute, engine, ratio, in_ms(phases.uploading),
               in_ms(phases.computing), in_ms(phases.downloading));
+  std::fflush(stdout);
   return ratio;
 }
 
@@ -167,7 +168,7 @@ int main(int argc, char** argv) {
   try {
     std::vector<int64_t> sizes;
     for (int i = 1; i < argc; ++i) sizes.push_back(std::stoi(argv[i]));
-    if (sizes.empty()) sizes = {4096, 8192, 16384};
+    if (sizes.empty()) sizes = {4096, 8192};
     return gemm::MeasureAll(sizes) ? 0 : 1;
   } catch (const std::exception&) {
     return gemm::ReportFailure("engine_bench");

@@ -1,12 +1,15 @@
 #include "common/address.h"
 
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <charconv>
 #include <cstdlib>
 
+#include "common/descriptor.h"
 #include "common/text.h"
 
 namespace gemm {
@@ -55,6 +58,14 @@ Address Address::Default() {
          " must be a folder of this user's with mode 700; remove it or name another address");
   }
   return UnixAddress(folder / "gemmd.sock");
+}
+
+bool Address::HasListener() const {
+  sockaddr_un target{.sun_family = AF_UNIX, .sun_path = {}};
+  socket.native().copy(target.sun_path, sizeof target.sun_path - 1);
+  const Descriptor probe(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0 ||
+         (errno != ENOENT && errno != ECONNREFUSED);
 }
 
 std::string Address::ToString() const {

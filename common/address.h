@@ -20,6 +20,10 @@ struct Address {
   static Address Default();
 
   bool is_unix() const { return !socket.empty(); }
+
+  /// False if this unix socket does not exist, or nobody accepts connections on it.
+  bool HasListener() const;
+
   std::string ToString() const;
 
   /// As gRPC reads it: a URI for a socket, so that '?' and '%' in a path stay part of the path.

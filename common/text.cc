@@ -65,6 +65,23 @@ std::string FormatSize(int64_t bytes) {
   return Cat(std::round(value * 100) / 100, " ", kUnits.at(unit));
 }
 
+std::vector<std::string_view> Split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (size_t at = 0; at <= text.size(); at += parts.back().size() + 1) {
+    parts.push_back(text.substr(at, text.find(separator, at) - at));
+  }
+  return parts;
+}
+
+int64_t ParseInteger(std::string_view text) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    Refuse(Quote(text), " is not a 64-bit integer");
+  }
+  return value;
+}
+
 int64_t ParseSize(std::string_view text) {
   return ParseWithUnit(text,
                        {{"", 1},

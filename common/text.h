@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "gemm/element_type.h"
 #include "gemm/error.h"
@@ -57,6 +58,12 @@ std::string SystemMessage(int error_number);
 
 /// "512 B", "1.5 GiB".
 std::string FormatSize(int64_t bytes);
+
+/// The parts between separators, empty ones too.
+std::vector<std::string_view> Split(std::string_view text, char separator);
+
+/// Reads digits, with a minus sign or none.
+int64_t ParseInteger(std::string_view text);
 
 /// Reads "4096", "512MiB" or "1.5GB" as bytes.
 int64_t ParseSize(std::string_view text);

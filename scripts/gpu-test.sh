@@ -27,7 +27,10 @@ run() {
       "$bin/core_tests" --gtest_filter='*Gpu*-*Huge*' &&
         "$bin/service_tests" --gtest_filter='*Gpu*-*Huge*'
       ;;
-    huge) GEMM_TEST_HUGE=1 "$bin/service_tests" --gtest_filter='*Huge*Gpu*' ;;
+    huge)
+      GEMM_TEST_HUGE=1 "$bin/core_tests" --gtest_filter='Gpu*Huge*' &&
+        GEMM_TEST_HUGE=1 "$bin/service_tests" --gtest_filter='*Huge*Gpu*'
+      ;;
     sanitizer)
       # The race check is slow, so it takes the types that reach our shared-memory kernels.
       sanitize memcheck 'SweepTest*Gpu*:ProductTest*Gpu*' &&

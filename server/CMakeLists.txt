@@ -7,8 +7,9 @@ add_library(gemm_core STATIC
   jobs/placement.cc jobs/scheduler.cc)
 target_link_libraries(gemm_core PUBLIC gemm_device)
 
-add_executable(gemmd main.cc daemon.cc options.cc
-  rpc/frontend.cc rpc/listener.cc rpc/server.cc rpc/service.cc)
-target_compile_definitions(gemmd PRIVATE GEMM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gemmd PRIVATE
-  gemm_core gemm_wire gRPC::grpc++_reflection spdlog::spdlog CLI11::CLI11)
+add_library(gemm_rpc STATIC rpc/frontend.cc rpc/listener.cc rpc/server.cc rpc/service.cc)
+target_compile_definitions(gemm_rpc PUBLIC GEMM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gemm_rpc PUBLIC gemm_core gemm_wire spdlog::spdlog gRPC::grpc++_reflection)
+
+add_executable(gemmd main.cc daemon.cc options.cc)
+target_link_libraries(gemmd PRIVATE gemm_rpc CLI11::CLI11)

@@ -1,6 +1,8 @@
 #include "server/options.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iterator>
 
 #include "common/command_line.h"
 #include "common/text.h"
@@ -31,6 +33,34 @@ BackendChoice ParseBackend(const std::string& text) {
   Refuse(Quote(text), " is not auto, cuda or cpu");
 }
 
+auto IntegerBetween(int least, int most) {
+  return [=](std::string_view text) {
+    const int64_t value = ParseInteger(text);
+    if (value < least || value > most) Refuse(value, " must lie between ", least, " and ", most);
+    return static_cast<int>(value);
+  };
+}
+
+std::vector<int> ParseDevices(const std::string& text) {
+  std::vector<int> ordinals;
+  std::ranges::transform(Split(text, ','), std::back_inserter(ordinals), IntegerBetween(0, 1023));
+  return ordinals;
+}
+
+std::string ParseLogLevel(const std::string& text) {
+  for (const char* level : {"debug", "info", "warn", "error", "off"}) {
+    if (text == level) return text;
+  }
+  Refuse(Quote(text), " is not debug, info, warn, error or off");
+}
+
+// --host-memory becomes GEMMD_HOST_MEMORY.
+std::string VariableFor(std::string_view flag) {
+  std::string name = "GEMMD";
+  for (const char c : flag.substr(1)) name += c == '-' ? '_' : static_cast<char>(c - 'a' + 'A');
+  return name;
+}
+
 }  // namespace
 
 std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* argv) {
@@ -42,37 +72,28 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
   app.add_option("--listen", listen, "unix:PATH or HOST:PORT; default: a socket private to you")
       ->type_name("ADDR")
       ->delimiter(',')
-      ->envname("GEMMD_LISTEN");
+      ->envname(VariableFor("--listen"));
   app.add_flag("--insecure", options.insecure, "Allow addresses that other machines can reach")
-      ->envname("GEMMD_INSECURE");
-  AddParsed(app, "--backend", options.backend, ParseBackend, "auto (the default), cuda or cpu")
-      ->type_name("NAME")
-      ->envname("GEMMD_BACKEND");
-  app.add_option("--devices", options.devices, "The GPUs to use, such as 0,1; default: 0")
-      ->delimiter(',')
-      ->check(CLI::Range(0, 1023))
-      ->envname("GEMMD_DEVICES");
-  app.add_option("--streams", options.streams, "Jobs that run at once on each device; default: 4")
-      ->check(CLI::Range(1, 64))
-      ->envname("GEMMD_STREAMS");
-  AddParsed(app, "--device-memory", options.device_memory, ParseBudget,
-            "Budget on each device; default: 90% of what is free")
-      ->type_name("SIZE")
-      ->envname("GEMMD_DEVICE_MEMORY");
-  AddParsed(app, "--host-memory", options.host_memory, ParseBudget,
-            "Budget for operands and results; default: half of the memory")
-      ->type_name("SIZE")
-      ->envname("GEMMD_HOST_MEMORY");
-  app.add_option("--max-jobs", options.max_jobs, "Jobs queued or running; default: 4096")
-      ->check(CLI::Range(1, 1'000'000))
-      ->envname("GEMMD_MAX_JOBS");
-  AddParsed(app, "--result-ttl", options.result_ttl, ParseTimeToLive,
-            "How long an unused result is kept; default: 1h")
-      ->type_name("TIME")
-      ->envname("GEMMD_RESULT_TTL");
-  app.add_option("--log-level", options.log_level, "Default: info")
-      ->check(CLI::IsMember({"debug", "info", "warn", "error", "off"}))
-      ->envname("GEMMD_LOG_LEVEL");
+      ->envname(VariableFor("--insecure"));
+  // Not CLI11's validators: in its later versions a variable that fails one is ignored.
+  const auto add = [&](const char* flag, const char* kind, auto& target, auto parse,
+                       const char* help) {
+    AddParsed(app, flag, target, parse, help)->type_name(kind)->envname(VariableFor(flag));
+  };
+  add("--backend", "NAME", options.backend, ParseBackend, "auto (the default), cuda or cpu");
+  add("--devices", "LIST", options.devices, ParseDevices, "GPUs to use, such as 0,1; default: 0");
+  add("--streams", "N", options.streams, IntegerBetween(1, 64),
+      "Jobs at once on each device; default: 4");
+  add("--device-memory", "SIZE", options.device_memory, ParseBudget,
+      "On each device; default: 90% of what is free");
+  add("--host-memory", "SIZE", options.host_memory, ParseBudget,
+      "For operands and results; default: half of RAM");
+  add("--max-jobs", "N", options.max_jobs, IntegerBetween(1, 1'000'000),
+      "Jobs queued or running; default: 4096");
+  add("--result-ttl", "TIME", options.result_ttl, ParseTimeToLive,
+      "How long an unused result stays; default: 1h");
+  add("--log-level", "NAME", options.log_level, ParseLogLevel,
+      "debug, info (the default), warn, error or off");
   app.add_option("--parent-pid", options.parent_pid)->group("");
   app.add_option("--ready-fd", options.ready_fd)->group("");
 

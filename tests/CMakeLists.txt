@@ -16,10 +16,27 @@ endfunction()
 
 # All that needs no gRPC, which ThreadSanitizer cannot see into.
 gemm_add_tests(core_tests core
-  support/rig.cc support/test_device.cc products/engine_targets.cc)
+  support/rig.cc support/test_device.cc products/engine_targets.cc
+  common/product_test.cc common/small_float_test.cc common/text_test.cc
+  server/device/cuda_device_test.cc server/device/pool_test.cc
+  server/engine/plan_checker.cc server/engine/plan_test.cc
+  server/jobs/scheduler_test.cc server/store/catalog_test.cc server/store/store_test.cc)
 target_link_libraries(core_tests PRIVATE gemm_core)
 
 gemm_add_tests(service_tests service
-  support/process.cc products/daemon_targets.cc products/real_shapes_test.cc)
-target_link_libraries(service_tests PRIVATE gemm_cli gemm_wire)
+  support/process.cc products/daemon_targets.cc products/real_shapes_test.cc
+  server/daemon_test.cc server/rpc/protocol_test.cc
+  client/client_test.cc client/formats/formats_test.cc
+  client/cli/cli_test.cc client/cli/operand_text_test.cc)
+target_link_libraries(service_tests PRIVATE gemm_cli gemm_rpc nlohmann_json::nlohmann_json)
 add_dependencies(service_tests gemmd gemm-client)
+
+# A sanitized library does not link into a plain program.
+if(NOT GEMM_SANITIZE)
+  add_test(NAME Examples COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/examples_test.sh" "${PROJECT_BINARY_DIR}")
+endif()
+
+# Never built: it gives clang-tidy the commands for the examples.
+add_library(examples_for_lint OBJECT EXCLUDE_FROM_ALL
+  ../examples/cpp/layer.cc ../examples/grpc/multiply.cc)
+target_link_libraries(examples_for_lint PRIVATE gemm::client gemm_wire)

@@ -9,7 +9,6 @@
 
 #include "client/formats/extension.h"
 #include "client/formats/npy.h"
-#include "client/formats/number.h"
 #include "client/formats/text_table.h"
 #include "common/element.h"
 #include "common/text.h"
@@ -17,14 +16,6 @@
 
 namespace gemm {
 namespace {
-
-std::vector<std::string_view> Split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t at = 0; at <= text.size(); at += parts.back().size() + 1) {
-    parts.push_back(text.substr(at, text.find(separator, at) - at));
-  }
-  return parts;
-}
 
 // "3x4", or "8x3x4" for a batch. Returns the number of axes.
 int ReadShape(std::string_view text, ViewSpec& spec) {

@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "client/formats/number.h"
 #include "common/arithmetic.h"
 #include "common/text.h"
 #include "common/type_rules.h"

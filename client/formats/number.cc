@@ -15,7 +15,7 @@
 namespace gemm {
 namespace {
 
-// Empty unless all of `text` is such a number.
+// Fails unless all of `text` is such a number.
 template <class T>
 std::errc ReadWhole(std::string_view text, T& value) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
@@ -50,21 +50,37 @@ T ReadReal(std::string_view text, ElementType type) {
   return rounded;
 }
 
+// Respells a finite number such as 1.270e+02, as numpy.savetxt writes integers, as 127. The point
+// is moved in the text, since going through floating point could round.
+std::string WholeDigits(std::string_view text, ElementType type) {
+  const size_t mark = std::min(text.find_first_of("eEdD"), text.size());
+  int32_t exponent = 0;
+  if (mark < text.size() && ReadWhole(text.substr(mark + 1), exponent) != std::errc()) {
+    Refuse("is outside the range of ", type);
+  }
+  const size_t sign = text.find_first_not_of("+-");
+  std::string digits(text.substr(sign, mark - sign));
+  const size_t point = std::min(digits.find('.'), digits.size());
+  digits.erase(point, 1);
+  // More than 20 zeros after the digits put any number but 0 out of range.
+  const int64_t whole =
+      std::clamp<int64_t>(static_cast<int64_t>(point) + exponent, 0, std::ssize(digits) + 20);
+  if (digits.find_first_not_of('0', whole) != std::string::npos) {
+    Refuse("is not a whole number, as ", type, " needs");
+  }
+  digits.resize(whole, '0');
+  return Cat(text.substr(0, sign), "0", digits);
+}
+
 template <class T>
 T ReadInteger(std::string_view text, ElementType type) {
-  int64_t value = 0;
+  T value = 0;
   std::errc error = ReadWhole(text, value);
-  if (error == std::errc::invalid_argument) {  // Such as 1.000e+00, as numpy.savetxt writes.
-    const auto real = ReadReal<double>(text, type);
-    if (real != std::trunc(real)) Refuse("is not a whole number, as ", type, " needs");
-    if (std::abs(real) >= 0x1p53 && type == ElementType::kI64) {
-      Refuse("may have lost digits; write an integer this large without a point or an exponent");
-    }
-    error = std::abs(real) < 0x1p53 ? std::errc() : std::errc::result_out_of_range;
-    if (error == std::errc()) value = static_cast<int64_t>(real);
+  if (error == std::errc::invalid_argument && std::isfinite(ReadReal<double>(text, type))) {
+    error = ReadWhole(WholeDigits(text, type), value);
   }
-  if (error != std::errc() || !std::in_range<T>(value)) Refuse("is outside the range of ", type);
-  return static_cast<T>(value);
+  if (error != std::errc()) Refuse("is outside the range of ", type);
+  return value;
 }
 
 template <class T>
@@ -148,12 +164,6 @@ Scalar ParseScalar(std::string_view text) {
   if (int64_t integer = 0; ReadWhole(text, integer) == std::errc()) return integer;
   std::complex<double> value;
   ParseElement(text, ElementType::kC128, reinterpret_cast<std::byte*>(&value));
-  return value;
-}
-
-int64_t ParseInteger(std::string_view text) {
-  int64_t value = 0;
-  if (ReadWhole(text, value) != std::errc()) Refuse(Quote(text), " is not a 64-bit integer");
   return value;
 }
 

@@ -21,9 +21,6 @@ void ParseElement(std::string_view text, ElementType type, std::byte* out);
 /// An integer exactly, and otherwise a real or complex number.
 Scalar ParseScalar(std::string_view text);
 
-/// A count or an index: digits, with a minus sign or none.
-int64_t ParseInteger(std::string_view text);
-
 /// The shortest digits that read back as the same element.
 std::string FormatElement(ElementType type, const std::byte* element);
 

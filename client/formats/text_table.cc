@@ -38,7 +38,7 @@ std::string_view TakeUntil(std::string_view& rest, std::string_view ends) {
   return taken;
 }
 
-void Split(std::string_view row, const Dialect& dialect, Fields& fields) {
+void SplitRow(std::string_view row, const Dialect& dialect, Fields& fields) {
   fields.clear();
   while (!row.empty()) {
     std::string_view field = Trim(TakeUntil(row, {&dialect.separator, 1}));
@@ -54,15 +54,27 @@ void Split(std::string_view row, const Dialect& dialect, Fields& fields) {
   while (!fields.empty() && fields.back().empty()) fields.pop_back();
 }
 
-// Calls visit(number, fields) for each row that has any.
+// Calls visit(number, fields) for each row that has any. Spreadsheets leave rows of empty fields
+// around a table, but inside one such a row stands for missing values.
 template <class Visit>
 void ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
   Fields fields;
+  bool inside = false;
+  int64_t hollow = 0;
   for (int64_t number = 1; !text.empty(); ++number) {
     const std::string_view row = TakeUntil(text, dialect.row_ends);
     if (Trim(row).starts_with('#')) continue;
-    Split(row, dialect, fields);
-    if (!fields.empty()) visit(number, fields);
+    SplitRow(row, dialect, fields);
+    if (fields.empty()) {
+      const bool blank = dialect.blanks_separate
+                             ? Trim(row).empty()
+                             : row.find_first_not_of(' ') == std::string_view::npos;
+      if (inside && !blank) hollow = number;
+      continue;
+    }
+    if (hollow != 0) Refuse(dialect.row_name, " ", hollow, " has only empty fields");
+    inside = true;
+    visit(number, fields);
   }
 }
 
@@ -84,24 +96,24 @@ void ParseRow(const Fields& fields, ElementType type, std::byte* out, std::strin
 
 // Two passes, so that memory is taken once, and only for rows that are all there.
 Matrix Read(std::string_view text, const Dialect& dialect, std::optional<ElementType> type) {
-  ViewSpec spec;
-  int64_t first = 0;
-  bool complex = false;
+  ViewSpec spec{.type = type.value_or(ElementType::kF64)};
+  Fields first;
+  int64_t first_number = 0;
   ForEachRow(text, dialect, [&](int64_t number, const Fields& fields) {
-    const bool ragged = spec.rows > 0 && std::ssize(fields) != spec.cols;
-    if (spec.rows == 0 || ragged) {  // A title or a stray word says more than a count would.
-      std::vector<std::byte> unused(fields.size() * SizeOf(ElementType::kC128));
-      ParseRow(fields, ElementType::kC128, unused.data(), dialect.row_name, number);
+    if (!type && std::ranges::any_of(fields, LooksComplex)) spec.type = ElementType::kC128;
+    if (spec.rows++ == 0) {
+      first = fields;
+      first_number = number;
     }
-    if (ragged) {
-      Refuse(dialect.row_name, " ", number, " has ", fields.size(), " numbers, but ",
-             dialect.row_name, " ", first, " has ", spec.cols);
-    }
-    if (spec.rows++ == 0) first = number;
-    spec.cols = std::ssize(fields);
-    complex = complex || std::ranges::any_of(fields, LooksComplex);
+    if (fields.size() == first.size()) return;
+    // A title or a stray word in either row says more than their lengths do.
+    std::vector<std::byte> unused(std::max(first.size(), fields.size()) * SizeOf(spec.type));
+    ParseRow(first, spec.type, unused.data(), dialect.row_name, first_number);
+    ParseRow(fields, spec.type, unused.data(), dialect.row_name, number);
+    Refuse(dialect.row_name, " ", number, " has ", fields.size(), " numbers, but ",
+           dialect.row_name, " ", first_number, " has ", first.size());
   });
-  spec.type = type.value_or(complex ? ElementType::kC128 : ElementType::kF64);
+  spec.cols = std::ssize(first);
 
   Matrix matrix(spec);
   std::byte* out = matrix.view().bytes().data();

@@ -37,7 +37,7 @@ class Client::State {
   std::shared_ptr<Session> Connect() const {
     if (given_) return std::make_shared<Session>(*given_, nullptr);
     const Address usual = Address::Default();
-    if (IsListening(usual)) return std::make_shared<Session>(usual, nullptr);
+    if (usual.HasListener()) return std::make_shared<Session>(usual, nullptr);
     if (private_daemon_.empty()) {
       Fail(ErrorCode::kUnavailable, "no gemmd is running at ", Quote(usual.ToString()),
            "; start one with 'gemmd &', or give another's address in GEMM_SERVER");

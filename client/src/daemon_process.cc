@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 #include <spawn.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -51,14 +49,6 @@ pid_t Spawn(std::vector<std::string> arguments, int ready) {
 }
 
 }  // namespace
-
-bool IsListening(const Address& address) {
-  sockaddr_un target{.sun_family = AF_UNIX, .sun_path = {}};
-  address.socket.native().copy(target.sun_path, sizeof target.sun_path - 1);
-  const Descriptor probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0 ||
-         (errno != ENOENT && errno != ECONNREFUSED);
-}
 
 DaemonProcess::DaemonProcess(const std::string& program, std::vector<std::string> arguments) {
   std::array<int, 2> ends{};

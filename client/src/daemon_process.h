@@ -9,9 +9,6 @@
 
 namespace gemm {
 
-/// Whether a process accepts connections on this unix socket.
-bool IsListening(const Address& address);
-
 /// A gemmd that belongs to this process, and ends with it even if it is killed.
 class DaemonProcess {
  public:

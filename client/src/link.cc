@@ -9,6 +9,7 @@
 
 #include "common/text.h"
 #include "proto/wire/messages.h"
+#include "proto/wire/runtime.h"
 #include "proto/wire/status.h"
 
 namespace gemm {
@@ -17,6 +18,7 @@ namespace {
 constexpr std::chrono::seconds kConnectTimeout{10};
 
 std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
+  wire::KeepGrpcRunning();
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // http_proxy would capture even loopback.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);

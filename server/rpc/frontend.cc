@@ -1,5 +1,7 @@
 #include "server/rpc/frontend.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -19,6 +21,14 @@ void Answer(const Reply<T>& reply, Produce produce) {
     return;
   }
   reply.succeed(std::move(*value));
+}
+
+void Log(const ViewSpec& result, const JobOutcome& outcome) {
+  const bool our_fault = outcome.error && (outcome.error->code() == ErrorCode::kDeviceFailure ||
+                                           outcome.error->code() == ErrorCode::kInternal);
+  spdlog::log(our_fault ? spdlog::level::err : spdlog::level::debug, "product of {}x{}x{} {}: {}",
+              result.batch, result.rows, result.cols, Name(result.type),
+              outcome.error ? outcome.error->what() : "done");
 }
 
 }  // namespace
@@ -133,6 +143,7 @@ void Frontend::Submit(const std::shared_ptr<PendingProduct>& pending) {
 MultiplyResult Frontend::Collect(PendingProduct& pending, const JobOutcome& outcome) {
   BufferPtr output = std::move(pending.output);
   std::shared_ptr<MatrixEntry> matrix = std::move(pending.output_matrix);
+  Log(pending.view, outcome);
   if (outcome.error) throw Error(*outcome.error);
   if (!matrix && output->size() <= wire::kMaxInlineBytes) {
     return {pending.view, std::move(output), "", outcome.timings};

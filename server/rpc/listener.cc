@@ -63,7 +63,13 @@ Listener::Listener(Address address, bool insecure) : address_(std::move(address)
            " can be reached from other machines, and gemmd neither encrypts nor authenticates; "
            "listen on 127.0.0.1 or a unix socket, or pass --insecure on a network that you trust");
   }
-  if (address_.is_unix()) lock_ = Lock(address_);
+  if (!address_.is_unix()) return;
+  lock_ = Lock(address_);
+  if (address_.HasListener()) {
+    unlink(LockPath(address_).c_str());
+    Fail(ErrorCode::kSystem, "cannot listen on ", Quote(address_.ToString()),
+         ": another program is listening there");
+  }
 }
 
 Listener::~Listener() {

@@ -10,6 +10,7 @@
 #include <chrono>
 
 #include "common/text.h"
+#include "proto/wire/runtime.h"
 #include "server/rpc/service.h"
 
 namespace gemm {
@@ -24,6 +25,7 @@ constexpr int kMaxCallsPerConnection = 256;
 
 RpcServer::RpcServer(std::span<const Listener> listeners, Frontend& frontend)
     : service_(MakeService(frontend)) {
+  wire::KeepGrpcRunning();
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;

@@ -1,18 +1,15 @@
 #include "tests/products/product_test.h"
 
+#include <map>
+
 #include "common/text.h"
 #include "common/type_rules.h"
 
 namespace gemm::test {
 namespace {
 
-struct Opened {
-  std::string name;
-  Multiplier multiply;
-};
-
-Opened& Current() {
-  static Opened opened;
+std::map<std::string, Multiplier>& Opened() {
+  static std::map<std::string, Multiplier> opened;
   return opened;
 }
 
@@ -29,14 +26,12 @@ std::string NameOfSweep(const testing::TestParamInfo<SweepTest::ParamType>& info
 }  // namespace
 
 void TargetTest::Multiply(TestProduct& product) const {
-  if (Current().name != target().name) {
-    Current() = {};
-    Current() = {target().name, target().open()};
-  }
-  Current().multiply(product);
+  Multiplier& multiply = Opened()[target().name];
+  if (!multiply) multiply = target().open();
+  multiply(product);
 }
 
-void TargetTest::TearDownTestSuite() { Current() = {}; }
+void TargetTest::TearDownTestSuite() { Opened().clear(); }
 
 using testing::Combine;
 using testing::PrintToStringParamName;

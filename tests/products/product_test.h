@@ -35,7 +35,7 @@ class TargetTest : public testing::Test {
     if (target().gpu) SKIP_WITHOUT_GPU();
   }
 
-  /// Opens each target once in a process, since that is slow on a GPU.
+  /// Opens each target once for a suite, since that is slow on a GPU.
   void Multiply(TestProduct& product) const;
 
  public:

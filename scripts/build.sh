@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Installs what is missing, and builds into build/. It prints to standard error alone, and nothing
+# if all is up to date.
+#
+#   scripts/build.sh [all]     "all" adds the tests and the benchmark
+set -euo pipefail
+cd "$(dirname "$0")/.."
+exec </dev/null >&2
+
+mkdir -p build
+exec 9>build/.lock
+flock 9
+
+settings=()
+if [[ ${1:-} == all ]]; then
+  scripts/install.sh tests
+  targets=(all)
+  grep -qs '^GEMM_BUILD_TESTS:BOOL=ON' build/CMakeCache.txt || settings+=(-DGEMM_BUILD_TESTS=ON)
+else
+  scripts/install.sh
+  targets=(gemmd gemm-client gemm_client)
+  [[ -f build/build.ninja ]] || settings+=(-DGEMM_BUILD_TESTS=OFF)
+fi
+
+# A toolkit that has come, gone or moved needs a new configuration.
+toolkit=$(scripts/find-nvcc.sh)
+if [[ -f build/.toolkit && $(<build/.toolkit) != "$toolkit" ]]; then
+  settings+=(--fresh -DGEMM_BUILD_TESTS="$([[ ${1:-} == all ]] && echo ON || echo OFF)")
+fi
+if [[ ! -f build/build.ninja ]] || ((${#settings[@]} > 0)); then
+  cmake --preset default --log-level=NOTICE "${settings[@]}"
+fi
+echo "$toolkit" >build/.toolkit
+
+# A compiler takes up to a GiB on the files that include gRPC.
+jobs=$(awk -v cores="$(nproc)" \
+  '/MemAvailable/ { n = int($2 / 2^20); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
+if [[ $(ninja -C build -n "${targets[@]}") != *"no work to do"* ]]; then
+  ninja -C build -j "$jobs" "${targets[@]}"
+fi

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Installs the Debian or Ubuntu packages that are missing, and nothing if none is.
+#
+#   scripts/install.sh [tests] [lint]
+#
+# It never installs a GPU driver or the CUDA toolkit.
+set -euo pipefail
+
+packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev protobuf-compiler
+  protobuf-compiler-grpc libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev)
+for group in "$@"; do
+  case $group in
+    tests) packages+=(libgtest-dev libgmock-dev) ;;
+    lint) packages+=(git clang-format-19 clang-tidy-19 shellcheck) ;;
+    *) echo "install.sh: $group is not tests or lint" >&2 && exit 2 ;;
+  esac
+done
+
+if ! command -v dpkg-query >/dev/null; then
+  echo "This is not Debian or Ubuntu, so nothing is installed. The build needs: ${packages[*]}" >&2
+  exit 0
+fi
+missing=()
+for package in "${packages[@]}"; do
+  status=$(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null || true)
+  grep -qx installed <<<"$status" || missing+=("$package")
+done
+((${#missing[@]} > 0)) || exit 0
+
+echo "Installing ${missing[*]}" >&2
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+((EUID == 0)) || apt=(sudo "${apt[@]}")
+{
+  "${apt[@]}" update
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
+} </dev/null >&2

@@ -1,0 +1,183 @@
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+#include "client/formats/npy.h"
+#include "common/text.h"
+#include "tests/support/errors.h"
+#include "tests/support/process.h"
+#include "tests/support/string_sink.h"
+
+namespace gemm::test {
+namespace {
+
+using testing::HasSubstr;
+using Words = std::vector<std::string>;
+
+class CliTest : public testing::Test {
+ protected:
+  Ended Run(Words words, std::string_view input = "") {
+    words.insert(words.begin(), "gemm-client");
+    return Process(folder_, words, {"GEMM_SERVER=" + daemon_.address()}, input).Wait();
+  }
+  std::string Multiply(Words words, std::string_view input = "") {
+    words.insert(words.begin(), "multiply");
+    const Ended ended = Run(words, input);
+    EXPECT_EQ(ended.status, 0) << ended.err;
+    EXPECT_THAT(ended.err, HasSubstr(" on cpu "));
+    return ended.out;
+  }
+
+  TemporaryFolder folder_;
+  TestDaemon daemon_;
+};
+
+TEST_F(CliTest, EachFlagReachesTheProduct) {
+  const std::string m = "[1 2; 3 4]";
+  EXPECT_EQ(Multiply({"examples/a.csv", "examples/b.csv"}), "58,64\n139,154\n");
+  EXPECT_EQ(Multiply({"-", m, "--trans-a"}, "1,2\n3,4\n"), "10,14\n14,20\n");
+  EXPECT_EQ(Multiply({m, m, "--trans-b", "--alpha", "-1"}), "-5,-11\n-11,-25\n");
+  EXPECT_EQ(Multiply({m, m, "--c", m, "--beta", "-0.5"}), "6.5,9\n13.5,20\n");
+  EXPECT_EQ(Multiply({m, m, "--bias", "[-10 1000]", "--activation", "relu", "--dtype", "i8"}),
+            "0,1010\n5,1022\n");
+  EXPECT_EQ(Multiply({"[1+2j]", "[3j]", "--conj-a"}), "6+3j\n");
+  EXPECT_EQ(Multiply({"[1+2j]", "[3j]", "--conj-b", "--alpha", "1j"}), "3+6j\n");
+  EXPECT_THAT(Multiply({"[1]", "[1]", "--activation", "gelu"}), HasSubstr("0.84119199060827"));
+  EXPECT_EQ(Multiply({"[9007199254740993]", "[1]", "--dtype", "i64"}), "9007199254740993\n");
+  EXPECT_EQ(Multiply({"[0.1]", "[1]", "--dtype", "f32", "--out-dtype", "f64", "--tf32"}),
+            "0.10000000149011612\n");
+}
+
+TEST_F(CliTest, WritesFilesByTheirExtension) {
+  for (const char* name : {"d.npy", "d.csv", "d.tsv", "d.txt", "d.bin"}) {
+    EXPECT_EQ(Multiply({"[1 2; 3 4]", "[1 0; 0 0.1]", "-o", folder_ / name}), "");
+    const std::string operand = folder_ / name + (name == std::string("d.bin") ? ":f64:2x2" : "");
+    EXPECT_EQ(Multiply({operand, "[1 0; 0 1]"}), "1,0.2\n3,0.4\n") << name;
+  }
+  EXPECT_EQ(Multiply({"-", "[1; 0]"}, folder_.Read("d.npy")), "1\n3\n");
+}
+
+TEST_F(CliTest, VectorsAndBatchesGetNumpysShapes) {
+  Matrix two({.rows = 1, .cols = 2});
+  std::ranges::fill(two.elements<double>(), 3);
+  StringSink sink;
+  WriteNpy(two, std::array<int64_t, 1>{2}, sink);
+  const std::string v = folder_.Write("v.npy", sink.text);
+  const auto shape = [&](Words words) {
+    words.insert(words.end(), {"--json", "-o", folder_ / "d.npy"});
+    return nlohmann::json::parse(Multiply(words))["shape"].dump();
+  };
+  EXPECT_EQ(Multiply({"[1 2; 3 4]", v, "--c", v}), "12\n24\n");
+  EXPECT_EQ(shape({"random:5x2", v}), "[5]");
+  EXPECT_EQ(shape({v, "random:2x7"}), "[7]");
+  EXPECT_EQ(shape({v, v}), "[]");
+  EXPECT_EQ(shape({"random:1x5x2", "random:2x7"}), "[1,5,7]");
+  EXPECT_THAT(folder_.Read("d.npy"), HasSubstr("'shape': (1, 5, 7)"));
+}
+
+TEST_F(CliTest, JsonNamesTheBackEndAndTheTransport) {
+  const auto record = [&](const std::string& a) {
+    return nlohmann::json::parse(Multiply({a, "random:600x1", "-o", folder_ / "d.npy", "--json"}));
+  };
+  EXPECT_EQ(record("random:1x600")["transport"], "inline");
+  EXPECT_EQ(record("random:600x600")["transport"], "stream");
+  EXPECT_EQ(record("random:1x600")["backend"], "cpu");
+}
+
+TEST_F(CliTest, InfoAndHealth) {
+  EXPECT_THAT(Run({"info"}).out, HasSubstr("backend      cpu\n"));
+  EXPECT_EQ(nlohmann::json::parse(Run({"--json", "info"}).out)["boot_id"],
+            daemon_.client().Info().boot_id);
+  EXPECT_EQ(Run({"health"}).out, "serving\n");
+  EXPECT_EQ(Run({"health", "--json"}).out, "{\"serving\":true}\n");
+}
+
+TEST_F(CliTest, AWrongCallOrInputExitsWith2AndHarmsNoFile) {
+  const std::string old = folder_.Write("old.npy", "old");
+  const std::vector<std::pair<Words, std::string>> calls = {
+      {{}, "subcommand"},
+      {{"multiply", "[1]"}, "B is required"},
+      {{"multiply", "[1 2]", "[1 2]", "-o", old}, "A is 1x2 and B is 1x2"},
+      {{"multiply", "[1]", "[1]", "--beta", "0"}, "--beta requires --c"},
+      {{"multiply", "[1]", "[1]", "--alpha", "two"}, "--alpha: 'two' is not a number"},
+      {{"multiply", "[1]", "[1]", "--dtype", "half"}, "--dtype: 'half'"},
+      {{"multiply", "[1]", "[1]", "--dtype", "bf16", "-o", old}, "--out-dtype f32"},
+      {{"multiply", "[1]", "[1]", "-o", folder_ / "no/d.csv"}, "its folder"},
+      {{"multiply", "random:2x1x1", "[1]", "-o", folder_ / "d.csv"}, "batch of 2"},
+      {{"multiply", "[1]", "[1]", "--json"}, "needs -o"},
+      {{"multiply", "-", "-"}, "only one operand"},
+      {{"multiply", folder_.Write("bad.csv", "1,,2\n"), "[1]"}, "bad.csv': line 1, field 2"},
+      {{"--server", "nowhere", "info"}, "not an address"},
+      {{"--server", "", "info"}, "empty"}};
+  for (const auto& [words, message] : calls) {
+    const Ended ended = Run(words);
+    EXPECT_EQ(ended.status, 2) << message;
+    EXPECT_THAT(ended.err, HasSubstr(message));
+    EXPECT_EQ(ended.out, "");
+  }
+  EXPECT_EQ(folder_.Read("old.npy"), "old");
+}
+
+TEST_F(CliTest, AnAddressThatWasGivenIsNeverReplaced) {
+  const Ended ended = Run({"--server", "unix:" + folder_ / "none", "multiply", "[1]", "[1]"});
+  EXPECT_EQ(ended.status, 1);
+  EXPECT_THAT(ended.err, HasSubstr("cannot reach gemmd at"));
+  EXPECT_EQ(ended.out, "");
+}
+
+TEST(PrivateDaemon, ServesMultiplyAloneAndLeavesNothingBehind) {
+  const TemporaryFolder folder;
+  const Ended product =
+      Process(folder, {"gemm-client", "multiply", "[2]", "[3]"}, {"CUDA_VISIBLE_DEVICES="}).Wait();
+  EXPECT_EQ(product.out, "6\n");
+  EXPECT_THAT(product.err, testing::AllOf(HasSubstr("on cpu"), HasSubstr("no usable GPU")));
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+
+  const Ended info = Process(folder, {"gemm-client", "info"}).Wait();
+  EXPECT_EQ(info.status, 1);
+  EXPECT_THAT(info.err, HasSubstr("start one with 'gemmd &'"));
+}
+
+TEST(PrivateDaemon, SaysWhyItCouldNotStart) {
+  const TemporaryFolder folder;
+  const Ended ended =
+      Process(folder, {"gemm-client", "multiply", "[2]", "[3]"}, {"GEMMD_BACKEND=gpu"}).Wait();
+  EXPECT_EQ(ended.status, 1);
+  EXPECT_THAT(ended.err, testing::AllOf(HasSubstr("'gpu' is not"), HasSubstr("did not start")));
+}
+
+// The pid of a living process with `text` in its command line, or 0.
+int FindProcess(const std::string& text) {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    std::ostringstream command;
+    command << std::ifstream(entry.path() / "cmdline").rdbuf();
+    if (command.str().find(text) != std::string::npos) return std::stoi(entry.path().filename());
+  }
+  return 0;
+}
+
+TEST(PrivateDaemon, EndsWhenItsParentIsKilledInTheMiddleOfAProduct) {
+  const TemporaryFolder folder;
+  const std::string large = "random:4000x4000:i8";
+  Process client(folder, {"gemm-client", "multiply", large, large}, {"GEMMD_BACKEND=cpu"});
+  ASSERT_TRUE(Eventually([&] {
+    for (const auto& entry : std::filesystem::directory_iterator(folder.path())) {
+      if (entry.is_socket() && Address::Parse("unix:" + entry.path().native()).HasListener()) {
+        return Client("unix:" + entry.path().native()).Info().jobs == 1;
+      }
+    }
+    return false;
+  }));
+  const int daemon = FindProcess(folder / "gemmd-");
+  ASSERT_NE(daemon, 0);
+  EXPECT_EQ(getsid(daemon), daemon);
+  kill(client.pid(), SIGKILL);
+  EXPECT_EQ(client.Wait().status, 128 + SIGKILL);
+  EXPECT_TRUE(Eventually([&] { return FindProcess(folder / "gemmd-") == 0; }));
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+}
+
+}  // namespace
+}  // namespace gemm::test

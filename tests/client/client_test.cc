@@ -1,0 +1,237 @@
+#include "gemm/client.h"
+
+#include <array>
+#include <numeric>
+#include <thread>
+
+#include "client/src/packing.h"
+#include "common/arithmetic.h"
+#include "tests/support/environment.h"
+#include "tests/support/errors.h"
+#include "tests/support/process.h"
+#include "tests/support/test_matrix.h"
+
+namespace gemm::test {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+template <class T>
+std::vector<T> Elements(const Matrix& matrix) {
+  return {matrix.elements<T>().begin(), matrix.elements<T>().end()};
+}
+
+template <class T>
+std::vector<T> Ramp(size_t count, T first = 0) {
+  std::vector<T> values(count);
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+class ClientTest : public testing::Test {
+ protected:
+  int64_t BytesInUse() const { return client_.Info().host_memory.used_bytes; }
+
+  TestDaemon daemon_{{"--backend", "cpu", "--host-memory", "64MiB"}};
+  const Client& client_ = daemon_.client();
+};
+
+TEST_F(ClientTest, StoringAndFetchingKeepsTheBitsInEitherLayoutAndWithPadding) {
+  const std::vector<float> by_rows = Ramp<float>(12, 1);
+  const std::vector<float> by_cols = {1, 5, 9, 2, 6, 10, 3, 7, 11, 4, 8, 12};
+  const std::vector<float> padded = {1, 5, 9, -1, 2, 6, 10, -1, 3, 7, 11, -1, 4, 8, 12};
+  EXPECT_EQ(Elements<float>(client_.Get(client_.Put(RowMajor(by_rows, 3, 4)))), by_rows);
+  for (const View& view : {ColMajor(by_cols, 3, 4), ColMajor(padded, 3, 4, 4)}) {
+    const Matrix fetched = client_.Get(client_.Put(view));
+    EXPECT_EQ(Elements<float>(fetched), by_cols);
+    EXPECT_EQ(fetched.at<float>(1, 2), 7);
+  }
+  EXPECT_REFUSED(client_.Put(RowMajor(std::span(by_rows).first(11), 3, 4)), "48 bytes", "has 44");
+  EXPECT_EQ(BytesInUse(), 0);
+}
+
+TEST_F(ClientTest, AStoredMatrixIsSharedByItsViews) {
+  const std::vector<int32_t> ramp = Ramp<int32_t>(12);
+  std::optional<StoredMatrix> block = client_.Put(RowMajor(ramp, 3, 4)).Block(1, 1, 2, 2);
+  EXPECT_THAT(Elements<int32_t>(client_.Get(*block)), ElementsAre(5, 6, 9, 10));
+  EXPECT_EQ(client_.Get(block->Transposed()).at<int32_t>(0, 1), 9);
+  EXPECT_EQ(client_.Get(block->Block(2, 2, 0, 0)).rows(), 0);
+  EXPECT_GT(BytesInUse(), 0);
+  block.reset();
+  EXPECT_EQ(BytesInUse(), 0);
+}
+
+TEST_F(ClientTest, BlocksMultiplyAsViews) {
+  const std::vector<int32_t> ramp = Ramp<int32_t>(256);
+  const View whole = RowMajor(ramp, 16, 16);
+  std::vector<int32_t> result(256);
+  const MutableView d = RowMajor(result, 16, 16);
+  for (const int64_t row : {0, 8}) {
+    for (const int64_t col : {0, 8}) {
+      for (const int64_t k : {0, 8}) {
+        const MutableView block = d.Block(row, col, 8, 8);
+        client_.MultiplyInto(block, whole.Block(row, k, 8, 8), whole.Block(k, col, 8, 8),
+                             {.c = block});
+      }
+    }
+  }
+  EXPECT_EQ(result.front(), 19840);
+  EXPECT_EQ(result.back(), 540040);
+  EXPECT_EQ(result, Elements<int32_t>(client_.Multiply(whole, whole)));
+}
+
+TEST_F(ClientTest, EmptyProductsKeepTheirShape) {
+  const std::vector<double> none;
+  const std::vector<double> six(6);
+  const Matrix d = client_.Multiply(RowMajor(none, 0, 3), RowMajor(six, 3, 2));
+  EXPECT_EQ(d.rows(), 0);
+  EXPECT_EQ(d.cols(), 2);
+}
+
+// Views have no negative strides, so a binding for NumPy reverses such an operand as it packs it.
+// The same product, with the reversal as a factor, gives the same answer.
+TEST_F(ClientTest, AReversedColumn) {
+  const std::array<double, 4> a = {1, 2, 3, 4};
+  const std::array<double, 2> column = {5, 6};
+  const std::array<double, 4> reversal = {0, 1, 1, 0};
+  const Matrix reversed = client_.Multiply(RowMajor(reversal, 2, 2), RowMajor(column, 2, 1));
+  EXPECT_THAT(Elements<double>(client_.Multiply(RowMajor(a, 2, 2), reversed)), ElementsAre(16, 38));
+  const View backwards(std::as_bytes(std::span(column)),
+                       {.rows = 2, .cols = 1, .leading_dimension = -1, .offset = 1});
+  EXPECT_REFUSED(client_.Multiply(RowMajor(a, 2, 2), backwards), "B: leading dimension is -1");
+}
+
+TEST_F(ClientTest, OneBufferAsBothOperandsAndTheOutput) {
+  std::vector<float> ones(size_t{1024} * 1024, 1);
+  const MutableView all = RowMajor(ones, 1024, 1024);
+  client_.MultiplyInto(all, all, all);
+  EXPECT_THAT(ones, Each(1024));
+}
+
+TEST_F(ClientTest, TheTransportFollowsTheSizeAndLeavesNothingBehind) {
+  const std::vector<float> ones(2'000'000, 1);
+  const auto transport = [&](int64_t m, int64_t n, int64_t k) {
+    Report report;
+    const Matrix d =
+        client_.Multiply(RowMajor(std::span(ones).first(m * k), m, k),
+                         RowMajor(std::span(ones).first(k * n), k, n), {.report = &report});
+    EXPECT_THAT(Elements<float>(d), Each(k));
+    EXPECT_EQ(BytesInUse(), 0);
+    return report.transport;
+  };
+  EXPECT_EQ(transport(64, 64, 64), Transport::kInline);
+  EXPECT_EQ(transport(1, 1, 2'000'000), Transport::kStream);
+  EXPECT_EQ(transport(1500, 1500, 1), Transport::kStream);
+}
+
+TEST_F(ClientTest, AFailureLeavesTheOutputAsItWas) {
+  const std::vector<float> column(5000, 1);
+  std::vector<float> out(size_t{5000} * 5000, 7);
+  EXPECT_ERROR(client_.MultiplyInto(RowMajor(out, 5000, 5000), RowMajor(column, 5000, 1),
+                                    RowMajor(column, 1, 5000)),
+               kTooLarge, "--host-memory is 64 MiB");
+  EXPECT_EQ(std::ranges::count(out, 7), std::ssize(out));
+}
+
+TEST_F(ClientTest, AMatrixIsReadOnlyAsWhatItIs) {
+  const std::vector<float> ramp = Ramp<float>(6);
+  Matrix d = client_.Multiply(RowMajor(ramp, 6, 1), RowMajor(ramp, 1, 6),
+                              {.alpha = 2, .result_layout = Layout::kColMajor});
+  EXPECT_EQ(d.layout(), Layout::kColMajor);
+  EXPECT_EQ(d.at<float>(2, 5), 20);
+  EXPECT_REFUSED(d.elements<double>(), "holds f32", "read as f64");
+  EXPECT_REFUSED(d.at<float>(6, 0), "row 6", "6x6");
+}
+
+TEST_F(ClientTest, ManyThreadsShareOneClient) {
+  std::vector<std::jthread> threads(8);
+  for (int id = 0; id < 8; ++id) {
+    threads[id] = std::jthread([&, id] {
+      for (int round = 0; round < 20; ++round) {
+        const int64_t k = round % 5 == 0 ? 100'000 : 10;
+        const std::vector<int64_t> a(2 * k, id);
+        const std::vector<int64_t> b(k, round);
+        const Operand right =
+            round % 2 == 0 ? Operand(RowMajor(b, k, 1)) : Operand(client_.Put(RowMajor(b, k, 1)));
+        EXPECT_THAT(Elements<int64_t>(client_.Multiply(RowMajor(a, 2, k), right)),
+                    Each(k * id * round));
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(BytesInUse(), 0);
+}
+
+TEST_F(ClientTest, HandlesOutliveTheirClient) {
+  const std::array<float, 1> three = {3};
+  const StoredMatrix stored = Client(daemon_.address()).Put(RowMajor(three, 1, 1));
+  EXPECT_EQ(client_.Multiply(stored, stored).at<float>(0, 0), 9);
+}
+
+TEST(Client, ReportsALostDaemonAndConnectsToItsSuccessor) {
+  const TemporaryFolder folder;
+  const std::vector<std::string> arguments = {"--backend", "cpu", "--listen",
+                                              "unix:" + folder / "s"};
+  const Client client(arguments.back());
+  const std::array<float, 1> three = {3};
+  const View view = RowMajor(three, 1, 1);
+  EXPECT_ERROR(client.Multiply(view, view), kUnavailable, "cannot reach gemmd at", folder / "s");
+
+  TestDaemon first(arguments);
+  const StoredMatrix stored = client.Put(view);
+  first.Kill();
+  EXPECT_ERROR(client.Multiply(view, view), kUnavailable);
+
+  const TestDaemon second(arguments);  // It takes over the socket that the first one left.
+  EXPECT_EQ(client.Multiply(view, view).at<float>(0, 0), 9);
+  EXPECT_ERROR(client.Multiply(view, stored), kServerRestarted, "B: ", "the server restarted");
+}
+
+TEST(Client, ChecksARequestWithoutADaemon) {
+  const TemporaryFolder folder;
+  const std::vector<float> twelve(12);
+  EXPECT_REFUSED(
+      Client("unix:" + folder / "s").Multiply(RowMajor(twelve, 4, 3), RowMajor(twelve, 4, 3)),
+      "A is 4x3 and B is 4x3");
+}
+
+void MultiplyOverTcp(const std::string& backend, int64_t rows, int64_t cols) {
+  const TestDaemon daemon({"--backend", backend, "--listen", "127.0.0.1:0"});
+  const std::vector<float> ones(rows * cols, 1);
+  const Matrix d = daemon.client().Multiply(RowMajor(ones, rows, cols),
+                                            RowMajor(std::span(ones).first(cols), cols, 1));
+  EXPECT_EQ(Elements<float>(d), std::vector<float>(rows, static_cast<float>(cols)));
+}
+
+TEST(Client, MultipliesOverTcp) { MultiplyOverTcp("cpu", 2048, 1025); }
+
+TEST(Client, HugeOperandOverTcp) {
+  SKIP_UNLESS_HUGE_IS_ASKED_FOR();
+  MultiplyOverTcp("cpu", 32768, 16385);
+}
+
+TEST(Client, HugeOperandOverTcpOnTheGpu) {
+  SKIP_WITHOUT_GPU();
+  SKIP_UNLESS_HUGE_IS_ASKED_FOR();
+  MultiplyOverTcp("cuda", 32768, 16385);
+}
+
+TEST(Packer, AnyRangeOfAnyViewIsThatRangeOfItsPackedForm) {
+  Random random(3);
+  for (int i = 0; i < 300; ++i) {
+    const Shape shape{random.Between(1, 4), random.Between(1, 6), random.Between(1, 6)};
+    TestMatrix scattered = TestMatrix::Scattered(ElementType::kF16, shape, random);
+    TestMatrix packed(ElementType::kF16, shape, scattered.view().spec().layout);
+    scattered.Fill([&](const Shape&) { return random.Real(); });
+    packed.Fill([&](const Shape& at) { return scattered.Get(at); });
+    const int64_t first = random.Between(0, shape.elements());
+    std::vector<std::byte> range(2 * random.Between(0, shape.elements() - first));
+    Packer(scattered.view()).Read(2 * first, range);
+    ASSERT_TRUE(std::ranges::equal(range, packed.view().bytes().subspan(2 * first, range.size())))
+        << "case " << i;
+  }
+}
+
+}  // namespace
+}  // namespace gemm::test

@@ -1,0 +1,215 @@
+#include "common/product.h"
+
+#include "common/type_rules.h"
+#include "common/view_check.h"
+#include "tests/support/errors.h"
+
+namespace gemm {
+namespace {
+
+using enum ElementType;
+
+SizedView Packed(ElementType type, int64_t rows, int64_t cols, int64_t batch = 1) {
+  return {{.type = type, .rows = rows, .cols = cols, .batch = batch},
+          batch * rows * cols * SizeOf(type)};
+}
+
+ProductRequest Squares(ElementType a, ElementType b, const ProductSettings& settings = {}) {
+  return {.inputs = {Packed(a, 2, 2), Packed(b, 2, 2)}, .settings = settings};
+}
+
+Product Times(const SizedView& a, const SizedView& b, const ProductSettings& settings = {}) {
+  return Canonicalize({.inputs = {a, b}, .settings = settings});
+}
+
+TEST(Canonicalize, TooFewBytesAreRefusedWithBothCounts) {
+  SizedView a = Packed(kF64, 3, 4);
+  a.buffer_bytes = 88;
+  EXPECT_REFUSED(Times(a, Packed(kF64, 4, 5)), "A: ", "96 bytes", "has 88");
+  a.view.leading_dimension = 6;
+  EXPECT_REFUSED(Times(a, Packed(kF64, 4, 5)), "A: ", "needs 128 bytes", "has 88");
+  a.buffer_bytes = 128;  // The last row needs no padding.
+  EXPECT_EQ(Times(a, Packed(kF64, 4, 5)).inputs[kA]->row_stride, 6);
+  a.view.offset = 1;
+  EXPECT_REFUSED(Times(a, Packed(kF64, 4, 5)), "offset 1", "needs 136 bytes");
+}
+
+TEST(Canonicalize, TwiceTheBytesNamesATypeThatFits) {
+  SizedView b = Packed(kF16, 3, 4);
+  b.buffer_bytes *= 2;
+  EXPECT_REFUSED(Times(Packed(kF16, 4, 3), b), "B: ", "24 bytes", "has 48", "as f32 or i32");
+}
+
+TEST(Canonicalize, AShortLeadingDimensionIsRefusedWithTheLeastAllowed) {
+  SizedView b = Packed(kF64, 4, 5);
+  b.view.leading_dimension = 4;
+  EXPECT_REFUSED(Times(Packed(kF64, 3, 4), b), "B: leading dimension is 4", "at least 5");
+  b.view.layout = Layout::kColMajor;
+  EXPECT_EQ(Times(Packed(kF64, 3, 4), b).inputs[kB]->col_stride, 4);
+}
+
+TEST(Canonicalize, ShapesThatDoNotFitNameTheTransposesThatWould) {
+  const SizedView tall = Packed(kF32, 4, 3);
+  EXPECT_REFUSED(Times(tall, tall), "A is 4x3 and B is 4x3",
+                 "with A transposed, or with B transposed");
+  EXPECT_REFUSED(Times(tall, Packed(kF32, 3, 5), {.transpose_a = true}), "A transposed is 3x4",
+                 "with A not transposed");
+  EXPECT_REFUSED(Times(tall, Packed(kF32, 5, 4)), "with A transposed and B transposed");
+}
+
+TEST(Canonicalize, AddendsMustFitTheProduct) {
+  ProductRequest request{.inputs = {Packed(kF32, 2, 3), Packed(kF32, 3, 4), Packed(kF32, 4, 2)}};
+  EXPECT_REFUSED(Canonicalize(request), "C is 4x2", "2x4");
+  request.inputs[kC].reset();
+  request.inputs[kBias] = Packed(kF32, 2, 1);
+  EXPECT_REFUSED(Canonicalize(request), "bias is 2x1", "4 columns");
+  request.inputs[kBias] = Packed(kF32, 2, 4);
+  EXPECT_REFUSED(Canonicalize(request), "bias is 2x4", "vector");
+  request.inputs[kB].reset();
+  EXPECT_REFUSED(Canonicalize(request), "B is missing");
+}
+
+TEST(Canonicalize, BatchesAreEqualOrBroadcast) {
+  EXPECT_EQ(Times(Packed(kF32, 2, 3), Packed(kF32, 3, 4, 5)).d.shape, (Shape{5, 2, 4}));
+  EXPECT_EQ(Times(Packed(kF32, 2, 3), Packed(kF32, 3, 4, 0)).d.shape, (Shape{0, 2, 4}));
+  EXPECT_REFUSED(Times(Packed(kF32, 2, 3, 2), Packed(kF32, 3, 4, 5)), "B: batch is 5", "A's is 2");
+}
+
+TEST(Canonicalize, BetaFollowsC) {
+  EXPECT_REFUSED(Canonicalize(Squares(kF64, kF64, {.beta = 0.5})), "beta is 0.5", "no C");
+  EXPECT_EQ(Canonicalize(Squares(kF64, kF64, {.beta = 0})).beta, 0);
+  ProductRequest request = Squares(kF64, kF64);
+  request.inputs[kC] = Packed(kF64, 2, 2);
+  EXPECT_EQ(Canonicalize(request).beta, 1);
+}
+
+TEST(Canonicalize, SizesThatOverflowAreRefused) {
+  constexpr int64_t kBig = int64_t{1} << 40;
+  const SizedView b = Packed(kF32, 2, 2);
+  for (const ViewSpec& view :
+       {ViewSpec{.rows = kBig, .cols = kBig}, ViewSpec{.rows = kBig, .cols = 2, .batch = kBig},
+        ViewSpec{.rows = kBig, .cols = 2, .leading_dimension = kBig},
+        ViewSpec{.rows = 2, .cols = 2, .batch = kBig, .batch_stride = kBig},
+        ViewSpec{.rows = kBig, .cols = 2, .batch = kBig, .batch_stride = 1},
+        ViewSpec{.rows = kBig << 14, .cols = 2}}) {
+    EXPECT_REFUSED(Times({view, 0}, b), "A: ", "overflows");
+  }
+  EXPECT_REFUSED(Times({{.rows = 2, .cols = 2, .offset = INT64_MAX}, 32}, b), "A: offset is");
+  EXPECT_REFUSED(Times({{.rows = -1, .cols = 2}, 32}, b), "A: rows is -1");
+  EXPECT_REFUSED(Times(Packed(kF32, kBig, 0), Packed(kF32, 0, kBig)), "the result", "overflows");
+}
+
+TEST(Canonicalize, ConversionsThatLoseValuesAreRefused) {
+  EXPECT_REFUSED(Canonicalize(Squares(kF32, kI8, {.compute_type = kI32})), "A: f32", "i32");
+  EXPECT_REFUSED(Canonicalize(Squares(kI8, kI32, {.compute_type = kI8})), "B: i32", "i8");
+  EXPECT_REFUSED(Canonicalize(Squares(kC64, kF32, {.compute_type = kF64})), "A: c64", "imaginary");
+  EXPECT_REFUSED(Canonicalize(Squares(kI8, kI8, {.result_type = kI8})), "the result: i32", "i8");
+  EXPECT_REFUSED(Canonicalize(Squares(kF32, kF32, {.result_type = kI64})), "the result: f32");
+  EXPECT_REFUSED(Canonicalize(Squares(kC64, kC64, {.result_type = kF64})), "imaginary");
+}
+
+TEST(Canonicalize, ScalarsMustBeValuesOfTheSumType) {
+  EXPECT_REFUSED(Canonicalize(Squares(kI32, kI32, {.alpha = 0.5})), "alpha is 0.5", "integer");
+  EXPECT_REFUSED(Canonicalize(Squares(kI8, kI8, {.alpha = int64_t{1} << 31})), "fit in i32");
+  EXPECT_REFUSED(Canonicalize(Squares(kI64, kI64, {.alpha = UINT64_MAX})), "exact integer");
+  EXPECT_REFUSED(Canonicalize(Squares(kF32, kF32, {.alpha = 1e60})), "1e+60", "range of f32");
+  EXPECT_REFUSED(Canonicalize(Squares(kF16, kF16, {.alpha = 1e-60})), "1e-60", "range of f32");
+  EXPECT_REFUSED(Canonicalize(Squares(kF64, kF64, {.alpha = std::complex(1.0, 2.0)})), "imaginary");
+  EXPECT_EQ(Canonicalize(Squares(kI32, kI32, {.alpha = 3.0})).alpha.integer(), 3);
+  EXPECT_EQ(Canonicalize(Squares(kI64, kI64, {.alpha = INT64_MAX})).alpha.integer(), INT64_MAX);
+}
+
+TEST(Canonicalize, OptionsMustMeanSomethingForTheType) {
+  EXPECT_REFUSED(Canonicalize(Squares(kC64, kF32, {.activation = Activation::kRelu})), "complex");
+  EXPECT_REFUSED(Canonicalize(Squares(kI8, kI8, {.activation = Activation::kGelu})), "gelu");
+  EXPECT_REFUSED(Canonicalize(Squares(kF64, kF64, {.tf32 = true})), "tf32", "f64");
+}
+
+TEST(Canonicalize, AnOutputMustFitAndRoundsOnlyWhenAsked) {
+  ProductRequest request = Squares(kF64, kF64);
+  request.output = Packed(kF64, 2, 3);
+  EXPECT_REFUSED(Canonicalize(request), "the output is 2x3", "2x2");
+  request.output = Packed(kF32, 2, 2);
+  EXPECT_REFUSED(Canonicalize(request), "the output is f32", "would round");
+  request.settings.result_type = kF32;
+  EXPECT_EQ(Canonicalize(request).d.type, kF32);
+  request.settings.result_type = kF16;
+  EXPECT_REFUSED(Canonicalize(request), "the output is f32", "result type is f16");
+
+  request = {.inputs = {Packed(kF32, 2, 2, 2), Packed(kF32, 2, 2)},
+             .output = Packed(kF32, 2, 2, 2)};
+  request.output->view.batch_stride = 3;
+  EXPECT_REFUSED(Canonicalize(request), "batch stride is 3", "overlap");
+}
+
+// Where NumPy has both types, these are numpy.result_type's answers.
+TEST(Promote, FollowsThePublishedTable) {
+  constexpr std::array kOrder = {kI8,   kI32, kI64, kF8E4M3, kF8E5M2, kF16,
+                                 kBF16, kF32, kF64, kC64,    kC128};
+  const std::vector<std::vector<ElementType>> lower_triangle = {
+      {kI8},
+      {kI32, kI32},
+      {kI64, kI64, kI64},
+      {kBF16, kF64, kF64, kF8E4M3},
+      {kBF16, kF64, kF64, kBF16, kF8E5M2},
+      {kF16, kF64, kF64, kF16, kF16, kF16},
+      {kBF16, kF64, kF64, kBF16, kBF16, kF32, kBF16},
+      {kF32, kF64, kF64, kF32, kF32, kF32, kF32, kF32},
+      {kF64, kF64, kF64, kF64, kF64, kF64, kF64, kF64, kF64},
+      {kC64, kC128, kC128, kC64, kC64, kC64, kC64, kC64, kC128, kC64},
+      {kC128, kC128, kC128, kC128, kC128, kC128, kC128, kC128, kC128, kC128, kC128}};
+  for (size_t i = 0; i < kOrder.size(); ++i) {
+    for (size_t j = 0; j <= i; ++j) {
+      EXPECT_EQ(Name(Promote(kOrder[i], kOrder[j])), Name(lower_triangle[i][j])) << i << " " << j;
+      EXPECT_EQ(Promote(kOrder[j], kOrder[i]), lower_triangle[i][j]);
+    }
+  }
+}
+
+TEST(Promote, DefaultResultsAndAddends) {
+  const auto types = [](ElementType factors, std::optional<ElementType> c) {
+    ProductRequest request = Squares(factors, factors);
+    if (c) request.inputs[kC] = Packed(*c, 2, 2);
+    const Product product = Canonicalize(request);
+    return std::pair(product.compute_type, product.d.type);
+  };
+  EXPECT_EQ(types(kI8, std::nullopt), std::pair(kI8, kI32));
+  EXPECT_EQ(types(kF8E4M3, std::nullopt), std::pair(kF8E4M3, kBF16));
+  EXPECT_EQ(types(kF16, std::nullopt), std::pair(kF16, kF16));
+  EXPECT_EQ(types(kI8, kI32), std::pair(kI8, kI32));
+  EXPECT_EQ(types(kF16, kF32), std::pair(kF16, kF32));
+  EXPECT_EQ(types(kF32, kF64), std::pair(kF64, kF64));
+  EXPECT_EQ(types(kI8, kF32), std::pair(kF32, kF32));
+}
+
+TEST(Promote, NoInputIsEverRoundedUnlessAsked) {
+  for (const ElementType a : kElementTypes) {
+    for (const ElementType c : kElementTypes) {
+      for (const ElementType bias : kElementTypes) {
+        ProductRequest request = Squares(a, a);
+        request.inputs[kC] = Packed(c, 2, 2);
+        request.inputs[kBias] = Packed(bias, 1, 2);
+        const Product product = Canonicalize(request);
+        const ElementType sum = SumType(product.compute_type);
+        for (const ElementType input : {a, c, bias}) {
+          ASSERT_EQ(Promote(sum, input), sum) << Name(a) << " " << Name(c) << " " << Name(bias);
+          ASSERT_EQ(Promote(product.d.type, input), product.d.type);
+        }
+      }
+    }
+  }
+}
+
+TEST(ViewSpec, BlocksStayInside) {
+  std::vector<float> elements(12);
+  const MutableView view = RowMajor(elements, 3, 4);
+  EXPECT_EQ(view.Block(1, 2, 2, 2).spec(),
+            (ViewSpec{.type = kF32, .rows = 2, .cols = 2, .leading_dimension = 4, .offset = 6}));
+  EXPECT_EQ(view.Transposed().Block(2, 1, 2, 2).spec().offset, 6);
+  EXPECT_REFUSED(view.Block(2, 2, 2, 2), "2x2 block at row 2", "3x4");
+  EXPECT_REFUSED(view.Block(INT64_MAX, 0, INT64_MAX, 1), "does not lie inside");
+  EXPECT_REFUSED(RowMajor(elements, 3, 2).Block(0, 0, 1, 1), "24 bytes", "has 48");
+}
+
+}  // namespace
+}  // namespace gemm

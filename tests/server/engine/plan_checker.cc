@@ -1,0 +1,123 @@
+#include "tests/server/engine/plan_checker.h"
+
+#include <algorithm>
+
+#include "tests/support/test_matrix.h"
+
+namespace gemm::test {
+
+PlanChecker::PlanChecker(const ProductRequest& request, const Tiling& tiling,
+                         const Residency& residency)
+    : tiling_(tiling) {
+  addresses_.output = Add(request.output->buffer_bytes, false);
+  addresses_.scratch = Add(tiling.scratch_bytes, false);
+  for (const Input input : kInputs) {
+    if (!tiling.product.inputs[input]) continue;
+    const int64_t bytes = request.inputs[input]->buffer_bytes;
+    Addresses::Source& source = addresses_.inputs[input];
+    source.host = Add(bytes, true);
+    if (!residency.inputs[input]) continue;
+    const bool fill = input != kB;
+    source.device = Add(bytes, !fill);
+    source.bytes_to_fill = fill ? bytes : 0;
+  }
+}
+
+std::byte* PlanChecker::Add(int64_t bytes, bool is_input) {
+  memories_.push_back({std::vector<Byte>(bytes), is_input});
+  return memories_.back().base();
+}
+
+void PlanChecker::Follow(const Step& step) {
+  ASSERT_EQ(step.number, std::ssize(clocks_));
+  queue_ = step.queue;
+  Clock clock = kNever;
+  for (const int64_t earlier : {latest_[queue_], step.after[0], step.after[1]}) {
+    if (earlier == kNoStep) continue;
+    ASSERT_LT(earlier, step.number);
+    std::ranges::transform(clock, clocks_[earlier], clock.begin(), std::ranges::max);
+  }
+  clock[queue_] = latest_[queue_] = step.number;
+  clocks_.push_back(clock);
+
+  std::visit(
+      [&]<class Op>(const Op& op) {
+        if constexpr (std::is_same_v<Op, Multiply>) {
+          CheckMultiply(op);
+          for (const Tile& tile : {op.a, op.b, op.accumulate ? op.d : Tile{}}) Touch(tile, false);
+          Touch(op.d, true);
+        } else if constexpr (std::is_same_v<Op, Finish>) {
+          for (const Tile& tile : {op.sums, op.c, op.bias}) Touch(tile, false);
+          Touch(op.d, true);
+        } else {
+          if (!std::is_same_v<Op, Repack>) {
+            EXPECT_EQ(op.to.view.shape, op.from.view.shape);
+            EXPECT_EQ(op.to.view.type, op.from.view.type);
+          }
+          Touch(op.from, false);
+          Touch(op.to, true);
+        }
+      },
+      step.operation);
+}
+
+void PlanChecker::Touch(const Tile& tile, bool write) {
+  if (!tile) return;
+  Memory& memory = *reinterpret_cast<Memory*>(tile.base);
+  const int64_t size = SizeOf(tile.view.type);
+  ASSERT_FALSE(tile.view.shape.empty());
+  ASSERT_GE(tile.view.offset, 0);
+  ASSERT_LE(tile.view.End() * size, std::ssize(memory.bytes));
+  ASSERT_FALSE(write && memory.is_input);
+  if (memory.is_input) return;
+
+  const Clock& now = clocks_.back();
+  const auto over = [&](const Clock& then) {
+    return std::ranges::equal(then, now, std::less_equal());
+  };
+  bool races = false;
+  bool unwritten = false;
+  ForEachIndex(tile.view.shape, [&](const Shape& at) {
+    for (Byte& byte : std::span(memory.bytes).subspan(tile.view.Index(at) * size, size)) {
+      races = races || !over(byte.written) || (write && !over(byte.read));
+      unwritten = unwritten || (!write && byte.writes == 0);
+      (write ? byte.written : byte.read)[queue_] = now[queue_];
+      byte.writes += write ? 1 : 0;
+    }
+  });
+  EXPECT_FALSE(races) << "step " << now[queue_];
+  EXPECT_FALSE(unwritten) << "step " << now[queue_];
+}
+
+void PlanChecker::CheckMultiply(const Multiply& op) const {
+  const Kernel& kernel = tiling_.kernel;
+  const Shape& d = op.d.view.shape;
+  EXPECT_EQ(op.a.view.shape, (Shape{d.batch, d.rows, op.b.view.shape.rows}));
+  EXPECT_EQ(op.b.view.shape, (Shape{d.batch, op.a.view.shape.cols, d.cols}));
+  EXPECT_EQ(op.a.view.type, kernel.operand_type);
+  EXPECT_EQ(op.b.view.type, kernel.operand_type);
+  EXPECT_EQ(op.d.view.layout(), Layout::kRowMajor);
+  if (kernel.k_contiguous) {
+    EXPECT_EQ(op.a.view.layout(), Layout::kRowMajor);
+    EXPECT_EQ(op.b.view.layout(), Layout::kColMajor);
+  }
+  for (const Strided& view : {op.a.view, op.b.view, op.d.view}) {
+    EXPECT_LE(std::max(view.shape.rows, view.shape.cols), kernel.max_edge);
+    EXPECT_EQ((view.shape.rows | view.shape.cols | view.offset | view.leading_dimension() |
+               view.batch_stride) %
+                  kernel.multiple,
+              0);
+  }
+}
+
+void PlanChecker::ExpectResultWrittenOnce() const {
+  const std::vector<Byte>& bytes = memories_.front().bytes;
+  const Strided& d = tiling_.product.d;
+  std::vector<int> expected(bytes.size());
+  ForEachIndex(d.shape, [&](const Shape& at) {
+    std::fill_n(&expected.at(d.Index(at) * SizeOf(d.type)), SizeOf(d.type), 1);
+  });
+  EXPECT_TRUE(std::ranges::equal(bytes, expected, {}, &Byte::writes));
+}
+
+}  // namespace gemm::test

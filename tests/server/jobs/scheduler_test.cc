@@ -1,0 +1,218 @@
+#include "server/jobs/scheduler.h"
+
+#include <atomic>
+#include <thread>
+
+#include "tests/support/environment.h"
+#include "tests/support/errors.h"
+#include "tests/support/reference.h"
+#include "tests/support/rig.h"
+
+namespace gemm::test {
+namespace {
+
+using testing::Each;
+
+// Squares a matrix of `value`s.
+TestProduct Square(int64_t size, double value = 1) {
+  const TestMatrix operand = TestMatrix::Filled(ElementType::kF32, {1, size, size}, value);
+  return {operand, operand, {ElementType::kF32, {1, size, size}}};
+}
+
+constexpr size_t kStepsOfASmallJob = 4;
+
+TEST(Scheduler, AFullQueueRefusesAtOnceAndRecovers) {
+  Rig rig({.lanes = 1, .max_jobs = 2});
+  rig.device().Hold();
+  auto running = rig.Submit(rig.Prepare(Square(4)));
+  auto queued = rig.Submit(rig.Prepare(Square(4)));
+  EXPECT_ERROR(rig.scheduler().Admit(), kOverloaded, "--max-jobs is 2");
+  rig.device().Release();
+  EXPECT_FALSE(running.get().error);
+  EXPECT_FALSE(queued.get().error);
+  EXPECT_EQ(rig.scheduler().places().used(), 0);
+}
+
+TEST(Scheduler, EachLaneRunsAJobAndAWaitingJobHoldsNoDeviceMemory) {
+  Rig rig({.lanes = 2});
+  rig.device().Hold();
+  auto first = rig.Submit(rig.Prepare(Square(4)));
+  auto second = rig.Submit(rig.Prepare(Square(4)));
+  rig.device().WaitUntilHolding(2 * kStepsOfASmallJob);
+  const int64_t held = rig.store().device(0).info().pooled_bytes;
+
+  std::stop_source cancel;
+  JobRequest request = rig.Prepare(Square(4));
+  request.cancel = cancel.get_token();
+  auto third = rig.Submit(std::move(request));
+  cancel.request_stop();
+  EXPECT_TRUE(IsError(third.get().error, ErrorCode::kCancelled));
+  EXPECT_EQ(rig.store().device(0).info().pooled_bytes, held);
+  EXPECT_EQ(rig.device().operations(), 2 * kStepsOfASmallJob);
+  rig.device().Release();
+  EXPECT_FALSE(first.get().error);
+  EXPECT_FALSE(second.get().error);
+}
+
+TEST(Scheduler, ACancelledJobStopsBetweenStepsAndKeepsItsMemoryUntilThen) {
+  Rig rig({.tiny_steps = true});
+  rig.device().Hold();
+  std::stop_source cancel;
+  JobRequest request = rig.Prepare(Square(200));
+  request.cancel = cancel.get_token();
+  auto job = rig.Submit(std::move(request));
+  rig.device().WaitUntilHolding(16);
+  cancel.request_stop();
+  EXPECT_FALSE(rig.Submit(rig.Prepare(Square(0))).get().error);  // The cancel has been seen.
+  EXPECT_GT(rig.store().device(0).info().used_bytes, 0);
+  rig.device().Release();
+  EXPECT_TRUE(IsError(job.get().error, ErrorCode::kCancelled));
+  EXPECT_EQ(rig.device().operations(), 16);
+  EXPECT_EQ(rig.BytesInUse(), 0);
+}
+
+TEST(Scheduler, AJobWaitsForAPendingInputAndFailsWithItsCause) {
+  for (const bool fails : {false, true}) {
+    Rig rig({.lanes = 1});
+    TestProduct product = Square(4);
+    JobRequest first = rig.Prepare(product);
+    JobRequest second = rig.Prepare(product);
+    second.inputs[kB] = first.output;
+    const BufferPtr output = second.output;
+    auto waiting = rig.Submit(std::move(second));
+    if (fails) rig.device().FailOperationAfter(2);
+    rig.Submit(std::move(first));
+    const std::optional<Error> error = waiting.get().error;
+    if (fails) {
+      EXPECT_TRUE(IsError(error, ErrorCode::kDependencyFailed, {"B: ", "injected fault"}));
+      EXPECT_EQ(output->state(), Buffer::State::kFailed);
+    } else {
+      CopyOut(*output, product.out);
+      EXPECT_THAT(product.out.Values(), Each(16));
+    }
+  }
+}
+
+TEST(Scheduler, AFailureOfAnyStepFailsThatJobAloneAndLeaksNothing) {
+  Rig rig({.tiny_steps = true});
+  TestProduct product = Square(40);
+  product.c = product.a;
+  product.settings.compute_type = ElementType::kF16;
+  product.stored[kB] = true;
+  rig.Run(product);
+  const int64_t steps = rig.device().operations();
+  ASSERT_GT(steps, 20);
+  for (int64_t step = 0; step < steps; ++step) {
+    rig.device().FailOperationAfter(step);
+    EXPECT_ERROR(rig.Run(product), kDeviceFailure, "injected fault");
+    ASSERT_EQ(rig.BytesInUse(), 0) << "step " << step;
+  }
+  rig.Run(product);
+  EXPECT_THAT(product.out.Values(), Each(41));
+}
+
+TEST(Scheduler, AFailedDeviceAllocationFailsThatJobAlone) {
+  for (const int allocation : {0, 1}) {  // The scratch memory, and the replica.
+    Rig rig;
+    TestProduct product = Square(32);
+    product.stored[kA] = true;
+    JobRequest request = rig.Prepare(product);
+    rig.device().FailAllocationsAfter(allocation);
+    EXPECT_ERROR(rig.Run(std::move(request), product), kOverloaded, "injected fault");
+    EXPECT_EQ(rig.BytesInUse(), 0);
+    rig.device().StopFailing();
+    rig.Run(product);
+    EXPECT_THAT(product.out.Values(), Each(32));
+  }
+}
+
+TEST(Scheduler, AWarmJobAllocatesNothing) {
+  Rig rig;
+  TestProduct product = Square(100);
+  rig.Run(product);
+  const int64_t cold = rig.device().allocations();
+  rig.Run(product);
+  EXPECT_GT(cold, 0);
+  EXPECT_EQ(rig.device().allocations(), cold);
+}
+
+TEST(Scheduler, AReusableInputIsUploadedOnceAndDrawsJobsToItsDevice) {
+  Rig rig({.devices = 2});
+  TestProduct product = Square(32);
+  const int64_t bytes = std::ssize(product.a.view().bytes());
+  const BufferPtr weights = rig.NewBuffer(product.b, true);
+  weights->Settle();
+  const auto run_with_weights = [&] {
+    JobRequest request = rig.Prepare(product);
+    request.inputs[kB] = weights;
+    rig.Run(std::move(request), product);
+    EXPECT_THAT(product.out.Values(), Each(32));
+  };
+
+  // The first device is busy, so the weights go to the second.
+  rig.device(0).Hold();
+  auto busy = rig.Submit(rig.Prepare(product));
+  run_with_weights();
+  rig.device(0).Release();
+  EXPECT_FALSE(busy.get().error);
+  EXPECT_EQ(rig.device(1).uploaded_bytes(), 2 * bytes);
+  run_with_weights();
+  EXPECT_EQ(rig.device(1).uploaded_bytes(), 3 * bytes);
+}
+
+TEST(Scheduler, StoppingEndsEveryJob) {
+  std::vector<std::future<JobOutcome>> jobs;
+  {
+    Rig rig({.tiny_steps = true, .lanes = 1});
+    const TestProduct product = Square(200);
+    JobRequest stuck = rig.Prepare(product);
+    stuck.inputs[kA] = rig.NewBuffer(product.a);
+    jobs.push_back(rig.Submit(std::move(stuck)));
+    for (int i = 0; i < 5; ++i) jobs.push_back(rig.Submit(rig.Prepare(product)));
+  }
+  for (auto& job : jobs)
+    EXPECT_EQ(job.wait_for(std::chrono::seconds(0)), std::future_status::ready);
+  EXPECT_TRUE(IsError(jobs[0].get().error, ErrorCode::kUnavailable, {"stopping"}));
+}
+
+// Jobs compete for lanes and for memory, and share replicas that are evicted all the while.
+void RunManyAtOnce(bool cuda) {
+  Rig rig({.cuda = cuda, .tiny_steps = true, .devices = 2, .lanes = 3, .device_bytes = 256 * kKiB});
+  Random shared_random(99);
+  std::vector<std::pair<TestProduct, JobRequest>> shared;
+  for (const ElementType type : kElementTypes) {
+    TestProduct product = RandomProduct(type, 1, 60, shared_random);
+    product.stored.fill(true);
+    shared.emplace_back(product, rig.Prepare(product));
+  }
+  std::vector<std::jthread> clients(6);
+  for (size_t seed = 0; seed < clients.size(); ++seed) {
+    clients[seed] = std::jthread([&, seed] {
+      Random random(seed);
+      for (int i = 0; i < 40; ++i) {
+        auto [product, request] = random.From(shared);
+        request.output = rig.NewBuffer(product.out);
+        if (random.OneIn(2)) {
+          product = RandomProduct(random.From(kElementTypes), 0, 60, random);
+          request = rig.Prepare(product);
+        }
+        rig.Run(std::move(request), product);
+        EXPECT_TRUE(MatchesReference(product, cuda));
+      }
+    });
+  }
+  clients.clear();
+  shared.clear();
+  EXPECT_GT(rig.device(1).operations(), 0);
+  EXPECT_EQ(rig.BytesInUse(), 0);
+}
+
+TEST(Scheduler, ManyJobsAtOnce) { RunManyAtOnce(false); }
+
+TEST(Scheduler, ManyJobsAtOnceOnOneGpuOpenedTwice) {
+  SKIP_WITHOUT_GPU();
+  RunManyAtOnce(true);
+}
+
+}  // namespace
+}  // namespace gemm::test

@@ -1,0 +1,78 @@
+#include "server/store/store.h"
+
+#include <array>
+
+#include "tests/support/errors.h"
+#include "tests/support/rig.h"
+
+namespace gemm::test {
+namespace {
+
+using Presence = DeviceMemory::Presence;
+
+std::vector<BufferPtr> Create(Rig& rig, size_t count, int64_t bytes) {
+  return rig.store().CreateBuffers(std::vector(count, BufferSpec{bytes, true}));
+}
+
+TEST(Store, AReservationIsWholeOrNothing) {
+  Rig rig({.host_bytes = 4 * kMiB});
+  std::vector<BufferPtr> held = Create(rig, 2, kMiB);
+  EXPECT_ERROR(Create(rig, 3, kMiB), kOverloaded, "3 MiB", "2 MiB", "--host-memory of 4 MiB");
+  EXPECT_ERROR(Create(rig, 5, kMiB), kTooLarge, "5 MiB", "--host-memory is 4 MiB");
+  EXPECT_EQ(rig.BytesInUse(), 2 * kMiB);
+  EXPECT_EQ(rig.device().allocations(), 2);
+  held.pop_back();
+  EXPECT_EQ(Create(rig, 3, kMiB).size(), 3);
+}
+
+TEST(Store, AFailedAllocationGivesTheWholeReservationBack) {
+  Rig rig;
+  rig.device().FailAllocationsAfter(2);
+  EXPECT_ERROR(Create(rig, 4, kMiB), kOverloaded);
+  EXPECT_EQ(rig.BytesInUse(), 0);
+}
+
+TEST(DeviceMemory, EvictsTheLeastRecentlyUsedReplicaThatIsNotInUse) {
+  Rig rig({.device_bytes = 3 * kMiB});
+  DeviceMemory& memory = rig.store().device(0);
+  const std::vector<BufferPtr> buffers = Create(rig, 4, kMiB);
+  const auto use = [&](size_t index) {
+    auto grant = memory.TryGrant(0, std::array{buffers[index]});
+    grant->KeepReplicas();
+    return grant;
+  };
+  const auto in_use = use(0);
+  EXPECT_TRUE(use(1)->must_fill(0));
+  EXPECT_TRUE(use(2)->must_fill(0));
+  EXPECT_FALSE(use(1)->must_fill(0));
+  use(3);
+  EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kPresent);
+  EXPECT_EQ(memory.PresenceOf(*buffers[1]), Presence::kPresent);
+  EXPECT_EQ(memory.PresenceOf(*buffers[2]), Presence::kAbsent);
+
+  // A grant that cannot be made evicts nothing.
+  EXPECT_EQ(memory.TryGrant(3 * kMiB, {}), nullptr);
+  EXPECT_EQ(memory.info().used_bytes, 3 * kMiB);
+  EXPECT_NE(memory.TryGrant(2 * kMiB, {}), nullptr);
+  EXPECT_EQ(memory.info().used_bytes, kMiB);
+}
+
+TEST(DeviceMemory, AReplicaGoesWithItsBufferOrWithAJobThatDidNotFillIt) {
+  Rig rig;
+  DeviceMemory& memory = rig.store().device(0);
+  std::vector<BufferPtr> buffers = Create(rig, 1, kMiB);
+  auto grant = memory.TryGrant(0, std::array{buffers[0], buffers[0]});
+  EXPECT_EQ(grant->replica(0), grant->replica(1));
+  EXPECT_FALSE(grant->must_fill(1));
+  EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kFilling);
+  grant.reset();
+  EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kAbsent);
+
+  memory.TryGrant(0, buffers)->KeepReplicas();
+  EXPECT_EQ(memory.info().used_bytes, kMiB);
+  buffers.clear();
+  EXPECT_EQ(rig.BytesInUse(), 0);
+}
+
+}  // namespace
+}  // namespace gemm::test
