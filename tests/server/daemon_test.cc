@@ -83,6 +83,21 @@ TEST_F(DaemonTest, AutoTakesTheGpu) {
   EXPECT_EQ(info.backend_note, "");
 }
 
+TEST_F(DaemonTest, TheEnvironmentCannotLowerPrecisionOnTheGpu) {
+  SKIP_WITHOUT_GPU();
+  const auto multiply = [&](const std::string& flag, const std::string& variable) {
+    const Ended ended =
+        Process(folder_, {"gemm-client", "multiply", "random:256x256", "random:256x256", flag},
+                {"GEMMD_BACKEND=cuda", variable})
+            .Wait();
+    EXPECT_EQ(ended.status, 0) << ended.err;
+    return ended.out;
+  };
+  const std::string full = multiply("--dtype=f32", "NVIDIA_TF32_OVERRIDE=0");
+  EXPECT_TRUE(multiply("--dtype=f32", "NVIDIA_TF32_OVERRIDE=1") == full);
+  EXPECT_TRUE(multiply("--tf32", "NVIDIA_TF32_OVERRIDE=0") == full);
+}
+
 TEST_F(DaemonTest, ASecondDaemonOnTheSameAddressIsRefused) {
   for (const std::string& address : {"unix:" + folder_ / "socket", std::string("127.0.0.1:0")}) {
     const TestDaemon first({"--backend", "cpu", "--listen", address});

@@ -152,11 +152,21 @@ class CudaDevice final : public Device {
   std::jthread poller_;
 };
 
+void PrepareEnvironment() {
+  // Streams beyond the default 8 hardware queues would wait for each other's work.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  // Unless they are 0, these make cuBLAS use other arithmetic than a request asked for.
+  for (const char* name : {"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION",
+                           "CUBLAS_EMULATE_DOUBLE_PRECISION"}) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && std::string_view(value) != "0") unsetenv(name);
+  }
+}
+
 }  // namespace
 
 std::optional<std::string> WhyNoCuda() {
-  // Streams beyond the default 8 hardware queues would wait for each other's work.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  PrepareEnvironment();
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess)
