@@ -48,22 +48,29 @@ std::span<T> Elements(const BufferPtr& buffer) {
 
 struct Floor {
   double upload;
+  double duplex;  // The same upload beside a download of the result's size; not part of the floor.
   double compute;
 };
 
 template <class T>
-Floor MeasureFloor(const BufferPtr& a, const BufferPtr& b, int n) {
+Floor MeasureFloor(const BufferPtr& a, const BufferPtr& b, const BufferPtr& d, int n) {
   const auto bytes = static_cast<size_t>(a->size());
   const auto memory = Make<Owned<void*, cudaFree>>("cudaMalloc", cudaMalloc, 3 * bytes);
   const auto cublas = Make<Owned<cublasHandle_t, cublasDestroy>>("cublasCreate", cublasCreate);
   T* device_a = static_cast<T*>(memory.get());
   T* device_b = device_a + (bytes / sizeof(T));
   T* device_d = device_b + (bytes / sizeof(T));
-  const double upload = Milliseconds([&] {
-    Check(cudaMemcpyAsync(device_a, a->data(), bytes, cudaMemcpyHostToDevice), "the upload");
-    Check(cudaMemcpyAsync(device_b, b->data(), bytes, cudaMemcpyHostToDevice), "the upload");
-    Check(cudaDeviceSynchronize(), "the upload");
-  });
+  const auto up = Make<Stream>("cudaStreamCreate", cudaStreamCreate);
+  const auto down = Make<Stream>("cudaStreamCreate", cudaStreamCreate);
+  const auto time_copies = [&](size_t downloaded) {
+    return Milliseconds([&] {
+      Check(cudaMemcpyAsync(device_a, a->data(), bytes, cudaMemcpyDefault, up.get()), "a copy");
+      Check(cudaMemcpyAsync(device_b, b->data(), bytes, cudaMemcpyDefault, up.get()), "a copy");
+      Check(cudaMemcpyAsync(d->data(), device_d, downloaded, cudaMemcpyDefault, down.get()),
+            "a copy");
+      Check(cudaDeviceSynchronize(), "the copies");
+    });
+  };
   const double compute = Milliseconds([&] {
     const T one = 1;
     const T zero = 0;
@@ -78,7 +85,7 @@ Floor MeasureFloor(const BufferPtr& a, const BufferPtr& b, int n) {
     }
     Check(cudaDeviceSynchronize(), "the product");
   });
-  return {upload, compute};
+  return {time_copies(0), time_copies(bytes), compute};
 }
 
 // Rounding errors of random data grow as the square root of n, far below the worst case.
@@ -113,7 +120,8 @@ double Measure(Store& store, Scheduler& scheduler, int64_t n) {
     std::ranges::generate(Elements<T>(input), [&] { return uniform(random); });
     input->Settle();
   }
-  const Floor floor = MeasureFloor<T>(inputs[0], inputs[1], static_cast<int>(n));
+  const Floor floor = MeasureFloor<T>(
+      inputs[0], inputs[1], store.CreateBuffers(std::array{spec})[0], static_cast<int>(n));
 
   const SizedView operand{square, spec.bytes};
   BufferPtr output;
@@ -138,9 +146,9 @@ double Measure(Store& store, Scheduler& scheduler, int64_t n) {
   const auto in_ms = [](auto time) {
     return std::chrono::duration<double, std::milli>(time).count();
   };
-  std::printf("%-4s %6ld %8.1f %8.1f %8.1f %8.2f   %.1f / %.1f / %.1f\n", Cat(square.type).c_str(),
-              n, floor.upload, floor.compute, engine, ratio, in_ms(phases.uploading),
-              in_ms(phases.computing), in_ms(phases.downloading));
+  std::printf("%-4s %6ld %8.1f %8.1f %8.1f %8.2f %8.1f   %.1f / %.1f / %.1f\n",
+              Cat(square.type).c_str(), n, floor.upload, floor.compute, engine, ratio, floor.duplex,
+              in_ms(phases.uploading), in_ms(phases.computing), in_ms(phases.downloading));
   std::fflush(stdout);
   return ratio;
 }
@@ -151,7 +159,8 @@ bool MeasureAll(const std::vector<int64_t>& sizes) {
   Scheduler scheduler(backend.devices, store, 1);
   std::printf("%s; milliseconds, the median of %d runs\n", backend.devices[0]->name().c_str(),
               kRuns);
-  std::puts("type      n   upload   cuBLAS   engine  / floor   engine's up / compute / down");
+  std::puts(
+      "type      n   upload   cuBLAS   engine  / floor   duplex   engine's up / compute / down");
   bool met = true;
   for (const int64_t n : sizes) {
     const double f32 = Measure<float>(store, scheduler, n);
