@@ -43,7 +43,7 @@ Loaded MakeRandom(std::string_view text, uint64_t seed) {
   VisitType(spec.type, [&]<class T>(T) {
     for (T& element : std::span(reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T))) {
       if constexpr (std::is_integral_v<T>) {
-        element = static_cast<int8_t>(random());
+        element = static_cast<T>(static_cast<int64_t>(random() % 256) - 128);
       } else if constexpr (kIsComplex<T>) {
         element = Convert<T>(Complex<double>{uniform(), uniform()});
       } else {

@@ -19,9 +19,8 @@ namespace {
 template <class T>
 std::errc ReadWhole(std::string_view text, T& value) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, value);
-  return result.ptr == end ? result.ec : std::errc::invalid_argument;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
+  return result.ptr == text.data() + text.size() ? result.ec : std::errc::invalid_argument;
 }
 
 // Each Read function throws what is wrong, and ParseElement puts the text before it.
@@ -131,8 +130,8 @@ std::string Format(T value) {
     const auto wide = static_cast<float>(value);
     if (std::isnan(wide) || wide == std::trunc(wide)) return Format(wide);
     for (int precision = 1;; ++precision) {
-      double shorter = 0;
-      ReadWhole(Digits(wide, std::chars_format::general, precision), shorter);
+      const auto shorter =
+          ReadReal<double>(Digits(wide, std::chars_format::general, precision), ElementType::kF64);
       if (T(shorter).bits() == value.bits()) return Format(shorter);
     }
   } else if constexpr (std::is_floating_point_v<T>) {

@@ -115,6 +115,7 @@ MemoryInfo MemoryFromProto(const v1::GetServerInfoResponse::Memory& memory) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(misc-no-recursion): the schema is not recursive, so its depth is the limit.
 void RefuseUnknownFields(const google::protobuf::Message& message) {
   const google::protobuf::Reflection& reflection = *message.GetReflection();
   if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {

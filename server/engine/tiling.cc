@@ -91,8 +91,8 @@ bool MultiplyCanWriteResult(const Tiling& tiling) {
 // Sizes the tiles of one product on one device.
 class Tiler {
  public:
-  Tiler(Tiling oriented, const DeviceTraits& traits, int64_t budget)
-      : tiling_(std::move(oriented)),
+  Tiler(const Tiling& oriented, const DeviceTraits& traits, int64_t budget)
+      : tiling_(oriented),
         traits_(traits),
         budget_(budget),
         multiple_(tiling_.kernel.multiple),
@@ -252,9 +252,9 @@ Shape Tiling::PieceOf(int64_t rows, int64_t cols) const {
 
 Tiling ChooseTiling(const Product& product, const DeviceTraits& traits, const Residency& residency,
                     int64_t budget) {
-  Tiling tiling = Orient(product, traits.kernel(product.compute_type), residency);
+  const Tiling tiling = Orient(product, traits.kernel(product.compute_type), residency);
   if (product.d.shape.empty()) return tiling;
-  return Tiler(std::move(tiling), traits, budget).Choose();
+  return Tiler(tiling, traits, budget).Choose();
 }
 
 }  // namespace gemm

@@ -43,7 +43,8 @@ class Terms {
 
   int64_t k() const {
     const Shape a = product_.a.shape();
-    return settings_.alpha == 0 ? 0 : (settings_.transpose_a ? a.rows : a.cols);
+    if (settings_.alpha == 0) return 0;
+    return settings_.transpose_a ? a.rows : a.cols;
   }
   Scalar beta() const { return settings_.beta.value_or(1); }
 

@@ -24,11 +24,11 @@ ElementType TypeFor(ElementType usual, Random& random, Allowed allowed) {
 }
 
 // Integer products use the whole range, so that they wrap.
-Wide RandomValue(ElementType type, ElementType compute_type, bool exact, Random& random) {
-  if (IsInteger(compute_type)) {
-    return static_cast<long double>(static_cast<int64_t>(random.Bits()) >> (64 - 8 * SizeOf(type)));
+Wide RandomValue(ElementType own, ElementType computed_as, bool exact, Random& random) {
+  if (IsInteger(computed_as)) {
+    return static_cast<long double>(static_cast<int64_t>(random.Bits()) >> (64 - 8 * SizeOf(own)));
   }
-  if (exact || IsInteger(type)) {
+  if (exact || IsInteger(own)) {
     return {static_cast<long double>(random.Between(-2, 2)),
             static_cast<long double>(random.Between(-2, 2))};
   }

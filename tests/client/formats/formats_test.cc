@@ -23,11 +23,9 @@ std::string Csv(const std::string& text, std::optional<ElementType> type = std::
 
 TEST(TextTable, ReadsAFileHoweverItWasSaved) {
   for (const char* text : {"1,2\n3,4\n", "1,2\n3,4", "1,2\r\n3,4\r\n", "1,2\r3,4\r",
-                           "\xEF\xBB\xBF"
-                           "1,2\n3,4\n",
-                           "1,2,\n3,4,\n", " 1 , 2\n\n3,\t4 \n\n", "\"1\",\"2\"\n\"3\",\"4\"\n",
-                           "# made today\n1,2\n3,4\n", "+1.,2e0\n.3D+01,4.000000000000000000e+00\n",
-                           ",,\n1,2,\n3,4,\n,,\n"}) {
+                           "\uFEFF1,2\n3,4\n", "1,2,\n3,4,\n", " 1 , 2\n\n3,\t4 \n\n",
+                           "\"1\",\"2\"\n\"3\",\"4\"\n", "# made today\n1,2\n3,4\n",
+                           "+1.,2e0\n.3D+01,4.000000000000000000e+00\n", ",,\n1,2,\n3,4,\n,,\n"}) {
     EXPECT_EQ(Csv(text), "1,2\n3,4\n") << text;
   }
   EXPECT_EQ(AsCsv(ReadTable("1\t2\n3\t4\n", Separator::kTab, {}).view()), "1,2\n3,4\n");

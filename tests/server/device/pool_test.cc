@@ -34,7 +34,9 @@ TEST(Pool, ReusesBlocksAndFreesThemAtItsEnd) {
   SmallAllocator allocator(kGiB);
   {
     Pool pool(allocator, kGiB);
-    const std::byte* first = pool.Take(100'000).get();
+    Pool::Block block = pool.Take(100'000);
+    const std::byte* first = block.get();
+    block.reset();
     const Pool::Block again = pool.Take(99'000);
     EXPECT_EQ(again.get(), first);
     EXPECT_NE(pool.Take(99'000).get(), first);

@@ -41,7 +41,7 @@ TEST(Scheduler, EachLaneRunsAJobAndAWaitingJobHoldsNoDeviceMemory) {
   rig.device().WaitUntilHolding(2 * kStepsOfASmallJob);
   const int64_t held = rig.store().device(0).info().pooled_bytes;
 
-  std::stop_source cancel;
+  std::stop_source cancel;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
   JobRequest request = rig.Prepare(Square(4));
   request.cancel = cancel.get_token();
   auto third = rig.Submit(std::move(request));
@@ -57,7 +57,7 @@ TEST(Scheduler, EachLaneRunsAJobAndAWaitingJobHoldsNoDeviceMemory) {
 TEST(Scheduler, ACancelledJobStopsBetweenStepsAndKeepsItsMemoryUntilThen) {
   Rig rig({.tiny_steps = true});
   rig.device().Hold();
-  std::stop_source cancel;
+  std::stop_source cancel;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
   JobRequest request = rig.Prepare(Square(200));
   request.cancel = cancel.get_token();
   auto job = rig.Submit(std::move(request));
