@@ -3,7 +3,7 @@ add_subdirectory(device)
 # All that lies between gRPC and the devices.
 add_library(gemm_core STATIC
   store/buffer.cc store/catalog.cc store/device_memory.cc store/matrix_entry.cc store/store.cc
-  engine/plan.cc engine/run.cc engine/tiling.cc
+  engine/fold.cc engine/plan.cc engine/run.cc engine/tiling.cc
   jobs/placement.cc jobs/scheduler.cc)
 target_link_libraries(gemm_core PUBLIC gemm_device)
 

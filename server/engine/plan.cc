@@ -27,15 +27,17 @@ std::optional<Step> Plan::Next() {
   return step;
 }
 
-// Plans one more piece, or else the arrival of one more panel. Panels come from A and B in turn, so
-// the finished part of the block grows as a square and the device is soon kept busy.
+// Plans one more piece, or else the arrival of one more panel. When panels come from A and B in
+// turn, the finished part of the block grows as a square and the device is soon kept busy.
 bool Plan::PlanMore() {
   if (tiling_.d.shape.empty()) return false;
   if (PlanFill() || PlanNextPiece()) return true;
   const auto& [a, b] = sides_;
   if (a.arrived == a.extent && b.arrived == b.extent && !NextSlab()) return false;
 
-  const size_t index = a.arrived < a.extent && a.arrived * b.extent <= b.arrived * a.extent ? 0 : 1;
+  const bool turn_of_a =
+      tiling_.b_first ? b.arrived == b.extent : a.arrived * b.extent <= b.arrived * a.extent;
+  const size_t index = a.arrived < a.extent && turn_of_a ? 0 : 1;
   Side& side = sides_[index];
   const int64_t first = side.arrived;
   const int64_t count = std::min(tiling_.factors[index].panel, side.extent - first);
@@ -120,7 +122,11 @@ void Plan::BringPanel(size_t index, int64_t first_row, int64_t rows) {
   const Tile from = side.source.Block(origin, {batch, rows, depth_});
   const Tile to = side.slab.Block(origin, {batch, tiling_.Padded(rows), tiling_.Padded(depth_)});
   if (!factor.repacks) {
-    Add(kUploadQueue, Upload{to, from}, side.free_after);
+    for (int64_t first = 0; first < depth_; first += factor.upload_depth) {
+      const Shape part{batch, rows, std::min(factor.upload_depth, depth_ - first)};
+      Add(kUploadQueue, Upload{to.Block({0, 0, first}, part), from.Block({0, 0, first}, part)},
+          side.free_after);
+    }
     return;
   }
   Repack repack{to, from, tiling_.product.compute_type, factor.conjugate};

@@ -6,6 +6,7 @@
 
 #include "common/text.h"
 #include "server/device/device.h"
+#include "server/engine/fold.h"
 
 namespace gemm {
 namespace {
@@ -46,9 +47,10 @@ void ChooseRoute(Factor& factor, const Tiling& tiling, bool resident) {
 }
 
 // All that does not depend on the size of the tiles.
-Tiling Orient(const Product& product, const Kernel& kernel, const Residency& residency) {
+Tiling Orient(const Product& given, const Kernel& kernel, const Residency& residency) {
+  const Product product = FoldBatch(given);
   Tiling tiling;
-  tiling.product = product;
+  tiling.product = given;
   tiling.kernel = kernel;
   tiling.k = product.k();
   tiling.downloads = !residency.output;
@@ -123,7 +125,10 @@ class Tiler {
       // A large block needs the fewest uploads, so its slabs get thin before it shrinks.
       const int64_t thinnest = std::max(std::max(rows, cols) / 8, multiple_);
       for (tiling_.slab = deepest;; tiling_.slab = Half(tiling_.slab, multiple_)) {
-        if (Fits()) return tiling_;
+        if (Fits()) {
+          ChooseOrder();
+          return tiling_;
+        }
         if (tiling_.slab <= thinnest || tiling_.group > 1) break;
       }
       int64_t& longer = rows >= cols ? rows : cols;
@@ -154,7 +159,10 @@ class Tiler {
   int64_t GroupOf(const Strided& view) const { return view.batch_stride == 0 ? 1 : tiling_.group; }
 
   int64_t LargestGroup() const {
-    const double work = PaddedBytes(tiling_.d, 1) * static_cast<double>(tiling_.Padded(tiling_.k));
+    // Narrow matrices take their time in reading the factors, not in arithmetic.
+    constexpr double kWorkOfARead = 32;
+    double work = PaddedBytes(tiling_.d, 1) * static_cast<double>(tiling_.Padded(tiling_.k));
+    for (const Factor& factor : tiling_.factors) work += kWorkOfARead * PaddedBytes(factor.view, 1);
     const double most = std::min(static_cast<double>(step_bytes_) / matrix_bytes_,
                                  static_cast<double>(tiling_.kernel.step_work) / (work + 1));
     return PartSize(tiling_.d.shape.batch, AtMost(most, traits_.max_batch), 1);
@@ -201,6 +209,20 @@ class Tiler {
     t.sums = NewArea(t.finishes && t.k > 0 ? 1 : 0, t.group * sums * sum_bytes_);
     t.outbox = NewArea(t.downloads ? 3 : 0, t.group * t.piece_elements * SizeOf(t.d.type));
     return t.scratch_bytes <= budget_;
+  }
+
+  // Where multiplying a panel of A by all of B takes about as long as uploading that panel, the
+  // link is the limit, and it is faster with whole rows than with the narrow panels of B and D.
+  void ChooseOrder() {
+    auto& [a, b] = tiling_.factors;
+    tiling_.b_first =
+        a.uploads && b.uploads && a.block >= b.block &&
+        traits_.most_step_bytes / ElementBytes(a) * b.block <= tiling_.kernel.step_work;
+    a.upload_depth = b.upload_depth = tiling_.slab;
+    if (tiling_.b_first && !b.repacks && b.view.layout() == Layout::kColMajor) {
+      b.upload_depth = CeilDiv(tiling_.slab, CeilDiv(b.block, b.panel));
+      b.panel = b.block;
+    }
   }
 
   void LayOut(Factor& factor) {

@@ -40,6 +40,7 @@ struct Factor {
   bool repacks = false;
   int64_t block = 0;  ///< Rows of `view` in a block, and in a panel.
   int64_t panel = 0;
+  int64_t upload_depth = 0;  ///< How much of k one step uploads of a panel that is not repacked.
   Area slabs{};
   Area inbox{};  ///< Panels that have been uploaded and wait to be repacked.
 };
@@ -65,6 +66,7 @@ struct Tiling {
   int64_t slab = 0;
   int64_t piece_elements = 0;  ///< The most in one matrix of a piece, padding included.
 
+  bool b_first = false;   ///< All of B arrives before A; otherwise their panels take turns.
   bool finishes = false;  ///< Otherwise Multiply writes the result itself.
   bool downloads = false;
   bool single_piece = false;  ///< Nothing could overlap.

@@ -180,9 +180,13 @@ TEST_P(LargeProductTest, ByteSumsWrapAsNumpysDo) {
 }
 
 TEST_P(LargeProductTest, ABatchOf65536) {
-  TestProduct product{Ramp(kF32, {65536, 1, 1}, 1), Filled(kF32, 1, 1, 2), {kF32, {65536, 1, 1}}};
-  Multiply(product);
-  EXPECT_EQ(product.out.Values(), Ramp(kF32, {65536, 1, 1}, 2).Values());
+  for (const int64_t twos : {1, 65536}) {
+    TestProduct product{Ramp(kF32, {65536, 1, 1}, 1),
+                        TestMatrix::Filled(kF32, {twos, 1, 1}, 2),
+                        {kF32, {65536, 1, 1}}};
+    Multiply(product);
+    EXPECT_EQ(product.out.Values(), Ramp(kF32, {65536, 1, 1}, 2).Values());
+  }
 }
 
 TEST_P(LargeProductTest, BytesWithAnEdgeOver65536) {

@@ -1,3 +1,4 @@
+#include "server/engine/fold.h"
 #include "tests/products/product_test.h"
 #include "tests/support/reference.h"
 
@@ -12,6 +13,20 @@ TEST_P(SweepTest, MatchesTheReference) {
     ASSERT_NO_THROW(Multiply(product)) << "case " << i << "\n" << product.Describe();
     ASSERT_TRUE(MatchesReference(product, target().gpu)) << "\ncase " << i;
   }
+}
+
+TEST_P(SweepTest, BatchesThatFoldIntoOneMatrixMatchTheReference) {
+  Random random(200 + static_cast<uint64_t>(type()));
+  int folded = 0;
+  for (int i = 0; i < 20'000 && folded < 20; ++i) {
+    TestProduct product = RandomProduct(type(), 0, i % 2 == 0 ? 3 : 20, random);
+    const Product given = Canonicalize(product.Request());
+    if (FoldBatch(given).d.shape == given.d.shape) continue;
+    ++folded;
+    ASSERT_NO_THROW(Multiply(product)) << "case " << i << "\n" << product.Describe();
+    ASSERT_TRUE(MatchesReference(product, target().gpu)) << "\ncase " << i;
+  }
+  EXPECT_EQ(folded, 20);
 }
 
 // Large enough for chunks and for a device's own panels. A GPU can afford more.

@@ -102,7 +102,8 @@ DeviceTraits CpuTraits() {
   traits.shares_host_memory = true;
   for (const ElementType type : kElementTypes) {
     // Steps are tens of milliseconds here: OpenBLAS packs its operands anew in each call.
-    const int64_t work_per_core = int64_t{1} << (IsInteger(type) ? 26 : 30);
+    const int64_t work_per_core =
+        (int64_t{1} << (IsInteger(type) ? 26 : 30)) / (IsComplex(type) ? 4 : 1);
     traits.kernel(type) = {.operand_type = SumType(type), .step_work = work_per_core * CpuCores()};
   }
   return traits;

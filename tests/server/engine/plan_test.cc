@@ -28,7 +28,7 @@ DeviceTraits RandomTraits(Random& random) {
 TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
   Random random(1);
   std::map<std::string, int> seen;
-  for (int i = 0; i < 600 && !HasFailure(); ++i) {
+  for (int i = 0; i < 1500 && !HasFailure(); ++i) {
     const TestProduct test = RandomProduct(random.From(kElementTypes), 0, 70, random);
     SCOPED_TRACE(Cat("case ", i, "\n", test.Describe()));
     const DeviceTraits traits = RandomTraits(random);
@@ -47,6 +47,8 @@ TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
     seen["groups"] += tiling.group > 1 && tiling.group < tiling.d.shape.batch ? 1 : 0;
     seen["blocks"] += left.block > 0 && left.block < tiling.d.shape.rows ? 1 : 0;
     seen["slabs"] += tiling.slab > 0 && tiling.slab < tiling.k ? 1 : 0;
+    seen["folded"] += tiling.d.shape.batch < tiling.product.d.shape.batch ? 1 : 0;
+    seen["B first, in parts"] += tiling.factors[1].upload_depth < tiling.slab ? 1 : 0;
     seen["panels"] += left.panel < left.block ? 1 : 0;
   }
   for (const auto& [kind, count] : seen) EXPECT_GE(count, 5) << "too few cases with " << kind;
@@ -111,6 +113,38 @@ TEST(Plan, ALargeProductIsAPipelineThatMovesEachByteOnce) {
   EXPECT_EQ(uploaded, 2 * 8192 * 8192);
   EXPECT_EQ(downloaded, 8192 * 8192);
   EXPECT_LE(uploaded_before_first_download, uploaded / 16);
+}
+
+TEST(Plan, AProductThatTheLinkLimitsMovesWholeRows) {
+  Plan plan(ChooseTiling(Sized(ElementType::kF64, {1, 8192, 8192}, 8192), {}, {}, 2 * kGiB),
+            AnyAddresses());
+  int64_t moved = 0;
+  const auto count = [&](const auto* copy) {
+    if (copy == nullptr) return;
+    const int64_t bytes = copy->to.view.shape.elements() * 8;
+    EXPECT_EQ(FindRuns(copy->to.view, copy->from.view).run_bytes, bytes);
+    EXPECT_LE(bytes, DeviceTraits().most_step_bytes);
+    moved += bytes;
+  };
+  while (const std::optional<Step> step = plan.Next()) {
+    count(std::get_if<Upload>(&step->operation));
+    count(std::get_if<Download>(&step->operation));
+  }
+  EXPECT_EQ(moved, 3 * 512 * kMiB);
+}
+
+TEST(Plan, ABatchOfVectorsReadsItsMatrixOnceOrInShortSteps) {
+  const SizedView matrix{{.rows = 4096, .cols = 4096}, 128 * kMiB};
+  const auto tiling = [&](int64_t batch_stride) {
+    const SizedView vectors{{.rows = 4096, .cols = 1, .batch = 2048, .batch_stride = batch_stride},
+                            64 * kMiB};
+    DeviceTraits traits;
+    traits.kernel(ElementType::kF64).step_work = int64_t{1} << 31;
+    return ChooseTiling(Canonicalize({.inputs = {matrix, vectors}}), traits, {{true, true}, true},
+                        kGiB);
+  };
+  EXPECT_EQ(tiling(4096).d.shape, (Shape{1, 2048, 4096}));
+  EXPECT_LE(tiling(2).group, 4);  // Overlapping vectors form no matrix.
 }
 
 TEST(Plan, ASmallProductIsFourStepsOnOneQueue) {
