@@ -3,7 +3,7 @@ include(GoogleTest)
 
 # Objects, because the tests in products/ register themselves in each of two programs.
 add_library(gemm_test_support OBJECT
-  support/reference.cc support/test_matrix.cc support/test_product.cc
+  support/reference.cc support/test_device.cc support/test_matrix.cc support/test_product.cc
   products/known_answers_test.cc products/product_test.cc products/sweep_test.cc)
 target_link_libraries(gemm_test_support PUBLIC gemm_device GTest::gmock_main)
 
@@ -16,7 +16,7 @@ endfunction()
 
 # All that needs no gRPC, which ThreadSanitizer cannot see into.
 gemm_add_tests(core_tests core
-  support/rig.cc support/test_device.cc products/engine_targets.cc
+  support/rig.cc products/engine_targets.cc
   common/product_test.cc common/small_float_test.cc common/text_test.cc
   server/device/cuda_device_test.cc server/device/pool_test.cc
   server/engine/plan_checker.cc server/engine/plan_test.cc

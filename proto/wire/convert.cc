@@ -150,10 +150,15 @@ v1::View ToProto(const ViewSpec& view) {
 }
 
 ViewSpec FromProto(const v1::View& view, std::string_view name) {
-  return {.type = kTypes.FromProto(view.type(), name, "type"),
+  const ElementType type = kTypes.FromProto(view.type(), name, "type");
+  const Layout layout = kLayouts.FromProto(view.layout(), name, "layout");
+  if (!view.has_rows() || !view.has_columns()) {
+    Refuse(name, ": ", view.has_rows() ? "columns" : "rows", " is absent, but is required");
+  }
+  return {.type = type,
           .rows = view.rows(),
           .cols = view.columns(),
-          .layout = kLayouts.FromProto(view.layout(), name, "layout"),
+          .layout = layout,
           .leading_dimension = view.leading_dimension(),
           .batch = view.has_batch() ? view.batch() : 1,
           .batch_stride = view.batch_stride(),
@@ -179,12 +184,13 @@ v1::Product ToProto(const ProductMessage& product) {
   if (settings.result_type) message.set_result_type(kTypes.ToProto(*settings.result_type));
   if (settings.result_layout) message.set_result_layout(kLayouts.ToProto(*settings.result_layout));
   message.set_tf32(settings.tf32);
-  message.set_output_matrix_id(product.output_matrix_id);
+  if (product.output_matrix_id) message.mutable_output()->set_matrix_id(*product.output_matrix_id);
   return message;
 }
 
 ProductMessage FromProto(const v1::Product& product) {
-  ProductMessage message{.output_matrix_id = product.output_matrix_id()};
+  ProductMessage message;
+  if (product.has_output()) message.output_matrix_id = product.output().matrix_id();
   auto& [a, b, c, bias] = message.inputs;
   if (product.has_a()) a = OperandFromProto(product.a(), kInputNames[kA]);
   if (product.has_b()) b = OperandFromProto(product.b(), kInputNames[kB]);

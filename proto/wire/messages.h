@@ -15,6 +15,10 @@ namespace gemm::wire {
 
 /// Leaves room for the rest of a message within the 4 MiB that a stock gRPC client accepts.
 inline constexpr int64_t kMaxInlineBytes = (4 * kMiB) - (64 * kKiB);
+/// Twice that, so that a request somewhat over the inline limit gets our error and not gRPC's.
+inline constexpr int64_t kMaxDataMessageBytes = 8 * kMiB;
+/// For requests without matrix data, whose repeated fields grow many times over when parsed.
+inline constexpr int64_t kMaxPlainMessageBytes = 256 * kKiB;
 inline constexpr int64_t kChunkBytes = 256 * kKiB;
 inline constexpr int kMaxMatricesPerCreate = 1024;
 
@@ -30,7 +34,7 @@ struct OperandMessage {
 struct ProductMessage {
   PerInput<std::optional<OperandMessage>> inputs{};
   ProductSettings settings{};
-  std::string output_matrix_id{};
+  std::optional<std::string> output_matrix_id{};
 };
 
 struct NewMatrix {

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "common/text.h"
@@ -31,14 +32,34 @@ void Log(const ViewSpec& result, const JobOutcome& outcome) {
               outcome.error ? outcome.error->what() : "done");
 }
 
+Budget::Share AdmitInlineData(Budget& arriving, int64_t bytes) {
+  if (bytes > wire::kMaxInlineBytes) {
+    Fail(ErrorCode::kTooLarge, "the product has ", bytes, " bytes inline, but at most ",
+         wire::kMaxInlineBytes, " may be; send operands with CreateMatrix and WriteMatrix");
+  }
+  std::optional<Budget::Share> share = arriving.TryTake(bytes);
+  if (!share) {
+    Fail(ErrorCode::kOverloaded,
+         "inline data arrives faster than the daemon takes it in: ", FormatSize(arriving.used()),
+         " are waiting");
+  }
+  return std::move(*share);
+}
+
 }  // namespace
 
 struct Frontend::PendingProduct {
   Reply<MultiplyResult> reply;
   Budget::Share place;
   JobRequest job;
-  PerInput<std::span<const std::byte>> inline_data;  // Of the inputs that have no buffer yet.
   std::shared_ptr<MatrixEntry> output_matrix;
+  std::vector<BufferSpec> new_buffers;  // For the inline inputs that are read, then the result.
+  int64_t stored_bytes = 0;             // What its stored matrices take of the host budget.
+
+  // Until it has been copied.
+  PerInput<std::span<const std::byte>> inline_data;
+  std::shared_ptr<const void> storage;
+  Budget::Share arriving;
 
   // What remains of the job after it has been submitted.
   Owner owner;
@@ -47,15 +68,17 @@ struct Frontend::PendingProduct {
 };
 
 void Frontend::Multiply(const Owner& owner, const wire::ProductMessage& message,
-                        std::stop_token cancel, Reply<MultiplyResult> reply) {
+                        std::shared_ptr<const void> storage, std::stop_token cancel,
+                        Reply<MultiplyResult> reply) {
   catalog_.CheckOwner(owner);
   auto pending = std::make_shared<PendingProduct>();
   pending->reply = std::move(reply);
   pending->owner = pending->job.owner = owner;
   pending->job.cancel = std::move(cancel);
+  pending->storage = std::move(storage);
   Resolve(message, *pending);
   pending->place = scheduler_.Admit();
-  workers_.Post([this, pending] {
+  WorkersFor(pending->new_buffers).Post([this, pending] {
     try {
       Submit(pending);
     } catch (const std::exception&) {
@@ -71,6 +94,7 @@ void Frontend::Resolve(const wire::ProductMessage& message, PendingProduct& pend
   const std::string& caller = pending.owner.caller;
   ProductRequest request{.settings = message.settings};
   PerInput<BufferPtr> stored;
+  std::set<std::shared_ptr<MatrixEntry>> matrices;
   int64_t inline_bytes = 0;
   for (const Input input : kInputs) {
     const std::optional<wire::OperandMessage>& operand = message.inputs[input];
@@ -87,19 +111,19 @@ void Frontend::Resolve(const wire::ProductMessage& message, PendingProduct& pend
         Refuse("the view's type is ", view.type, ", but matrix ", matrix->id(), " holds ",
                matrix->view().type);
       }
+      matrices.insert(matrix);
       stored[input] = matrix->AsInput();
       request.inputs[input] = {view, matrix->size()};
     });
   }
-  if (inline_bytes > wire::kMaxInlineBytes) {
-    Fail(ErrorCode::kTooLarge, "the product has ", inline_bytes, " bytes inline, but at most ",
-         wire::kMaxInlineBytes, " may be; send operands with CreateMatrix and WriteMatrix");
-  }
-  if (!message.output_matrix_id.empty()) {
+  pending.arriving = AdmitInlineData(arriving_, inline_bytes);
+  if (message.output_matrix_id) {
     pending.output_matrix =
-        About("the output", [&] { return catalog_.Find(caller, message.output_matrix_id); });
+        About("the output", [&] { return catalog_.Find(caller, *message.output_matrix_id); });
+    matrices.insert(pending.output_matrix);
     request.output = {pending.output_matrix->view(), pending.output_matrix->size()};
   }
+  for (const auto& matrix : matrices) pending.stored_bytes += Pool::BlockSize(matrix->size());
 
   pending.job.product = Canonicalize(request);
   pending.view = pending.job.product.result;
@@ -107,21 +131,19 @@ void Frontend::Resolve(const wire::ProductMessage& message, PendingProduct& pend
     if (!pending.job.product.inputs[input]) continue;
     pending.job.inputs[input] = stored[input];
     pending.inline_data[input] = message.inputs[input]->data;
+    if (!stored[input]) pending.new_buffers.push_back({std::ssize(pending.inline_data[input])});
+  }
+  if (!pending.output_matrix) {
+    const int64_t bytes = PackedBytes("the result", pending.view);
+    pending.new_buffers.push_back({.bytes = bytes, .reusable = bytes > wire::kMaxInlineBytes});
   }
 }
 
 // Takes the memory for the inline operands and the result together, and queues the job.
 void Frontend::Submit(const std::shared_ptr<PendingProduct>& pending) {
   JobRequest& job = pending->job;
-  std::vector<BufferSpec> specs;
-  for (const auto& data : pending->inline_data) {
-    if (!data.empty()) specs.push_back({.bytes = std::ssize(data)});
-  }
-  if (!pending->output_matrix) {
-    const int64_t bytes = PackedBytes("the result", pending->view);
-    specs.push_back({.bytes = bytes, .reusable = bytes > wire::kMaxInlineBytes});
-  }
-  std::vector<BufferPtr> buffers = store_.CreateBuffers(specs);
+  std::vector<BufferPtr> buffers =
+      store_.CreateBuffers(pending->new_buffers, pending->stored_bytes);
   auto next = buffers.begin();
   for (const Input input : kInputs) {
     if (pending->inline_data[input].empty()) continue;
@@ -129,6 +151,8 @@ void Frontend::Submit(const std::shared_ptr<PendingProduct>& pending) {
     std::ranges::copy(pending->inline_data[input], job.inputs[input]->data());
     job.inputs[input]->Settle();
   }
+  pending->storage.reset();
+  pending->arriving = {};
   // Claimed last: from here on others may wait for this job, so it must be submitted.
   job.output = pending->output_matrix ? pending->output_matrix->ClaimAsOutput() : std::move(*next);
   pending->output = job.output;
@@ -156,7 +180,7 @@ MultiplyResult Frontend::Collect(PendingProduct& pending, const JobOutcome& outc
 }
 
 void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> matrices,
-                              Reply<std::vector<std::string>> reply) {
+                              std::stop_token cancel, Reply<std::vector<std::string>> reply) {
   catalog_.CheckOwner(owner);
   std::vector<BufferSpec> specs;
   for (const wire::NewMatrix& matrix : matrices) {
@@ -169,8 +193,10 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
     }
     specs.push_back({PackedBytes(name, matrix.view), !matrix.single_use});
   }
-  workers_.Post([this, owner, specs, matrices = std::move(matrices), reply = std::move(reply)] {
+  WorkersFor(specs).Post([this, owner, specs, matrices = std::move(matrices),
+                          cancel = std::move(cancel), reply = std::move(reply)] {
     Answer(reply, [&] {
+      if (cancel.stop_requested()) Fail(ErrorCode::kCancelled, "the call was cancelled");
       std::vector<std::string> ids;
       for (BufferPtr& buffer : store_.CreateBuffers(specs)) {
         const ViewSpec& view = matrices[ids.size()].view;
@@ -180,6 +206,12 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
       return ids;
     });
   });
+}
+
+TaskQueue& Frontend::WorkersFor(std::span<const BufferSpec> specs) {
+  const auto large = [](const BufferSpec& spec) { return spec.bytes > wire::kMaxInlineBytes; };
+  return specs.size() > kInputs.size() + 1 || std::ranges::any_of(specs, large) ? allocators_
+                                                                                : workers_;
 }
 
 ServerInfo Frontend::Info() const {

@@ -39,12 +39,13 @@ class Frontend {
   Frontend(const Backend& backend, Store& store, Catalog& catalog, Scheduler& scheduler)
       : backend_(backend), store_(store), catalog_(catalog), scheduler_(scheduler) {}
 
-  /// The inline data of `message` must stay until the reply.
-  void Multiply(const Owner& owner, const wire::ProductMessage& message, std::stop_token cancel,
+  /// `storage` owns the inline data of `message`, and is let go once that has been copied.
+  void Multiply(const Owner& owner, const wire::ProductMessage& message,
+                std::shared_ptr<const void> storage, std::stop_token cancel,
                 Reply<MultiplyResult> reply);
 
   void CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> matrices,
-                      Reply<std::vector<std::string>> reply);
+                      std::stop_token cancel, Reply<std::vector<std::string>> reply);
 
   ServerInfo Info() const;
 
@@ -57,12 +58,16 @@ class Frontend {
   void Resolve(const wire::ProductMessage& message, PendingProduct& pending);
   void Submit(const std::shared_ptr<PendingProduct>& pending);
   MultiplyResult Collect(PendingProduct& pending, const JobOutcome& outcome);
+  TaskQueue& WorkersFor(std::span<const BufferSpec> specs);
 
   const Backend& backend_;
   Store& store_;
   Catalog& catalog_;
   Scheduler& scheduler_;
-  TaskQueue workers_{4};  // Growing a pinned pool can take seconds, which gRPC's threads must not.
+  Budget arriving_{256 * kMiB};  // Inline data that waits to be copied into the store.
+  TaskQueue workers_{4};
+  TaskQueue allocators_{
+      4};  // Growing a pinned pool can take seconds, which nothing else waits for.
 };
 
 }  // namespace gemm

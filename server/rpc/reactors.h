@@ -5,6 +5,7 @@
 #include <grpcpp/support/server_callback.h>
 
 #include <algorithm>
+#include <functional>
 #include <stop_token>
 #include <string>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "common/text.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/status.h"
+#include "server/rpc/codec.h"
 #include "server/rpc/frontend.h"
 
 namespace gemm {
@@ -35,44 +37,60 @@ class Reactor : public Base {
 
  protected:
   bool cancelled() const { return context_.IsCancelled(); }
-
- private:
   void OnDone() override { delete this; }
 
+ private:
   grpc::CallbackServerContext& context_;
 };
 
 class UnaryCall final : public Reactor<grpc::ServerUnaryReactor> {
  public:
-  using Reactor::Reactor;
+  UnaryCall(grpc::CallbackServerContext& context, grpc::ByteBuffer& response)
+      : Reactor(context), response_(response) {}
 
   /// Requested when the client abandons the call.
   std::stop_token stop_token() const { return stop_.get_token(); }
 
-  /// A reply that lets `fill` write the response, and then ends the call.
-  template <class T, class Fill>
-  Reply<T> ReplyWith(Fill fill) {
+  template <class Message>
+  void Succeed(const Message& response) {
+    response_ = Serialize(response);
+    Finish(grpc::Status::OK);
+  }
+
+  /// A reply that ends the call with the message that `convert` makes.
+  template <class T, class Convert>
+  Reply<T> ReplyWith(Convert convert) {
     return {.succeed =
-                [this, fill](T value) {
+                [this, convert](T value) {
                   Guard([&] {
-                    fill(std::exchange(value, {}));  // Its memory is back before the client hears.
-                    Finish(grpc::Status::OK);
+                    // The value's memory is back before the client hears.
+                    const auto response = convert(std::exchange(value, {}));
+                    Succeed(response);
                   });
                 },
             .fail = [this](const Error& error) { Fail(error); }};
   }
 
+  /// Runs `undo` at the end if the answer was never sent. Call it before the call is finished.
+  void IfAbandoned(std::function<void()> undo) { undo_ = std::move(undo); }
+
  private:
   void OnCancel() override { stop_.request_stop(); }
+  void OnDone() override {
+    if (undo_ && cancelled()) undo_();
+    Reactor::OnDone();
+  }
 
+  grpc::ByteBuffer& response_;
   std::stop_source stop_;
+  std::function<void()> undo_;
 };
 
-class WriteCall final : public Reactor<grpc::ServerReadReactor<v1::WriteMatrixRequest>> {
+class WriteCall final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>> {
  public:
   WriteCall(grpc::CallbackServerContext& context, Catalog& catalog, std::string caller)
       : Reactor(context), catalog_(catalog), caller_(std::move(caller)) {
-    StartRead(&chunk_);
+    StartRead(&bytes_);
   }
 
  private:
@@ -82,29 +100,30 @@ class WriteCall final : public Reactor<grpc::ServerReadReactor<v1::WriteMatrixRe
       return;
     }
     Guard([this] {
-      wire::RefuseUnknownFields(chunk_);
+      Parse(bytes_, wire::kMaxDataMessageBytes, chunk_);
       if (std::ssize(chunk_.data()) > wire::kMaxInlineBytes) {
         gemm::Fail(ErrorCode::kTooLarge, "a chunk has ", chunk_.data().size(),
                    " bytes, but may have at most ", wire::kMaxInlineBytes);
       }
       catalog_.Find(caller_, chunk_.matrix_id())
           ->Write(chunk_.byte_offset(), wire::AsBytes(chunk_.data()));
-      StartRead(&chunk_);
+      StartRead(&bytes_);
     });
   }
 
   Catalog& catalog_;
   const std::string caller_;
+  grpc::ByteBuffer bytes_;
   v1::WriteMatrixRequest chunk_;
 };
 
-class ReadCall final : public Reactor<grpc::ServerWriteReactor<v1::ReadMatrixResponse>> {
+class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
  public:
   ReadCall(grpc::CallbackServerContext& context, Catalog& catalog, const std::string& caller,
-           const v1::ReadMatrixRequest& request)
+           const grpc::ByteBuffer& message)
       : Reactor(context) {
     Guard([&] {
-      wire::RefuseUnknownFields(request);
+      const auto request = ParsePlain<v1::ReadMatrixRequest>(message);
       buffer_ = catalog.Find(caller, request.matrix_id())->AsReady();
       const int64_t size = buffer_->size();
       const int64_t offset = request.byte_offset();
@@ -137,24 +156,27 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<v1::ReadMatrixRes
     const size_t bytes = std::min<size_t>(rest_.size(), wire::kChunkBytes);
     chunk_.mutable_data()->assign(reinterpret_cast<const char*>(rest_.data()), bytes);
     rest_ = rest_.subspan(bytes);
-    StartWrite(&chunk_);
+    bytes_ = Serialize(chunk_);
+    StartWrite(&bytes_);
   }
 
   BufferPtr buffer_;
   std::span<const std::byte> rest_;
   v1::ReadMatrixResponse chunk_;
+  grpc::ByteBuffer bytes_;
 };
 
-class SessionCall final : public Reactor<grpc::ServerWriteReactor<v1::OpenSessionResponse>> {
+class SessionCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
  public:
   SessionCall(grpc::CallbackServerContext& context, Frontend& frontend, const std::string& caller,
-              const v1::OpenSessionRequest& request)
+              const grpc::ByteBuffer& message)
       : Reactor(context), catalog_(frontend.catalog()) {
     Guard([&] {
-      wire::RefuseUnknownFields(request);
+      ParsePlain<v1::OpenSessionRequest>(message);
       greeting_.set_backend(frontend.backend_name());
       greeting_.set_session_id(catalog_.OpenSession(caller));
-      StartWrite(&greeting_);
+      bytes_ = Serialize(greeting_);
+      StartWrite(&bytes_);
     });
   }
 
@@ -168,6 +190,7 @@ class SessionCall final : public Reactor<grpc::ServerWriteReactor<v1::OpenSessio
 
   Catalog& catalog_;
   v1::OpenSessionResponse greeting_;
+  grpc::ByteBuffer bytes_;
 };
 
 }  // namespace gemm

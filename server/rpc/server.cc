@@ -16,8 +16,6 @@
 namespace gemm {
 namespace {
 
-// Twice the inline limit, so that a message somewhat over it gets our error and not gRPC's.
-constexpr int kMaxMessageBytes = 8 * kMiB;
 // Messages arrive before they can be admitted, so their number is capped too.
 constexpr int kMaxCallsPerConnection = 256;
 
@@ -30,11 +28,16 @@ RpcServer::RpcServer(std::span<const Listener> listeners, Frontend& frontend)
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   builder.RegisterService(service_.get());
-  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  builder.SetMaxReceiveMessageSize(wire::kMaxDataMessageBytes);
+  // gRPC applies that limit only after it has inflated a message, to whatever size.
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  }
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two daemons would share a port.
   const auto keepalive = static_cast<int>(wire::kKeepalive.count());
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, keepalive / 3);
 

@@ -104,7 +104,8 @@ void Catalog::Missing(std::string_view what, const std::string& id, std::string_
     Refuse(Quote(id), " is not the id of a ", what);
   }
   if (!id.starts_with(boot_id_)) {
-    Fail(ErrorCode::kServerRestarted, what, " ", Quote(id), " is gone: the server restarted");
+    Fail(ErrorCode::kServerRestarted, what, " ", Quote(id),
+         " is gone: the server restarted, or another one made it");
   }
   Fail(ErrorCode::kNotFound, "there is no ", what, " ", Quote(id), ": ", causes);
 }

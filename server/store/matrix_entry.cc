@@ -44,6 +44,10 @@ void MatrixEntry::ClaimRange(int64_t begin, int64_t end) {
 
 BufferPtr MatrixEntry::ClaimAsOutput() {
   const std::lock_guard lock(mutex_);
+  if (buffer_->state() == Buffer::State::kFailed) {
+    Refuse("the output: matrix ", id_, " was used up by a product that failed (",
+           buffer_->failure().what(), "); create another");
+  }
   if (claimed_by_job_ || !ranges_.empty()) {
     Refuse("the output: matrix ", id_, " has been filled before, and matrices never change");
   }

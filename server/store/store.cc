@@ -12,14 +12,14 @@ Store::Store(Devices devices, const StoreOptions& options)
   }
 }
 
-std::vector<BufferPtr> Store::CreateBuffers(std::span<const BufferSpec> specs) {
+std::vector<BufferPtr> Store::CreateBuffers(std::span<const BufferSpec> specs, int64_t held) {
   int64_t total = 0;
   for (const BufferSpec& spec : specs) {
     total = CheckedMulAdd(1, Pool::BlockSize(spec.bytes), total, "the request");
   }
   Budget& budget = host_.budget();
-  if (total > budget.limit()) {
-    Fail(ErrorCode::kTooLarge, "the request needs ", FormatSize(total),
+  if (total + held > budget.limit()) {
+    Fail(ErrorCode::kTooLarge, "the request needs ", FormatSize(total + held),
          " of the daemon's memory, but its --host-memory is ", FormatSize(budget.limit()));
   }
   std::optional<Budget::Share> reservation = budget.TryTake(total);

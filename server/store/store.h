@@ -28,8 +28,9 @@ class Store {
   Store(Devices devices, const StoreOptions& options);
 
   /// Pending buffers for all of `specs` under one reservation, or for none: throws kOverloaded, or
-  /// kTooLarge if they could never fit. May block while the pool grows.
-  std::vector<BufferPtr> CreateBuffers(std::span<const BufferSpec> specs);
+  /// kTooLarge if they could never fit beside the `held` bytes of budget that the same request
+  /// already uses. May block while the pool grows.
+  std::vector<BufferPtr> CreateBuffers(std::span<const BufferSpec> specs, int64_t held = 0);
 
   DeviceMemory& device(size_t index) { return devices_[index]; }
   MemoryInfo host_info() const { return host_.info(); }

@@ -53,6 +53,7 @@ class TestDevice::WrappedAllocator final : public Allocator {
   WrappedAllocator(TestDevice& device, Allocator& inner) : device_(device), inner_(inner) {}
 
   std::byte* Allocate(int64_t bytes) override {
+    device_.before_allocating_();
     if (device_.allocations_++ >= device_.failing_allocation_) {
       throw Error(ErrorCode::kOverloaded, "injected fault");
     }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "server/device/device.h"
@@ -28,6 +29,9 @@ class TestDevice final : public Device {
   void FailOperationAfter(int64_t count) { failing_operation_ = operations_ + count; }
   void FailAllocationsAfter(int64_t count) { failing_allocation_ = allocations_ + count; }
   void StopFailing() { failing_operation_ = failing_allocation_ = kNever; }
+
+  /// Calls `hook` before each allocation. Set it before any can happen.
+  void BeforeAllocating(std::function<void()> hook) { before_allocating_ = std::move(hook); }
 
   /// Keeps completions back until Release.
   void Hold();
@@ -57,6 +61,7 @@ class TestDevice final : public Device {
   std::vector<std::unique_ptr<Lane>> lanes_;
   std::unique_ptr<Allocator> device_allocator_;
   std::unique_ptr<Allocator> host_allocator_;
+  std::function<void()> before_allocating_ = [] {};
   std::atomic<int64_t> operations_ = 0;
   std::atomic<int64_t> allocations_ = 0;
   std::atomic<int64_t> uploaded_bytes_ = 0;

@@ -10,7 +10,7 @@ enum class ErrorCode {
   kInvalidArgument,   ///< The request breaks a rule; the message names it.
   kNotFound,          ///< No such matrix or session: deleted, expired or another caller's.
   kNotReady,          ///< The matrix has not been filled yet.
-  kServerRestarted,   ///< The id is from an earlier run of the daemon.
+  kServerRestarted,   ///< The id is from an earlier run of the daemon, or from another.
   kOverloaded,        ///< The queue or the memory is full at present.
   kTooLarge,          ///< The request exceeds a limit even on an idle daemon.
   kCancelled,         ///< The caller gave up.
@@ -31,7 +31,8 @@ class Error : public std::runtime_error {
 
   /// Whether the same request may succeed later.
   bool retryable() const noexcept {
-    return code_ == ErrorCode::kOverloaded || code_ == ErrorCode::kUnavailable;
+    return code_ == ErrorCode::kOverloaded || code_ == ErrorCode::kUnavailable ||
+           code_ == ErrorCode::kNotReady;
   }
 
  private:

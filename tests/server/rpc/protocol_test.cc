@@ -6,12 +6,16 @@
 
 #include <cstring>
 #include <future>
+#include <latch>
 
 #include "common/text.h"
 #include "gemm/v1/gemm.grpc.pb.h"
 #include "proto/wire/messages.h"
 #include "proto/wire/runtime.h"
+#include "server/device/cpu/cpu_device.h"
+#include "server/rpc/server.h"
 #include "tests/support/process.h"
+#include "tests/support/test_device.h"
 
 namespace gemm::test {
 namespace {
@@ -111,6 +115,27 @@ class ProtocolTest : public testing::Test {
     return Outcome(stream->Finish(), context);
   }
 
+  // Sends one message of any bytes to any method, and leaves the answer in read_.
+  std::string CallRaw(const std::string& method, const std::string& message) {
+    grpc::ClientContext context;
+    const grpc::Slice slice(message);
+    const grpc::ByteBuffer request(&slice, 1);
+    grpc::CompletionQueue queue;
+    const auto call =
+        grpc::GenericStub(channel_).PrepareUnaryCall(&context, method, request, &queue);
+    grpc::ByteBuffer response;
+    grpc::Status status;
+    call->StartCall();
+    call->Finish(&response, &status, nullptr);
+    void* tag = nullptr;
+    bool ok = false;
+    EXPECT_TRUE(queue.Next(&tag, &ok));
+    if (grpc::Slice bytes; response.DumpToSingleSlice(&bytes).ok()) {
+      read_.assign(bytes.begin(), bytes.end());
+    }
+    return Outcome(status, context);
+  }
+
   int64_t BytesInUse() { return daemon_.client().Info().host_memory.used_bytes; }
 
   TestDaemon daemon_;
@@ -163,6 +188,8 @@ TEST_F(ProtocolTest, BadRequestsAreNamedAndTheDaemonKeepsServing) {
       {"c { data: 'abcd' }", "C: inline data needs a view"},
       {"c { view { layout: LAYOUT_ROW_MAJOR } }", "C: type is unspecified"},
       {"bias { view { type: ELEMENT_TYPE_F32 } }", "bias: layout is unspecified"},
+      {Cat("c { view { ", kF32Rows, " columns: 2 } }"), "C: rows is absent"},
+      {"output {}", "the output: '' is not the id of a matrix"},
       {"b { matrix_id: 'a\\nb' }", "B: 'a\\x0ab' is not the id of a matrix"},
   };
   for (const auto& [change, words] : changes) {
@@ -201,7 +228,7 @@ TEST_F(ProtocolTest, ChunksComeInAnyOrderAndOnAnyStream) {
   const std::string d = created_.matrix_ids(1);
   const auto square =
       Parse<v1::MultiplyRequest>(Cat("product { a { matrix_id: '", a, "' } b { matrix_id: '", a,
-                                     "' } output_matrix_id: '", d, "' }"));
+                                     "' } output { matrix_id: '", d, "' } }"));
 
   ASSERT_EQ(Write(a, 8, Bytes({3, 4})), "");
   EXPECT_THAT(Multiply(square), AllOf(HasSubstr("9 REASON_NOT_READY"), HasSubstr("8 of its 16")));
@@ -246,27 +273,31 @@ TEST_F(ProtocolTest, ASessionsMatricesGoWhenItsStreamEnds) {
   EXPECT_THAT(Create({F32View(1, 1)}, session.session_id()), HasSubstr("5 REASON_NOT_FOUND"));
 }
 
-TEST_F(ProtocolTest, ReflectionListsTheServices) {
+TEST_F(ProtocolTest, AMessageThatIsCutShortIsRefusedByEveryCall) {
+  const auto* service = v1::View::descriptor()->file()->service(0);
+  ASSERT_GT(service->method_count(), 0);
+  for (int i = 0; i < service->method_count(); ++i) {
+    const auto* method = service->method(i);
+    EXPECT_THAT(CallRaw(Cat("/gemm.v1.Gemm/", method->name()), "\x0a\x05xyz"),
+                IsRefusal(Cat("not a valid ", method->input_type()->full_name())));
+  }
+}
+
+TEST_F(ProtocolTest, WhatWouldGrowWhenReadIsRefusedUnread) {
+  EXPECT_THAT(
+      CallRaw("/gemm.v1.Gemm/CreateMatrix", std::string(wire::kMaxPlainMessageBytes + 1, 0)),
+      HasSubstr("REASON_TOO_LARGE"));
   grpc::ClientContext context;
-  grpc::CompletionQueue queue;
-  const auto call = grpc::GenericStub(channel_).PrepareUnaryCall(
-      &context, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
-      [] {
-        const grpc::Slice list_services(std::string("\x3a\x00", 2));
-        return grpc::ByteBuffer(&list_services, 1);
-      }(),
-      &queue);
-  grpc::ByteBuffer response;
-  grpc::Status status;
-  call->StartCall();
-  call->Finish(&response, &status, nullptr);
-  void* tag = nullptr;
-  bool ok = false;
-  ASSERT_TRUE(queue.Next(&tag, &ok));
-  grpc::Slice names;
-  ASSERT_TRUE(status.ok() && response.DumpToSingleSlice(&names).ok()) << status.error_message();
-  EXPECT_THAT(std::string(names.begin(), names.end()),
-              AllOf(HasSubstr("gemm.v1.Gemm"), HasSubstr("grpc.health.v1.Health")));
+  context.set_compression_algorithm(GRPC_COMPRESS_GZIP);
+  EXPECT_EQ(stub_.Multiply(&context, OuterProduct(1000, 1), &result_).error_code(),
+            grpc::UNIMPLEMENTED);
+}
+
+TEST_F(ProtocolTest, ReflectionListsTheServices) {
+  const std::string list_services("\x3a\x00", 2);
+  ASSERT_EQ(
+      CallRaw("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", list_services), "");
+  EXPECT_THAT(read_, AllOf(HasSubstr("gemm.v1.Gemm"), HasSubstr("grpc.health.v1.Health")));
 }
 
 class ShortLivedResultsTest : public ProtocolTest {
@@ -295,16 +326,72 @@ TEST_F(OneJobTest, AFullQueueRefusesAndAnAbandonedCallCancelsItsJob) {
   a.set_data(std::string(2'000'000, 1));
   *endless.mutable_product()->mutable_b() = a;
   endless.mutable_product()->set_transpose_b(true);
+  endless.mutable_product()->set_result_type(v1::ELEMENT_TYPE_F32);
+  v1::View result = F32View(1, 1);
+  result.set_batch(1'000'000);
+  ASSERT_EQ(Create({result}), "");
+  endless.mutable_product()->mutable_output()->set_matrix_id(created_.matrix_ids(0));
+  const int64_t before = BytesInUse();
 
   grpc::ClientContext context;
   v1::MultiplyResponse unused;
   auto abandoned = std::async([&] { return stub_.Multiply(&context, endless, &unused); });
-  EXPECT_TRUE(Eventually([&] { return daemon_.client().Info().jobs == 1; }));
+  EXPECT_TRUE(Eventually([&] { return Read(created_.matrix_ids(0)).ends_with("being computed"); }));
   EXPECT_THAT(Multiply(OuterProduct(1, 1)), HasSubstr("8 REASON_OVERLOADED true"));
   context.TryCancel();
   EXPECT_EQ(abandoned.get().error_code(), grpc::CANCELLED);
-  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
+  EXPECT_TRUE(Eventually([&] { return daemon_.client().Info().jobs == 0; }));
+  EXPECT_EQ(BytesInUse(), before);
+  EXPECT_THAT(Read(created_.matrix_ids(0)), HasSubstr("REASON_DEPENDENCY_FAILED false"));
+  EXPECT_THAT(Multiply(endless), IsRefusal("used up by a product that failed"));
   EXPECT_EQ(Multiply(OuterProduct(1, 1)), "");
+}
+
+TEST(SlowAllocation, HoldsUpNoSmallProductAndIsUndoneIfItsCallIsAbandoned) {
+  constexpr int kCalls = 4;
+  std::latch allocating(kCalls);
+  std::latch go_on(1);
+  std::atomic<int> allocations = 0;
+  auto device = std::make_unique<TestDevice>(OpenCpuDevice(1), CpuTraits());
+  device->BeforeAllocating([&] {
+    if (allocations++ >= kCalls) return;
+    allocating.count_down();
+    go_on.wait();
+  });
+  Backend backend;
+  backend.devices.push_back(std::move(device));
+  Store store(backend.devices, {kGiB, {kGiB}});
+  Catalog catalog(std::chrono::hours(1));
+  Scheduler scheduler(backend.devices, store, 1);
+  Frontend frontend(backend, store, catalog, scheduler);
+  const TemporaryFolder folder;
+  const Listener listener(Address::Parse("unix:" + folder / "s"), false);
+  const RpcServer server({&listener, 1}, frontend);
+  v1::Gemm::Stub stub(
+      grpc::CreateChannel("unix:" + folder / "s", grpc::InsecureChannelCredentials()));
+
+  v1::CreateMatrixRequest request;
+  *request.add_matrices()->mutable_view() = F32View(2000, 2000);
+  std::array<grpc::ClientContext, kCalls> contexts;
+  std::array<std::future<grpc::Status>, kCalls> calls;
+  for (int i = 0; i < kCalls; ++i) {
+    calls[i] = std::async([&, i] {
+      v1::CreateMatrixResponse response;
+      return stub.CreateMatrix(&contexts[i], request, &response);
+    });
+  }
+  allocating.wait();
+  for (grpc::ClientContext& context : contexts) context.TryCancel();
+  for (auto& call : calls) EXPECT_EQ(call.get().error_code(), grpc::CANCELLED);
+
+  // It follows the cancellations on one connection, so by its answer they have arrived.
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1));
+  v1::MultiplyResponse product;
+  EXPECT_TRUE(stub.Multiply(&context, OuterProduct(1, 1), &product).ok());
+  EXPECT_GT(store.host_info().used_bytes, 0);
+  go_on.count_down();
+  EXPECT_TRUE(Eventually([&] { return store.host_info().used_bytes == 0; }));
 }
 
 }  // namespace
