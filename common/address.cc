@@ -1,5 +1,6 @@
 #include "common/address.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -67,6 +68,13 @@ bool Address::HasListener() const {
   if (probe.get() < 0) Fail(ErrorCode::kSystem, "cannot open a socket: ", SystemMessage(errno));
   return connect(probe.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0 ||
          (errno != ENOENT && errno != ECONNREFUSED);
+}
+
+bool Address::IsClaimed() const {
+  const Descriptor file(open(LockPath().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct flock whole{};
+  whole.l_type = F_RDLCK;
+  return file && fcntl(file.get(), F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
 }
 
 std::string Address::ToString() const {

@@ -24,6 +24,11 @@ struct Address {
   /// False if this unix socket does not exist, or nobody accepts connections on it.
   bool HasListener() const;
 
+  /// A daemon holds an open-file-description lock on this file for as long as the socket is its
+  /// own.
+  std::string LockPath() const { return socket.native() + ".lock"; }
+  bool IsClaimed() const;
+
   std::string ToString() const;
 
   /// As gRPC reads it: a URI for a socket, so that '?' and '%' in a path stay part of the path.

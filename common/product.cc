@@ -129,7 +129,7 @@ Scalar ResolveScalar(std::string_view name, const Scalar& value, ElementType com
   }
   if (IsInteger(sum)) {
     const double real = value.real();
-    if (!value.is_integer() && (real != std::trunc(real) || std::abs(real) > 0x1p53)) {
+    if (!value.is_integer() && (real != std::trunc(real) || std::abs(real) >= 0x1p53)) {
       Refuse(name, " is ", real, ", but must be an exact integer with the compute type ",
              compute_type);
     }

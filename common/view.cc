@@ -1,5 +1,6 @@
 #include "gemm/view.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/text.h"
@@ -25,8 +26,9 @@ ViewSpec ViewSpec::Block(int64_t row, int64_t col, int64_t height, int64_t width
   block.rows = height;
   block.cols = width;
   if (whole.shape.empty()) return block;
-  block.leading_dimension = layout == Layout::kRowMajor ? whole.row_stride : whole.col_stride;
-  block.batch_stride = whole.batch_stride;
+  const bool by_rows = layout == Layout::kRowMajor;
+  block.leading_dimension = std::max(leading_dimension, by_rows ? cols : rows);
+  if (batch_stride == 0) block.batch_stride = block.leading_dimension * (by_rows ? rows : cols);
   block.offset = whole.Index({0, row, col});
   return block;
 }

@@ -62,7 +62,7 @@ int Main(int argc, const char* const* argv) {
   MultiplyArguments product;
   CLI::App app("Multiplies matrices through gemmd.", "gemm-client");
   app.set_version_flag("--version", "gemm-client " GEMM_VERSION);
-  app.require_subcommand(1);
+  app.require_subcommand(0, 1);
   app.fallthrough();
   const auto not_empty = [](const std::string& text) {
     if (text.empty()) Refuse("the address is empty");
@@ -77,6 +77,7 @@ int Main(int argc, const char* const* argv) {
   const CLI::App* health = app.add_subcommand("health", "Exit with 0 if the daemon is serving");
 
   if (!ParseCommandLine(app, argc, argv)) return 0;
+  if (app.get_subcommands().empty()) Refuse("name a subcommand: multiply, info or health");
   if (multiply->parsed()) RunMultiply(global, product);
   if (info->parsed()) RunInfo(global);
   return health->parsed() && !RunHealth(global) ? 1 : 0;

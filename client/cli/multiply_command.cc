@@ -31,6 +31,9 @@ Operands LoadOperands(const MultiplyArguments& arguments) {
     // C and the bias are added to the sums, so with i8 they need not fit in i8.
     if (defaults.text_type && input > kB) defaults.text_type = SumType(*defaults.text_type);
     operands[input] = LoadOperand(*arguments.operands[input], defaults);
+    for (const std::string& note : operands[input]->notes) {
+      fmt::print(stderr, "gemm-client: {}: {}\n", Quote(*arguments.operands[input]), note);
+    }
   }
   return operands;
 }
@@ -90,9 +93,9 @@ void RunMultiply(const GlobalArguments& global, const MultiplyArguments& argumen
   const std::vector<int64_t> shape = NumpyShape(operands, spec);
   writer.Write(result, shape);
 
-  fmt::print(stderr, "{} {} on {} in {:.1f} ms{}\n",
+  fmt::print(stderr, "{} {} on {} in {:.1f} ms{}{}\n",
              ToText(Shape{spec.batch, spec.rows, spec.cols}), Name(spec.type), report.backend,
-             seconds * 1e3,
+             seconds * 1e3, report.private_daemon ? ", with a private daemon" : "",
              server.backend_note.empty() ? "" : Cat(" (", Escape(server.backend_note), ")"));
   if (!global.json) return;
   const nlohmann::ordered_json record = {

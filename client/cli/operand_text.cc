@@ -81,14 +81,14 @@ Loaded ReadSource(std::string_view text, const OperandDefaults& defaults) {
   const std::string path(text);
   const FileContents file = ReadFile(path);
   // A pipe has no extension to go by.
-  const bool piped = path == "-" || !std::filesystem::is_regular_file(path);
+  const bool piped = path == "-" || path == "/dev/stdin" || !std::filesystem::is_regular_file(path);
   const auto kind = IsNpy(file.bytes) ? FileFormat::Kind::kNpy : FileFormat::Kind::kText;
   const bool unnamed = piped && !std::filesystem::path(path).has_extension();
   const FileFormat format = unnamed ? FileFormat{kind} : FileFormat::Of(path);
   switch (format.kind) {
     case FileFormat::Kind::kNpy: return ReadNpy(file);
     case FileFormat::Kind::kRaw: return ReadRaw(path, "");
-    default: return Loaded::Own(ReadTable(file.bytes, format.separator, defaults.text_type));
+    default: return ReadTable(file.bytes, format.separator, defaults.text_type);
   }
 }
 
@@ -127,7 +127,7 @@ void Slice(std::string text, Loaded& loaded) {
 
 Loaded LoadOperand(std::string_view text, const OperandDefaults& defaults) {
   return About(Quote(text), [&] {
-    if (text.starts_with('[')) return Loaded::Own(ReadLiteral(text, defaults.text_type));
+    if (text.starts_with('[')) return ReadLiteral(text, defaults.text_type);
     const size_t bracket = text.rfind('[');
     if (!text.ends_with(']') || bracket == std::string_view::npos)
       return ReadSource(text, defaults);

@@ -63,7 +63,13 @@ void RunInfo(const GlobalArguments& global) {
 }
 
 bool RunHealth(const GlobalArguments& global) {
-  const bool serving = Client(global.server).IsServing();
+  const Client client(global.server);
+  bool serving = false;
+  try {
+    serving = client.IsServing();
+  } catch (const Error&) {
+    ReportFailure("gemm-client");
+  }
   const std::string plain = serving ? "serving" : "not serving";
   StandardOutput().Write((global.json ? Json{{"serving", serving}}.dump() : plain) + "\n");
   return serving;

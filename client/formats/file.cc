@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <random>
 
@@ -20,6 +22,22 @@ void WriteAll(int fd, std::string_view bytes, std::string_view name) {
     const ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));
     if (written < 0) Fail(ErrorCode::kSystem, "cannot write ", name, ": ", SystemMessage(errno));
     bytes.remove_prefix(written);
+  }
+}
+
+std::atomic<const char*> unfinished_file = nullptr;
+
+void RemoveAndDie(int signal) {
+  if (const char* path = unfinished_file) unlink(path);
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+// A signal that is ignored, as under nohup, stays ignored.
+void RemoveOnSignals(const char* path) {
+  unfinished_file = path;
+  for (const int signal : {SIGHUP, SIGINT, SIGTERM, SIGXFSZ}) {
+    if (std::signal(signal, RemoveAndDie) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
 }
 
@@ -52,6 +70,10 @@ void StandardOutput::Write(std::string_view bytes) {
 OutputFile::OutputFile(const std::filesystem::path& path) {
   std::error_code error;
   path_ = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+  while (!error && std::filesystem::is_symlink(path_)) {  // Its target does not exist yet.
+    path_ = std::filesystem::weakly_canonical(
+        path_.parent_path() / std::filesystem::read_symlink(path_), error);
+  }
   if (error) Refuse("cannot write it: ", error.message());
   if (access(path_.parent_path().c_str(), W_OK | X_OK) != 0) {
     Refuse("cannot write in its folder: ", SystemMessage(errno));
@@ -63,11 +85,13 @@ OutputFile::OutputFile(const std::filesystem::path& path) {
 
 OutputFile::~OutputFile() {
   if (file_) unlink(temporary_.c_str());
+  unfinished_file = nullptr;
 }
 
 void OutputFile::Open() {
   if (file_) return;
   temporary_ = path_.parent_path() / Cat(".gemm-client-", std::random_device()());
+  RemoveOnSignals(temporary_.c_str());
   file_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   struct stat old{};
   if (!file_ || (stat(path_.c_str(), &old) == 0 && fchmod(file_.get(), old.st_mode) != 0)) {

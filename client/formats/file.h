@@ -35,7 +35,8 @@ class StandardOutput final : public Sink {
   void Write(std::string_view bytes) override;
 };
 
-/// Writes to a temporary file, which takes the place of `path` on Commit and is otherwise removed.
+/// Writes to a temporary file, which takes the place of `path` on Commit and is otherwise removed,
+/// also if a signal ends the process. Only one may exist at a time.
 class OutputFile final : public Sink {
  public:
   /// Throws kInvalidArgument if `path` could not be written. Creates nothing yet.

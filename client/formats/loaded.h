@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "gemm/matrix.h"
 #include "gemm/view.h"
@@ -13,6 +15,7 @@ struct Loaded {
   View view;
   std::shared_ptr<void> owner;
   int axes = 2;  ///< As NumPy counts them. A vector has 1, and is viewed as one row.
+  std::vector<std::string> notes{};  ///< What was skipped that might have been meant as data.
 
   static Loaded Own(Matrix matrix, int axes = 2) {
     auto owner = std::make_shared<Matrix>(std::move(matrix));

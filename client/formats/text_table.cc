@@ -1,6 +1,7 @@
 #include "client/formats/text_table.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -51,31 +52,52 @@ void SplitRow(std::string_view row, const Dialect& dialect, Fields& fields) {
       field = Trim(field);
     } while (!field.empty());
   }
-  while (!fields.empty() && fields.back().empty()) fields.pop_back();
 }
 
-// Calls visit(number, fields) for each row that has any. Spreadsheets leave rows of empty fields
-// around a table, but inside one such a row stands for missing values.
+// A spreadsheet writes a failed formula as #N/A, #DIV/0! or the like, which is no comment.
+bool IsComment(std::string_view row, const Dialect& dialect) {
+  row = Trim(row);
+  if (!row.starts_with('#')) return false;
+  const std::string_view word = TakeUntil(row, std::string{dialect.separator, ' ', '\t'});
+  const bool capitals = std::ranges::none_of(word, [](char c) { return c >= 'a' && c <= 'z'; });
+  return !capitals || word.find_first_of("/!?") == std::string_view::npos;
+}
+
+// For each kind of thing that was left out and might have been meant as data, its first row.
+using Skipped = std::map<std::string_view, int64_t>;
+
+// Calls visit(number, fields) for each row that has any. Spreadsheets leave empty fields around a
+// table, but inside one they stand for missing values.
 template <class Visit>
-void ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
+Skipped ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
+  Skipped skipped;
   Fields fields;
   bool inside = false;
   int64_t hollow = 0;
+  int64_t gap = 0;
   for (int64_t number = 1; !text.empty(); ++number) {
     const std::string_view row = TakeUntil(text, dialect.row_ends);
-    if (Trim(row).starts_with('#')) continue;
+    const bool blank =
+        row.find_first_not_of(dialect.blanks_separate ? kBlanks : " ") == std::string_view::npos;
+    if (blank || IsComment(row, dialect)) {
+      if (inside && gap == 0) gap = number;
+      continue;
+    }
     SplitRow(row, dialect, fields);
+    const size_t written = fields.size();
+    while (!fields.empty() && fields.back().empty()) fields.pop_back();
     if (fields.empty()) {
-      const bool blank = dialect.blanks_separate
-                             ? Trim(row).empty()
-                             : row.find_first_not_of(' ') == std::string_view::npos;
-      if (inside && !blank) hollow = number;
+      skipped.emplace("rows of empty fields", number);
+      if (inside) hollow = number;
       continue;
     }
     if (hollow != 0) Refuse(dialect.row_name, " ", hollow, " has only empty fields");
+    if (gap != 0) skipped.emplace("blank lines or comments between rows", gap);
+    if (fields.size() < written) skipped.emplace("empty fields after the last column", number);
     inside = true;
     visit(number, fields);
   }
+  return skipped;
 }
 
 void ParseRow(const Fields& fields, ElementType type, std::byte* out, std::string_view row_name,
@@ -95,7 +117,7 @@ void ParseRow(const Fields& fields, ElementType type, std::byte* out, std::strin
 }
 
 // Two passes, so that memory is taken once, and only for rows that are all there.
-Matrix Read(std::string_view text, const Dialect& dialect, std::optional<ElementType> type) {
+Loaded Read(std::string_view text, const Dialect& dialect, std::optional<ElementType> type) {
   ViewSpec spec{.type = type.value_or(ElementType::kF64)};
   Fields first;
   int64_t first_number = 0;
@@ -117,28 +139,32 @@ Matrix Read(std::string_view text, const Dialect& dialect, std::optional<Element
 
   Matrix matrix(spec);
   std::byte* out = matrix.view().bytes().data();
-  ForEachRow(text, dialect, [&](int64_t number, const Fields& fields) {
+  const Skipped skipped = ForEachRow(text, dialect, [&](int64_t number, const Fields& fields) {
     ParseRow(fields, spec.type, out, dialect.row_name, number);
     out += spec.cols * SizeOf(spec.type);
   });
-  return matrix;
+  Loaded loaded = Loaded::Own(std::move(matrix));
+  for (const auto& [what, number] : skipped) {
+    loaded.notes.push_back(Cat("skipped ", what, ", first at ", dialect.row_name, " ", number));
+  }
+  return loaded;
 }
 
 }  // namespace
 
-Matrix ReadTable(std::string_view text, Separator separator, std::optional<ElementType> type) {
+Loaded ReadTable(std::string_view text, Separator separator, std::optional<ElementType> type) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   if (text.substr(0, 64).find('\0') != std::string_view::npos) {
     Refuse("it is not UTF-8 or ASCII text; save it as one of those");
   }
   const bool spaces = separator == Separator::kSpaces;
   const Dialect dialect{"line", "\r\n", spaces ? '\t' : static_cast<char>(separator), spaces};
-  Matrix matrix = Read(text, dialect, type);
-  if (matrix.rows() == 0) Refuse("it has no numbers");
-  return matrix;
+  Loaded loaded = Read(text, dialect, type);
+  if (loaded.view.spec().rows == 0) Refuse("it has no numbers");
+  return loaded;
 }
 
-Matrix ReadLiteral(std::string_view text, std::optional<ElementType> type) {
+Loaded ReadLiteral(std::string_view text, std::optional<ElementType> type) {
   text = Trim(text);
   if (!text.starts_with('[') || text.find_first_of("[]", 1) != text.size() - 1 ||
       !text.ends_with(']')) {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "client/formats/file.h"
-#include "gemm/matrix.h"
+#include "client/formats/loaded.h"
 
 namespace gemm {
 
@@ -13,10 +13,10 @@ enum class Separator : char { kComma = ',', kTab = '\t', kSpaces = ' ' };
 
 /// Reads one row of numbers from each line, as `type`, or else as f64 or c128. Throws
 /// kInvalidArgument with the line and the field of anything that it cannot be sure of.
-Matrix ReadTable(std::string_view text, Separator separator, std::optional<ElementType> type);
+Loaded ReadTable(std::string_view text, Separator separator, std::optional<ElementType> type);
 
 /// Semicolons end rows, and spaces or commas part their numbers.
-Matrix ReadLiteral(std::string_view text, std::optional<ElementType> type);
+Loaded ReadLiteral(std::string_view text, std::optional<ElementType> type);
 
 /// The matrices of a batch have an empty line between them.
 void WriteTable(const View& view, Separator separator, Sink& sink);

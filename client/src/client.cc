@@ -1,8 +1,11 @@
 #include "gemm/client.h"
 
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "client/src/daemon_process.h"
@@ -14,6 +17,21 @@
 #include "common/view_check.h"
 
 namespace gemm {
+namespace {
+
+// A daemon claims its socket before it opens its devices, which takes seconds.
+void WaitWhileStarting(const Address& address) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (address.is_unix() && address.IsClaimed() && !address.HasListener()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      Fail(ErrorCode::kUnavailable, "the gemmd at ", Quote(address.ToString()),
+           " has not begun to listen in a minute");
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+}  // namespace
 
 // Decides where to connect, and keeps a live session.
 class Client::State {
@@ -28,18 +46,32 @@ class Client::State {
   }
 
   std::shared_ptr<Session> session() {
+    if (ForkedAfterConnecting()) {
+      Fail(ErrorCode::kSystem,
+           "gemmd cannot be reached after a fork from a process that had connected to it; fork "
+           "before the first call, or exec a new program");
+    }
+    const int64_t earlier_failures = failures_;
     const std::lock_guard lock(mutex_);
-    if (!session_ || !session_->alive()) session_ = Connect();
-    return session_;
+    if (session_ && session_->alive()) return session_;
+    // Threads that waited for one attempt share its failure, and do not each take as long again.
+    if (failures_ != earlier_failures) throw Error(*last_failure_);
+    try {
+      return session_ = Connect();
+    } catch (const Error& error) {
+      last_failure_ = error;
+      ++failures_;
+      throw;
+    }
   }
 
  private:
   std::shared_ptr<Session> Connect() const {
-    if (given_) return std::make_shared<Session>(*given_, nullptr);
-    const Address usual = Address::Default();
-    if (usual.HasListener()) return std::make_shared<Session>(usual, nullptr);
+    const Address address = given_ ? *given_ : Address::Default();
+    WaitWhileStarting(address);
+    if (given_ || address.HasListener()) return std::make_shared<Session>(address, nullptr);
     if (private_daemon_.empty()) {
-      Fail(ErrorCode::kUnavailable, "no gemmd is running at ", Quote(usual.ToString()),
+      Fail(ErrorCode::kUnavailable, "no gemmd is running at ", Quote(address.ToString()),
            "; start one with 'gemmd &', or give another's address in GEMM_SERVER");
     }
     const auto daemon =
@@ -49,7 +81,9 @@ class Client::State {
 
   const std::string private_daemon_;
   std::optional<Address> given_;
-  std::mutex mutex_;  // Guards session_.
+  std::atomic<int64_t> failures_ = 0;
+  std::mutex mutex_;  // Guards all that follows.
+  std::optional<Error> last_failure_;
   std::shared_ptr<Session> session_;
 };
 

@@ -72,13 +72,19 @@ DaemonProcess::DaemonProcess(const std::string& program, std::vector<std::string
 std::vector<std::string> DaemonProcess::PrivateArguments() {
   // The name cannot be guessed, so nobody can put a socket there first.
   std::random_device random;
-  const std::filesystem::path socket =
-      std::filesystem::temp_directory_path() / Cat("gemmd-", random(), "-", random(), ".sock");
-  return {"--listen", Cat("unix:", socket.native()), "--log-level", "error"};
+  const std::string name = Cat("gemmd-", random(), "-", random(), ".sock");
+  const Address address = About("TMPDIR, where a private daemon listens", [&] {
+    std::error_code error;
+    const std::filesystem::path folder = std::filesystem::temp_directory_path(error);
+    if (error) Refuse(error.message());
+    if (folder.native().find(',') != std::string::npos) Refuse("it may not have a comma");
+    return Address::Parse(Cat("unix:", (folder / name).native()));
+  });
+  return {"--listen", address.ToString(), "--log-level", "error"};
 }
 
 int DaemonProcess::Stop() {
-  if (pid_ != 0) {
+  if (pid_ != 0 && getpid() == parent_) {
     kill(pid_, SIGTERM);
     TEMP_FAILURE_RETRY(waitpid(pid_, &status_, 0));
     pid_ = 0;

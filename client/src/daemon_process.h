@@ -1,6 +1,6 @@
 #pragma once
 
-#include <sys/types.h>
+#include <unistd.h>
 
 #include <string>
 #include <vector>
@@ -25,10 +25,11 @@ class DaemonProcess {
   const Address& address() const { return address_; }
   pid_t pid() const { return pid_; }
 
-  /// Sends SIGTERM, waits, and returns the status as waitpid gives it.
+  /// Sends SIGTERM, waits, and returns the status as waitpid gives it. A forked child does nothing.
   int Stop();
 
  private:
+  const pid_t parent_ = getpid();
   pid_t pid_ = 0;
   int status_ = 0;
   Address address_;

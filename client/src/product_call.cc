@@ -66,7 +66,8 @@ Matrix ProductCall::Run(const std::shared_ptr<Session>& session) {
   Receive(session, answer, result);
   if (report_ != nullptr) {
     *report_ = {session->backend(),
-                answer.matrix_id.empty() ? Transport::kInline : Transport::kStream, answer.timings};
+                answer.matrix_id.empty() ? Transport::kInline : Transport::kStream, answer.timings,
+                session->has_companion()};
   }
   return result;
 }

@@ -3,11 +3,14 @@
 #include <google/protobuf/empty.pb.h>
 #include <google/protobuf/wrappers.pb.h>
 #include <grpcpp/generic/generic_stub.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <future>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "client/src/link.h"
@@ -19,8 +22,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
+std::atomic<pid_t> connected_process = 0;
+
 // A first connection to a daemon that is listening does sometimes fail.
 std::unique_ptr<Link> Connect(const Address& address) {
+  connected_process = getpid();
   for (auto pause = 10ms;; pause *= 3) {
     try {
       return std::make_unique<Link>(address);
@@ -38,12 +44,16 @@ void SetShortDeadline(grpc::ClientContext& context) {
 
 }  // namespace
 
+bool ForkedAfterConnecting() { return connected_process != 0 && connected_process != getpid(); }
+
 Session::Session(const Address& address, std::shared_ptr<void> companion)
     : companion_(std::move(companion)), link_(Connect(address)) {}
 
-Session::~Session() = default;
+Session::~Session() {
+  if (ForkedAfterConnecting()) std::ignore = link_.release();
+}
 
-bool Session::alive() const { return link_->alive(); }
+bool Session::alive() const { return !ForkedAfterConnecting() && link_->alive(); }
 const std::string& Session::backend() const { return link_->greeting().backend(); }
 
 Session::Answer Session::Multiply(const wire::ProductMessage& product) {
@@ -119,6 +129,7 @@ void Session::Delete(std::span<const std::string> matrix_ids) {
   v1::DeleteMatrixRequest request;
   request.mutable_matrix_ids()->Assign(matrix_ids.begin(), matrix_ids.end());
   grpc::ClientContext context;
+  SetShortDeadline(context);
   v1::DeleteMatrixResponse response;
   link_->Check(link_->stub().DeleteMatrix(&context, request, &response), context);
 }

@@ -18,6 +18,10 @@ namespace gemm {
 
 class Link;
 
+/// Whether this process was forked from one that had connected. gRPC's threads are then gone, and
+/// its sockets are still the parent's, so no session may be made, used or closed.
+bool ForkedAfterConnecting();
+
 /// Thread-safe. Calls block, and throw Error.
 class Session {
  public:
@@ -39,6 +43,7 @@ class Session {
   /// False once the daemon or the connection has gone.
   bool alive() const;
   const std::string& backend() const;
+  bool has_companion() const { return companion_ != nullptr; }
 
   Answer Multiply(const wire::ProductMessage& product);
   std::vector<std::string> Create(std::span<const wire::NewMatrix> matrices);

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -25,13 +24,13 @@ bool IsLoopback(const addrinfo& info) {
          IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(info.ai_addr)->sin6_addr);
 }
 
-std::string LockPath(const Address& address) { return address.socket.native() + ".lock"; }
-
 Descriptor Lock(const Address& address) {
-  const std::string path = LockPath(address);
+  const std::string path = address.LockPath();
+  struct flock whole{};
+  whole.l_type = F_WRLCK;
   while (true) {
     Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-    if (!lock || flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (!lock || fcntl(lock.get(), F_OFD_SETLK, &whole) != 0) {
       const std::string cause =
           errno == EWOULDBLOCK ? "another gemmd is listening there" : SystemMessage(errno);
       Fail(ErrorCode::kSystem, "cannot listen on ", Quote(address.ToString()), ": ", cause);
@@ -66,14 +65,14 @@ Listener::Listener(Address address, bool insecure) : address_(std::move(address)
   if (!address_.is_unix()) return;
   lock_ = Lock(address_);
   if (address_.HasListener()) {
-    unlink(LockPath(address_).c_str());
+    unlink(address_.LockPath().c_str());
     Fail(ErrorCode::kSystem, "cannot listen on ", Quote(address_.ToString()),
          ": another program is listening there");
   }
 }
 
 Listener::~Listener() {
-  if (lock_) unlink(LockPath(address_).c_str());
+  if (lock_) unlink(address_.LockPath().c_str());
 }
 
 }  // namespace gemm

@@ -1,11 +1,15 @@
 #include "gemm/client.h"
 
+#include <sys/wait.h>
+
 #include <array>
+#include <future>
 #include <numeric>
 #include <thread>
 
 #include "client/src/packing.h"
 #include "common/arithmetic.h"
+#include "server/rpc/listener.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
@@ -79,6 +83,34 @@ TEST_F(ClientTest, BlocksMultiplyAsViews) {
   EXPECT_EQ(result.front(), 19840);
   EXPECT_EQ(result.back(), 540040);
   EXPECT_EQ(result, Elements<int32_t>(client_.Multiply(whole, whole)));
+}
+
+TEST_F(ClientTest, ABatchOfBlocksIsTheBlocksOfABatch) {
+  const std::vector<int32_t> ramp = Ramp<int32_t>(32);
+  const View first = RowMajor(ramp, 4, 4, 4);
+  for (const View& view :
+       {first.Block(0, 0, 1, 2).Batched(2), first.Batched(2).Block(0, 0, 1, 2)}) {
+    EXPECT_THAT(Elements<int32_t>(client_.Get(client_.Put(view))), ElementsAre(0, 1, 16, 17));
+  }
+  EXPECT_REFUSED(first.Batched(2, 0), "batch of 1");
+}
+
+template <class M>
+concept Viewable = requires { std::declval<M>().view(); } ||
+                   requires { std::declval<M>().template elements<float>(); };
+static_assert(Viewable<Matrix&> && !Viewable<Matrix>);
+
+TEST_F(ClientTest, AnOperandKeepsItsMatrixAlive) {
+  const std::array<float, 4> values = {1, 2, 3, 4};
+  const View a = RowMajor(values, 2, 2);
+  const MultiplyOptions options{.c = client_.Multiply(a, a)};
+  EXPECT_THAT(Elements<float>(client_.Multiply(a, a, options)), ElementsAre(14, 20, 30, 44));
+}
+
+TEST_F(ClientTest, AResultThatCannotFitBesideItsStoredOperandsIsTooLarge) {
+  const std::vector<float> ones(size_t{3072} * 3072, 1);
+  const StoredMatrix a = client_.Put(RowMajor(ones, 3072, 3072));
+  EXPECT_ERROR(client_.Multiply(a, a), kTooLarge, "needs 72 MiB", "--host-memory is 64 MiB");
 }
 
 TEST_F(ClientTest, EmptyProductsKeepTheirShape) {
@@ -186,6 +218,38 @@ TEST(Client, ReportsALostDaemonAndConnectsToItsSuccessor) {
   const TestDaemon second(arguments);  // It takes over the socket that the first one left.
   EXPECT_EQ(client.Multiply(view, view).at<float>(0, 0), 9);
   EXPECT_ERROR(client.Multiply(view, stored), kServerRestarted, "B: ", "the server restarted");
+}
+
+TEST(Client, WaitsForADaemonThatIsStarting) {
+  const TemporaryFolder folder;
+  const Client client({.server = "unix:" + folder / "s"});
+  const Listener claim(Address::Parse("unix:" + folder / "s"), false);
+  auto serving = std::async([&] { return client.IsServing(); });
+  // Longer than the client goes on trying an address that nobody has claimed.
+  EXPECT_EQ(serving.wait_for(std::chrono::milliseconds(500)), std::future_status::timeout);
+  const TestDaemon daemon;
+  std::filesystem::create_symlink(Address::Parse(daemon.address()).socket, folder / "s");
+  EXPECT_TRUE(serving.get());
+}
+
+TEST(Client, AForkedChildIsRefusedAndHarmsNothingOfItsParents) {
+  const TemporaryFolder folder;
+  setenv("XDG_RUNTIME_DIR", folder.path().c_str(), 1);
+  unsetenv("GEMM_SERVER");
+  std::optional client = Client({.private_daemon = ProgramPath("gemmd")});
+  const std::array<float, 1> three = {3};
+  std::optional stored = client->Put(RowMajor(three, 1, 1));
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool refused = IsError(ErrorOf([&] { client->Info(); }), ErrorCode::kSystem, {"fork"});
+    stored.reset();
+    client.reset();
+    _exit(refused ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(client->Multiply(*stored, *stored).at<float>(0, 0), 9);
 }
 
 TEST(Client, ChecksARequestWithoutADaemon) {

@@ -203,8 +203,12 @@ TEST(Promote, NoInputIsEverRoundedUnlessAsked) {
 TEST(ViewSpec, BlocksStayInside) {
   std::vector<float> elements(12);
   const MutableView view = RowMajor(elements, 3, 4);
-  EXPECT_EQ(view.Block(1, 2, 2, 2).spec(),
-            (ViewSpec{.type = kF32, .rows = 2, .cols = 2, .leading_dimension = 4, .offset = 6}));
+  EXPECT_EQ(view.Block(1, 2, 2, 2).spec(), (ViewSpec{.type = kF32,
+                                                     .rows = 2,
+                                                     .cols = 2,
+                                                     .leading_dimension = 4,
+                                                     .batch_stride = 12,
+                                                     .offset = 6}));
   EXPECT_EQ(view.Transposed().Block(2, 1, 2, 2).spec().offset, 6);
   EXPECT_REFUSED(view.Block(2, 2, 2, 2), "2x2 block at row 2", "3x4");
   EXPECT_REFUSED(view.Block(INT64_MAX, 0, INT64_MAX, 1), "does not lie inside");

@@ -1,9 +1,11 @@
 // The C++ client of gemmd. Link gemm::client, from find_package(gemm).
 #pragma once
 
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "gemm/activation.h"
 #include "gemm/error.h"
@@ -24,6 +26,7 @@ struct Report {
   std::string backend;  ///< "cuda" or "cpu".
   Transport transport = Transport::kInline;
   Timings timings;
+  bool private_daemon = false;  ///< Whether the client had to start a daemon of its own.
 };
 
 /// D = activation(alpha * op(A) * op(B) + beta * C + bias). Fields are only ever appended.
@@ -54,12 +57,15 @@ struct ClientOptions {
 };
 
 /// Connects on first use, and again after the connection was lost. Any number of threads may share
-/// one; copies share the connection. Calls block, and throw Error.
+/// one; copies share the connection. Calls block, and throw Error, as all do in the child of a fork
+/// that came after a connection.
 class Client {
  public:
   Client() : Client(ClientOptions{}) {}
-  explicit Client(const std::string& server) : Client(ClientOptions{.server = server}) {}
   explicit Client(const ClientOptions& options);
+  // A template, so that braces always mean ClientOptions.
+  template <std::convertible_to<std::string_view> Text>
+  explicit Client(const Text& server) : Client(ClientOptions{.server = std::string(server)}) {}
 
   // Declared so that a move copies, and leaves the source usable.
   Client(const Client&) = default;

@@ -29,20 +29,23 @@ class Matrix {
   int64_t batch() const { return spec_.batch; }
   Layout layout() const { return spec_.layout; }
 
-  View view() const { return {bytes_, spec_}; }
-  MutableView view() { return {bytes_, spec_}; }
+  View view() const& { return {bytes_, spec_}; }
+  MutableView view() & { return {bytes_, spec_}; }
+  void view() const&& = delete;  // It would dangle: give the Matrix a name first.
 
   /// All elements, in the order of the layout. Throws Error if T is not the element type.
   template <class T>
-  std::span<T> elements() {
+  std::span<T> elements() & {
     CheckType(ElementTypeOf<T>());
     return {reinterpret_cast<T*>(bytes_.data()), bytes_.size() / sizeof(T)};
   }
   template <class T>
-  std::span<const T> elements() const {
+  std::span<const T> elements() const& {
     CheckType(ElementTypeOf<T>());
     return {reinterpret_cast<const T*>(bytes_.data()), bytes_.size() / sizeof(T)};
   }
+  template <class T>
+  void elements() const&& = delete;  // It would dangle: give the Matrix a name first.
 
   /// One element. Throws Error if T is not the element type, or the position is outside.
   template <class T>
@@ -51,6 +54,8 @@ class Matrix {
   }
 
  private:
+  friend class Operand;
+
   void CheckType(ElementType type) const;
   size_t IndexOf(int64_t row, int64_t col, int64_t batch_index) const;
 

@@ -35,17 +35,19 @@ class StoredMatrix {
   int64_t bytes_;
 };
 
-/// Anything that can be multiplied. It borrows the memory of a view or a Matrix.
+/// Anything that can be multiplied. It borrows the memory of a view, and keeps that of a Matrix
+/// alive.
 class Operand {
  public:
   Operand(const View& view) : source_(view) {}
   Operand(const MutableView& view) : source_(View(view)) {}
-  Operand(const Matrix& matrix) : source_(matrix.view()) {}
+  Operand(const Matrix& matrix) : source_(matrix.view()), owner_(matrix.owner_) {}
   Operand(StoredMatrix matrix) : source_(std::move(matrix)) {}
 
  private:
   friend struct StoredAccess;
   std::variant<View, StoredMatrix> source_;
+  std::shared_ptr<void> owner_;
 };
 
 }  // namespace gemm

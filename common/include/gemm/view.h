@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "gemm/element_type.h"
+#include "gemm/error.h"
 
 namespace gemm {
 
@@ -56,10 +57,20 @@ class BasicView {
     return {bytes_, spec_.Block(row, col, height, width, std::ssize(bytes_))};
   }
 
-  /// `count` matrices like this one, `stride` elements apart (0: one after another).
-  BasicView Batched(int64_t count, int64_t stride = 0) const {
+  /// `count` matrices like this one, one after another. Blocks are as far apart as their wholes.
+  BasicView Batched(int64_t count) const {
     BasicView result = *this;
     result.spec_.batch = count;
+    return result;
+  }
+
+  /// `count` matrices like this one, `stride` elements apart. Throws Error if `stride` is 0.
+  BasicView Batched(int64_t count, int64_t stride) const {
+    if (stride == 0) {
+      throw Error(ErrorCode::kInvalidArgument,
+                  "the batch stride is 0; to broadcast a matrix, leave it a batch of 1");
+    }
+    BasicView result = Batched(count);
     result.spec_.batch_stride = stride;
     return result;
   }

@@ -92,12 +92,24 @@ TEST_F(CliTest, InfoAndHealth) {
             daemon_.client().Info().boot_id);
   EXPECT_EQ(Run({"health"}).out, "serving\n");
   EXPECT_EQ(Run({"health", "--json"}).out, "{\"serving\":true}\n");
+  const Ended absent = Run({"--server", "unix:" + folder_ / "none", "health", "--json"});
+  EXPECT_EQ(absent.status, 1);
+  EXPECT_EQ(absent.out, "{\"serving\":false}\n");
+  EXPECT_THAT(absent.err, HasSubstr("cannot reach gemmd"));
+}
+
+TEST_F(CliTest, WhatIsSkippedIsNoted) {
+  const Ended ended = Run({"multiply", "/dev/stdin", "[1; 1]"}, ",\n1,2\n");
+  EXPECT_EQ(ended.out, "3\n");
+  EXPECT_THAT(ended.err, HasSubstr("'/dev/stdin': skipped rows of empty fields"));
 }
 
 TEST_F(CliTest, AWrongCallOrInputExitsWith2AndHarmsNoFile) {
   const std::string old = folder_.Write("old.npy", "old");
   const std::vector<std::pair<Words, std::string>> calls = {
-      {{}, "subcommand"},
+      {{}, "multiply, info or health"},
+      {{"mul"}, "not expected: mul"},
+      {{"multiply", "[1]", "[1]", "--dtype", "i64", "--alpha", "9007199254740993.0"}, "exact"},
       {{"multiply", "[1]"}, "B is required"},
       {{"multiply", "[1 2]", "[1 2]", "-o", old}, "A is 1x2 and B is 1x2"},
       {{"multiply", "[1]", "[1]", "--beta", "0"}, "--beta requires --c"},
@@ -132,7 +144,8 @@ TEST(PrivateDaemon, ServesMultiplyAloneAndLeavesNothingBehind) {
   const Ended product =
       Process(folder, {"gemm-client", "multiply", "[2]", "[3]"}, {"CUDA_VISIBLE_DEVICES="}).Wait();
   EXPECT_EQ(product.out, "6\n");
-  EXPECT_THAT(product.err, testing::AllOf(HasSubstr("on cpu"), HasSubstr("no usable GPU")));
+  EXPECT_THAT(product.err, testing::AllOf(HasSubstr("on cpu"),
+                                          HasSubstr("with a private daemon (no usable GPU")));
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 
   const Ended info = Process(folder, {"gemm-client", "info"}).Wait();
@@ -146,6 +159,14 @@ TEST(PrivateDaemon, SaysWhyItCouldNotStart) {
       Process(folder, {"gemm-client", "multiply", "[2]", "[3]"}, {"GEMMD_BACKEND=gpu"}).Wait();
   EXPECT_EQ(ended.status, 1);
   EXPECT_THAT(ended.err, testing::AllOf(HasSubstr("'gpu' is not"), HasSubstr("did not start")));
+  const std::string comma = folder / "a,b";
+  std::filesystem::create_directory(comma);
+  for (const std::string& unusable : {folder / "missing", comma}) {
+    EXPECT_THAT(Process(folder, {"gemm-client", "multiply", "[2]", "[3]"}, {"TMPDIR=" + unusable})
+                    .Wait()
+                    .err,
+                HasSubstr("TMPDIR"));
+  }
 }
 
 // The pid of a living process with `text` in its command line, or 0.

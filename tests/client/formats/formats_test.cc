@@ -1,4 +1,5 @@
 #include <cmath>
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 
@@ -18,7 +19,7 @@ using enum ElementType;
 using namespace std::string_literals;
 
 std::string Csv(const std::string& text, std::optional<ElementType> type = std::nullopt) {
-  return AsCsv(ReadTable(text, Separator::kComma, type).view());
+  return AsCsv(ReadTable(text, Separator::kComma, type).view);
 }
 
 TEST(TextTable, ReadsAFileHoweverItWasSaved) {
@@ -28,11 +29,28 @@ TEST(TextTable, ReadsAFileHoweverItWasSaved) {
                            "+1.,2e0\n.3D+01,4.000000000000000000e+00\n", ",,\n1,2,\n3,4,\n,,\n"}) {
     EXPECT_EQ(Csv(text), "1,2\n3,4\n") << text;
   }
-  EXPECT_EQ(AsCsv(ReadTable("1\t2\n3\t4\n", Separator::kTab, {}).view()), "1,2\n3,4\n");
-  EXPECT_EQ(AsCsv(ReadTable("  1   2\n3\t4\n", Separator::kSpaces, {}).view()), "1,2\n3,4\n");
+  EXPECT_EQ(AsCsv(ReadTable("1\t2\n3\t4\n", Separator::kTab, {}).view), "1,2\n3,4\n");
+  EXPECT_EQ(AsCsv(ReadTable("  1   2\n3\t4\n", Separator::kSpaces, {}).view), "1,2\n3,4\n");
+}
+
+TEST(TextTable, NotesWhatItSkipsThatMightHaveBeenData) {
+  const auto notes = [](const char* text) { return ReadTable(text, Separator::kComma, {}).notes; };
+  using testing::ElementsAre;
+  EXPECT_THAT(notes("# today\n\n1,2,\n3,4,\n\n"), ElementsAre());
+  EXPECT_THAT(notes(",\n1,2\n"), ElementsAre("skipped rows of empty fields, first at line 1"));
+  EXPECT_THAT(notes("1\n2\n\"\"\n"), ElementsAre("skipped rows of empty fields, first at line 3"));
+  EXPECT_THAT(notes("1,2\n3,4,,\n"),
+              ElementsAre("skipped empty fields after the last column, first at line 2"));
+  for (const char* text : {"1\n\n2\n", "1\n#NV\n2\n"}) {
+    EXPECT_THAT(notes(text),
+                ElementsAre("skipped blank lines or comments between rows, first at line 2"));
+  }
 }
 
 TEST(TextTable, NamesWhatItCannotBeSureOf) {
+  for (const char* failed_formula : {"#N/A", "#DIV/0!", "#VALUE!", "#NAME?", "#WERT!"}) {
+    EXPECT_REFUSED(Csv(failed_formula + ",4\n5,6\n"s), "line 1, field 1", failed_formula);
+  }
   EXPECT_REFUSED(Csv("1,,2\n3,4,5\n"), "line 1, field 2", "empty");
   EXPECT_REFUSED(Csv("1,2\r\n\r\n3\r\n"), "line 3 has 1 numbers, but line 1 has 2");
   EXPECT_REFUSED(Csv("1,2\n,\n3,4\n"), "line 2 has only empty fields");
@@ -73,9 +91,9 @@ TEST(TextTable, NumbersKeepTheirValueOrAreRefused) {
 
 TEST(TextTable, Literals) {
   for (const char* text : {"[1 2; 3 4]", "[1,2;3,4]", "[ 1, 2 ; 3  4; ] ", "[1 2\n3 4]"}) {
-    EXPECT_EQ(AsCsv(ReadLiteral(text, {}).view()), "1,2\n3,4\n") << text;
+    EXPECT_EQ(AsCsv(ReadLiteral(text, {}).view), "1,2\n3,4\n") << text;
   }
-  EXPECT_EQ(ReadLiteral("[]", {}).rows(), 0);
+  EXPECT_EQ(ReadLiteral("[]", {}).view.spec().rows, 0);
   EXPECT_REFUSED(ReadLiteral("[1 2; 3]", {}), "row 2 has 1 numbers");
   EXPECT_REFUSED(ReadLiteral("[1 - 2]", {}), "'-' is not a number");
   for (const char* wrong : {"[1 2", "[[1,2],[3,4]]", "["}) {
@@ -99,8 +117,8 @@ TEST(TextTable, EveryTypeReadsBackBitForBit) {
   Random random(4);
   for (const ElementType type : kElementTypes) {
     const Matrix matrix = RandomBits(type, random);
-    const Matrix again = ReadTable(AsCsv(matrix.view()), Separator::kComma, type);
-    EXPECT_TRUE(std::ranges::equal(again.view().bytes(), matrix.view().bytes())) << Name(type);
+    const Loaded again = ReadTable(AsCsv(matrix.view()), Separator::kComma, type);
+    EXPECT_TRUE(std::ranges::equal(again.view.bytes(), matrix.view().bytes())) << Name(type);
   }
 }
 
@@ -165,6 +183,29 @@ TEST(OutputFile, ReplacesTheOldFileOnlyOnCommit) {
   EXPECT_EQ(std::filesystem::status(path).permissions(), std::filesystem::perms::owner_all);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 2);
   EXPECT_REFUSED(OutputFile(folder / "missing/d.csv"), "its folder");
+}
+
+TEST(OutputFile, FollowsALinkToAFileThatDoesNotExistYet) {
+  const TemporaryFolder folder;
+  std::filesystem::create_symlink("d.csv", folder / "link.csv");
+  OutputFile file(folder / "link.csv");
+  file.Write("new");
+  file.Commit();
+  EXPECT_EQ(folder.Read("d.csv"), "new");
+  std::filesystem::create_symlink("loop.csv", folder / "loop.csv");
+  EXPECT_REFUSED(OutputFile(folder / "loop.csv"), "symbolic links");
+}
+
+TEST(OutputFileDeathTest, ASignalLeavesNothingBehind) {
+  const TemporaryFolder folder;
+  EXPECT_EXIT(
+      {
+        OutputFile file(folder / "d.csv");
+        file.Write("half");
+        std::raise(SIGTERM);
+      },
+      testing::KilledBySignal(SIGTERM), "");
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
 }  // namespace
