@@ -32,9 +32,11 @@ if [[ ! -f build/build.ninja ]] || ((${#settings[@]} > 0)); then
 fi
 echo "$toolkit" >build/.toolkit
 
-# A compiler takes up to a GiB on the files that include gRPC.
-jobs=$(awk -v cores="$(nproc)" \
-  '/MemAvailable/ { n = int($2 / 2^20); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
+# A compiler takes up to a GiB on the files that include gRPC. A container may have a limit of its own.
+bytes=$(awk '/MemAvailable/ { printf "%.0f", $2 * 1024 }' /proc/meminfo)
+limit=$(grep -sx '[0-9]*' /sys/fs/cgroup/memory.max || echo "$bytes")
+jobs=$(((limit < bytes ? limit : bytes) >> 30))
+jobs=$((jobs < 1 ? 1 : jobs < $(nproc) ? jobs : $(nproc)))
 if [[ $(ninja -C build -n "${targets[@]}") != *"no work to do"* ]]; then
   ninja -C build -j "$jobs" "${targets[@]}"
 fi

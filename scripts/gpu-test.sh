@@ -28,7 +28,7 @@ run() {
         "$bin/service_tests" --gtest_filter='*Gpu*-*Huge*'
       ;;
     huge)
-      GEMM_TEST_HUGE=1 "$bin/core_tests" --gtest_filter='Gpu*Huge*' &&
+      GEMM_TEST_HUGE=1 "$bin/core_tests" --gtest_filter='*Gpu*Huge*:*Huge*Gpu*' &&
         GEMM_TEST_HUGE=1 "$bin/service_tests" --gtest_filter='*Huge*Gpu*'
       ;;
     sanitizer)

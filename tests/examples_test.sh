@@ -22,8 +22,9 @@ folder=$(mktemp -d)
 export GEMM_SERVER=unix:$folder/socket
 mkfifo "$folder/ready"
 "$prefix/bin/gemmd" --listen "$GEMM_SERVER" --parent-pid $$ --ready-fd 3 3>"$folder/ready" &
-trap 'kill $! && wait; rm -r "$folder"' EXIT
+daemon=$!
+trap 'kill $daemon && wait $daemon; rm -r "$folder"' EXIT
 read -r _ <"$folder/ready"
 
-diff <("$build/examples/cpp/layer") <(printf '4.5 6\n12.5 0\n')
-diff <("$build/examples/grpc/multiply" "$GEMM_SERVER") <(printf '17\n39\n')
+"$build/examples/cpp/layer" | diff - <(printf '4.5 6\n12.5 0\n')
+"$build/examples/grpc/multiply" "$GEMM_SERVER" | diff - <(printf '17\n39\n')

@@ -5,7 +5,7 @@ set(GEMM_PROTO_DIR "${CMAKE_CURRENT_SOURCE_DIR}/../../proto" CACHE PATH "Holds g
 find_package(Protobuf REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 
-set(stubs gemm/v1/gemm.pb.cc gemm/v1/gemm.grpc.pb.cc)
+set(stubs gemm/v1/gemm.pb.cc gemm/v1/gemm.pb.h gemm/v1/gemm.grpc.pb.cc gemm/v1/gemm.grpc.pb.h)
 add_custom_command(OUTPUT ${stubs}
   COMMAND protobuf::protoc "-I${GEMM_PROTO_DIR}" --cpp_out=. --grpc_out=.
     "--plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>" gemm/v1/gemm.proto
