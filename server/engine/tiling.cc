@@ -126,6 +126,7 @@ class Tiler {
       const int64_t thinnest = std::max(std::max(rows, cols) / 8, multiple_);
       for (tiling_.slab = deepest;; tiling_.slab = Half(tiling_.slab, multiple_)) {
         if (Fits()) {
+          ShrinkWhatIsReadOnce();
           ChooseOrder();
           return tiling_;
         }
@@ -209,6 +210,20 @@ class Tiler {
     t.sums = NewArea(t.finishes && t.k > 0 ? 1 : 0, t.group * sums * sum_bytes_);
     t.outbox = NewArea(t.downloads ? 3 : 0, t.group * t.piece_elements * SizeOf(t.d.type));
     return t.scratch_bytes <= budget_;
+  }
+
+  // If one factor is a single panel, each panel of the other is used once and need not be kept.
+  void ShrinkWhatIsReadOnce() {
+    if (tiling_.slab != tiling_.k || tiling_.group > 1) return;
+    const Tiling fitting = tiling_;
+    for (size_t side = 0; side < 2; ++side) {
+      const Factor& other = fitting.factors[1 - side];
+      Factor& factor = tiling_.factors[side];
+      if (other.panel == other.view.shape.rows && factor.block > 4 * factor.panel) {
+        factor.block = 2 * factor.panel;
+        if (!Fits()) tiling_ = fitting;
+      }
+    }
   }
 
   // Where multiplying a panel of A by all of B takes about as long as uploading that panel, the

@@ -147,6 +147,13 @@ TEST(Plan, ABatchOfVectorsReadsItsMatrixOnceOrInShortSteps) {
   EXPECT_LE(tiling(2).group, 4);  // Overlapping vectors form no matrix.
 }
 
+TEST(Plan, AnOperandThatIsReadOnceTakesAFewPanelsOfMemory) {
+  for (const Shape& d : {Shape{1, 1 << 20, 64}, Shape{1, 64, 1 << 20}}) {
+    const Tiling tiling = ChooseTiling(Sized(ElementType::kF64, d, 1024), {}, {}, 64 * kGiB);
+    EXPECT_LE(tiling.scratch_bytes, 512 * kMiB);  // The operand has 8 GiB.
+  }
+}
+
 TEST(Plan, ASmallProductIsFourStepsOnOneQueue) {
   Plan plan(ChooseTiling(Sized(ElementType::kF32, {1, 64, 64}, 64), CopyingTraits(), {}, kGiB),
             AnyAddresses());
