@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,7 +71,9 @@ void StandardOutput::Write(std::string_view bytes) {
 OutputFile::OutputFile(const std::filesystem::path& path) {
   std::error_code error;
   path_ = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
-  while (!error && std::filesystem::is_symlink(path_)) {  // Its target does not exist yet.
+  // What is still a link has a target that does not exist yet.
+  for (int hops = 0; !error && std::filesystem::is_symlink(path_); ++hops) {
+    if (hops == MAXSYMLINKS) Refuse("cannot write it: ", SystemMessage(ELOOP));
     path_ = std::filesystem::weakly_canonical(
         path_.parent_path() / std::filesystem::read_symlink(path_), error);
   }

@@ -54,13 +54,18 @@ void SplitRow(std::string_view row, const Dialect& dialect, Fields& fields) {
   }
 }
 
-// A spreadsheet writes a failed formula as #N/A, #DIV/0! or the like, which is no comment.
+// As a spreadsheet writes it, in any language: #N/A, #NV, #DIV/0!, #NAME? and the like.
+bool IsFailedFormula(std::string_view word) {
+  if (word.size() < 3 || std::ranges::any_of(word, [](char c) { return c >= 'a' && c <= 'z'; })) {
+    return false;
+  }
+  return word.ends_with('!') || word.ends_with('?') || (word.starts_with("#N") && word.size() <= 4);
+}
+
 bool IsComment(std::string_view row, const Dialect& dialect) {
   row = Trim(row);
-  if (!row.starts_with('#')) return false;
-  const std::string_view word = TakeUntil(row, std::string{dialect.separator, ' ', '\t'});
-  const bool capitals = std::ranges::none_of(word, [](char c) { return c >= 'a' && c <= 'z'; });
-  return !capitals || word.find_first_of("/!?") == std::string_view::npos;
+  return row.starts_with('#') &&
+         !IsFailedFormula(TakeUntil(row, std::string{dialect.separator, ' ', '\t'}));
 }
 
 // For each kind of thing that was left out and might have been meant as data, its first row.
@@ -79,8 +84,12 @@ Skipped ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
     const std::string_view row = TakeUntil(text, dialect.row_ends);
     const bool blank =
         row.find_first_not_of(dialect.blanks_separate ? kBlanks : " ") == std::string_view::npos;
-    if (blank || IsComment(row, dialect)) {
+    if (blank) {
       if (inside && gap == 0) gap = number;
+      continue;
+    }
+    if (IsComment(row, dialect)) {
+      if (inside) skipped.emplace("comments below the first row", number);
       continue;
     }
     SplitRow(row, dialect, fields);
@@ -92,7 +101,7 @@ Skipped ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
       continue;
     }
     if (hollow != 0) Refuse(dialect.row_name, " ", hollow, " has only empty fields");
-    if (gap != 0) skipped.emplace("blank lines or comments between rows", gap);
+    if (gap != 0) skipped.emplace("blank lines between rows", gap);
     if (fields.size() < written) skipped.emplace("empty fields after the last column", number);
     inside = true;
     visit(number, fields);
@@ -170,7 +179,9 @@ Loaded ReadLiteral(std::string_view text, std::optional<ElementType> type) {
       !text.ends_with(']')) {
     Refuse("a literal is written as \"[1 2; 3 4]\"");
   }
-  return Read(text.substr(1, text.size() - 2), {"row", ";\n", ',', true}, type);
+  Loaded loaded = Read(text.substr(1, text.size() - 2), {"row", ";\n", ',', true}, type);
+  loaded.notes.clear();  // A semicolon at the end of a line leaves a blank row, as it was meant to.
+  return loaded;
 }
 
 void WriteTable(const View& view, Separator separator, Sink& sink) {

@@ -41,14 +41,15 @@ TEST(TextTable, NotesWhatItSkipsThatMightHaveBeenData) {
   EXPECT_THAT(notes("1\n2\n\"\"\n"), ElementsAre("skipped rows of empty fields, first at line 3"));
   EXPECT_THAT(notes("1,2\n3,4,,\n"),
               ElementsAre("skipped empty fields after the last column, first at line 2"));
-  for (const char* text : {"1\n\n2\n", "1\n#NV\n2\n"}) {
-    EXPECT_THAT(notes(text),
-                ElementsAre("skipped blank lines or comments between rows, first at line 2"));
-  }
+  EXPECT_THAT(notes("1\n\n2\n"), ElementsAre("skipped blank lines between rows, first at line 2"));
+  EXPECT_THAT(notes("1\n#####\n"),
+              ElementsAre("skipped comments below the first row, first at line 2"));
+  EXPECT_THAT(notes("#! FIELDS a\n#2024/01/31\n#I/V curve\n#N M\n1\n"), ElementsAre());
+  EXPECT_THAT(ReadLiteral("[1 2;\n 3 4]", {}).notes, ElementsAre());
 }
 
 TEST(TextTable, NamesWhatItCannotBeSureOf) {
-  for (const char* failed_formula : {"#N/A", "#DIV/0!", "#VALUE!", "#NAME?", "#WERT!"}) {
+  for (const char* failed_formula : {"#N/A", "#DIV/0!", "#VALUE!", "#NAME?", "#WERT!", "#NV"}) {
     EXPECT_REFUSED(Csv(failed_formula + ",4\n5,6\n"s), "line 1, field 1", failed_formula);
   }
   EXPECT_REFUSED(Csv("1,,2\n3,4,5\n"), "line 1, field 2", "empty");
@@ -193,7 +194,9 @@ TEST(OutputFile, FollowsALinkToAFileThatDoesNotExistYet) {
   file.Commit();
   EXPECT_EQ(folder.Read("d.csv"), "new");
   std::filesystem::create_symlink("loop.csv", folder / "loop.csv");
+  std::filesystem::create_symlink("missing/../detour.csv", folder / "detour.csv");
   EXPECT_REFUSED(OutputFile(folder / "loop.csv"), "symbolic links");
+  EXPECT_REFUSED(OutputFile(folder / "detour.csv"), "symbolic links");
 }
 
 TEST(OutputFileDeathTest, ASignalLeavesNothingBehind) {
