@@ -36,8 +36,14 @@ struct Reply {
 /// of its two functions on a worker thread. All replies must be in before this is destroyed.
 class Frontend {
  public:
-  Frontend(const Backend& backend, Store& store, Catalog& catalog, Scheduler& scheduler)
-      : backend_(backend), store_(store), catalog_(catalog), scheduler_(scheduler) {}
+  /// `most_arriving` bounds the inline data that waits to be copied into the store.
+  Frontend(const Backend& backend, Store& store, Catalog& catalog, Scheduler& scheduler,
+           int64_t most_arriving = 256 * kMiB)
+      : backend_(backend),
+        store_(store),
+        catalog_(catalog),
+        scheduler_(scheduler),
+        arriving_(most_arriving) {}
 
   /// `storage` owns the inline data of `message`, and is let go once that has been copied.
   void Multiply(const Owner& owner, const wire::ProductMessage& message,
@@ -64,7 +70,7 @@ class Frontend {
   Store& store_;
   Catalog& catalog_;
   Scheduler& scheduler_;
-  Budget arriving_{256 * kMiB};  // Inline data that waits to be copied into the store.
+  Budget arriving_;
   TaskQueue workers_{4};
   TaskQueue allocators_{
       4};  // Growing a pinned pool can take seconds, which nothing else waits for.

@@ -362,8 +362,8 @@ TEST(SlowAllocation, HoldsUpNoSmallProductAndIsUndoneIfItsCallIsAbandoned) {
   backend.devices.push_back(std::move(device));
   Store store(backend.devices, {kGiB, {kGiB}});
   Catalog catalog(std::chrono::hours(1));
-  Scheduler scheduler(backend.devices, store, 1);
-  Frontend frontend(backend, store, catalog, scheduler);
+  Scheduler scheduler(backend.devices, store, 8);
+  Frontend frontend(backend, store, catalog, scheduler, 100 * kKiB);
   const TemporaryFolder folder;
   const Listener listener(Address::Parse("unix:" + folder / "s"), false);
   const RpcServer server({&listener, 1}, frontend);
@@ -390,7 +390,25 @@ TEST(SlowAllocation, HoldsUpNoSmallProductAndIsUndoneIfItsCallIsAbandoned) {
   v1::MultiplyResponse product;
   EXPECT_TRUE(stub.Multiply(&context, OuterProduct(1, 1), &product).ok());
   EXPECT_GT(store.host_info().used_bytes, 0);
-  go_on.count_down();
+
+  // Products with large results must wait for an allocator, and only one's operands may.
+  const auto multiply = [&] {
+    grpc::ClientContext own;
+    v1::MultiplyResponse large;
+    const grpc::Status status = stub.Multiply(&own, OuterProduct(20'000, 100), &large);
+    catalog.Delete("anonymous", large.matrix_id());
+    return status.error_code();
+  };
+  std::atomic<int> refused = 0;
+  {
+    const auto count_refusal = [&] { refused += multiply() == grpc::RESOURCE_EXHAUSTED ? 1 : 0; };
+    const std::array<std::jthread, 2> callers = {std::jthread(count_refusal),
+                                                 std::jthread(count_refusal)};
+    EXPECT_TRUE(Eventually([&] { return refused > 0; }));
+    go_on.count_down();
+  }
+  EXPECT_EQ(refused, 1);
+  EXPECT_EQ(multiply(), grpc::OK);
   EXPECT_TRUE(Eventually([&] { return store.host_info().used_bytes == 0; }));
 }
 
