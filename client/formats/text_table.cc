@@ -54,6 +54,17 @@ void SplitRow(std::string_view row, const Dialect& dialect, Fields& fields) {
   }
 }
 
+bool IsBlank(std::string_view row, const Dialect& dialect) {
+  return row.find_first_not_of(dialect.blanks_separate ? kBlanks : " ") == std::string_view::npos;
+}
+
+// Returns whether there were any.
+bool DropTrailingEmptyFields(Fields& fields) {
+  const size_t written = fields.size();
+  while (!fields.empty() && fields.back().empty()) fields.pop_back();
+  return fields.size() < written;
+}
+
 // As a spreadsheet writes it, in any language: #N/A, #NV, #DIV/0!, #NAME? and the like.
 bool IsFailedFormula(std::string_view word) {
   if (word.size() < 3 || std::ranges::any_of(word, [](char c) { return c >= 'a' && c <= 'z'; })) {
@@ -82,9 +93,7 @@ Skipped ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
   int64_t gap = 0;
   for (int64_t number = 1; !text.empty(); ++number) {
     const std::string_view row = TakeUntil(text, dialect.row_ends);
-    const bool blank =
-        row.find_first_not_of(dialect.blanks_separate ? kBlanks : " ") == std::string_view::npos;
-    if (blank) {
+    if (IsBlank(row, dialect)) {
       if (inside && gap == 0) gap = number;
       continue;
     }
@@ -93,8 +102,7 @@ Skipped ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
       continue;
     }
     SplitRow(row, dialect, fields);
-    const size_t written = fields.size();
-    while (!fields.empty() && fields.back().empty()) fields.pop_back();
+    const bool dropped = DropTrailingEmptyFields(fields);
     if (fields.empty()) {
       skipped.emplace("rows of empty fields", number);
       if (inside) hollow = number;
@@ -102,7 +110,7 @@ Skipped ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
     }
     if (hollow != 0) Refuse(dialect.row_name, " ", hollow, " has only empty fields");
     if (gap != 0) skipped.emplace("blank lines between rows", gap);
-    if (fields.size() < written) skipped.emplace("empty fields after the last column", number);
+    if (dropped) skipped.emplace("empty fields after the last column", number);
     inside = true;
     visit(number, fields);
   }

@@ -130,7 +130,7 @@ TEST(Plan, AProductThatTheLinkLimitsMovesWholeRows) {
     count(std::get_if<Upload>(&step->operation));
     count(std::get_if<Download>(&step->operation));
   }
-  EXPECT_EQ(moved, 3 * 512 * kMiB);
+  EXPECT_EQ(moved, 3 * (512 * kMiB));
 }
 
 TEST(Plan, ABatchOfVectorsReadsItsMatrixOnceOrInShortSteps) {
