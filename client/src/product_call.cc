@@ -35,13 +35,14 @@ ProductCall::ProductCall(const Operand& a, const Operand& b, const MultiplyOptio
   const PerInput<const Operand*> operands = {&a, &b, options.c ? &*options.c : nullptr,
                                              options.bias ? &*options.bias : nullptr};
   ProductRequest request{.settings = SettingsOf(options)};
+  PerInput<const View*> views{};
   for (const Input input : kInputs) {
     if (operands[input] == nullptr) continue;
     const auto& source = StoredAccess::Source(*operands[input]);
     if (const auto* view = std::get_if<View>(&source)) {
       request.inputs[input] = {view->spec(), std::ssize(view->bytes())};
       message_.inputs[input] = {.view = PackedSpec(view->spec())};
-      local_[input] = *view;
+      views[input] = view;
     } else {
       const auto& stored = std::get<StoredMatrix>(source);
       request.inputs[input] = {stored.spec(), StoredAccess::Bytes(stored)};
@@ -54,15 +55,17 @@ ProductCall::ProductCall(const Operand& a, const Operand& b, const MultiplyOptio
   message_.settings = request.settings;
   message_.settings.result_type = result_.type;
   message_.settings.result_layout = result_.layout;
-  for (const std::optional<View>& view : local_) {
-    if (view) local_bytes_ += Packer(*view).size();
+  for (const Input input : kInputs) {
+    if (views[input] != nullptr) local_[input].emplace(*views[input]);  // It has been checked now.
   }
 }
 
 Matrix ProductCall::Run(const std::shared_ptr<Session>& session) {
   Matrix result(result_);
+  int64_t local_bytes = 0;
+  for (const std::optional<Packer>& packer : local_) local_bytes += packer ? packer->size() : 0;
   const Session::Answer answer =
-      local_bytes_ <= kInlineThreshold ? SendInline(*session) : SendInChunks(session);
+      local_bytes <= kInlineThreshold ? SendInline(*session) : SendInChunks(session);
   Receive(session, answer, result);
   if (report_ != nullptr) {
     *report_ = {session->backend(),
@@ -77,9 +80,8 @@ Session::Answer ProductCall::SendInline(Session& session) {
   wire::ProductMessage message = message_;
   for (const Input input : kInputs) {
     if (!local_[input]) continue;
-    const Packer packer(*local_[input]);
-    packed[input].resize(packer.size());
-    packer.Read(0, packed[input]);
+    packed[input].resize(local_[input]->size());
+    local_[input]->Read(0, packed[input]);
     message.inputs[input]->data = packed[input];
   }
   return session.Multiply(message);
@@ -88,8 +90,9 @@ Session::Answer ProductCall::SendInline(Session& session) {
 // The operands and the result are created in one call, so that they share one reservation.
 Session::Answer ProductCall::SendInChunks(const std::shared_ptr<Session>& session) {
   std::vector<wire::NewMatrix> matrices;
-  for (const std::optional<View>& view : local_) {
-    if (view) matrices.push_back({.view = PackedSpec(view->spec()), .single_use = true});
+  for (const Input input : kInputs) {
+    if (local_[input])
+      matrices.push_back({.view = *message_.inputs[input]->view, .single_use = true});
   }
   matrices.push_back({.view = result_, .single_use = true});
   const std::vector<std::string>& ids =
@@ -100,7 +103,7 @@ Session::Answer ProductCall::SendInChunks(const std::shared_ptr<Session>& sessio
   std::vector<Session::Outgoing> outgoing;
   for (const Input input : kInputs) {
     if (!local_[input]) continue;
-    outgoing.push_back({ids[outgoing.size()], Packer(*local_[input])});
+    outgoing.push_back({ids[outgoing.size()], *local_[input]});
     message.inputs[input]->matrix_id = outgoing.back().matrix_id;
   }
   session->Write(outgoing);

@@ -29,8 +29,7 @@ class ProductCall {
 
   Report* report_;
   wire::ProductMessage message_;
-  PerInput<std::optional<View>> local_;
-  int64_t local_bytes_ = 0;
+  PerInput<std::optional<Packer>> local_;
   ViewSpec result_;
   std::optional<RemoteMatrices> temporaries_;
 };
