@@ -18,10 +18,14 @@
 namespace gemm {
 namespace {
 
+[[noreturn]] void FailToWrite(std::string_view name) {
+  Fail(ErrorCode::kSystem, "cannot write ", name, ": ", SystemMessage(errno));
+}
+
 void WriteAll(int fd, std::string_view bytes, std::string_view name) {
   while (!bytes.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));
-    if (written < 0) Fail(ErrorCode::kSystem, "cannot write ", name, ": ", SystemMessage(errno));
+    if (written < 0) FailToWrite(name);
     bytes.remove_prefix(written);
   }
 }
@@ -98,7 +102,7 @@ void OutputFile::Open() {
   file_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   struct stat old{};
   if (!file_ || (stat(path_.c_str(), &old) == 0 && fchmod(file_.get(), old.st_mode) != 0)) {
-    Fail(ErrorCode::kSystem, "cannot write ", Quote(path_.native()), ": ", SystemMessage(errno));
+    FailToWrite(Quote(path_.native()));
   }
 }
 
@@ -110,7 +114,7 @@ void OutputFile::Write(std::string_view bytes) {
 void OutputFile::Commit() {
   Open();
   if (fsync(file_.get()) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
-    Fail(ErrorCode::kSystem, "cannot write ", Quote(path_.native()), ": ", SystemMessage(errno));
+    FailToWrite(Quote(path_.native()));
   }
   file_ = Descriptor();
 }
