@@ -11,24 +11,26 @@ mkdir -p build
 exec 9>build/.lock
 flock 9
 
-settings=()
 if [[ ${1:-} == all ]]; then
   scripts/install.sh tests
   targets=(all)
-  grep -qs '^GEMM_BUILD_TESTS:BOOL=ON' build/CMakeCache.txt || settings+=(-DGEMM_BUILD_TESTS=ON)
+  tests=ON
 else
   scripts/install.sh
   targets=(gemmd gemm-client gemm_client)
-  [[ -f build/build.ninja ]] || settings+=(-DGEMM_BUILD_TESTS=OFF)
+  tests=OFF
 fi
+
+configure() { cmake --preset default --log-level=NOTICE -DGEMM_BUILD_TESTS=$tests "$@"; }
 
 # A toolkit that has come, gone or moved needs a new configuration.
 toolkit=$(scripts/find-nvcc.sh)
 if [[ -f build/.toolkit && $(<build/.toolkit) != "$toolkit" ]]; then
-  settings+=(--fresh -DGEMM_BUILD_TESTS="$([[ ${1:-} == all ]] && echo ON || echo OFF)")
-fi
-if [[ ! -f build/build.ninja ]] || ((${#settings[@]} > 0)); then
-  cmake --preset default --log-level=NOTICE "${settings[@]}"
+  configure --fresh
+elif [[ ! -f build/build.ninja ]]; then
+  configure
+elif [[ $tests == ON ]] && ! grep -qs '^GEMM_BUILD_TESTS:BOOL=ON' build/CMakeCache.txt; then
+  configure
 fi
 echo "$toolkit" >build/.toolkit
 
