@@ -65,7 +65,7 @@ bool Address::HasListener() const {
   sockaddr_un target{.sun_family = AF_UNIX, .sun_path = {}};
   socket.native().copy(target.sun_path, sizeof target.sun_path - 1);
   const Descriptor probe(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (probe.get() < 0) Fail(ErrorCode::kSystem, "cannot open a socket: ", SystemMessage(errno));
+  if (!probe) Fail(ErrorCode::kSystem, "cannot open a socket: ", SystemMessage(errno));
   return connect(probe.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0 ||
          (errno != ENOENT && errno != ECONNREFUSED);
 }

@@ -72,8 +72,8 @@ class Frontend {
   Scheduler& scheduler_;
   Budget arriving_;
   TaskQueue workers_{4};
-  TaskQueue allocators_{
-      4};  // Growing a pinned pool can take seconds, which nothing else waits for.
+  // Growing a pinned pool can take seconds, which nothing else waits for.
+  TaskQueue allocators_{4};
 };
 
 }  // namespace gemm

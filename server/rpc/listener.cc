@@ -41,8 +41,7 @@ Descriptor Lock(const Address& address) {
   }
 }
 
-}  // namespace
-
+// Whether only this machine can connect: a unix socket, or a host with loopback addresses alone.
 bool IsLocal(const Address& address) {
   if (address.is_unix()) return true;
   addrinfo* first = nullptr;
@@ -55,6 +54,8 @@ bool IsLocal(const Address& address) {
   }
   return true;
 }
+
+}  // namespace
 
 Listener::Listener(Address address, bool insecure) : address_(std::move(address)) {
   if (!IsLocal(address_) && !insecure) {

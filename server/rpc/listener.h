@@ -5,9 +5,6 @@
 
 namespace gemm {
 
-/// Whether only this machine can connect: a unix socket, or a host with loopback addresses alone.
-bool IsLocal(const Address& address);
-
 /// The right to listen on an address. gRPC would take a live daemon's unix socket away from it, so
 /// a lock file beside the socket is held until this is destroyed, or the process dies.
 class Listener {
