@@ -156,7 +156,8 @@ double Measure(Store& store, Scheduler& scheduler, int64_t n) {
 bool MeasureAll(const std::vector<int64_t>& sizes) {
   const Backend backend = OpenBackend(BackendChoice::kCuda, {0}, 1);
   Store store(backend.devices, {kMaxBufferBytes, {backend.devices[0]->DefaultBudget() / 2}});
-  Scheduler scheduler(backend.devices, store, 1);
+  SteadyClock clock;
+  Scheduler scheduler(backend.devices, store, clock, 1);
   std::printf("%s; milliseconds, the median of %d runs\n", backend.devices[0]->name().c_str(),
               kRuns);
   std::puts(

@@ -1,7 +1,8 @@
 # The library's code. The CLI and the tests link it directly, to reach what is not public.
 add_library(gemm_client_static STATIC
-  src/client.cc src/daemon_process.cc src/link.cc src/matrix.cc src/packing.cc src/product_call.cc
-  src/session.cc)
+  src/call_stream.cc src/channel.cc src/client.cc src/daemon_process.cc src/job.cc src/link.cc
+  src/locator.cc src/matrix.cc src/packing.cc src/product_call.cc src/retry.cc src/session.cc
+  src/transfer.cc)
 target_include_directories(gemm_client_static PUBLIC include)
 target_link_libraries(gemm_client_static PUBLIC gemm_common PRIVATE gemm_wire)
 
@@ -17,10 +18,12 @@ target_include_directories(gemm_client INTERFACE
 target_link_libraries(gemm_client PRIVATE gemm_wire)
 
 add_library(gemm_cli STATIC
-  formats/file.cc formats/npy.cc formats/number.cc formats/text_table.cc
-  cli/operand_text.cc cli/result_writer.cc cli/terminal.cc)
+  formats/convert.cc formats/file.cc formats/npy.cc formats/number.cc formats/text_table.cc
+  cli/array.cc cli/axes.cc cli/operand_text.cc cli/result_writer.cc cli/terminal.cc)
 target_link_libraries(gemm_cli PUBLIC gemm_client_static fmt::fmt)
 
-add_executable(gemm-client cli/main.cc cli/multiply_command.cc cli/status_commands.cc)
+add_executable(gemm-client
+  cli/main.cc cli/job_commands.cc cli/matrix_commands.cc cli/product_commands.cc
+  cli/status_commands.cc cli/json_records.cc cli/text_records.cc)
 target_compile_definitions(gemm-client PRIVATE GEMM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemm-client PRIVATE gemm_cli CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -14,6 +14,14 @@ inline constexpr int64_t kGiB = 1024 * kMiB;
 /// No buffer is larger. The room left in 64 bits lets a few sizes be added and rounded unchecked.
 inline constexpr int64_t kMaxBufferBytes = int64_t{1} << 56;
 
+struct ByteRange {
+  int64_t offset = 0;
+  int64_t count = 0;
+
+  int64_t end() const { return offset + count; }
+  bool operator==(const ByteRange&) const = default;
+};
+
 constexpr int64_t CeilDiv(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
 constexpr int64_t RoundUp(int64_t value, int64_t unit) { return CeilDiv(value, unit) * unit; }
 constexpr int64_t RoundDown(int64_t value, int64_t unit) { return value / unit * unit; }

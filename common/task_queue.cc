@@ -1,41 +1,60 @@
 #include "common/task_queue.h"
 
+#include <condition_variable>
+#include <deque>
+#include <mutex>
 #include <utility>
 
 namespace gemm {
 
-TaskQueue::TaskQueue(int threads) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Work(); });
+struct TaskQueue::Shared {
+  std::mutex mutex;  // Guards tasks and closed.
+  std::condition_variable changed;
+  std::deque<std::function<void()>> tasks;
+  bool closed = false;
+
+  void Work() {
+    while (true) {
+      std::unique_lock lock(mutex);
+      changed.wait(lock, [this] { return closed || !tasks.empty(); });
+      if (tasks.empty()) return;
+      const std::function<void()> task = std::move(tasks.front());
+      tasks.pop_front();
+      lock.unlock();
+      task();
+    }
+  }
+};
+
+TaskQueue::TaskQueue(int threads) : shared_(std::make_shared<Shared>()) {
+  for (int i = 0; i < threads; ++i) threads_.emplace_back([shared = shared_] { shared->Work(); });
 }
 
 void TaskQueue::Post(std::function<void()> task) {
-  // Notifies under the lock, because the task may be what lets the owner destroy this queue.
-  const std::lock_guard lock(mutex_);
-  if (closed_) return;
-  tasks_.push_back(std::move(task));
-  changed_.notify_one();
+  // The task may be what lets the owner destroy this queue.
+  const std::shared_ptr<Shared> shared = shared_;
+  {
+    const std::lock_guard lock(shared->mutex);
+    if (shared->closed) return;
+    shared->tasks.push_back(std::move(task));
+  }
+  shared->changed.notify_one();
 }
 
 void TaskQueue::Close() {
   {
-    const std::lock_guard lock(mutex_);
-    closed_ = true;
+    const std::lock_guard lock(shared_->mutex);
+    shared_->closed = true;
   }
-  changed_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
+  shared_->changed.notify_all();
+  for (std::thread& thread : threads_) {
+    if (thread.get_id() == std::this_thread::get_id()) {
+      thread.detach();
+    } else {
+      thread.join();
+    }
+  }
   threads_.clear();
-}
-
-void TaskQueue::Work() {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return closed_ || !tasks_.empty(); });
-    if (tasks_.empty()) return;
-    const std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front();
-    lock.unlock();
-    task();
-  }
 }
 
 }  // namespace gemm

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
 #include <functional>
-#include <mutex>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -13,21 +11,21 @@ namespace gemm {
 class TaskQueue {
  public:
   explicit TaskQueue(int threads);
+  TaskQueue(const TaskQueue&) = delete;
+  TaskQueue& operator=(const TaskQueue&) = delete;
   ~TaskQueue() { Close(); }
 
   /// Never blocks. The task must not throw. It is dropped if the queue has been closed.
   void Post(std::function<void()> task);
 
-  /// Runs what has been posted so far, and joins the threads.
+  /// Runs what has been posted so far, and joins the threads. A task may close or destroy its own
+  /// queue; its thread is then left to end by itself.
   void Close();
 
  private:
-  void Work();
+  struct Shared;
 
-  std::mutex mutex_;  // Guards tasks_ and closed_.
-  std::condition_variable changed_;
-  std::deque<std::function<void()>> tasks_;
-  bool closed_ = false;
+  const std::shared_ptr<Shared> shared_;
   std::vector<std::thread> threads_;
 };
 

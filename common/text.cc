@@ -1,5 +1,6 @@
 #include "common/text.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -41,8 +42,11 @@ std::string ToText(double value) {
 std::string Escape(std::string_view text) {
   constexpr size_t kLongest = 200;
   constexpr std::string_view kHex = "0123456789abcdef";
+  size_t length = std::min(text.size(), kLongest);
+  // Not inside a character: Protobuf rejects a message with a string that is not UTF-8.
+  while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;
   std::string escaped;
-  for (const char c : text.substr(0, kLongest)) {
+  for (const char c : text.substr(0, length)) {
     const auto byte = static_cast<unsigned char>(c);
     if (byte < 0x20 || byte == 0x7f) {
       escaped += {'\\', 'x', kHex[byte / 16], kHex[byte % 16]};
@@ -63,6 +67,11 @@ std::string FormatSize(int64_t bytes) {
   size_t unit = 0;
   for (; value >= 1024; ++unit) value /= 1024;
   return Cat(std::round(value * 100) / 100, " ", kUnits.at(unit));
+}
+
+std::string FormatDuration(std::chrono::nanoseconds duration) {
+  const double ms = std::chrono::duration<double, std::milli>(duration).count();
+  return ms < 1000 ? Cat(std::round(ms * 100) / 100, " ms") : Cat(std::round(ms / 10) / 100, " s");
 }
 
 std::vector<std::string_view> Split(std::string_view text, char separator) {
@@ -121,7 +130,9 @@ Error CurrentError() {
 int ReportFailure(std::string_view program) {
   const Error error = CurrentError();
   std::fputs(Cat(program, ": ", error.what(), "\n").c_str(), stderr);
-  return error.code() == ErrorCode::kInvalidArgument ? 2 : 1;
+  const bool wrong_input =
+      error.code() == ErrorCode::kInvalidArgument || error.code() == ErrorCode::kNotFound;
+  return wrong_input ? 2 : 1;
 }
 
 }  // namespace gemm

@@ -59,6 +59,9 @@ std::string SystemMessage(int error_number);
 /// "512 B", "1.5 GiB".
 std::string FormatSize(int64_t bytes);
 
+/// "0.25 ms", "30 s".
+std::string FormatDuration(std::chrono::nanoseconds duration);
+
 /// The parts between separators, empty ones too.
 std::vector<std::string_view> Split(std::string_view text, char separator);
 

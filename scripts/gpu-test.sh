@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Runs the tests that need a GPU, and fails if there is none.
 #
-#   scripts/gpu-test.sh [tests] [huge] [sanitizer] [bench]     (default: all four)
+#   scripts/gpu-test.sh [tests] [huge] [sanitizer] [bench] [capped] [soak]     (default: all)
 #
 # tests      the product tests, in the engine and through a real gemmd
 # huge       the cases of several GiB, and every shape in bench/shapes.csv, through gemmd
 # sanitizer  the small cases through gemmd, under compute-sanitizer
 # bench      the engine's time against the floor
+# capped     a product larger than the device's budget, and urgent products beside it
+# soak       64 clients for two minutes
 #
 # It builds first, unless GEMM_BIN names a folder of programs that were built elsewhere.
 set -euo pipefail
@@ -37,11 +39,13 @@ run() {
         sanitize racecheck 'SweepTest*Gpu_i32:SweepTest*Gpu_i64'
       ;;
     bench) "$bin/engine_bench" ;;
-    *) echo "gpu-test.sh: $1 is not tests, huge, sanitizer or bench" >&2 && exit 2 ;;
+    capped) GEMMD_BACKEND=cuda "$bin/capped_bench" ;;
+    soak) "$bin/soak" --seconds 120 -- --backend cuda ;;
+    *) echo "gpu-test.sh: $1 is not tests, huge, sanitizer, bench, capped or soak" >&2 && exit 2 ;;
   esac
 }
 
-(($# > 0)) || set -- tests huge sanitizer bench
+(($# > 0)) || set -- tests huge sanitizer bench capped soak
 failed=()
 for part in "$@"; do
   echo "== $part"

@@ -11,7 +11,7 @@
 #include <csignal>
 
 #include "common/text.h"
-#include "server/device/cpu/cpu_device.h"
+#include "server/device/usable_memory.h"
 #include "server/rpc/server.h"
 
 namespace gemm {
@@ -30,7 +30,7 @@ std::vector<Listener> ClaimAddresses(const DaemonOptions& options) {
 }
 
 StoreOptions ChooseBudgets(const DaemonOptions& options, const Backend& backend) {
-  StoreOptions budgets{options.host_memory.value_or(PhysicalMemory() / 2), {}};
+  StoreOptions budgets{options.host_memory.value_or(UsableMemory() / 2), {}};
   for (size_t i = 0; i < backend.devices.size(); ++i) {
     Device& device = *backend.devices[i];
     const int64_t share =
@@ -72,12 +72,10 @@ bool StopRequestedWithin(std::chrono::nanoseconds timeout) {
 }
 
 // The parent is watched by its pid, because PR_SET_PDEATHSIG fires when its spawning thread ends.
-void WaitForStop(const DaemonOptions& options, Catalog& catalog) {
+void WaitForStop(const DaemonOptions& options) {
   const bool has_parent = options.parent_pid != 0;
-  const auto period =
-      std::clamp<std::chrono::nanoseconds>(options.result_ttl / 4, 10ms, has_parent ? 200ms : 1min);
-  while (!StopRequestedWithin(period) && (!has_parent || getppid() == options.parent_pid)) {
-    catalog.Sweep();
+  while (!StopRequestedWithin(has_parent ? 200ms : 1h)) {
+    if (has_parent && getppid() != options.parent_pid) return;
   }
 }
 
@@ -92,15 +90,14 @@ void RunDaemon(const DaemonOptions& options) {
   const std::vector<Listener> listeners = ClaimAddresses(options);
   const Backend backend = OpenBackend(options.backend, options.devices, options.streams);
   if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
-  Store store(backend.devices, ChooseBudgets(options, backend));
-  Catalog catalog(options.result_ttl);
-  Scheduler scheduler(backend.devices, store, options.max_jobs);
-  Frontend frontend(backend, store, catalog, scheduler);
+  SteadyClock clock;
+  Frontend frontend(backend, clock,
+                    {ChooseBudgets(options, backend), options.max_jobs, options.result_ttl});
   const RpcServer server(listeners, frontend);
   spdlog::info("gemmd {} on {}, with {} of host memory", GEMM_VERSION, backend.name,
-               FormatSize(store.host_info().limit_bytes));
+               FormatSize(frontend.Info().host_memory.limit_bytes));
   Announce(server, options.ready_fd);
-  WaitForStop(options, catalog);
+  WaitForStop(options);
   spdlog::info("stopping");
 }
 

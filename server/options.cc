@@ -87,7 +87,7 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
   add("--device-memory", "SIZE", options.device_memory, ParseBudget,
       "On each device; default: 90% of what is free");
   add("--host-memory", "SIZE", options.host_memory, ParseBudget,
-      "For operands and results; default: half of RAM");
+      "For operands and results; default: half of RAM or of the cgroup's limit");
   add("--max-jobs", "N", options.max_jobs, IntegerBetween(1, 1'000'000),
       "Jobs queued or running; default: 4096");
   add("--result-ttl", "TIME", options.result_ttl, ParseTimeToLive,

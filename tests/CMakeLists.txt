@@ -3,9 +3,10 @@ include(GoogleTest)
 
 # Objects, because the tests in products/ register themselves in each of two programs.
 add_library(gemm_test_support OBJECT
-  support/reference.cc support/test_device.cc support/test_matrix.cc support/test_product.cc
+  support/reference.cc support/rig.cc support/service_rig.cc
+  support/test_device.cc support/test_matrix.cc support/test_product.cc
   products/known_answers_test.cc products/product_test.cc products/sweep_test.cc)
-target_link_libraries(gemm_test_support PUBLIC gemm_device GTest::gmock_main)
+target_link_libraries(gemm_test_support PUBLIC gemm_frontend GTest::gmock_main)
 
 function(gemm_add_tests name label)
   add_executable(${name} ${ARGN})
@@ -16,18 +17,22 @@ endfunction()
 
 # All that needs no gRPC, which ThreadSanitizer cannot see into.
 gemm_add_tests(core_tests core
-  support/rig.cc products/engine_targets.cc
+  products/engine_targets.cc
   common/product_test.cc common/small_float_test.cc common/text_test.cc
   server/device/cuda_device_test.cc server/device/pool_test.cc
   server/engine/plan_checker.cc server/engine/plan_test.cc
-  server/jobs/scheduler_test.cc server/store/catalog_test.cc server/store/store_test.cc)
-target_link_libraries(core_tests PRIVATE gemm_core)
+  server/frontend/faults_test.cc server/frontend/jobs_test.cc server/frontend/matrices_test.cc
+  server/frontend/sharing_test.cc server/frontend/stress_test.cc
+  server/jobs/fair_share_test.cc server/jobs/scheduler_test.cc
+  server/store/catalog_test.cc server/store/store_test.cc)
 
 gemm_add_tests(service_tests service
-  support/process.cc products/daemon_targets.cc products/real_shapes_test.cc
-  server/daemon_test.cc server/rpc/protocol_test.cc
-  client/client_test.cc client/formats/formats_test.cc
-  client/cli/cli_test.cc client/cli/operand_text_test.cc)
+  support/process.cc support/relay.cc products/daemon_targets.cc products/real_shapes_test.cc
+  server/daemon_test.cc server/device/usable_memory_test.cc
+  server/rpc/job_protocol_test.cc server/rpc/protocol_test.cc
+  client/client_test.cc client/jobs_test.cc client/recovery_test.cc client/formats/formats_test.cc
+  client/cli/cli_test.cc client/cli/job_commands_test.cc client/cli/matrix_commands_test.cc
+  client/cli/operand_text_test.cc)
 target_link_libraries(service_tests PRIVATE gemm_cli gemm_rpc nlohmann_json::nlohmann_json)
 add_dependencies(service_tests gemmd gemm-client)
 
@@ -38,5 +43,5 @@ endif()
 
 # Never built: it gives clang-tidy the commands for the examples.
 add_library(examples_for_lint OBJECT EXCLUDE_FROM_ALL
-  ../examples/cpp/layer.cc ../examples/grpc/multiply.cc)
+  ../examples/cpp/layer.cc ../examples/cpp/network.cc ../examples/grpc/multiply.cc)
 target_link_libraries(examples_for_lint PRIVATE gemm::client gemm_wire)

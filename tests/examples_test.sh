@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs a build, builds both examples as stand-alone projects, and runs them on the installed gemmd.
+# Installs a build, builds the examples as stand-alone projects, and runs them on the installed gemmd.
 #
 #   examples_test.sh BUILD_FOLDER
 set -euo pipefail
@@ -27,4 +27,5 @@ trap 'kill $daemon && wait $daemon; rm -r "$folder"' EXIT
 read -r _ <"$folder/ready"
 
 "$build/examples/cpp/layer" | diff - <(printf '4.5 6\n12.5 0\n')
+"$build/examples/cpp/network" | diff - <(printf '6 -3.5\n18 4.5\n')
 "$build/examples/grpc/multiply" "$GEMM_SERVER" | diff - <(printf '17\n39\n')

@@ -1,29 +1,48 @@
 // What each command does, once its arguments have been read. Failures throw Error.
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "client/cli/result_writer.h"
 #include "common/product.h"
 #include "gemm/client.h"
 
 namespace gemm {
 
-struct GlobalArguments {
-  std::string server;
+/// The command line. Each command has a few of these, and leaves the others as they are.
+struct Arguments {
+  ClientOptions client;
   bool json = false;
-};
-
-struct MultiplyArguments {
-  PerInput<std::optional<std::string>> operands;
-  std::optional<std::string> output;
+  PerInput<std::optional<std::string>> operands;  ///< put and get have A alone.
+  Destination output;
   MultiplyOptions options;  ///< Without C and the bias.
+  std::string job;
+  std::optional<std::chrono::nanoseconds> wait_for;
+  std::optional<ElementType> stored_type;
+  std::vector<std::string> to_remove;
 };
 
-void RunMultiply(const GlobalArguments& global, const MultiplyArguments& arguments);
-void RunInfo(const GlobalArguments& global);
+enum ExitStatus { kSuccess = 0, kFailure = 1, kWrongInput = 2, kStillRunning = 3 };
 
-/// Whether the daemon is serving.
-bool RunHealth(const GlobalArguments& global);
+using Command = ExitStatus (*)(const Arguments&);
+
+ExitStatus RunMultiply(const Arguments& arguments);
+ExitStatus RunSubmit(const Arguments& arguments);
+
+ExitStatus RunWait(const Arguments& arguments);
+ExitStatus RunStatus(const Arguments& arguments);
+ExitStatus RunCancel(const Arguments& arguments);
+ExitStatus RunJobs(const Arguments& arguments);
+
+ExitStatus RunPut(const Arguments& arguments);
+ExitStatus RunGet(const Arguments& arguments);
+ExitStatus RunLs(const Arguments& arguments);
+ExitStatus RunRm(const Arguments& arguments);
+
+ExitStatus RunInfo(const Arguments& arguments);
+ExitStatus RunHealth(const Arguments& arguments);
 
 }  // namespace gemm

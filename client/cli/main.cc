@@ -2,26 +2,45 @@
 
 #include <string>
 
+#include "client/cli/array.h"
 #include "client/cli/commands.h"
 #include "client/formats/number.h"
 #include "common/command_line.h"
+#include "common/labels.h"
 #include "common/text.h"
 
 namespace gemm {
 namespace {
 
-constexpr const char* kMultiplyFooter = R"(An operand is one of:
+constexpr const char* kOperandHelp = R"(An operand is one of:
   F.npy  F.csv  F.tsv  F.txt     a file; - is standard input
   F.bin:f32:3x4[:col]            raw bytes, with their type, shape and layout
   "[1 2; 3 4]"                   a literal
   random:512x512[:TYPE[:SEED]]   random numbers, f32 by default
-A file may end in a slice, such as F.npy[0:8,8:16].
+  @NAME                          a stored matrix
+  job:ID                         a job's result, even before it is there
+A file, a name or a job may end in a slice, such as F.npy[0:8,8:16].
 
-TYPE is f64, f32, f16, bf16, f8e4m3, f8e5m2, c128, c64, i8, i32 or i64.
+TYPE is f64, f32, f16, bf16, f8e4m3, f8e5m2, c128, c64, i8, i32 or i64.)";
 
-Examples:
+constexpr const char* kExamples = R"(Examples:
   gemm-client multiply "[1 2; 3 4]" "[5; 6]"
-  gemm-client multiply x.npy w.npy --trans-b --bias b.npy -o y.npy)";
+  gemm-client multiply x.npy w.npy --trans-b --bias b.npy -o y.npy
+  gemm-client put w.npy @w
+  id=$(gemm-client submit x.npy @w)
+  gemm-client wait $id -o y.npy)";
+
+std::string AsIs(const std::string& text) { return text; }
+
+std::string NotEmpty(const std::string& text) {
+  if (text.empty()) Refuse("it is empty");
+  return text;
+}
+
+std::string ParseRequestId(const std::string& text) {
+  CheckRequestId(text);
+  return NotEmpty(text);
+}
 
 Activation ParseActivation(const std::string& text) {
   if (text == "relu") return Activation::kRelu;
@@ -29,20 +48,39 @@ Activation ParseActivation(const std::string& text) {
   Refuse(Quote(text), " is not relu or gelu");
 }
 
-CLI::App* AddMultiply(CLI::App& app, MultiplyArguments& arguments) {
-  CLI::App& command =
-      *app.add_subcommand("multiply", "Compute activation(alpha A B + beta C + bias)");
-  command.footer(kMultiplyFooter);
+Priority ParsePriority(const std::string& text) {
+  for (const Priority priority : {Priority::kLow, Priority::kNormal, Priority::kHigh}) {
+    if (text == Name(priority)) return priority;
+  }
+  Refuse(Quote(text), " is not low, normal or high");
+}
+
+template <class Target, class Parse>
+CLI::Option* Add(CLI::App& command, const std::string& flag, const std::string& kind,
+                 Target& target, Parse parse, const std::string& help) {
+  return AddParsed(command, flag, target, parse, help)->type_name(kind);
+}
+
+void AddOutput(CLI::App& command, Arguments& arguments) {
+  Add(command, "-o,--output", "OUT", arguments.output, Destination::Parse,
+      "A .npy, .csv, .tsv, .txt or .bin file, or @NAME");
+}
+
+void AddJob(CLI::App& command, Arguments& arguments) {
+  Add(command, "JOB", "ID", arguments.job, ParseJobId, "As submit printed it")->required();
+}
+
+void AddProduct(CLI::App& command, Arguments& arguments) {
+  command.footer(kOperandHelp);
+  auto& operands = arguments.operands;
   MultiplyOptions& options = arguments.options;
   const auto add = [&](const std::string& flag, const std::string& kind, auto& target, auto parse,
                        const std::string& help) {
-    return AddParsed(command, flag, target, parse, help)->type_name(kind);
+    return Add(command, flag, kind, target, parse, help);
   };
-  const auto as_is = [](const std::string& text) { return text; };
-  add("A", "OPERAND", arguments.operands[kA], as_is, "The left factor")->required();
-  add("B", "OPERAND", arguments.operands[kB], as_is, "The right factor")->required();
-  add("-o,--output", "FILE", arguments.output, as_is, ".npy, .csv, .tsv, .txt or .bin");
-  add("--c", "OPERAND", arguments.operands[kC], as_is, "A matrix to add");
+  add("A", "OPERAND", operands[kA], AsIs, "The left factor")->required();
+  add("B", "OPERAND", operands[kB], AsIs, "The right factor")->required();
+  add("--c", "OPERAND", operands[kC], AsIs, "A matrix to add");
   add("--alpha", "NUMBER", options.alpha, ParseScalar, "Scales A B; default: 1");
   add("--beta", "NUMBER", options.beta, ParseScalar, "Scales C; default: 1")->needs("--c");
   command.add_flag("--trans-a", options.transpose_a, "Transpose A");
@@ -52,35 +90,75 @@ CLI::App* AddMultiply(CLI::App& app, MultiplyArguments& arguments) {
   add("--dtype", "TYPE", options.compute_type, ParseElementType, "Compute in it; read text as it");
   add("--out-dtype", "TYPE", options.result_type, ParseElementType, "The result's type");
   command.add_flag("--tf32", options.tf32, "Allow f32 to be rounded to TF32, for speed");
-  add("--bias", "OPERAND", arguments.operands[kBias], as_is, "One value to add to each column");
+  add("--bias", "OPERAND", operands[kBias], AsIs, "One value to add to each column");
   add("--activation", "NAME", options.activation, ParseActivation, "relu or gelu");
-  return &command;
+  add("--priority", "NAME", options.priority, ParsePriority, "low, normal or high");
+  add("--timeout", "TIME", options.timeout, ParseDuration, "The job's deadline, such as 30s");
+  command.add_flag("--reproducible", options.reproducible, "Give the same bits each time");
+}
+
+// Adds the subcommands. The one that is named sets `chosen`.
+void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
+  const auto add = [&](const std::string& name, Command run, const std::string& help) -> CLI::App& {
+    return *app.add_subcommand(name, help)->callback([&chosen, run] { chosen = run; });
+  };
+  CLI::App& multiply =
+      add("multiply", RunMultiply, "Compute activation(alpha A B + beta C + bias)");
+  AddOutput(multiply, arguments);
+  AddProduct(multiply, arguments);
+
+  CLI::App& submit = add("submit", RunSubmit, "Start a product as a job, and print its id");
+  Add(submit, "-o,--output", "@NAME", arguments.options.name, ParseName, "A name for the result");
+  Add(submit, "--request-id", "ID", arguments.options.request_id, ParseRequestId,
+      "Repeating it gives the same job");
+  AddProduct(submit, arguments);
+
+  CLI::App& wait = add("wait", RunWait, "Wait for a job, and fetch its result");
+  AddJob(wait, arguments);
+  AddOutput(wait, arguments);
+  Add(wait, "--for", "TIME", arguments.wait_for, ParseDuration,
+      "Exit with 3 after this long, such as 30s; the job goes on");
+
+  AddJob(add("status", RunStatus, "Show a job's state and timings"), arguments);
+  AddJob(add("cancel", RunCancel, "Cancel a job, and print its final state"), arguments);
+  add("jobs", RunJobs, "List your jobs");
+
+  CLI::App& put = add("put", RunPut, "Store a matrix under a name");
+  put.footer(kOperandHelp);
+  Add(put, "A", "OPERAND", arguments.operands[kA], AsIs, "The matrix")->required();
+  Add(put, "NAME", "@NAME", arguments.output.name, ParseName, "Its name")->required();
+  Add(put, "--dtype", "TYPE", arguments.stored_type, ParseElementType, "Convert to it");
+
+  CLI::App& get = add("get", RunGet, "Fetch a stored matrix");
+  Add(get, "NAME", "@NAME", arguments.operands[kA], AsIs, "It may end in a slice")->required();
+  AddOutput(get, arguments);
+
+  add("ls", RunLs, "List your stored matrices");
+  CLI::App& rm = add("rm", RunRm, "Delete stored matrices, or the results of jobs");
+  rm.add_option("NAME", arguments.to_remove, "@NAME or job:ID")->type_name("")->required();
+
+  add("info", RunInfo, "Show the daemon's devices, memory and limits");
+  add("health", RunHealth, "Exit with 0 if the daemon is serving");
 }
 
 int Main(int argc, const char* const* argv) {
-  GlobalArguments global;
-  MultiplyArguments product;
+  Arguments arguments;
+  Command chosen = nullptr;
   CLI::App app("Multiplies matrices through gemmd.", "gemm-client");
   app.set_version_flag("--version", "gemm-client " GEMM_VERSION);
   app.require_subcommand(0, 1);
   app.fallthrough();
-  const auto not_empty = [](const std::string& text) {
-    if (text.empty()) Refuse("the address is empty");
-    return text;
-  };
-  AddParsed(app, "--server", global.server, not_empty,
-            "unix:PATH or HOST:PORT; default: GEMM_SERVER")
-      ->type_name("ADDR");
-  app.add_flag("--json", global.json, "Print one JSON object");
-  const CLI::App* multiply = AddMultiply(app, product);
-  const CLI::App* info = app.add_subcommand("info", "Show the daemon's devices, memory and limits");
-  const CLI::App* health = app.add_subcommand("health", "Exit with 0 if the daemon is serving");
+  Add(app, "--server", "ADDR", arguments.client.server, NotEmpty,
+      "unix:PATH or HOST:PORT; default: GEMM_SERVER");
+  Add(app, "--retry-for", "TIME", arguments.client.retry_for, ParseDuration,
+      "How long to try again if the daemon is overloaded or lost; default: 30s");
+  app.add_flag("--json", arguments.json, "Print one JSON object");
+  AddCommands(app, arguments, chosen);
+  app.footer(kExamples);  // Last, since subcommands would inherit it.
 
-  if (!ParseCommandLine(app, argc, argv)) return 0;
-  if (app.get_subcommands().empty()) Refuse("name a subcommand: multiply, info or health");
-  if (multiply->parsed()) RunMultiply(global, product);
-  if (info->parsed()) RunInfo(global);
-  return health->parsed() && !RunHealth(global) ? 1 : 0;
+  if (!ParseCommandLine(app, argc, argv)) return kSuccess;
+  if (chosen == nullptr) Refuse("name a subcommand, such as multiply; see --help");
+  return chosen(arguments);
 }
 
 }  // namespace

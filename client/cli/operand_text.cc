@@ -1,12 +1,12 @@
 #include "client/cli/operand_text.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <random>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "client/cli/axes.h"
 #include "client/formats/extension.h"
 #include "client/formats/npy.h"
 #include "client/formats/text_table.h"
@@ -92,47 +92,18 @@ Loaded ReadSource(std::string_view text, const OperandDefaults& defaults) {
   }
 }
 
-// "2:5", ":5" or "-3:", counted as in Python. Returns the first index and the count.
-std::pair<int64_t, int64_t> ReadRange(std::string_view text, int64_t extent) {
-  const std::vector<std::string_view> ends = Split(text, ':');
-  if (ends.size() != 2) Refuse(Quote(text), " is not a range such as 0:8; there are no steps");
-  const auto position = [&](std::string_view end, int64_t absent) {
-    const int64_t index = end.empty() ? absent : ParseInteger(end);
-    return std::clamp<int64_t>(index < 0 ? index + extent : index, 0, extent);
-  };
-  const int64_t first = position(ends[0], 0);
-  return {first, std::max<int64_t>(position(ends[1], extent) - first, 0)};
-}
-
-// The ranges apply to the axes in order, as in NumPy; those left out are whole.
-void Slice(std::string text, Loaded& loaded) {
-  std::erase(text, ' ');
-  std::vector<std::string_view> ranges = Split(text, ',');
-  if (std::ssize(ranges) > loaded.axes) {
-    Refuse("the slice has ", ranges.size(), " ranges, but the array has only ", loaded.axes);
-  }
-  ranges.resize(loaded.axes, ":");
-  ranges.insert(ranges.begin(), 3 - loaded.axes, ":");
-  const ViewSpec& whole = loaded.view.spec();
-  const auto [first, batch] = ReadRange(ranges[0], whole.batch);
-  const auto [row, rows] = ReadRange(ranges[1], whole.rows);
-  const auto [col, cols] = ReadRange(ranges[2], whole.cols);
-  ViewSpec part = loaded.view.Block(row, col, rows, cols).spec();
-  part.offset += first * part.batch_stride;
-  part.batch = batch;
-  loaded.view = View(loaded.view.bytes(), part);
-}
-
 }  // namespace
 
 Loaded LoadOperand(std::string_view text, const OperandDefaults& defaults) {
   return About(Quote(text), [&] {
     if (text.starts_with('[')) return ReadLiteral(text, defaults.text_type);
-    const size_t bracket = text.rfind('[');
-    if (!text.ends_with(']') || bracket == std::string_view::npos)
-      return ReadSource(text, defaults);
-    Loaded loaded = ReadSource(text.substr(0, bracket), defaults);
-    Slice(std::string(text.substr(bracket + 1, text.size() - bracket - 2)), loaded);
+    const auto [source, ranges] = SlicedText::Of(text);
+    Loaded loaded = ReadSource(source, defaults);
+    if (!ranges) return loaded;
+    SizedView sized{loaded.view.spec(), std::ssize(loaded.view.bytes())};
+    Extents extents = ExtentsOf(sized.view, loaded.axes);
+    Slice(*ranges, sized, extents);
+    loaded.view = View(loaded.view.bytes(), sized.view);
     return loaded;
   });
 }

@@ -1,26 +1,39 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 
+#include "client/cli/axes.h"
 #include "client/formats/extension.h"
 #include "client/formats/file.h"
-#include "gemm/matrix.h"
+#include "gemm/client.h"
 
 namespace gemm {
 
-/// Where a result goes: a file, written by its extension, or else standard output.
+/// Where a result goes: to a file, to a stored matrix, or else to standard output.
+struct Destination {
+  std::optional<std::string> path{};
+  std::string name{};
+
+  /// A path or "@NAME". Throws kInvalidArgument.
+  static Destination Parse(const std::string& text);
+
+  bool is_standard_output() const { return !path && name.empty(); }
+};
+
+/// Writes a file by its extension.
 class ResultWriter {
  public:
   /// Throws kInvalidArgument now if a result like `result` could not be written there.
-  ResultWriter(const std::optional<std::string>& path, const ViewSpec& result);
+  ResultWriter(const Client& client, const Destination& destination, const ViewSpec& result);
 
-  /// `shape` is the result's, with the axes that NumPy would give it.
-  void Write(const Matrix& matrix, std::span<const int64_t> shape);
+  void Write(const Matrix& matrix, const Extents& extents);
 
  private:
+  void WriteRowMajor(const Matrix& matrix, const Extents& extents);
+
+  Client client_;
+  std::string name_;
   FileFormat format_{FileFormat::Kind::kText};
   std::optional<OutputFile> file_;
 };

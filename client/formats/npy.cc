@@ -106,7 +106,8 @@ std::string_view DescrOf(ElementType type) {
   for (const auto& [descr, known] : kTypes) {
     if (known == type) return descr;
   }
-  Refuse("the result is ", type, ", which .npy cannot hold; add --out-dtype f32, or write .bin");
+  Refuse("the result is ", type,
+         ", which .npy cannot hold; write .bin or text, or compute it with --out-dtype f32");
 }
 
 }  // namespace

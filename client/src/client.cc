@@ -1,135 +1,126 @@
 #include "gemm/client.h"
 
 #include <array>
-#include <atomic>
-#include <chrono>
-#include <cstdlib>
-#include <mutex>
-#include <thread>
 #include <utility>
 
-#include "client/src/daemon_process.h"
 #include "client/src/packing.h"
 #include "client/src/product_call.h"
 #include "client/src/session.h"
 #include "client/src/stored_access.h"
+#include "client/src/transfer.h"
+#include "common/labels.h"
 #include "common/text.h"
 #include "common/view_check.h"
 
 namespace gemm {
 namespace {
 
-// A daemon claims its socket before it opens its devices, which takes seconds.
-void WaitWhileStarting(const Address& address) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-  while (address.is_unix() && address.IsClaimed() && !address.HasListener()) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      Fail(ErrorCode::kUnavailable, "the gemmd at ", Quote(address.ToString()),
-           " has not begun to listen in a minute");
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
+std::string IdOfName(std::string_view name) {
+  CheckName(name);
+  return Cat("@", name);
+}
+
+ViewSpec WithOffset(ViewSpec view, int64_t offset) {
+  view.offset = offset;
+  return view;
+}
+
+void CheckPage(const PageRequest& page) {
+  if (page.size < 0) Refuse("the page size is ", page.size, ", but must not be negative");
 }
 
 }  // namespace
 
-// Decides where to connect, and keeps a live session.
-class Client::State {
- public:
-  explicit State(const ClientOptions& options) : private_daemon_(options.private_daemon) {
-    const char* from_environment = std::getenv("GEMM_SERVER");
-    if (!options.server.empty()) {
-      given_ = Address::Parse(options.server);
-    } else if (from_environment != nullptr && *from_environment != '\0') {
-      given_ = About("GEMM_SERVER", [&] { return Address::Parse(from_environment); });
-    }
-  }
-
-  std::shared_ptr<Session> session() {
-    if (ForkedAfterConnecting()) {
-      Fail(ErrorCode::kSystem,
-           "gemmd cannot be reached after a fork from a process that had connected to it; fork "
-           "before the first call, or exec a new program");
-    }
-    const int64_t earlier_failures = failures_;
-    const std::lock_guard lock(mutex_);
-    if (session_ && session_->alive()) return session_;
-    // Threads that waited for one attempt share its failure, and do not each take as long again.
-    if (failures_ != earlier_failures) throw Error(*last_failure_);
-    try {
-      return session_ = Connect();
-    } catch (const Error& error) {
-      last_failure_ = error;
-      ++failures_;
-      throw;
-    }
-  }
-
- private:
-  std::shared_ptr<Session> Connect() const {
-    const Address address = given_ ? *given_ : Address::Default();
-    WaitWhileStarting(address);
-    if (given_ || address.HasListener()) return std::make_shared<Session>(address, nullptr);
-    if (private_daemon_.empty()) {
-      Fail(ErrorCode::kUnavailable, "no gemmd is running at ", Quote(address.ToString()),
-           "; start one with 'gemmd &', or give another's address in GEMM_SERVER");
-    }
-    const auto daemon =
-        std::make_shared<DaemonProcess>(private_daemon_, DaemonProcess::PrivateArguments());
-    return std::make_shared<Session>(daemon->address(), daemon);
-  }
-
-  const std::string private_daemon_;
-  std::optional<Address> given_;
-  std::atomic<int64_t> failures_ = 0;
-  std::mutex mutex_;  // Guards all that follows.
-  std::optional<Error> last_failure_;
-  std::shared_ptr<Session> session_;
-};
-
-Client::Client(const ClientOptions& options) : state_(std::make_shared<State>(options)) {}
+Client::Client(const ClientOptions& options) : session_(Session::Make(options)) {}
 
 Matrix Client::Multiply(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
-  return ProductCall(a, b, options, std::nullopt).Run(state_->session());
+  return ProductCall(a, b, options, std::nullopt).Fetch(*session_);
 }
 
 void Client::MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
                           const MultiplyOptions& options) const {
-  const Matrix result = ProductCall(a, b, options, out).Run(state_->session());
+  const Matrix result = ProductCall(a, b, options, out).Fetch(*session_);
   CopyView(out, result.view());
 }
 
-StoredMatrix Client::Put(const View& view) const {
+StoredMatrix Client::MultiplyAndKeep(const Operand& a, const Operand& b,
+                                     const MultiplyOptions& options) const {
+  return ProductCall(a, b, options, std::nullopt).Keep(session_);
+}
+
+Job Client::Submit(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
+  return ProductCall(a, b, options, std::nullopt).Submit(session_);
+}
+
+Job Client::FindJob(std::string_view id) const {
+  const JobStatus job = session_->Call([&](Link& link) { return link.GetJob(std::string(id)); });
+  return StoredAccess::MakeJob(session_, job, true);
+}
+
+Page<JobStatus> Client::ListJobs(const PageRequest& page) const {
+  CheckPage(page);
+  return session_->Call([&](Link& link) { return link.ListJobs(page); });
+}
+
+StoredMatrix Client::Put(const View& view, const PutOptions& options) const {
   CheckView("the matrix", view.spec(), std::ssize(view.bytes()));
-  const ViewSpec packed = PackedSpec(view.spec());
+  if (!options.name.empty()) CheckName(options.name);
+  const wire::NewMatrix matrix{
+      .view = PackedSpec(view.spec()), .name = options.name, .array_shape = options.array_shape};
+  CheckArrayShape(matrix.array_shape, matrix.view);
   const Packer bytes(view);
-  const std::shared_ptr<Session> session = state_->session();
-  auto remote = std::make_shared<const RemoteMatrices>(
-      session, session->Create(std::array{wire::NewMatrix{.view = packed}}));
-  session->Write(std::array{Session::Outgoing{remote->ids().front(), bytes}});
-  return StoredAccess::Make(std::move(remote), packed, bytes.size());
+  Retry retry = session_->NewRetry();
+  return RunWhole(*session_, retry, [&] {
+    const std::string id = session_->link()->Create({&matrix, 1}, {}, std::nullopt).front();
+    StoredMatrix stored = StoredAccess::Own(session_, id, matrix.view, matrix.array_shape);
+    Upload(*session_, retry, std::array{Link::Outgoing{id, bytes, {0, bytes.size()}}});
+    return stored;
+  });
+}
+
+StoredMatrix Client::Find(std::string_view name) const {
+  const std::string id = IdOfName(name);
+  const wire::FoundMatrix found = session_->Call([&](Link& link) { return link.HoldMatrix(id); });
+  return StoredAccess::Own(session_, found.matrix_id, found.info.spec, found.info.array_shape);
 }
 
 Matrix Client::Get(const StoredMatrix& matrix) const {
-  const std::string& id = StoredAccess::Id(matrix);
-  const Strided view = CheckView("the matrix", matrix.spec());
+  RemoteMatrix& remote = StoredAccess::Remote(matrix);
+  const Strided view =
+      CheckView("the matrix", matrix.spec(), StoredAccess::CheckedBytes("the matrix", matrix));
   const int64_t offset = view.offset * SizeOf(view.type);
   const int64_t span = view.End() - view.offset;
+  Retry retry = session_->NewRetry();
   Matrix result(matrix.spec());
-  if (span == view.shape.elements()) {
-    state_->session()->Read(id, offset, result.view().bytes());
-    return result;
+  if (view == CheckView("the matrix", WithOffset(result.view().spec(), view.offset))) {
+    Download(*session_, retry, remote.id(), offset, result.view().bytes());
+  } else {
+    Matrix with_gaps({.type = view.type, .rows = 1, .cols = span});
+    Download(*session_, retry, remote.id(), offset, with_gaps.view().bytes());
+    CopyView(result.view(), View(with_gaps.view().bytes(), WithOffset(matrix.spec(), 0)));
   }
-  Matrix with_gaps({.type = view.type, .rows = 1, .cols = span});
-  state_->session()->Read(id, offset, with_gaps.view().bytes());
-  ViewSpec within = matrix.spec();
-  within.offset = 0;
-  CopyView(result.view(), View(with_gaps.view().bytes(), within));
+  remote.MarkServed();
   return result;
 }
 
-ServerInfo Client::Info() const { return state_->session()->Info(); }
+bool Client::Delete(std::string_view name) const {
+  const std::array ids = {IdOfName(name)};
+  return session_->Call([&](Link& link) { return link.Delete(ids) > 0; });
+}
 
-bool Client::IsServing() const { return state_->session()->IsServing(); }
+Page<MatrixInfo> Client::ListMatrices(const PageRequest& page) const {
+  CheckPage(page);
+  return session_->Call([&](Link& link) { return link.ListMatrices(page); });
+}
+
+ServerInfo Client::Info() const {
+  return session_->Call([](Link& link) { return link.Info(); });
+}
+
+bool Client::IsServing() const { return session_->link()->IsServing(); }
+
+const ArrayShape& StoredMatrix::array_shape() const {
+  return StoredAccess::Remote(*this).array_shape();
+}
 
 }  // namespace gemm

@@ -1,82 +1,248 @@
 #include "client/src/link.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
+#include <google/protobuf/empty.pb.h>
+#include <google/protobuf/wrappers.pb.h>
+#include <grpcpp/generic/generic_stub.h>
 
-#include <chrono>
+#include <algorithm>
 #include <future>
-#include <optional>
+#include <utility>
 
+#include "client/src/call_stream.h"
+#include "client/src/channel.h"
 #include "common/text.h"
-#include "proto/wire/messages.h"
-#include "proto/wire/runtime.h"
-#include "proto/wire/status.h"
+#include "proto/wire/convert.h"
 
 namespace gemm {
 namespace {
 
-constexpr std::chrono::seconds kConnectTimeout{10};
+using namespace std::chrono_literals;
+using Stub = v1::Gemm::Stub;
 
-std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
-  wire::KeepGrpcRunning();
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // http_proxy would capture even loopback.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // They would keep a copy of each message.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, static_cast<int>(wire::kKeepalive.count()));
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel(address.ToTarget(), grpc::InsecureChannelCredentials(),
-                                   arguments);
+// For calls that the daemon answers at once.
+Deadline Soon() { return DeadlineAfter(10s); }
+
+// For calls whose deadline the daemon keeps, and answers with more to say than a timer has.
+Deadline Beyond(const Deadline& deadline) {
+  return deadline ? Deadline(*deadline + 10s) : deadline;
 }
 
-// gRPC ends its account of a failed connection with the system's own words.
-std::string_view LastCause(std::string_view message) {
-  const size_t colon = message.rfind(": ");
-  return colon == std::string_view::npos ? message : message.substr(colon + 2);
+void SetDeadline(grpc::ClientContext& context, const Deadline& deadline) {
+  if (deadline) context.set_deadline(std::chrono::system_clock::now() + *TimeLeft(deadline));
+}
+
+template <class Request, class Response>
+Response Unary(Channel& channel,
+               grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+               const Request& request, const Deadline& deadline) {
+  grpc::ClientContext context;
+  SetDeadline(context, deadline);
+  Response response;
+  channel.Check((channel.stub().*method)(&context, request, &response), context);
+  return response;
+}
+
+template <class Request>
+Request RequestFor(const PageRequest& page) {
+  Request request;
+  request.set_page_size(page.size);
+  request.set_page_token(page.token);
+  return request;
+}
+
+template <class Request>
+void SetProduct(Request& request, const wire::ProductMessage& product, const std::string& session,
+                const Deadline& deadline) {
+  *request.mutable_product() = wire::ToProto(product);
+  if (deadline) request.mutable_product()->set_timeout_ns(TimeLeft(deadline)->count());
+  request.set_session_id(session);
+}
+
+Link::JobOrError JobOf(const CallStream::Outcome& outcome) {
+  if (const auto* error = std::get_if<Error>(&outcome)) return *error;
+  try {
+    return wire::FromProto(std::get<v1::MultiplyStreamResponse>(outcome).wait_job().job());
+  } catch (const Error& error) {
+    return error;
+  }
 }
 
 }  // namespace
 
-Link::Link(const Address& address)
-    : name_(Quote(address.ToString())), channel_(OpenChannel(address)), stub_(channel_) {
-  std::promise<std::optional<Error>> opened;
-  std::future<std::optional<Error>> outcome = opened.get_future();
-  reader_ = std::thread([this, opened = std::move(opened)]() mutable {
-    const auto stream = stub_.OpenSession(&session_context_, {});
-    const bool greeted = stream->Read(&greeting_);
-    if (greeted) opened.set_value(std::nullopt);
-    for (v1::OpenSessionResponse ignored; stream->Read(&ignored);) {
-    }
-    alive_ = false;
-    const grpc::Status status = stream->Finish();
-    if (!greeted) opened.set_value(wire::FromStatus(status, session_context_));
+Link::Link(const LinkOptions& options)
+    : channel_(std::make_unique<Channel>(options)),
+      calls_(std::make_unique<CallStream>(*channel_)) {}
+
+Link::~Link() = default;
+
+bool Link::alive() const { return channel_->alive(); }
+const std::string& Link::session_id() const { return channel_->greeting().session_id(); }
+const std::string& Link::backend() const { return channel_->greeting().backend(); }
+
+Link::Answer Link::Multiply(const wire::ProductMessage& product, const Deadline& deadline) {
+  v1::MultiplyStreamRequest request;
+  SetProduct(*request.mutable_multiply(), product, session_id(), deadline);
+  v1::MultiplyStreamResponse tagged = calls_->Call(std::move(request), Beyond(deadline));
+  v1::MultiplyResponse& response = *tagged.mutable_multiply();
+  Answer answer{wire::FromProto(response.view(), "the result"), "", response.matrix_id(),
+                wire::FromProto(response.timings())};
+  if (answer.matrix_id.empty()) answer.data = std::move(*response.mutable_data());
+  return answer;
+}
+
+JobStatus Link::SubmitJob(const wire::ProductMessage& product, const std::string& request_id,
+                          const Deadline& deadline) {
+  v1::MultiplyStreamRequest request;
+  SetProduct(*request.mutable_submit_job(), product, session_id(), deadline);
+  request.mutable_submit_job()->set_request_id(request_id);
+  return wire::FromProto(calls_->Call(std::move(request), Beyond(deadline)).submit_job().job());
+}
+
+Link::Waited Link::WaitJob(const std::string& id, const Deadline& until, bool with_result) {
+  v1::MultiplyStreamRequest request;
+  v1::WaitJobRequest& wait = *request.mutable_wait_job();
+  wait.set_job_id(id);
+  wait.set_with_result(with_result);
+  if (until) wait.set_timeout_ns(TimeLeft(until)->count());
+  const Deadline deadline = Beyond(DeadlineAfter(TimeLeft(until)));  // `until` may be long past.
+  v1::MultiplyStreamResponse tagged = calls_->Call(std::move(request), deadline);
+  v1::WaitJobResponse& response = *tagged.mutable_wait_job();
+  Waited waited{wire::FromProto(response.job()), std::nullopt};
+  if (response.has_data()) waited.data = std::move(*response.mutable_data());
+  return waited;
+}
+
+void Link::WatchJob(const std::string& id, std::function<void(JobOrError)> ended) {
+  v1::MultiplyStreamRequest request;
+  request.mutable_wait_job()->set_job_id(id);
+  calls_->Start(std::move(request), [ended = std::move(ended)](const CallStream::Outcome& outcome) {
+    ended(JobOf(outcome));
   });
-
-  const std::optional<Error> failure =
-      outcome.wait_for(kConnectTimeout) == std::future_status::ready
-          ? outcome.get()
-          : Error(ErrorCode::kDeadlineExceeded,
-                  Cat("no answer in ", kConnectTimeout.count(), " s"));
-  if (!failure) return;
-  session_context_.TryCancel();
-  reader_.join();
-  Fail(failure->code(), "cannot reach gemmd at ", name_, ": ", Escape(LastCause(failure->what())));
 }
 
-Link::~Link() {
-  session_context_.TryCancel();
-  reader_.join();
+JobStatus Link::GetJob(const std::string& id) {
+  v1::GetJobRequest request;
+  request.set_job_id(id);
+  return wire::FromProto(Unary(*channel_, &Stub::GetJob, request, Soon()).job());
 }
 
-void Link::Check(const grpc::Status& status, const grpc::ClientContext& context) {
-  if (status.ok()) return;
-  const Error error = wire::FromStatus(status, context);
-  // This client cancels no call, so a cancelled one was cut off by a daemon that is stopping.
-  if (error.code() != ErrorCode::kUnavailable && error.code() != ErrorCode::kCancelled) {
-    throw Error(error);
+JobStatus Link::CancelJob(const std::string& id) {
+  v1::CancelJobRequest request;
+  request.set_job_id(id);
+  return wire::FromProto(Unary(*channel_, &Stub::CancelJob, request, std::nullopt).job());
+}
+
+Page<JobStatus> Link::ListJobs(const PageRequest& page) {
+  const v1::ListJobsResponse response =
+      Unary(*channel_, &Stub::ListJobs, RequestFor<v1::ListJobsRequest>(page), Soon());
+  Page<JobStatus> found{.next_token = response.next_page_token()};
+  for (const v1::Job& job : response.jobs()) found.items.push_back(wire::FromProto(job));
+  return found;
+}
+
+std::vector<std::string> Link::Create(std::span<const wire::NewMatrix> matrices,
+                                      std::span<const std::string> used_with,
+                                      const Deadline& deadline) {
+  v1::CreateMatrixRequest request;
+  request.set_session_id(session_id());
+  for (const wire::NewMatrix& matrix : matrices) *request.add_matrices() = wire::ToProto(matrix);
+  request.mutable_used_with()->Assign(used_with.begin(), used_with.end());
+  // Giving up on this call just as it is answered would leave matrices that nobody deletes.
+  const v1::CreateMatrixResponse response =
+      Unary(*channel_, &Stub::CreateMatrix, request, Beyond(deadline));
+  if (response.matrix_ids_size() != request.matrices_size()) {
+    Fail(ErrorCode::kInternal, "gemmd made ", response.matrix_ids_size(), " matrices, not ",
+         matrices.size());
   }
-  alive_ = false;
-  Fail(ErrorCode::kUnavailable, "lost gemmd at ", name_, ": ", Escape(LastCause(error.what())));
+  return {response.matrix_ids().begin(), response.matrix_ids().end()};
+}
+
+void Link::Write(std::span<const Outgoing> parts, const Deadline& deadline, const OnChunk& sent) {
+  grpc::ClientContext context;
+  SetDeadline(context, deadline);
+  v1::WriteMatrixResponse response;
+  const auto stream = channel_->stub().WriteMatrix(&context, &response);
+  v1::WriteMatrixRequest chunk;
+  bool open = true;  // If the stream closes, Finish says why.
+  for (const auto& [id, bytes, range] : parts) {
+    chunk.set_matrix_id(id);
+    for (int64_t offset = range.offset; open && offset < range.end(); offset += wire::kChunkBytes) {
+      std::string& data = *chunk.mutable_data();
+      data.resize(std::min(wire::kChunkBytes, range.end() - offset));
+      bytes.Read(offset, std::as_writable_bytes(std::span(data)));
+      chunk.set_byte_offset(offset);
+      open = stream->Write(chunk);
+      if (open) sent(std::ssize(data));
+    }
+  }
+  stream->WritesDone();
+  channel_->Check(stream->Finish(), context);
+}
+
+void Link::Read(const std::string& id, int64_t offset, std::span<std::byte> out,
+                const OnChunk& received) {
+  v1::ReadMatrixRequest request;
+  request.set_matrix_id(id);
+  request.set_byte_offset(offset);
+  request.set_byte_count(std::ssize(out));
+  grpc::ClientContext context;
+  const auto stream = channel_->stub().ReadMatrix(&context, request);
+  size_t done = 0;
+  for (v1::ReadMatrixResponse chunk; stream->Read(&chunk); done += chunk.data().size()) {
+    if (done + chunk.data().size() > out.size()) continue;
+    std::ranges::copy(wire::AsBytes(chunk.data()), out.data() + done);
+    received(std::ssize(chunk.data()));
+  }
+  channel_->Check(stream->Finish(), context);
+  if (done != out.size())
+    Fail(ErrorCode::kInternal, "gemmd sent ", done, " bytes, not ", out.size());
+}
+
+wire::FoundMatrix Link::GetMatrix(const std::string& id) {
+  v1::GetMatrixRequest request;
+  request.set_matrix_id(id);
+  return wire::FromProto(Unary(*channel_, &Stub::GetMatrix, request, Soon()));
+}
+
+wire::FoundMatrix Link::HoldMatrix(const std::string& id) {
+  v1::GetMatrixRequest request;
+  request.set_matrix_id(id);
+  request.set_session_id(session_id());
+  return wire::FromProto(Unary(*channel_, &Stub::GetMatrix, request, Soon()));
+}
+
+Page<MatrixInfo> Link::ListMatrices(const PageRequest& page) {
+  const v1::ListMatricesResponse response =
+      Unary(*channel_, &Stub::ListMatrices, RequestFor<v1::ListMatricesRequest>(page), Soon());
+  Page<MatrixInfo> found{.next_token = response.next_page_token()};
+  for (const v1::MatrixInfo& one : response.matrices()) found.items.push_back(wire::FromProto(one));
+  return found;
+}
+
+int Link::Delete(std::span<const std::string> ids) {
+  v1::MultiplyStreamRequest request;
+  request.mutable_delete_matrix()->mutable_matrix_ids()->Assign(ids.begin(), ids.end());
+  return calls_->Call(std::move(request), Soon()).delete_matrix().deleted();
+}
+
+ServerInfo Link::Info() {
+  return wire::FromProto(
+      Unary(*channel_, &Stub::GetServerInfo, v1::GetServerInfoRequest(), Soon()));
+}
+
+bool Link::IsServing() {
+  // On the wire these are grpc.health.v1's request for the whole server, and its response.
+  const google::protobuf::Empty request;
+  google::protobuf::Int32Value response;
+  constexpr int kServing = 1;
+  grpc::ClientContext context;
+  SetDeadline(context, Soon());
+  auto status = std::make_shared<std::promise<grpc::Status>>();
+  grpc::TemplatedGenericStub<google::protobuf::Empty, google::protobuf::Int32Value>(channel_->raw())
+      .UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request, &response,
+                 [status](const grpc::Status& done) { status->set_value(done); });
+  channel_->Check(status->get_future().get(), context);
+  return response.value() == kServing;
 }
 
 }  // namespace gemm

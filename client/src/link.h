@@ -1,41 +1,107 @@
-// The channel under a Session, and the open stream that keeps the session alive.
+// One connection to a daemon: the protocol's calls in plain types, each tried once.
 #pragma once
 
-#include <grpcpp/channel.h>
-#include <grpcpp/client_context.h>
-
-#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
 #include <string>
-#include <thread>
+#include <variant>
+#include <vector>
 
+#include "client/src/packing.h"
+#include "client/src/retry.h"
 #include "common/address.h"
-#include "gemm/v1/gemm.grpc.pb.h"
+#include "gemm/server_info.h"
+#include "gemm/timings.h"
+#include "proto/wire/messages.h"
 
 namespace gemm {
 
+class CallStream;
+class Channel;
+
+struct LinkOptions {
+  Address address;
+  std::string session_id;  ///< Of the session to resume; empty for a new one.
+  std::chrono::nanoseconds linger;
+  std::function<void()> on_lost;  ///< Called once, on any thread, when the link stops being alive.
+  std::stop_token stop;           ///< Ends the attempt to connect.
+};
+
+/// Thread-safe. Calls block, and throw Error: kUnavailable if the connection was lost.
 class Link {
  public:
-  /// One attempt to connect and open a session. Throws Error.
-  explicit Link(const Address& address);
+  struct Answer {
+    ViewSpec view;
+    std::string data;
+    std::string matrix_id;  ///< If not empty, the result is there and not in `data`.
+    Timings timings;
+  };
+  struct Waited {
+    JobStatus job;
+    std::optional<std::string> data;
+  };
+  /// A part of a matrix that is to be sent.
+  struct Outgoing {
+    std::string matrix_id;
+    Packer bytes;
+    ByteRange range;
+  };
+  using JobOrError = std::variant<JobStatus, Error>;
+  /// Told the size of each chunk that has gone or come.
+  using OnChunk = std::function<void(int64_t)>;
+
+  /// Connects, and opens or resumes a session.
+  explicit Link(const LinkOptions& options);
   ~Link();
 
-  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
-  v1::Gemm::Stub& stub() { return stub_; }
-  const v1::OpenSessionResponse& greeting() const { return greeting_; }
-  bool alive() const { return alive_; }
+  /// False once the daemon or the connection has gone.
+  bool alive() const;
+  const std::string& session_id() const;
+  const std::string& backend() const;
 
-  /// Throws the Error of a call that failed.
-  void Check(const grpc::Status& status, const grpc::ClientContext& context);
+  /// These two send the time left until `deadline` as the product's timeout.
+  Answer Multiply(const wire::ProductMessage& product, const Deadline& deadline);
+  JobStatus SubmitJob(const wire::ProductMessage& product, const std::string& request_id,
+                      const Deadline& deadline);
+
+  /// Returns the job as it is when it has ended, or else at `until`.
+  Waited WaitJob(const std::string& id, const Deadline& until, bool with_result);
+
+  /// Returns at once. Unless it throws, `ended` is called once, on the link's own thread, where it
+  /// must not block or let go of the last handle to anything.
+  void WatchJob(const std::string& id, std::function<void(JobOrError)> ended);
+
+  JobStatus GetJob(const std::string& id);
+  JobStatus CancelJob(const std::string& id);
+  Page<JobStatus> ListJobs(const PageRequest& page);
+
+  std::vector<std::string> Create(std::span<const wire::NewMatrix> matrices,
+                                  std::span<const std::string> used_with, const Deadline& deadline);
+  void Write(std::span<const Outgoing> parts, const Deadline& deadline, const OnChunk& sent);
+  void Read(const std::string& id, int64_t offset, std::span<std::byte> out,
+            const OnChunk& received);
+  wire::FoundMatrix GetMatrix(const std::string& id);
+
+  /// Like GetMatrix, and gives the session an id of its own for the matrix.
+  wire::FoundMatrix HoldMatrix(const std::string& id);
+
+  Page<MatrixInfo> ListMatrices(const PageRequest& page);
+
+  /// How many of them existed.
+  int Delete(std::span<const std::string> ids);
+
+  ServerInfo Info();
+  bool IsServing();
 
  private:
-  const std::string name_;
-  const std::shared_ptr<grpc::Channel> channel_;
-  v1::Gemm::Stub stub_;
-  grpc::ClientContext session_context_;
-  v1::OpenSessionResponse greeting_;
-  std::atomic<bool> alive_ = true;
-  std::thread reader_;
+  std::unique_ptr<Channel> channel_;
+  std::unique_ptr<CallStream> calls_;
 };
 
 }  // namespace gemm

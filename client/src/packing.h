@@ -16,6 +16,7 @@ class Packer {
   explicit Packer(const View& view);
 
   int64_t size() const;
+  int64_t element_size() const { return SizeOf(lines_.type); }
 
   /// Fills `out` from byte `offset` on. Both are whole numbers of elements.
   void Read(int64_t offset, std::span<std::byte> out) const;

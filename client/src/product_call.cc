@@ -1,9 +1,13 @@
 #include "client/src/product_call.h"
 
-#include <algorithm>
+#include <atomic>
+#include <random>
+#include <type_traits>
 #include <vector>
 
 #include "client/src/stored_access.h"
+#include "client/src/transfer.h"
+#include "common/labels.h"
 #include "common/text.h"
 #include "common/view_check.h"
 
@@ -27,11 +31,139 @@ ProductSettings SettingsOf(const MultiplyOptions& options) {
           .tf32 = options.tf32};
 }
 
+void CheckOptions(const MultiplyOptions& options, const ViewSpec& result) {
+  if (!options.name.empty()) CheckName(options.name);
+  CheckRequestId(options.request_id);
+  CheckArrayShape(options.array_shape, result);
+  if (options.timeout && options.timeout->count() < 0) {
+    Refuse("the timeout is ", options.timeout->count(), " ns, but must not be negative");
+  }
+}
+
+// Call it only once connected: a process that forks before that must not share its prefix.
+std::string NewRequestId() {
+  static const std::string prefix = [] {
+    std::random_device random;
+    return Cat(random(), "-", random(), "-", random(), "-", random(), "-");
+  }();
+  static std::atomic<int64_t> count = 0;
+  return Cat(prefix, ++count);
+}
+
 }  // namespace
+
+// One sending of the operands, and the matrices that the daemon holds for it meanwhile.
+class ProductCall::Attempt {
+ public:
+  Attempt(const ProductCall& call, Session& session, Retry& retry, Purpose purpose)
+      : call_(call), session_(session), retry_(retry), message_(call.message_), held_(session) {
+    const MultiplyOptions& options = call.options_;
+    message_.output = {.keep = purpose == Purpose::kKeep, .array_shape = options.array_shape};
+    if (!options.name.empty()) message_.output.name = options.name;
+    if (call.inline_) {
+      PackInline();
+    } else {
+      // A name binds at submission, and a request id may stand for a job that has its result.
+      SendInChunks(options.name.empty() && options.request_id.empty(), purpose);
+    }
+  }
+
+  Temporaries& held() { return held_; }
+
+  /// The link that the last call went on.
+  const Link& link() const { return *link_; }
+
+  /// The matrix that the answer names, if any, joins those that are held.
+  Link::Answer Multiply() {
+    Link::Answer answer = UntilAdmitted(
+        [this](Link& link) { return link.Multiply(message_, retry_.deadline()); }, false);
+    if (!answer.matrix_id.empty() && !message_.output.matrix_id) held_.Add(answer.matrix_id);
+    CheckResult(answer.view);
+    return answer;
+  }
+
+  /// Gives an empty `request_id` a value, which later attempts must repeat.
+  JobStatus Submit(std::string& request_id) {
+    if (request_id.empty()) request_id = NewRequestId();
+    JobStatus job = UntilAdmitted(
+        [&](Link& link) { return link.SubmitJob(message_, request_id, retry_.deadline()); }, true);
+    CheckResult(job.result);
+    return job;
+  }
+
+ private:
+  void PackInline() {
+    for (const Input input : kInputs) {
+      if (!call_.local_[input]) continue;
+      packed_[input].resize(call_.local_[input]->size());
+      call_.local_[input]->Read(0, packed_[input]);
+      message_.inputs[input]->data = packed_[input];
+    }
+  }
+
+  // The operands and the result are created in one call, so that they share one reservation.
+  void SendInChunks(bool with_output, Purpose purpose) {
+    std::vector<wire::NewMatrix> matrices;
+    std::vector<std::string> used_with;
+    for (const Input input : kInputs) {
+      if (call_.stored_[input] != nullptr) used_with.push_back(call_.stored_[input]->id());
+      if (!call_.local_[input]) continue;
+      matrices.push_back({.view = *message_.inputs[input]->view, .single_use = true});
+    }
+    if (with_output) {
+      matrices.push_back({.view = call_.result_,
+                          .single_use = purpose == Purpose::kFetch,
+                          .array_shape = call_.options_.array_shape});
+    }
+    const std::vector<std::string> ids =
+        session_.link()->Create(matrices, used_with, retry_.deadline());
+    for (const std::string& id : ids) held_.Add(id);
+    if (with_output) message_.output = {.matrix_id = ids.back()};
+
+    std::vector<Link::Outgoing> parts;
+    for (const Input input : kInputs) {
+      const std::optional<Packer>& bytes = call_.local_[input];
+      if (!bytes) continue;
+      parts.push_back({ids[parts.size()], *bytes, {0, bytes->size()}});
+      message_.inputs[input]->matrix_id = parts.back().matrix_id;
+    }
+    Upload(session_, retry_, parts);
+  }
+
+  // Tries again with the operands that have been sent. It leaves a failure to the next Attempt if
+  // the output may have been used up, or if waiting would hold memory while asking for more.
+  template <class Send>
+  std::invoke_result_t<Send, Link&> UntilAdmitted(Send send, bool idempotent) {
+    const bool reserved = call_.inline_ || message_.output.matrix_id;
+    while (true) {
+      try {
+        link_ = session_.link();
+        return send(*link_);
+      } catch (const Error& error) {
+        if (!(error.code() == ErrorCode::kOverloaded ? reserved : idempotent)) throw;
+        retry_.Pause(error);
+      }
+    }
+  }
+
+  void CheckResult(const ViewSpec& view) const {
+    if (view == call_.result_) return;
+    Fail(ErrorCode::kInternal,
+         "gemmd's result does not have the shape and type that were asked for");
+  }
+
+  const ProductCall& call_;
+  Session& session_;
+  Retry& retry_;
+  wire::ProductMessage message_;
+  PerInput<std::vector<std::byte>> packed_;
+  std::shared_ptr<Link> link_;
+  Temporaries held_;
+};
 
 ProductCall::ProductCall(const Operand& a, const Operand& b, const MultiplyOptions& options,
                          const std::optional<MutableView>& out)
-    : report_(options.report) {
+    : options_(options) {
   const PerInput<const Operand*> operands = {&a, &b, options.c ? &*options.c : nullptr,
                                              options.bias ? &*options.bias : nullptr};
   ProductRequest request{.settings = SettingsOf(options)};
@@ -45,84 +177,107 @@ ProductCall::ProductCall(const Operand& a, const Operand& b, const MultiplyOptio
       views[input] = view;
     } else {
       const auto& stored = std::get<StoredMatrix>(source);
-      request.inputs[input] = {stored.spec(), StoredAccess::Bytes(stored)};
-      message_.inputs[input] = {.view = stored.spec(), .matrix_id = StoredAccess::Id(stored)};
+      stored_[input] = &StoredAccess::Remote(stored);
+      request.inputs[input] = {stored.spec(),
+                               StoredAccess::CheckedBytes(kInputNames[input], stored)};
+      message_.inputs[input] = {.view = stored.spec(), .matrix_id = stored_[input]->id()};
     }
   }
   if (out) request.output = {out->spec(), std::ssize(out->bytes())};
   result_ = PackedSpec(Canonicalize(request).result);
+  CheckOptions(options, result_);
 
   message_.settings = request.settings;
   message_.settings.result_type = result_.type;
   message_.settings.result_layout = result_.layout;
+  message_.priority = options.priority;
+  message_.reproducible = options.reproducible;
+  int64_t local_bytes = 0;
   for (const Input input : kInputs) {
-    if (views[input] != nullptr) local_[input].emplace(*views[input]);  // It has been checked now.
+    if (views[input] != nullptr) local_bytes += local_[input].emplace(*views[input]).size();
   }
+  inline_ = local_bytes <= kInlineThreshold;
 }
 
-Matrix ProductCall::Run(const std::shared_ptr<Session>& session) {
-  Matrix result(result_);
-  int64_t local_bytes = 0;
-  for (const std::optional<Packer>& packer : local_) local_bytes += packer ? packer->size() : 0;
-  const Session::Answer answer =
-      local_bytes <= kInlineThreshold ? SendInline(*session) : SendInChunks(session);
-  Receive(session, answer, result);
-  if (report_ != nullptr) {
-    *report_ = {session->backend(),
-                answer.matrix_id.empty() ? Transport::kInline : Transport::kStream, answer.timings,
-                session->has_companion()};
+Matrix ProductCall::Fetch(Session& session) const {
+  RefuseRequestId();
+  if (!options_.name.empty() || options_.array_shape) {
+    Refuse(options_.name.empty() ? "array_shape" : "name",
+           " is set, but only Submit and MultiplyAndKeep store their result");
   }
+  Retry retry = session.NewRetry(options_.timeout);
+  Matrix result(result_);
+  RunWhole(session, retry, [&] {
+    Attempt attempt(*this, session, retry, Purpose::kFetch);
+    const Link::Answer answer = attempt.Multiply();
+    if (answer.matrix_id.empty()) {
+      Unpack(answer.data, result);
+    } else {
+      Download(session, retry, answer.matrix_id, 0, result.view().bytes());
+    }
+    Succeeded(session, attempt.link(), !answer.matrix_id.empty(), answer.timings);
+  });
   return result;
 }
 
-Session::Answer ProductCall::SendInline(Session& session) {
-  PerInput<std::vector<std::byte>> packed;
-  wire::ProductMessage message = message_;
-  for (const Input input : kInputs) {
-    if (!local_[input]) continue;
-    packed[input].resize(local_[input]->size());
-    local_[input]->Read(0, packed[input]);
-    message.inputs[input]->data = packed[input];
-  }
-  return session.Multiply(message);
+StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
+  RefuseRequestId();
+  if (!options_.name.empty()) return KeepUnderName(session);
+  Retry retry = session->NewRetry(options_.timeout);
+  return RunWhole(*session, retry, [&] {
+    Attempt attempt(*this, *session, retry, Purpose::kKeep);
+    const Link::Answer answer = attempt.Multiply();
+    Succeeded(*session, attempt.link(), !inline_, answer.timings);
+    attempt.held().Spare(answer.matrix_id);
+    return StoredAccess::Own(session, answer.matrix_id, result_, options_.array_shape);
+  });
 }
 
-// The operands and the result are created in one call, so that they share one reservation.
-Session::Answer ProductCall::SendInChunks(const std::shared_ptr<Session>& session) {
-  std::vector<wire::NewMatrix> matrices;
-  for (const Input input : kInputs) {
-    if (local_[input])
-      matrices.push_back({.view = *message_.inputs[input]->view, .single_use = true});
-  }
-  matrices.push_back({.view = result_, .single_use = true});
-  const std::vector<std::string>& ids =
-      temporaries_.emplace(session, session->Create(matrices)).ids();
-
-  wire::ProductMessage message = message_;
-  message.output_matrix_id = ids.back();
-  std::vector<Session::Outgoing> outgoing;
-  for (const Input input : kInputs) {
-    if (!local_[input]) continue;
-    outgoing.push_back({ids[outgoing.size()], *local_[input]});
-    message.inputs[input]->matrix_id = outgoing.back().matrix_id;
-  }
-  session->Write(outgoing);
-  return session->Multiply(message);
+// As a job, whose id means this very result even if another takes the name meanwhile.
+StoredMatrix ProductCall::KeepUnderName(const std::shared_ptr<Session>& session) const {
+  Retry retry = session->NewRetry(options_.timeout);
+  std::string request_id;
+  JobStatus job;
+  const std::string id = RunWhole(*session, retry, [&] {
+    Attempt attempt(*this, *session, retry, Purpose::kSubmit);
+    job = attempt.Submit(request_id);
+    attempt.held().Add(job.id);
+    job = AwaitJob(*session, retry, job.id, std::nullopt, false).job;
+    // A daemon that stops fails its jobs, and then the product is for its successor.
+    if (job.error && job.error->code() == ErrorCode::kUnavailable) throw Error(*job.error);
+    if (job.state != JobState::kSucceeded) return std::string();
+    Succeeded(*session, attempt.link(), !inline_, job.timings);
+    return retry.Run([&] { return session->link()->HoldMatrix(job.id).matrix_id; });
+  });
+  CheckSucceeded(job);
+  return StoredAccess::Own(session, id, result_, options_.array_shape);
 }
 
-void ProductCall::Receive(const std::shared_ptr<Session>& session, const Session::Answer& answer,
-                          Matrix& result) {
-  const std::span<std::byte> bytes = result.view().bytes();
-  const bool stored = !answer.matrix_id.empty();
-  if (stored && !temporaries_) temporaries_.emplace(session, std::vector{answer.matrix_id});
-  if (answer.view != result_ || (!stored && answer.data.size() != bytes.size())) {
-    Fail(ErrorCode::kInternal,
-         "gemmd's result does not have the shape and type that were asked for");
-  }
-  if (stored) {
-    session->Read(answer.matrix_id, 0, bytes);
-  } else {
-    std::ranges::copy(wire::AsBytes(answer.data), bytes.begin());
+Job ProductCall::Submit(const std::shared_ptr<Session>& session) const {
+  Retry retry = session->NewRetry(options_.timeout);
+  std::string request_id = options_.request_id;
+  const JobStatus job = RunWhole(*session, retry, [&] {
+    return Attempt(*this, *session, retry, Purpose::kSubmit).Submit(request_id);
+  });
+  MarkOperandsServed();
+  return StoredAccess::MakeJob(session, job, !options_.request_id.empty());
+}
+
+void ProductCall::RefuseRequestId() const {
+  if (!options_.request_id.empty()) Refuse("request_id is set, but only Submit makes a job");
+}
+
+void ProductCall::Succeeded(Session& session, const Link& link, bool streamed,
+                            const Timings& timings) const {
+  MarkOperandsServed();
+  if (options_.report == nullptr) return;
+  *options_.report = {link.backend(), streamed ? Transport::kStream : Transport::kInline, timings,
+                      session.has_private_daemon()};
+}
+
+void ProductCall::MarkOperandsServed() const {
+  for (RemoteMatrix* stored : stored_) {
+    if (stored != nullptr) stored->MarkServed();
   }
 }
 

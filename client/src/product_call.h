@@ -2,14 +2,16 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
+#include "client/src/remote.h"
 #include "client/src/session.h"
 #include "common/product.h"
 #include "gemm/client.h"
 
 namespace gemm {
 
-/// One product, on its way to the daemon and back. It borrows its arguments.
+/// One product, on its way to the daemon and back. It borrows its operands.
 class ProductCall {
  public:
   /// Checks the request, before anything is sent.
@@ -19,19 +21,26 @@ class ProductCall {
   const ViewSpec& result() const { return result_; }
 
   /// The result, packed, in the type and layout of `out` if there is one.
-  Matrix Run(const std::shared_ptr<Session>& session);
+  Matrix Fetch(Session& session) const;
+
+  StoredMatrix Keep(const std::shared_ptr<Session>& session) const;
+  Job Submit(const std::shared_ptr<Session>& session) const;
 
  private:
-  Session::Answer SendInline(Session& session);
-  Session::Answer SendInChunks(const std::shared_ptr<Session>& session);
-  void Receive(const std::shared_ptr<Session>& session, const Session::Answer& answer,
-               Matrix& result);
+  enum class Purpose { kFetch, kKeep, kSubmit };
+  class Attempt;
 
-  Report* report_;
+  StoredMatrix KeepUnderName(const std::shared_ptr<Session>& session) const;
+  void RefuseRequestId() const;
+  void Succeeded(Session& session, const Link& link, bool streamed, const Timings& timings) const;
+  void MarkOperandsServed() const;
+
+  const MultiplyOptions options_;
   wire::ProductMessage message_;
   PerInput<std::optional<Packer>> local_;
+  PerInput<RemoteMatrix*> stored_{};
+  bool inline_ = true;
   ViewSpec result_;
-  std::optional<RemoteMatrices> temporaries_;
 };
 
 }  // namespace gemm

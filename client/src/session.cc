@@ -1,167 +1,180 @@
 #include "client/src/session.h"
 
-#include <google/protobuf/empty.pb.h>
-#include <google/protobuf/wrappers.pb.h>
-#include <grpcpp/generic/generic_stub.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <chrono>
-#include <future>
-#include <thread>
-#include <tuple>
+#include <span>
 #include <utility>
 
-#include "client/src/link.h"
 #include "common/text.h"
-#include "proto/wire/convert.h"
 
 namespace gemm {
 namespace {
 
 using namespace std::chrono_literals;
 
+// How long the daemon keeps the session of a client that is cut off, or dead.
+constexpr std::chrono::seconds kUnixLinger{2};
+constexpr std::chrono::seconds kTcpLinger{10};
+constexpr size_t kMostIdsPerDelete = 4096;
+
 std::atomic<pid_t> connected_process = 0;
 
-// A first connection to a daemon that is listening does sometimes fail.
-std::unique_ptr<Link> Connect(const Address& address) {
+// In the child of a process that had connected, gRPC's threads are gone and its sockets are still
+// the parent's, so no link may be made, used or closed.
+bool ForkedAfterConnecting() { return connected_process != 0 && connected_process != getpid(); }
+
+void RefuseAfterFork() {
+  if (!ForkedAfterConnecting()) return;
+  Fail(ErrorCode::kSystem,
+       "gemmd cannot be reached after a fork from a process that had connected to it; fork "
+       "before the first call, or exec a new program");
+}
+
+// Leaves in `ids` those that are worth sending again.
+void SendDeletes(Link& link, std::vector<std::string>& ids) {
+  while (!ids.empty()) {
+    const size_t count = std::min(ids.size(), kMostIdsPerDelete);
+    try {
+      link.Delete(std::span(ids).last(count));
+    } catch (const Error& error) {
+      if (error.retryable()) return;
+    }
+    ids.resize(ids.size() - count);
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Session> Session::Make(const ClientOptions& options) {
+  if (options.retry_for < 0s) {
+    Refuse("retry_for is ", options.retry_for.count(), " ns, but must not be negative");
+  }
+  return {new Session(options), [](const Session* session) {
+            if (!session->reached_ || !ForkedAfterConnecting()) delete session;
+          }};
+}
+
+std::shared_ptr<Link> Session::link() {
+  RefuseAfterFork();
+  if (auto live = LiveLink()) return live;
+  const int64_t earlier_failures = failures_;
+  const std::lock_guard lock(connecting_);
+  if (auto live = LiveLink()) return live;
+  // Threads that waited for one attempt share its failure, and do not each take as long again.
+  if (failures_ != earlier_failures) throw Error(*last_failure_);
+  try {
+    if (!reached_) locator_.WaitWhileStarting();
+    return Connect(locator_.FindOrStart(), {});
+  } catch (const Error& error) {
+    last_failure_ = error;
+    ++failures_;
+    throw;
+  }
+}
+
+std::shared_ptr<Link> Session::LiveLink() {
+  const std::lock_guard lock(mutex_);
+  return link_ && link_->alive() ? link_ : nullptr;
+}
+
+std::shared_ptr<Link> Session::Connect(const Address& address, const std::stop_token& stop) {
   connected_process = getpid();
+  const auto on_lost = [this] {
+    const std::lock_guard lock(mutex_);
+    lost_ = true;
+    changed_.notify_all();
+  };
+  std::shared_ptr<Link> fresh =
+      Open({address, id_, address.is_unix() ? kUnixLinger : kTcpLinger, on_lost, stop});
+  id_ = fresh->session_id();
+  has_private_daemon_ = locator_.is_private();
+  std::shared_ptr<Link> old;
+  {
+    const std::lock_guard lock(mutex_);
+    old = std::exchange(link_, fresh);
+  }
+  if (!reached_.exchange(true)) {
+    keeper_ = std::jthread([this](const std::stop_token& ending) { KeepConnected(ending); });
+  }
+  Release({});
+  return fresh;
+}
+
+std::shared_ptr<Link> Session::Open(LinkOptions options) const {
   for (auto pause = 10ms;; pause *= 3) {
     try {
-      return std::make_unique<Link>(address);
+      return std::make_shared<Link>(options);
     } catch (const Error& error) {
-      if (!error.retryable() || pause > 100ms) Fail(ErrorCode::kUnavailable, error.what());
+      const bool ended =
+          error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kServerRestarted;
+      if (ended && !std::exchange(options.session_id, {}).empty()) continue;
+      // A first connection to a daemon that is listening does sometimes fail.
+      if (reached_ || !error.retryable() || pause > 100ms) {
+        Fail(ErrorCode::kUnavailable, error.what());
+      }
     }
     std::this_thread::sleep_for(pause);
   }
 }
 
-// For calls that the daemon answers at once.
-void SetShortDeadline(grpc::ClientContext& context) {
-  context.set_deadline(std::chrono::system_clock::now() + 10s);
-}
-
-}  // namespace
-
-bool ForkedAfterConnecting() { return connected_process != 0 && connected_process != getpid(); }
-
-Session::Session(const Address& address, std::shared_ptr<void> companion)
-    : companion_(std::move(companion)), link_(Connect(address)) {}
-
-Session::~Session() {
-  if (ForkedAfterConnecting()) std::ignore = link_.release();
-}
-
-bool Session::alive() const { return !ForkedAfterConnecting() && link_->alive(); }
-const std::string& Session::backend() const { return link_->greeting().backend(); }
-
-Session::Answer Session::Multiply(const wire::ProductMessage& product) {
-  v1::MultiplyRequest request;
-  *request.mutable_product() = wire::ToProto(product);
-  request.set_session_id(link_->greeting().session_id());
-  grpc::ClientContext context;
-  v1::MultiplyResponse response;
-  link_->Check(link_->stub().Multiply(&context, request, &response), context);
-  Answer answer{wire::FromProto(response.view(), "the result"), "", response.matrix_id(),
-                wire::FromProto(response.timings())};
-  if (answer.matrix_id.empty()) answer.data = std::move(*response.mutable_data());
-  return answer;
-}
-
-std::vector<std::string> Session::Create(std::span<const wire::NewMatrix> matrices) {
-  v1::CreateMatrixRequest request;
-  request.set_session_id(link_->greeting().session_id());
-  for (const wire::NewMatrix& matrix : matrices) {
-    auto& added = *request.add_matrices();
-    *added.mutable_view() = wire::ToProto(matrix.view);
-    added.set_single_use(matrix.single_use);
+void Session::Release(std::vector<std::string> ids) noexcept {
+  if (ForkedAfterConnecting()) return;
+  try {
+    while (const std::shared_ptr<Link> live = TakeUnsent(ids)) {
+      SendDeletes(*live, ids);
+      if (ids.empty()) return;
+      if (!live->alive()) continue;  // Its successor may be there already.
+      const std::lock_guard lock(mutex_);
+      unsent_deletes_.insert(unsent_deletes_.end(), ids.begin(), ids.end());
+      return;
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): they go with the session.
   }
-  grpc::ClientContext context;
-  v1::CreateMatrixResponse response;
-  link_->Check(link_->stub().CreateMatrix(&context, request, &response), context);
-  if (response.matrix_ids_size() != request.matrices_size()) {
-    Fail(ErrorCode::kInternal, "gemmd made ", response.matrix_ids_size(), " matrices, not ",
-         matrices.size());
-  }
-  return {response.matrix_ids().begin(), response.matrix_ids().end()};
 }
 
-void Session::Write(std::span<const Outgoing> matrices) {
-  grpc::ClientContext context;
-  v1::WriteMatrixResponse response;
-  const auto stream = link_->stub().WriteMatrix(&context, &response);
-  v1::WriteMatrixRequest chunk;
-  bool open = true;  // If the stream closes, Finish says why.
-  for (const auto& [id, bytes] : matrices) {
-    chunk.set_matrix_id(id);
-    for (int64_t offset = 0; open && offset < bytes.size(); offset += wire::kChunkBytes) {
-      std::string& data = *chunk.mutable_data();
-      data.resize(std::min(wire::kChunkBytes, bytes.size() - offset));
-      bytes.Read(offset, std::as_writable_bytes(std::span(data)));
-      chunk.set_byte_offset(offset);
-      open = stream->Write(chunk);
+// With a live link, returns it and adds the unsent deletes to `ids`. Otherwise `ids` join those.
+std::shared_ptr<Link> Session::TakeUnsent(std::vector<std::string>& ids) {
+  const std::lock_guard lock(mutex_);
+  unsent_deletes_.insert(unsent_deletes_.end(), ids.begin(), ids.end());
+  if (!link_ || !link_->alive()) return nullptr;
+  ids = std::exchange(unsent_deletes_, {});
+  return link_;
+}
+
+TaskQueue& Session::callbacks() {
+  RefuseAfterFork();
+  const std::lock_guard lock(mutex_);
+  if (!callbacks_) callbacks_ = std::make_unique<TaskQueue>(1);
+  return *callbacks_;
+}
+
+void Session::KeepConnected(const std::stop_token& stop) {
+  Backoff backoff;
+  Deadline until;
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [this] { return lost_; })) {
+    // Links that are lost as soon as they are made do not shorten the pauses.
+    if (!until || TimeLeft(until) == 0s) backoff = {};
+    until = DeadlineAfter(wire::kMaxLinger);
+    lost_ = false;
+    for (bool connected = false; !connected && TimeLeft(until) != 0s;) {
+      changed_.wait_for(lock, stop, backoff.Next(), [] { return false; });
+      if (stop.stop_requested()) return;
+      lock.unlock();
+      connected = Reconnect(stop);
+      lock.lock();
     }
   }
-  stream->WritesDone();
-  link_->Check(stream->Finish(), context);
 }
 
-void Session::Read(const std::string& matrix_id, int64_t offset, std::span<std::byte> out) {
-  v1::ReadMatrixRequest request;
-  request.set_matrix_id(matrix_id);
-  request.set_byte_offset(offset);
-  request.set_byte_count(std::ssize(out));
-  grpc::ClientContext context;
-  const auto stream = link_->stub().ReadMatrix(&context, request);
-  size_t received = 0;
-  for (v1::ReadMatrixResponse chunk; stream->Read(&chunk); received += chunk.data().size()) {
-    if (received + chunk.data().size() > out.size()) continue;
-    std::ranges::copy(wire::AsBytes(chunk.data()), out.data() + received);
-  }
-  link_->Check(stream->Finish(), context);
-  if (received != out.size()) {
-    Fail(ErrorCode::kInternal, "gemmd sent ", received, " bytes, not ", out.size());
-  }
-}
-
-void Session::Delete(std::span<const std::string> matrix_ids) {
-  v1::DeleteMatrixRequest request;
-  request.mutable_matrix_ids()->Assign(matrix_ids.begin(), matrix_ids.end());
-  grpc::ClientContext context;
-  SetShortDeadline(context);
-  v1::DeleteMatrixResponse response;
-  link_->Check(link_->stub().DeleteMatrix(&context, request, &response), context);
-}
-
-ServerInfo Session::Info() {
-  grpc::ClientContext context;
-  SetShortDeadline(context);
-  v1::GetServerInfoResponse response;
-  link_->Check(link_->stub().GetServerInfo(&context, {}, &response), context);
-  return wire::FromProto(response);
-}
-
-bool Session::IsServing() {
-  // On the wire these are grpc.health.v1's request for the whole server, and its response.
-  const google::protobuf::Empty request;
-  google::protobuf::Int32Value response;
-  constexpr int kServing = 1;
-  grpc::ClientContext context;
-  SetShortDeadline(context);
-  auto status = std::make_shared<std::promise<grpc::Status>>();
-  grpc::TemplatedGenericStub<google::protobuf::Empty, google::protobuf::Int32Value>(
-      link_->channel())
-      .UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request, &response,
-                 [status](const grpc::Status& done) { status->set_value(done); });
-  link_->Check(status->get_future().get(), context);
-  return response.value() == kServing;
-}
-
-RemoteMatrices::~RemoteMatrices() {
+bool Session::Reconnect(const std::stop_token& stop) {
+  const std::lock_guard lock(connecting_);
   try {
-    if (session_->alive()) session_->Delete(ids_);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): they go with the session.
+    if (!LiveLink()) Connect(locator_.Find(), stop);
+    return true;
+  } catch (const std::exception&) {
+    return false;  // The next call makes its own attempt, and reports the cause.
   }
 }
 

@@ -1,77 +1,84 @@
-// One connection to a daemon, and the session on it: the protocol's calls in plain types.
+// What a Client and its handles share: a session on the daemon, kept over successive links.
 #pragma once
 
-#include <cstddef>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <span>
+#include <mutex>
+#include <optional>
+#include <stop_token>
 #include <string>
+#include <thread>
 #include <vector>
 
-#include "client/src/packing.h"
-#include "common/address.h"
-#include "gemm/server_info.h"
-#include "gemm/timings.h"
-#include "proto/wire/messages.h"
+#include "client/src/link.h"
+#include "client/src/locator.h"
+#include "client/src/retry.h"
+#include "common/task_queue.h"
+#include "gemm/client.h"
 
 namespace gemm {
 
-class Link;
-
-/// Whether this process was forked from one that had connected. gRPC's threads are then gone, and
-/// its sockets are still the parent's, so no session may be made, used or closed.
-bool ForkedAfterConnecting();
-
-/// Thread-safe. Calls block, and throw Error.
+/// Thread-safe. A link that is lost is replaced by the next call, or else in the background, so
+/// that the daemon keeps the session. If the daemon no longer has it, a new one takes its place.
 class Session {
  public:
-  struct Answer {
-    ViewSpec view;
-    std::string data;
-    std::string matrix_id;  ///< If not empty, the result is there and not in `data`.
-    Timings timings;
-  };
-  struct Outgoing {
-    std::string matrix_id;
-    Packer bytes;
-  };
+  /// Connects to nothing yet, and starts no thread.
+  static std::shared_ptr<Session> Make(const ClientOptions& options);
 
-  /// Connects. `companion` is kept for as long as the session is.
-  Session(const Address& address, std::shared_ptr<void> companion);
-  ~Session();
+  /// A link that was alive a moment ago; connects if there is none. Throws Error.
+  std::shared_ptr<Link> link();
 
-  /// False once the daemon or the connection has gone.
-  bool alive() const;
-  const std::string& backend() const;
-  bool has_companion() const { return companion_ != nullptr; }
+  bool has_private_daemon() const { return has_private_daemon_; }
 
-  Answer Multiply(const wire::ProductMessage& product);
-  std::vector<std::string> Create(std::span<const wire::NewMatrix> matrices);
-  void Write(std::span<const Outgoing> matrices);
-  void Read(const std::string& matrix_id, int64_t offset, std::span<std::byte> out);
-  void Delete(std::span<const std::string> matrix_ids);
-  ServerInfo Info();
-  bool IsServing();
+  Retry NewRetry(std::optional<std::chrono::nanoseconds> timeout = std::nullopt) const {
+    return {retry_for_, DeadlineAfter(timeout), reached_};
+  }
+
+  /// Calls `attempt` with a link, as often as a Retry allows.
+  template <class Attempt>
+  auto Call(Attempt attempt) {
+    return NewRetry().Run([&] { return attempt(*link()); });
+  }
+
+  /// Deletes matrices now or, if the daemon cannot be told, after the next connection.
+  void Release(std::vector<std::string> ids) noexcept;
+
+  /// The thread for the user's callbacks. Its tasks may hold the last handle to the session.
+  TaskQueue& callbacks();
 
  private:
-  std::shared_ptr<void> companion_;
-  std::unique_ptr<Link> link_;
-};
+  explicit Session(const ClientOptions& options)
+      : retry_for_(options.retry_for), locator_(options) {}
 
-/// Matrices on the daemon, deleted with this object.
-class RemoteMatrices {
- public:
-  RemoteMatrices(std::shared_ptr<Session> session, std::vector<std::string> ids)
-      : session_(std::move(session)), ids_(std::move(ids)) {}
-  RemoteMatrices(const RemoteMatrices&) = delete;
-  RemoteMatrices& operator=(const RemoteMatrices&) = delete;
-  ~RemoteMatrices();
+  std::shared_ptr<Link> LiveLink();
+  std::shared_ptr<Link> Connect(const Address& address, const std::stop_token& stop);
+  std::shared_ptr<Link> Open(LinkOptions options) const;
+  std::shared_ptr<Link> TakeUnsent(std::vector<std::string>& ids);
+  void KeepConnected(const std::stop_token& stop);
+  bool Reconnect(const std::stop_token& stop);
 
-  const std::vector<std::string>& ids() const { return ids_; }
+  const std::chrono::nanoseconds retry_for_;
+  std::atomic<bool> reached_ = false;
+  std::atomic<bool> has_private_daemon_ = false;
+  std::atomic<int64_t> failures_ = 0;
 
- private:
-  std::shared_ptr<Session> session_;
-  std::vector<std::string> ids_;
+  std::mutex connecting_;  // Taken before mutex_. Guards the next three.
+  Locator locator_;
+  std::string id_;
+  std::optional<Error> last_failure_;
+
+  std::mutex mutex_;  // Guards the next five. A link's threads take it, so no link ends under it.
+  std::condition_variable_any changed_;
+  bool lost_ = false;
+  std::vector<std::string> unsent_deletes_;
+  std::unique_ptr<TaskQueue> callbacks_;
+  std::shared_ptr<Link> link_;
+
+  std::jthread keeper_;
 };
 
 }  // namespace gemm

@@ -5,23 +5,50 @@
 #include <utility>
 #include <variant>
 
-#include "client/src/session.h"
+#include "client/src/remote.h"
 #include "common/text.h"
+#include "common/view_check.h"
 #include "gemm/operand.h"
 
 namespace gemm {
 
 /// The library's own way into the public handles.
 struct StoredAccess {
-  static StoredMatrix Make(std::shared_ptr<const RemoteMatrices> remote, const ViewSpec& spec,
-                           int64_t bytes) {
-    return {std::move(remote), spec, bytes};
+  /// A view of all of it.
+  static StoredMatrix Whole(const std::shared_ptr<RemoteMatrix>& remote) {
+    return {remote, remote->spec(), PackedBytes("the matrix", remote->spec())};
   }
-  static const std::string& Id(const StoredMatrix& matrix) {
+
+  /// A handle that deletes `id`, which is the session's.
+  static StoredMatrix Own(std::shared_ptr<Session> session, std::string id, const ViewSpec& spec,
+                          ArrayShape array_shape) {
+    const auto remote = std::make_shared<RemoteMatrix>(std::move(session), std::move(id), spec,
+                                                       std::move(array_shape));
+    remote->MarkServed();
+    return Whole(remote);
+  }
+
+  static Job MakeJob(std::shared_ptr<Session> session, const JobStatus& status, bool findable) {
+    auto remote = std::make_shared<RemoteJob>(std::move(session), status);
+    if (findable) remote->MarkFindable();
+    return Job(std::move(remote));
+  }
+
+  static RemoteMatrix& Remote(const StoredMatrix& matrix) {
     if (!matrix.remote_) Refuse("the StoredMatrix has been moved from");
-    return matrix.remote_->ids().front();
+    return *matrix.remote_;
   }
-  static int64_t Bytes(const StoredMatrix& matrix) { return matrix.bytes_; }
+
+  /// The size of the whole matrix. Refuses a view of another type, calling it `name`.
+  static int64_t CheckedBytes(std::string_view name, const StoredMatrix& matrix) {
+    const ElementType type = Remote(matrix).spec().type;
+    if (matrix.spec().type != type) {
+      Refuse(name, ": the view's type is ", matrix.spec().type, ", but the stored matrix holds ",
+             type);
+    }
+    return matrix.bytes_;
+  }
+
   static const std::variant<View, StoredMatrix>& Source(const Operand& operand) {
     return operand.source_;
   }

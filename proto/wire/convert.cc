@@ -56,6 +56,47 @@ constexpr EnumMap<Activation, v1::Activation, 3> kActivations{{{
     {Activation::kGelu, v1::ACTIVATION_GELU},
 }}};
 
+constexpr EnumMap<Priority, v1::Priority, 3> kPriorities{{{
+    {Priority::kLow, v1::PRIORITY_LOW},
+    {Priority::kNormal, v1::PRIORITY_NORMAL},
+    {Priority::kHigh, v1::PRIORITY_HIGH},
+}}};
+constexpr EnumMap<JobState, v1::JobState, 5> kJobStates{{{
+    {JobState::kQueued, v1::JOB_STATE_QUEUED},
+    {JobState::kRunning, v1::JOB_STATE_RUNNING},
+    {JobState::kSucceeded, v1::JOB_STATE_SUCCEEDED},
+    {JobState::kFailed, v1::JOB_STATE_FAILED},
+    {JobState::kCancelled, v1::JOB_STATE_CANCELLED},
+}}};
+
+template <class Message>
+void SetArrayShape(Message& message, const ArrayShape& shape) {
+  if (shape) message.mutable_array_shape()->mutable_extents()->Assign(shape->begin(), shape->end());
+}
+
+template <class Message>
+ArrayShape ArrayShapeOf(const Message& message) {
+  if (!message.has_array_shape()) return std::nullopt;
+  const auto& extents = message.array_shape().extents();
+  return std::vector<int64_t>(extents.begin(), extents.end());
+}
+
+v1::Output OutputToProto(const OutputMessage& output) {
+  v1::Output message;
+  if (output.keep) message.set_keep(true);
+  if (output.name) message.set_name(*output.name);
+  if (output.matrix_id) message.set_matrix_id(*output.matrix_id);
+  SetArrayShape(message, output.array_shape);
+  return message;
+}
+
+OutputMessage OutputFromProto(const v1::Output& message) {
+  OutputMessage output{.keep = message.keep(), .array_shape = ArrayShapeOf(message)};
+  if (message.target_case() == v1::Output::kName) output.name = message.name();
+  if (message.target_case() == v1::Output::kMatrixId) output.matrix_id = message.matrix_id();
+  return output;
+}
+
 v1::Scalar ScalarToProto(const Scalar& scalar) {
   v1::Scalar message;
   if (scalar.is_integer()) {
@@ -184,13 +225,22 @@ v1::Product ToProto(const ProductMessage& product) {
   if (settings.result_type) message.set_result_type(kTypes.ToProto(*settings.result_type));
   if (settings.result_layout) message.set_result_layout(kLayouts.ToProto(*settings.result_layout));
   message.set_tf32(settings.tf32);
-  if (product.output_matrix_id) message.mutable_output()->set_matrix_id(*product.output_matrix_id);
+  *message.mutable_output() = OutputToProto(product.output);
+  message.set_priority(kPriorities.ToProto(product.priority));
+  if (product.timeout) message.set_timeout_ns(product.timeout->count());
+  message.set_reproducible(product.reproducible);
   return message;
 }
 
 ProductMessage FromProto(const v1::Product& product) {
-  ProductMessage message;
-  if (product.has_output()) message.output_matrix_id = product.output().matrix_id();
+  ProductMessage message{
+      .output = OutputFromProto(product.output()),
+      .priority =
+          kPriorities.OptionalFromProto(product.priority(), "priority").value_or(Priority::kNormal),
+      .reproducible = product.reproducible()};
+  if (product.has_timeout_ns()) {
+    message.timeout = DurationFromProto(product.timeout_ns(), "timeout_ns");
+  }
   auto& [a, b, c, bias] = message.inputs;
   if (product.has_a()) a = OperandFromProto(product.a(), kInputNames[kA]);
   if (product.has_b()) b = OperandFromProto(product.b(), kInputNames[kB]);
@@ -224,6 +274,93 @@ Timings FromProto(const v1::Timings& timings) {
   using std::chrono::nanoseconds;
   return {nanoseconds(timings.queued_ns()), nanoseconds(timings.uploading_ns()),
           nanoseconds(timings.computing_ns()), nanoseconds(timings.downloading_ns())};
+}
+
+v1::CreateMatrixRequest::Matrix ToProto(const NewMatrix& matrix) {
+  v1::CreateMatrixRequest::Matrix message;
+  *message.mutable_view() = ToProto(matrix.view);
+  message.set_single_use(matrix.single_use);
+  message.set_name(matrix.name);
+  SetArrayShape(message, matrix.array_shape);
+  return message;
+}
+
+NewMatrix FromProto(const v1::CreateMatrixRequest::Matrix& matrix, std::string_view name) {
+  return {FromProto(matrix.view(), name), matrix.single_use(), matrix.name(), ArrayShapeOf(matrix)};
+}
+
+v1::Job ToProto(const JobStatus& job) {
+  v1::Job message;
+  message.set_id(job.id);
+  message.set_state(kJobStates.ToProto(job.state));
+  message.set_priority(kPriorities.ToProto(job.priority));
+  *message.mutable_view() = ToProto(job.result);
+  SetArrayShape(message, job.array_shape);
+  message.set_name(job.name);
+  if (job.error) *message.mutable_failure() = ToProto(*job.error);
+  *message.mutable_timings() = ToProto(job.timings);
+  message.set_submitted_unix_ns(std::chrono::nanoseconds(job.submitted.time_since_epoch()).count());
+  return message;
+}
+
+JobStatus FromProto(const v1::Job& job) {
+  return {.id = job.id(),
+          .state = kJobStates.FromProto(job.state(), "the job", "state"),
+          .priority = kPriorities.FromProto(job.priority(), "the job", "priority"),
+          .result = FromProto(job.view(), "the result"),
+          .array_shape = ArrayShapeOf(job),
+          .name = job.name(),
+          .error = job.has_failure() ? std::optional(FromProto(job.failure())) : std::nullopt,
+          .timings = FromProto(job.timings()),
+          .submitted = std::chrono::system_clock::time_point(
+              std::chrono::nanoseconds(job.submitted_unix_ns()))};
+}
+
+v1::MatrixInfo ToProto(const MatrixInfo& matrix) {
+  v1::MatrixInfo message;
+  message.set_name(matrix.name);
+  *message.mutable_view() = ToProto(matrix.spec);
+  SetArrayShape(message, matrix.array_shape);
+  message.set_bytes(matrix.bytes);
+  message.set_ready(matrix.ready);
+  message.set_on_host(matrix.on_host);
+  message.mutable_devices()->Assign(matrix.devices.begin(), matrix.devices.end());
+  return message;
+}
+
+MatrixInfo FromProto(const v1::MatrixInfo& matrix) {
+  return {.name = matrix.name(),
+          .spec = FromProto(matrix.view(), "the matrix"),
+          .array_shape = ArrayShapeOf(matrix),
+          .bytes = matrix.bytes(),
+          .ready = matrix.ready(),
+          .on_host = matrix.on_host(),
+          .devices = {matrix.devices().begin(), matrix.devices().end()}};
+}
+
+v1::GetMatrixResponse ToProto(const FoundMatrix& found) {
+  v1::GetMatrixResponse message;
+  *message.mutable_matrix() = ToProto(found.info);
+  message.set_matrix_id(found.matrix_id);
+  for (const ByteRange& range : found.missing) {
+    auto& added = *message.add_missing();
+    added.set_byte_offset(range.offset);
+    added.set_byte_count(range.count);
+  }
+  return message;
+}
+
+FoundMatrix FromProto(const v1::GetMatrixResponse& found) {
+  FoundMatrix result{FromProto(found.matrix()), found.matrix_id()};
+  for (const auto& range : found.missing()) {
+    result.missing.push_back({range.byte_offset(), range.byte_count()});
+  }
+  return result;
+}
+
+std::chrono::nanoseconds DurationFromProto(int64_t nanoseconds, std::string_view field) {
+  if (nanoseconds < 0) Refuse(field, " is ", nanoseconds, ", but must not be negative");
+  return std::chrono::nanoseconds(nanoseconds);
 }
 
 v1::GetServerInfoResponse ToProto(const ServerInfo& info) {

@@ -24,6 +24,25 @@ ProductMessage FromProto(const v1::Product& product);
 v1::Timings ToProto(const Timings& timings);
 Timings FromProto(const v1::Timings& timings);
 
+v1::CreateMatrixRequest::Matrix ToProto(const NewMatrix& matrix);
+NewMatrix FromProto(const v1::CreateMatrixRequest::Matrix& matrix, std::string_view name);
+
+v1::Job ToProto(const JobStatus& job);
+JobStatus FromProto(const v1::Job& job);
+
+v1::MatrixInfo ToProto(const MatrixInfo& matrix);
+MatrixInfo FromProto(const v1::MatrixInfo& matrix);
+
+v1::GetMatrixResponse ToProto(const FoundMatrix& found);
+FoundMatrix FromProto(const v1::GetMatrixResponse& found);
+
+/// These two are defined beside the statuses.
+v1::Failure ToProto(const Error& error);
+Error FromProto(const v1::Failure& failure);
+
+/// Refuses one that is negative.
+std::chrono::nanoseconds DurationFromProto(int64_t nanoseconds, std::string_view field);
+
 v1::GetServerInfoResponse ToProto(const ServerInfo& info);
 ServerInfo FromProto(const v1::GetServerInfoResponse& info);
 

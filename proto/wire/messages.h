@@ -7,9 +7,12 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "common/arithmetic.h"
 #include "common/product.h"
+#include "gemm/job_status.h"
+#include "gemm/listing.h"
 
 namespace gemm::wire {
 
@@ -21,6 +24,10 @@ inline constexpr int64_t kMaxDataMessageBytes = 8 * kMiB;
 inline constexpr int64_t kMaxPlainMessageBytes = 256 * kKiB;
 inline constexpr int64_t kChunkBytes = 256 * kKiB;
 inline constexpr int kMaxMatricesPerCreate = 1024;
+inline constexpr int kMaxPageSize = 1000;
+/// Calls on one MultiplyStream that have not been answered. At this many the daemon stops reading.
+inline constexpr int kMaxCallsPerStream = 65536;
+inline constexpr std::chrono::seconds kMaxLinger{60};
 
 /// Both ends ping this often, so that a session ends soon after its peer's machine does.
 inline constexpr std::chrono::milliseconds kKeepalive = std::chrono::seconds(30);
@@ -31,15 +38,35 @@ struct OperandMessage {
   std::span<const std::byte> data{};       ///< Borrowed.
 };
 
+/// At most one of the first three is set.
+struct OutputMessage {
+  std::optional<std::string> matrix_id{};
+  std::optional<std::string> name{};
+  bool keep = false;
+  ArrayShape array_shape{};
+};
+
 struct ProductMessage {
   PerInput<std::optional<OperandMessage>> inputs{};
   ProductSettings settings{};
-  std::optional<std::string> output_matrix_id{};
+  OutputMessage output{};
+  Priority priority = Priority::kNormal;
+  std::optional<std::chrono::nanoseconds> timeout{};
+  bool reproducible = false;
 };
 
 struct NewMatrix {
   ViewSpec view;
   bool single_use = false;
+  std::string name{};
+  ArrayShape array_shape{};
+};
+
+/// The answer to GetMatrix.
+struct FoundMatrix {
+  MatrixInfo info{};
+  std::string matrix_id{};
+  std::vector<ByteRange> missing{};
 };
 
 inline std::span<const std::byte> AsBytes(const std::string& data) {

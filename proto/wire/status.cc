@@ -7,7 +7,7 @@
 #include <array>
 #include <string>
 
-#include "gemm/v1/gemm.pb.h"
+#include "proto/wire/convert.h"
 
 namespace gemm::wire {
 namespace {
@@ -22,7 +22,7 @@ struct Translation {
 };
 
 // A status without a known reason takes the first row that has it.
-constexpr std::array<Translation, 13> kTranslations = {{
+constexpr std::array<Translation, 14> kTranslations = {{
     {ErrorCode::kInternal, v1::REASON_INTERNAL, grpc::INTERNAL},
     {ErrorCode::kInvalidArgument, v1::REASON_INVALID_ARGUMENT, grpc::INVALID_ARGUMENT},
     {ErrorCode::kNotFound, v1::REASON_NOT_FOUND, grpc::NOT_FOUND},
@@ -36,6 +36,7 @@ constexpr std::array<Translation, 13> kTranslations = {{
     {ErrorCode::kUnavailable, v1::REASON_UNAVAILABLE, grpc::UNAVAILABLE},
     {ErrorCode::kDeviceFailure, v1::REASON_DEVICE_FAILURE, grpc::INTERNAL},
     {ErrorCode::kSystem, v1::REASON_SYSTEM, grpc::INTERNAL},
+    {ErrorCode::kExpired, v1::REASON_EXPIRED, grpc::NOT_FOUND},
 }};
 
 template <class Value>
@@ -44,11 +45,36 @@ const Translation* Find(Value Translation::* field, Value value) {
   return found == kTranslations.end() ? nullptr : found;
 }
 
+const Translation& RowOf(const Error& error) {
+  const Translation* known = Find(&Translation::code, error.code());
+  return known != nullptr ? *known : kTranslations.front();
+}
+
+ErrorCode CodeOf(v1::Reason reason, int status) {
+  const Translation* row = Find(&Translation::reason, reason);
+  if (row != nullptr) return row->code;
+  const auto* found = std::ranges::find_if(
+      kTranslations, [status](const Translation& other) { return other.status == status; });
+  return found != kTranslations.end() ? found->code : ErrorCode::kInternal;
+}
+
 }  // namespace
 
+v1::Failure ToProto(const Error& error) {
+  v1::Failure failure;
+  failure.set_code(RowOf(error).status);
+  failure.set_reason(RowOf(error).reason);
+  failure.set_retryable(error.retryable());
+  failure.set_message(error.what());
+  return failure;
+}
+
+Error FromProto(const v1::Failure& failure) {
+  return {CodeOf(failure.reason(), failure.code()), failure.message()};
+}
+
 grpc::Status ToStatus(const Error& error, grpc::ServerContextBase& context) {
-  const Translation* known = Find(&Translation::code, error.code());
-  const Translation& row = known != nullptr ? *known : kTranslations.front();
+  const Translation& row = RowOf(error);
   context.AddTrailingMetadata(kReasonTrailer, v1::Reason_Name(row.reason));
   context.AddTrailingMetadata(kRetryableTrailer, error.retryable() ? "true" : "false");
   return {row.status, error.what()};
@@ -60,9 +86,7 @@ Error FromStatus(const grpc::Status& status, const grpc::ClientContext& context)
   if (const auto found = trailers.find(kReasonTrailer); found != trailers.end()) {
     v1::Reason_Parse(std::string(found->second.data(), found->second.size()), &reason);
   }
-  const Translation* row = Find(&Translation::reason, reason);
-  if (row == nullptr) row = Find(&Translation::status, status.error_code());
-  return {row != nullptr ? row->code : ErrorCode::kInternal, status.error_message()};
+  return {CodeOf(reason, status.error_code()), status.error_message()};
 }
 
 }  // namespace gemm::wire

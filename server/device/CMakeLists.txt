@@ -1,4 +1,5 @@
-add_library(gemm_device STATIC backend.cc pool.cc cpu/cpu_device.cc cpu/cpu_kernels.cc)
+add_library(gemm_device STATIC
+  backend.cc pool.cc usable_memory.cc cpu/cpu_device.cc cpu/cpu_kernels.cc)
 target_link_libraries(gemm_device PUBLIC gemm_common PRIVATE PkgConfig::OpenBLAS)
 
 if(NOT GEMM_HAS_CUDA)

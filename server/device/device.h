@@ -65,6 +65,9 @@ class Device {
   virtual int lane_count() const = 0;
   virtual Lane& lane(int index) = 0;
 
+  /// One more lane, whose operations go first where the device can arrange that.
+  virtual Lane& urgent_lane() = 0;
+
   virtual Allocator& device_allocator() = 0;
 
   /// Host memory that every device of this kind can copy from and to asynchronously.

@@ -32,12 +32,18 @@ int64_t Pool::BlockSize(int64_t bytes) {
 
 int64_t Pool::LargestWithin(int64_t bytes) { return RoundDown(bytes, Granule(bytes)); }
 
+Pool::Block Pool::TakeIdle(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto idle = idle_.extract(BlockSize(bytes));
+  return idle ? Block(idle.mapped(), {this, idle.key()}) : Block();
+}
+
 Pool::Block Pool::Take(int64_t bytes) {
+  if (Block idle = TakeIdle(bytes)) return idle;
   const int64_t size = BlockSize(bytes);
   const Return to_pool{this, size};
   {
     const std::lock_guard lock(mutex_);
-    if (const auto idle = idle_.extract(size)) return {idle.mapped(), to_pool};
     held_ += size;
   }
   FreeIdleAbove(capacity_);

@@ -38,6 +38,9 @@ class Pool {
   /// The contents are whatever the last user left. Throws what the allocator throws.
   Block Take(int64_t bytes);
 
+  /// The same if a block is idle, and otherwise null. Never blocks.
+  Block TakeIdle(int64_t bytes);
+
   /// Bytes taken from the allocator, in use or idle.
   int64_t held() const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 
@@ -32,6 +33,9 @@ struct DeviceTraits {
   /// A step moves between these many bytes, where the product is large enough.
   int64_t least_step_bytes = 2 * kMiB;
   int64_t most_step_bytes = 64 * kMiB;
+  /// The most of one job's steps that are on the device at once: enough to keep its queues busy,
+  /// and few enough that the job gives way soon.
+  size_t steps_in_flight = 16;
   /// Panels narrower than this copy and multiply slowly.
   int64_t least_panel = 256;
   /// The most matrices in one Multiply.

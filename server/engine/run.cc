@@ -6,10 +6,6 @@
 namespace gemm {
 namespace {
 
-// Enough for two pieces with all of their steps, so that the three queues stay busy; few enough
-// that a cancel takes effect soon.
-constexpr size_t kMostInFlight = 16;
-
 auto PhaseOf(const Operation& operation) {
   if (std::holds_alternative<Upload>(operation)) return &Timings::uploading;
   return std::holds_alternative<Download>(operation) ? &Timings::downloading : &Timings::computing;
@@ -17,23 +13,26 @@ auto PhaseOf(const Operation& operation) {
 
 }  // namespace
 
-Run::Run(const Tiling& tiling, const Addresses& addresses, Lane& lane, Notify notify)
-    : plan_(tiling, addresses), lane_(lane), notify_(std::move(notify)), next_(plan_.Next()) {}
+Run::Run(const Tiling& tiling, const Addresses& addresses, size_t most_in_flight, Notify notify)
+    : plan_(tiling, addresses),
+      most_in_flight_(most_in_flight),
+      notify_(std::move(notify)),
+      next_(plan_.Next()) {}
 
-bool Run::Issue() {
-  if (!next_ || in_flight_.size() >= kMostInFlight) return false;
-  std::vector<Ticket> after;
-  for (const int64_t earlier : next_->after) {
-    if (const auto found = in_flight_.find(earlier); found != in_flight_.end()) {
-      after.push_back(found->second.ticket);
+void Run::Issue(Lane& lane) {
+  for (; next_ && in_flight_.size() < most_in_flight_; next_ = plan_.Next()) {
+    std::vector<Ticket> after;
+    for (const int64_t earlier : next_->after) {
+      if (const auto found = in_flight_.find(earlier); found != in_flight_.end()) {
+        after.push_back(found->second.ticket);
+      }
     }
+    const Ticket ticket = lane.Enqueue(next_->queue, next_->operation, after,
+                                       [notify = notify_, step = next_->number](Completion done) {
+                                         notify(step, std::move(done));
+                                       });
+    in_flight_.emplace(next_->number, InFlight{ticket, PhaseOf(next_->operation)});
   }
-  const Ticket ticket = lane_.Enqueue(
-      next_->queue, next_->operation, after,
-      [notify = notify_, step = next_->number](Completion done) { notify(step, std::move(done)); });
-  in_flight_.emplace(next_->number, InFlight{ticket, PhaseOf(next_->operation)});
-  next_ = plan_.Next();
-  return true;
 }
 
 void Run::Complete(int64_t step, const Completion& completion) {

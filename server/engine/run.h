@@ -20,15 +20,19 @@ class Run {
   /// Called on a device thread for each step; the owner must pass both values to Complete.
   using Notify = std::function<void(int64_t step, Completion completion)>;
 
-  Run(const Tiling& tiling, const Addresses& addresses, Lane& lane, Notify notify);
+  Run(const Tiling& tiling, const Addresses& addresses, size_t most_in_flight, Notify notify);
 
-  /// Gives the lane one more step. False if there is none, or enough are in flight.
-  bool Issue();
+  /// Gives `lane` steps until there is none, or enough are in flight. It may be another lane than
+  /// before only if none is in flight.
+  void Issue(Lane& lane);
 
   void Complete(int64_t step, const Completion& completion);
 
   /// Issues nothing more. The first cause is kept.
   void Stop(const Error& cause);
+
+  bool has_steps() const { return next_.has_value(); }
+  bool in_flight() const { return !in_flight_.empty(); }
 
   /// Whether the device has let go of the job's memory for good.
   bool over() const { return !next_ && in_flight_.empty(); }
@@ -43,7 +47,7 @@ class Run {
   };
 
   Plan plan_;
-  Lane& lane_;
+  size_t most_in_flight_;
   Notify notify_;
   std::optional<Step> next_;
   std::map<int64_t, InFlight> in_flight_;

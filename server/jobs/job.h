@@ -1,26 +1,41 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stop_token>
 
+#include "common/clock.h"
 #include "common/product.h"
 #include "gemm/error.h"
+#include "gemm/job_status.h"
 #include "gemm/timings.h"
 #include "server/store/buffer.h"
 #include "server/store/owner.h"
 
 namespace gemm {
 
+/// The scheduler's number for a job. An older job has a lower one.
+using JobId = uint64_t;
+
 /// A product and the buffers that its views look into.
 struct JobRequest {
-  Owner owner{};
+  Owner owner{};  ///< Whose share of the devices it uses.
   Product product{};
-  /// One for each input of the product that is present. Each is ready, or is pending on a job that
-  /// has been or is about to be submitted.
+  /// One for each input of the product that is present. Each is ready, or is pending on `prepared`
+  /// or on a job that was submitted earlier.
   PerInput<BufferPtr> inputs{};
-  BufferPtr output{};  ///< Pending; the job settles it.
+  /// Pending; the job settles it. If it is reusable, the result may be left on a device alone.
+  BufferPtr output{};
   std::stop_token cancel{};
+  Priority priority = Priority::kNormal;
+  std::optional<Duration> timeout{};
+  bool reproducible = false;
+  /// If there is one, it settles when all of the job's buffers have their memory.
+  std::shared_ptr<Settlement> prepared{};
+  /// Called on the scheduler's thread, with the time that the job waited. It must not block.
+  std::function<void(Duration)> on_start{};
 };
 
 struct JobOutcome {
@@ -28,8 +43,11 @@ struct JobOutcome {
   Timings timings;
 };
 
-/// Called once, on the scheduler's thread, after the job has let go of all that it held. It must
-/// not block.
+/// Called once, on the scheduler's thread, and must not block. The job has by then let go of all
+/// that it held, unless it was stopped with steps in flight: those keep its memory until they end.
 using JobDone = std::function<void(JobOutcome)>;
+
+/// Runs a task on the scheduler's thread. Thread-safe.
+using Poster = std::function<void(std::function<void()>)>;
 
 }  // namespace gemm

@@ -2,59 +2,129 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 namespace gemm {
+namespace {
 
-int64_t ResidentBytes(const JobRequest& job, const DeviceMemory& memory) {
-  int64_t bytes = 0;
-  for (const BufferPtr& buffer : job.inputs) {
-    if (buffer && memory.PresenceOf(*buffer) != DeviceMemory::Presence::kAbsent) {
-      bytes += buffer->size();
+using Presence = DeviceMemory::Presence;
+
+// Which buffers get replicas. They leave a quarter of the room for tiles.
+class Replicas {
+ public:
+  Replicas(const DeviceMemory& memory, int64_t room, bool squeezed)
+      : memory_(memory),
+        left_(room),
+        least_left_(std::max(room / 4, kLeastDeviceBudget)),
+        squeezed_(squeezed) {}
+
+  // Its index among buffers(). One that another job is uploading just now gets none.
+  std::optional<size_t> TryAdd(const BufferPtr& buffer) {
+    const Presence presence = memory_.PresenceOf(*buffer);
+    if (!buffer->reusable() || presence == Presence::kFilling) return std::nullopt;
+    // A squeezed job's room is what others leave, so what they hold is paid for.
+    const bool paid =
+        std::ranges::count(buffers_, buffer) > 0 || (squeezed_ && presence == Presence::kInUse);
+    const int64_t cost = paid ? 0 : Pool::BlockSize(buffer->size());
+    if (left_ - cost < least_left_) return std::nullopt;
+    left_ -= cost;
+    buffers_.push_back(buffer);
+    return buffers_.size() - 1;
+  }
+
+  const std::vector<BufferPtr>& buffers() const { return buffers_; }
+
+  // Tiles leave a quarter of the rest, so that another caller's job can start beside this one.
+  int64_t scratch_budget() const {
+    return Pool::LargestWithin(std::max(left_ - (left_ / 4), kLeastDeviceBudget));
+  }
+
+ private:
+  const DeviceMemory& memory_;
+  int64_t left_;
+  const int64_t least_left_;
+  const bool squeezed_;
+  std::vector<BufferPtr> buffers_;
+};
+
+// What is there already comes first.
+PerInput<std::optional<size_t>> AddInputs(const JobRequest& job, const DeviceMemory& memory,
+                                          Replicas& replicas) {
+  PerInput<std::optional<size_t>> indexes;
+  for (const bool absent : {false, true}) {
+    for (const Input input : kInputs) {
+      const BufferPtr& buffer = job.inputs[input];
+      if (buffer && (memory.PresenceOf(*buffer) == Presence::kAbsent) == absent) {
+        indexes[input] = replicas.TryAdd(buffer);
+      }
     }
+  }
+  return indexes;
+}
+
+bool FillsOutput(const JobRequest& job) {
+  const Strided& d = job.product.d;
+  return !d.shape.empty() && d.shape.elements() * SizeOf(d.type) == job.output->size();
+}
+
+PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const DeviceTraits& traits,
+                           DeviceMemory& memory, bool urgent) {
+  PerInput<std::optional<size_t>> inputs;
+  std::optional<size_t> output;
+  if (!traits.shares_host_memory && !job.reproducible) {
+    inputs = AddInputs(job, memory, replicas);
+    if (FillsOutput(job)) output = replicas.TryAdd(job.output);
+  }
+  Residency residency{.output = traits.shares_host_memory || output};
+  std::vector<BufferPtr> to_save;
+  for (const Input input : kInputs) {
+    residency.inputs[input] = traits.shares_host_memory || inputs[input];
+    const BufferPtr& buffer = job.inputs[input];
+    if (!buffer || buffer->on_host()) continue;
+    if (!inputs[input] || memory.AddressOf(*buffer) == nullptr) to_save.push_back(buffer);
+  }
+  if (!to_save.empty()) return {.to_save = std::move(to_save)};
+
+  const Tiling tiling = ChooseTiling(job.product, traits, residency, replicas.scratch_budget());
+  auto [grant, victims] = memory.TryGrant(tiling.scratch_bytes, replicas.buffers(), urgent);
+  if (!grant) return {.to_save = std::move(victims)};
+
+  Addresses addresses{.output = output ? grant->replica(*output) : job.output->data(),
+                      .scratch = grant->scratch()};
+  for (const Input input : kInputs) {
+    Addresses::Source& source = addresses.inputs[input];
+    if (job.inputs[input]) source.host = job.inputs[input]->data();
+    if (!inputs[input]) continue;
+    source.device = grant->replica(*inputs[input]);
+    source.bytes_to_fill = grant->must_fill(*inputs[input]) ? job.inputs[input]->size() : 0;
+  }
+  return {.placement = Placement{tiling, addresses, std::move(grant), output.has_value()}};
+}
+
+}  // namespace
+
+ResidentBytes FindResident(const JobRequest& job, const DeviceMemory& memory) {
+  ResidentBytes bytes;
+  for (const BufferPtr& buffer : job.inputs) {
+    if (!buffer || memory.PresenceOf(*buffer) == Presence::kAbsent) continue;
+    bytes.all += buffer->size();
+    if (!buffer->on_host()) bytes.only_there += buffer->size();
   }
   return bytes;
 }
 
-std::optional<Placement> TryPlace(const JobRequest& job, const DeviceTraits& traits,
-                                  DeviceMemory& memory) {
-  // Reusable inputs get replicas, as long as a quarter of the budget is left for tiles. Other
-  // inputs, and those that another job is uploading just now, stream through the tiles.
-  const int64_t limit = memory.info().limit_bytes;
-  int64_t left = limit;
-  Residency residency{.output = traits.shares_host_memory};
-  std::vector<Input> replicated;
-  std::vector<BufferPtr> buffers;
-  for (const Input input : kInputs) {
-    const BufferPtr& buffer = job.inputs[input];
-    residency.inputs[input] = traits.shares_host_memory;
-    if (traits.shares_host_memory || !buffer || !buffer->reusable()) continue;
-    const bool repeated = std::ranges::find(buffers, buffer) != buffers.end();
-    const int64_t cost = repeated ? 0 : Pool::BlockSize(buffer->size());
-    if (left - cost < std::max(limit / 4, kLeastDeviceBudget) ||
-        memory.PresenceOf(*buffer) == DeviceMemory::Presence::kFilling) {
-      continue;
-    }
-    left -= cost;
-    residency.inputs[input] = true;
-    replicated.push_back(input);
-    buffers.push_back(buffer);
+PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,
+                          const Claim& claim) {
+  // The plan does not depend on the priority, and never counts on the memory for urgent jobs.
+  const int64_t limit = memory.Limit(false);
+  PlacementAttempt attempt = TryWithin({memory, limit, false}, job, traits, memory, claim.urgent);
+  if (attempt.placement || !attempt.to_save.empty() || !claim.may_squeeze || job.reproducible) {
+    return attempt;
   }
-
-  const Tiling tiling = ChooseTiling(job.product, traits, residency, Pool::LargestWithin(left));
-  std::unique_ptr<DeviceMemory::Grant> grant = memory.TryGrant(tiling.scratch_bytes, buffers);
-  if (!grant) return std::nullopt;
-
-  Addresses addresses{.output = job.output->data(), .scratch = grant->scratch()};
-  for (const Input input : kInputs) {
-    if (job.inputs[input]) addresses.inputs[input].host = job.inputs[input]->data();
-  }
-  for (size_t i = 0; i < replicated.size(); ++i) {
-    Addresses::Source& source = addresses.inputs[replicated[i]];
-    source.device = grant->replica(i);
-    source.bytes_to_fill = grant->must_fill(i) ? buffers[i]->size() : 0;
-  }
-  return Placement{tiling, addresses, std::move(grant)};
+  // Any smaller, and its tiles would waste the device's time.
+  const int64_t least = std::max(kLeastDeviceBudget, std::min(limit / 64, 256 * kMiB));
+  const int64_t room = memory.Room(claim.urgent);
+  if (room < least) return {};
+  return TryWithin({memory, room, true}, job, traits, memory, claim.urgent);
 }
 
 }  // namespace gemm

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "server/engine/plan.h"
 #include "server/engine/tiling.h"
@@ -15,14 +16,29 @@ struct Placement {
   Tiling tiling;
   Addresses addresses;
   std::unique_ptr<DeviceMemory::Grant> grant;
+  bool keeps_output = false;  ///< The result goes into a replica, and not to the host.
 };
 
-/// Bytes of the job's inputs that are on the device already.
-int64_t ResidentBytes(const JobRequest& job, const DeviceMemory& memory);
+/// If it has neither, started jobs hold too much.
+struct PlacementAttempt {
+  std::optional<Placement> placement{};
+  std::vector<BufferPtr> to_save{};  ///< What must first be brought to the host.
+};
 
-/// Plans the job and takes all of its device memory, or returns nothing if running jobs hold too
-/// much. On an idle device it succeeds or throws.
-std::optional<Placement> TryPlace(const JobRequest& job, const DeviceTraits& traits,
-                                  DeviceMemory& memory);
+struct Claim {
+  bool urgent = false;       ///< It may use the memory that is kept for urgent jobs.
+  bool may_squeeze = false;  ///< It takes smaller tiles rather than wait for memory.
+};
+
+/// Bytes of the job's inputs that are on a device already.
+struct ResidentBytes {
+  int64_t only_there = 0;
+  int64_t all = 0;
+};
+ResidentBytes FindResident(const JobRequest& job, const DeviceMemory& memory);
+
+/// Plans the job and takes all of its device memory. It never has to wait for an idle device.
+PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,
+                          const Claim& claim);
 
 }  // namespace gemm

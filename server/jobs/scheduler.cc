@@ -1,46 +1,59 @@
 #include "server/jobs/scheduler.h"
 
-#include <algorithm>
-#include <chrono>
 #include <future>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "common/text.h"
-#include "server/engine/run.h"
-#include "server/jobs/placement.h"
 
 namespace gemm {
+namespace {
+
+// It names the first failure of a chain, however long that is.
+Error DependencyFailure(Input input, const Error& failure) {
+  constexpr std::string_view kLead = ": the product that was to fill it failed: ";
+  std::string_view cause = failure.what();
+  if (const size_t lead = cause.find(kLead);
+      failure.code() == ErrorCode::kDependencyFailed && lead != std::string_view::npos) {
+    cause.remove_prefix(lead + kLead.size());
+  }
+  return {ErrorCode::kDependencyFailed, Cat(kInputNames[input], kLead, cause)};
+}
+
+}  // namespace
 
 struct Scheduler::Job {
   JobId id = 0;
   Budget::Share place;
   JobRequest request;
-  JobDone done;
+  JobDone done;  // Empty once it has been called.
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
-  std::chrono::steady_clock::time_point submitted = std::chrono::steady_clock::now();
-
-  // While it runs.
-  std::chrono::nanoseconds queued{};
-  size_t device = 0;
-  Lane* lane = nullptr;
-  std::unique_ptr<DeviceMemory::Grant> grant;
-  std::optional<Run> run;
+  Clock::Alarm deadline;
+  Time submitted;
+  bool dispatched = false;
 };
 
-Scheduler::Scheduler(Devices devices, Store& store, int64_t max_jobs)
-    : devices_(devices), store_(store), places_(max_jobs) {
-  for (const auto& device : devices) {
-    std::vector<Lane*>& lanes = free_lanes_.emplace_back();
-    for (int i = 0; i < device->lane_count(); ++i) lanes.push_back(&device->lane(i));
-  }
-}
+Scheduler::Scheduler(Devices devices, Store& store, Clock& clock, int64_t max_jobs)
+    : clock_(clock),
+      places_(max_jobs),
+      write_backs_(devices, store, poster()),
+      dispatcher_(devices, store, clock, write_backs_, poster()) {}
 
 Scheduler::~Scheduler() {
   std::promise<void> empty;
   Post([&] {
     when_empty_ = [&] { empty.set_value(); };
     const Error cause(ErrorCode::kUnavailable, "the daemon is stopping");
-    for (auto next = jobs_.begin(); next != jobs_.end();) Stop(*(next++)->second, cause);
+    std::vector<std::shared_ptr<Job>> all;
+    for (const auto& [id, job] : jobs_) all.push_back(job);
+    for (const auto& job : all) {
+      if (job->dispatched) {
+        dispatcher_.Stop(job->id, cause);
+      } else {
+        Stop(*job, cause);
+      }
+    }
   });
   empty.get_future().wait();
   thread_.Close();
@@ -59,14 +72,32 @@ void Scheduler::Submit(Budget::Share place, JobRequest request, JobDone done) {
   job->place = std::move(place);
   job->request = std::move(request);
   job->done = std::move(done);
+  job->submitted = clock_.Now();
   Post([this, job = std::move(job)] { Accept(job); });
+}
+
+void Scheduler::BringToHost(BufferPtr buffer, WriteBacks::Done done) {
+  Post([this, buffer = std::move(buffer), done = std::move(done)]() mutable {
+    write_backs_.Start(std::exchange(buffer, nullptr), std::move(done));
+  });
+}
+
+void Scheduler::Disown(const Owner& owner) {
+  Post([this, owner] {
+    for (const auto& [id, job] : jobs_) {
+      Owner& current = job->request.owner;
+      if (current.session != owner.session || current.caller != owner.caller) continue;
+      current.session.clear();
+      if (job->dispatched) dispatcher_.Refile(id);
+    }
+  });
 }
 
 void Scheduler::Post(std::function<void()> message) {
   thread_.Post([this, message = std::move(message)] {
     message();
-    StartJobs();
-    if (when_empty_ && jobs_.empty()) std::exchange(when_empty_, nullptr)();
+    Dispatch();
+    if (when_empty_ && jobs_.empty() && write_backs_.idle()) std::exchange(when_empty_, nullptr)();
   });
 }
 
@@ -76,117 +107,116 @@ void Scheduler::PostForJob(JobId id, std::function<void(Job&)> message) {
   });
 }
 
+Poster Scheduler::poster() {
+  return [this](std::function<void()> message) { Post(std::move(message)); };
+}
+
 void Scheduler::Accept(const std::shared_ptr<Job>& job) {
   const JobId id = job->id = ++last_id_;
   jobs_.emplace(id, job);
-  job->on_cancel.emplace(job->request.cancel, [this, id] {
-    PostForJob(id, [this](Job& same) {
-      Stop(same, Error(ErrorCode::kCancelled, "the job was cancelled"));
-    });
-  });
+  producers_.emplace(job->request.output.get(), job.get());
+  const auto cancel = [this](Job& same) {
+    Stop(same, Error(ErrorCode::kCancelled, "the job was cancelled"));
+  };
+  const auto expire = [this](Job& same) {
+    Stop(same, Error(ErrorCode::kDeadlineExceeded,
+                     Cat("the job's deadline passed after ",
+                         FormatDuration(same.request.timeout.value_or(Duration())))));
+  };
+  if (const std::optional<Duration> timeout = job->request.timeout) {
+    const Duration left = *timeout - (clock_.Now() - job->submitted);
+    if (left <= Duration::zero()) {
+      expire(*job);
+      return;
+    }
+    job->deadline = clock_.After(left, [this, id, expire] { PostForJob(id, expire); });
+  }
+  job->on_cancel.emplace(job->request.cancel, [this, id, cancel] { PostForJob(id, cancel); });
+  LendPriority(*job);
   CheckInputs(*job);
 }
 
-// Makes the job runnable, fails it, or comes back when the first pending input has settled.
+void Scheduler::LendPriority(const Job& job) {
+  const Priority priority = job.request.priority;
+  for (std::vector<const Job*> waiting = {&job}; !waiting.empty();) {
+    const Job& next = *waiting.back();
+    waiting.pop_back();
+    for (const BufferPtr& input : next.request.inputs) {
+      const auto found = producers_.find(input.get());
+      if (found == producers_.end() || found->second->request.priority >= priority) continue;
+      Job& producer = *found->second;
+      producer.request.priority = priority;
+      if (producer.dispatched) dispatcher_.Refile(producer.id);
+      waiting.push_back(&producer);
+    }
+  }
+}
+
+// Dispatches the job, fails it, or comes back when something that it waits for has settled.
 void Scheduler::CheckInputs(Job& job) {
+  using enum Settlement::State;
+  const auto wait_for = [this, id = job.id](Settlement& pending) {
+    pending.WhenSettled([this, id] { PostForJob(id, [this](Job& same) { CheckInputs(same); }); });
+  };
+  if (const auto& prepared = job.request.prepared; prepared && prepared->state() != kReady) {
+    if (prepared->state() == kFailed) {
+      Stop(job, prepared->failure());
+    } else {
+      wait_for(*prepared);
+    }
+    return;
+  }
+  Buffer* pending = nullptr;
   for (const Input input : kInputs) {
     const BufferPtr& buffer = job.request.inputs[input];
-    const Buffer::State state = buffer ? buffer->state() : Buffer::State::kReady;
-    if (state == Buffer::State::kFailed) {
-      End(job, Error(ErrorCode::kDependencyFailed,
-                     Cat(kInputNames[input],
-                         ": the product that was to fill it failed: ", buffer->failure().what())));
+    const Buffer::State state = buffer ? buffer->state() : kReady;
+    if (state == kFailed) {
+      Stop(job, DependencyFailure(input, buffer->failure()));
       return;
     }
-    if (state == Buffer::State::kPending) {
-      buffer->WhenSettled(
-          [this, id = job.id] { PostForJob(id, [this](Job& same) { CheckInputs(same); }); });
-      return;
-    }
+    if (state == kPending) pending = buffer.get();
   }
-  runnable_.insert(job.id);
+  if (pending != nullptr) {
+    wait_for(*pending);
+    return;
+  }
+  job.dispatched = true;
+  dispatcher_.Add(job.id, job.request, job.submitted);
 }
 
-// Nothing overtakes the oldest runnable job, so one that needs much memory cannot starve.
-void Scheduler::StartJobs() {
-  while (!runnable_.empty()) {
-    Job& job = *jobs_.at(*runnable_.begin());
-    try {
-      if (!TryStart(job)) return;
-    } catch (const std::exception&) {
-      End(job, CurrentError());
-      continue;
-    }
-    runnable_.erase(job.id);
-    Advance(job);
+void Scheduler::Dispatch() {
+  for (auto ended = dispatcher_.Dispatch(); !ended.empty(); ended = dispatcher_.Dispatch()) {
+    for (auto& [id, outcome] : ended) End(*jobs_.at(id), std::move(outcome));
   }
 }
 
-bool Scheduler::TryStart(Job& job) {
-  // First the device that holds most of its inputs, then the least loaded.
-  std::vector<std::tuple<int64_t, int64_t, size_t>> candidates;
-  for (size_t device = 0; device < devices_.size(); ++device) {
-    if (free_lanes_[device].empty()) continue;
-    candidates.emplace_back(-ResidentBytes(job.request, store_.device(device)),
-                            -std::ssize(free_lanes_[device]), device);
-  }
-  std::ranges::sort(candidates);
-
-  for (const auto& [resident, load, device] : candidates) {
-    std::optional<Placement> placement =
-        TryPlace(job.request, devices_[device]->traits(), store_.device(device));
-    if (!placement) continue;
-    job.run.emplace(placement->tiling, placement->addresses, *free_lanes_[device].back(),
-                    [this, id = job.id](int64_t step, Completion completion) {
-                      PostForJob(id, [this, step, completion = std::move(completion)](Job& same) {
-                        same.run->Complete(step, completion);
-                        Advance(same);
-                      });
-                    });
-    job.queued = std::chrono::steady_clock::now() - job.submitted;
-    job.grant = std::move(placement->grant);
-    job.device = device;
-    job.lane = free_lanes_[device].back();
-    free_lanes_[device].pop_back();
-    return true;
-  }
-  return false;
-}
-
-void Scheduler::Advance(Job& job) {
-  while (job.run->Issue()) {
-  }
-  if (job.run->over()) End(job, std::optional(job.run->error()));
-}
-
-// A running job ends only when its steps in flight have, since they still use its memory.
+// Its owner hears at once, though its steps in flight go on using its memory.
 void Scheduler::Stop(Job& job, const Error& cause) {
-  if (job.run) {
-    job.run->Stop(cause);
-  } else {
-    End(job, cause);
+  if (!job.dispatched) {
+    End(job, {cause, {.queued = clock_.Now() - job.submitted}});
+    return;
   }
+  const JobId id = job.id;
+  const Timings timings = dispatcher_.Stop(id, cause);
+  Dispatch();
+  if (!jobs_.contains(id) || !job.done) return;
+  job.request.output->Settle(cause);
+  std::exchange(job.done, nullptr)({cause, timings});
 }
 
-void Scheduler::End(Job& job, const std::optional<Error>& error) {
-  JobOutcome outcome{error, job.run ? job.run->timings() : Timings{}};
-  outcome.timings.queued = job.queued;
-  if (job.run) {
-    if (!error) job.grant->KeepReplicas();
-    free_lanes_[job.device].push_back(job.lane);
-  }
-  job.request.output->Settle(error);
+void Scheduler::End(Job& job, JobOutcome outcome) {
+  const JobDone done = std::exchange(job.done, nullptr);
+  if (done) job.request.output->Settle(outcome.error);
 
   // The message that brought the job may still hold it, so it is emptied by hand.
-  const JobDone done = std::move(job.done);
+  producers_.erase(job.request.output.get());
   job.on_cancel.reset();
-  job.grant.reset();
+  job.deadline = {};
   job.request = {};
   job.place = {};
   const JobId id = job.id;
-  runnable_.erase(id);
   jobs_.erase(id);
-  done(std::move(outcome));
+  if (done) done(std::move(outcome));
 }
 
 }  // namespace gemm

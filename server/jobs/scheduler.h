@@ -1,14 +1,17 @@
-// Admission, the queue, and the choice of whose step runs next.
+// A job's life: admission, waiting for its inputs, its deadline, and its one end.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
-#include <set>
-#include <vector>
+#include <optional>
 
+#include "common/clock.h"
 #include "common/task_queue.h"
+#include "server/jobs/dispatcher.h"
 #include "server/jobs/job.h"
+#include "server/jobs/write_backs.h"
 #include "server/store/budget.h"
 #include "server/store/store.h"
 
@@ -17,11 +20,12 @@ namespace gemm {
 /// One thread owns all scheduling state; the public calls only post messages to it, so they are
 /// thread-safe and never block.
 ///
-/// Jobs start in the order of submission, once their inputs are ready and a device has a free lane
-/// and all the memory that they need. Until then they hold neither.
+/// A job goes to the Dispatcher once its inputs are ready, and until then holds nothing on a
+/// device. The jobs that it waits for take on its priority, if that is higher.
 class Scheduler {
  public:
-  Scheduler(Devices devices, Store& store, int64_t max_jobs);
+  /// If jobs have timeouts, close `clock` before destroying this.
+  Scheduler(Devices devices, Store& store, Clock& clock, int64_t max_jobs);
 
   /// Cancels all jobs, and waits until they have ended.
   ~Scheduler();
@@ -31,33 +35,39 @@ class Scheduler {
 
   void Submit(Budget::Share place, JobRequest request, JobDone done);
 
+  /// Calls `done`, on the scheduler's thread, when the ready `buffer` can be read on the host.
+  void BringToHost(BufferPtr buffer, WriteBacks::Done done);
+
+  /// The session has gone, and its jobs join one share with those of its caller's other such
+  /// sessions. Otherwise a new session for each job would get a share for each.
+  void Disown(const Owner& owner);
+
   const Budget& places() const { return places_; }
 
  private:
   struct Job;
-  using JobId = uint64_t;
 
   // Runs `message` on the scheduler's thread, and then starts whatever can start.
   void Post(std::function<void()> message);
   void PostForJob(JobId id, std::function<void(Job&)> message);
+  Poster poster();
 
   void Accept(const std::shared_ptr<Job>& job);
+  void LendPriority(const Job& job);
   void CheckInputs(Job& job);
-  void StartJobs();
-  bool TryStart(Job& job);
-  void Advance(Job& job);
+  void Dispatch();
   void Stop(Job& job, const Error& cause);
-  void End(Job& job, const std::optional<Error>& error);
+  void End(Job& job, JobOutcome outcome);
 
-  const Devices devices_;
-  Store& store_;
+  Clock& clock_;
   Budget places_;
 
   // Touched by the scheduler's thread alone.
+  WriteBacks write_backs_;
+  Dispatcher dispatcher_;
   JobId last_id_ = 0;
   std::map<JobId, std::shared_ptr<Job>> jobs_;
-  std::set<JobId> runnable_;
-  std::vector<std::vector<Lane*>> free_lanes_;
+  std::map<const Buffer*, Job*> producers_;
   std::function<void()> when_empty_;  // Set while stopping.
 
   TaskQueue thread_{1};

@@ -12,9 +12,9 @@
 
 namespace gemm {
 
-/// Frees the bytes, which gRPC would keep until the call ends. Refuses unknown fields.
+/// Frees the bytes, which gRPC would keep until the call ends.
 template <class Message>
-void Parse(const grpc::ByteBuffer& bytes, int64_t most_bytes, Message& message) {
+void Decode(const grpc::ByteBuffer& bytes, int64_t most_bytes, Message& message) {
   if (static_cast<int64_t>(bytes.Length()) > most_bytes) {
     Fail(ErrorCode::kTooLarge, "the ", message.GetTypeName(), " has ", bytes.Length(),
          " bytes, but may have at most ", most_bytes);
@@ -23,6 +23,12 @@ void Parse(const grpc::ByteBuffer& bytes, int64_t most_bytes, Message& message) 
   if (!grpc::SerializationTraits<Message>::Deserialize(&owned, &message).ok()) {
     Refuse("the message is not a valid ", message.GetTypeName());
   }
+}
+
+/// Decodes, and refuses unknown fields.
+template <class Message>
+void Parse(const grpc::ByteBuffer& bytes, int64_t most_bytes, Message& message) {
+  Decode(bytes, most_bytes, message);
   wire::RefuseUnknownFields(message);
 }
 

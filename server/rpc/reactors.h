@@ -13,8 +13,8 @@
 #include "common/text.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/status.h"
+#include "server/frontend/frontend.h"
 #include "server/rpc/codec.h"
-#include "server/rpc/frontend.h"
 
 namespace gemm {
 
@@ -88,8 +88,8 @@ class UnaryCall final : public Reactor<grpc::ServerUnaryReactor> {
 
 class WriteCall final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>> {
  public:
-  WriteCall(grpc::CallbackServerContext& context, Catalog& catalog, std::string caller)
-      : Reactor(context), catalog_(catalog), caller_(std::move(caller)) {
+  WriteCall(grpc::CallbackServerContext& context, Frontend& frontend, std::string caller)
+      : Reactor(context), frontend_(frontend), caller_(std::move(caller)) {
     StartRead(&bytes_);
   }
 
@@ -105,13 +105,13 @@ class WriteCall final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>
         gemm::Fail(ErrorCode::kTooLarge, "a chunk has ", chunk_.data().size(),
                    " bytes, but may have at most ", wire::kMaxInlineBytes);
       }
-      catalog_.Find(caller_, chunk_.matrix_id())
-          ->Write(chunk_.byte_offset(), wire::AsBytes(chunk_.data()));
+      frontend_.Write(caller_, chunk_.matrix_id(), chunk_.byte_offset(),
+                      wire::AsBytes(chunk_.data()));
       StartRead(&bytes_);
     });
   }
 
-  Catalog& catalog_;
+  Frontend& frontend_;
   const std::string caller_;
   grpc::ByteBuffer bytes_;
   v1::WriteMatrixRequest chunk_;
@@ -119,26 +119,37 @@ class WriteCall final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>
 
 class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
  public:
-  ReadCall(grpc::CallbackServerContext& context, Catalog& catalog, const std::string& caller,
+  ReadCall(grpc::CallbackServerContext& context, Frontend& frontend, const std::string& caller,
            const grpc::ByteBuffer& message)
       : Reactor(context) {
     Guard([&] {
       const auto request = ParsePlain<v1::ReadMatrixRequest>(message);
-      buffer_ = catalog.Find(caller, request.matrix_id())->AsReady();
-      const int64_t size = buffer_->size();
-      const int64_t offset = request.byte_offset();
-      if (offset < 0 || offset > size || request.byte_count() < 0 ||
-          request.byte_count() > size - offset) {
-        Refuse("matrix ", request.matrix_id(), ": ", request.byte_count(), " bytes at offset ",
-               offset, " do not lie inside its ", size, " bytes");
-      }
-      const int64_t count = request.has_byte_count() ? request.byte_count() : size - offset;
-      rest_ = {buffer_->data() + offset, static_cast<size_t>(count)};
-      SendNext();
+      frontend.Read(caller, request.matrix_id(), stop_.get_token(),
+                    {.succeed =
+                         [this, request](BufferPtr buffer) {
+                           buffer_ = std::move(buffer);
+                           Guard([&] { Begin(request); });
+                         },
+                     .fail = [this](const Error& error) { Fail(error); }});
     });
   }
 
  private:
+  void Begin(const v1::ReadMatrixRequest& request) {
+    const int64_t size = buffer_->size();
+    const int64_t offset = request.byte_offset();
+    if (offset < 0 || offset > size || request.byte_count() < 0 ||
+        request.byte_count() > size - offset) {
+      Refuse(Describe(request.matrix_id()), ": ", request.byte_count(), " bytes at offset ", offset,
+             " do not lie inside its ", size, " bytes");
+    }
+    const int64_t count = request.has_byte_count() ? request.byte_count() : size - offset;
+    if (count > 0) rest_ = {buffer_->data() + offset, static_cast<size_t>(count)};
+    SendNext();
+  }
+
+  void OnCancel() override { stop_.request_stop(); }
+
   void OnWriteDone(bool ok) override {
     if (ok) {
       Guard([this] { SendNext(); });
@@ -160,6 +171,7 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
     StartWrite(&bytes_);
   }
 
+  std::stop_source stop_;
   BufferPtr buffer_;
   std::span<const std::byte> rest_;
   v1::ReadMatrixResponse chunk_;
@@ -170,11 +182,13 @@ class SessionCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuff
  public:
   SessionCall(grpc::CallbackServerContext& context, Frontend& frontend, const std::string& caller,
               const grpc::ByteBuffer& message)
-      : Reactor(context), catalog_(frontend.catalog()) {
+      : Reactor(context), frontend_(frontend), caller_(caller) {
     Guard([&] {
-      ParsePlain<v1::OpenSessionRequest>(message);
+      const auto request = ParsePlain<v1::OpenSessionRequest>(message);
       greeting_.set_backend(frontend.backend_name());
-      greeting_.set_session_id(catalog_.OpenSession(caller));
+      greeting_.set_session_id(
+          frontend.Attach({caller, request.session_id()},
+                          wire::DurationFromProto(request.linger_ns(), "linger_ns")));
       bytes_ = Serialize(greeting_);
       StartWrite(&bytes_);
     });
@@ -184,11 +198,12 @@ class SessionCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuff
   // However the stream ends, it ends here.
   void OnCancel() override {
     if (greeting_.session_id().empty()) return;  // It was refused, and has finished.
-    catalog_.CloseSession(greeting_.session_id());
+    frontend_.Detach({caller_, greeting_.session_id()});
     Finish(grpc::Status::CANCELLED);
   }
 
-  Catalog& catalog_;
+  Frontend& frontend_;
+  const std::string caller_;
   v1::OpenSessionResponse greeting_;
   grpc::ByteBuffer bytes_;
 };

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/address.h"
-#include "server/rpc/frontend.h"
+#include "server/frontend/frontend.h"
 #include "server/rpc/listener.h"
 
 namespace grpc {

@@ -5,17 +5,21 @@
 #include <vector>
 
 #include "gemm/v1/gemm.grpc.pb.h"
+#include "server/rpc/calls.h"
 #include "server/rpc/reactors.h"
+#include "server/rpc/stream_call.h"
 
 namespace gemm {
 namespace {
 
 using Bytes = grpc::ByteBuffer;
 using Context = grpc::CallbackServerContext;
-using Ids = std::vector<std::string>;
+using MatrixIds = std::vector<std::string>;
 
 // No transport proves an identity, so all who can connect are one caller.
 std::string CallerOf(const Context& /*context*/) { return "anonymous"; }
+
+Peer PeerOf(const Context& context) { return {CallerOf(context), context.peer()}; }
 
 template <class Body>
 UnaryCall* Start(Context* context, Bytes* response, Body body) {
@@ -24,17 +28,11 @@ UnaryCall* Start(Context* context, Bytes* response, Body body) {
   return call;
 }
 
-v1::MultiplyResponse ToResponse(const MultiplyResult& result) {
-  v1::MultiplyResponse response;
-  *response.mutable_view() = wire::ToProto(result.view);
-  *response.mutable_timings() = wire::ToProto(result.timings);
-  if (result.data) {
-    response.set_data(
-        wire::AsString({result.data->data(), static_cast<size_t>(result.data->size())}));
-  } else {
-    response.set_matrix_id(result.matrix_id);
-  }
-  return response;
+template <class Message>
+std::shared_ptr<const Message> ParseWithData(const Bytes& bytes) {
+  auto message = std::make_shared<Message>();
+  Parse(bytes, wire::kMaxDataMessageBytes, *message);
+  return message;
 }
 
 std::vector<wire::NewMatrix> NewMatrices(const v1::CreateMatrixRequest& request) {
@@ -44,8 +42,7 @@ std::vector<wire::NewMatrix> NewMatrices(const v1::CreateMatrixRequest& request)
   }
   std::vector<wire::NewMatrix> matrices;
   for (const auto& matrix : request.matrices()) {
-    matrices.push_back(
-        {wire::FromProto(matrix.view(), Cat("matrix ", matrices.size() + 1)), matrix.single_use()});
+    matrices.push_back(wire::FromProto(matrix, Cat("matrix ", matrices.size() + 1)));
   }
   return matrices;
 }
@@ -59,7 +56,11 @@ struct With<First, Rest...> {
   using Service = First<typename With<Rest...>::Service>;
 };
 using RawService =
-    With<v1::Gemm::WithRawCallbackMethod_Multiply, v1::Gemm::WithRawCallbackMethod_CreateMatrix,
+    With<v1::Gemm::WithRawCallbackMethod_Multiply, v1::Gemm::WithRawCallbackMethod_MultiplyStream,
+         v1::Gemm::WithRawCallbackMethod_SubmitJob, v1::Gemm::WithRawCallbackMethod_GetJob,
+         v1::Gemm::WithRawCallbackMethod_WaitJob, v1::Gemm::WithRawCallbackMethod_CancelJob,
+         v1::Gemm::WithRawCallbackMethod_ListJobs, v1::Gemm::WithRawCallbackMethod_GetMatrix,
+         v1::Gemm::WithRawCallbackMethod_ListMatrices, v1::Gemm::WithRawCallbackMethod_CreateMatrix,
          v1::Gemm::WithRawCallbackMethod_WriteMatrix, v1::Gemm::WithRawCallbackMethod_ReadMatrix,
          v1::Gemm::WithRawCallbackMethod_DeleteMatrix, v1::Gemm::WithRawCallbackMethod_OpenSession,
          v1::Gemm::WithRawCallbackMethod_GetServerInfo>::Service;
@@ -70,18 +71,66 @@ class Service final : public RawService {
 
   UnaryCall* Multiply(Context* context, const Bytes* message, Bytes* response) override {
     return Start(context, response, [&](UnaryCall& call) {
-      auto request = std::make_shared<v1::MultiplyRequest>();
-      Parse(*message, wire::kMaxDataMessageBytes, *request);
-      const Owner owner{CallerOf(*context), request->session_id()};
-      const wire::ProductMessage product = wire::FromProto(request->product());
-      const auto convert = [this, &call, caller = owner.caller,
-                            own_output =
-                                request->product().has_output()](const MultiplyResult& result) {
-        if (!result.data && !own_output) DeleteIfAbandoned(call, caller, {result.matrix_id});
+      auto owned = ParseWithData<v1::MultiplyRequest>(*message);
+      const v1::MultiplyRequest& request = *owned;
+      const Peer peer = PeerOf(*context);
+      const auto convert = [this, &call, caller = peer.caller](const MultiplyResult& result) {
+        if (result.id_is_new) DeleteIfAbandoned(call, caller, {result.matrix_id});
         return ToResponse(result);
       };
-      frontend_.Multiply(owner, product, std::move(request), call.stop_token(),
+      frontend_.Multiply(ToProductCall(peer, request, std::move(owned)), call.stop_token(),
                          call.ReplyWith<MultiplyResult>(convert));
+    });
+  }
+
+  StreamCall* MultiplyStream(Context* context) override {
+    return new StreamCall(*context, frontend_, PeerOf(*context));
+  }
+
+  UnaryCall* SubmitJob(Context* context, const Bytes* message, Bytes* response) override {
+    return Start(context, response, [&](UnaryCall& call) {
+      const auto request = ParseWithData<v1::SubmitJobRequest>(*message);
+      call.Succeed(Submit(frontend_, PeerOf(*context), *request, request));
+    });
+  }
+
+  UnaryCall* GetJob(Context* context, const Bytes* message, Bytes* response) override {
+    return Start(context, response, [&](UnaryCall& call) {
+      const auto request = ParsePlain<v1::GetJobRequest>(*message);
+      v1::GetJobResponse found;
+      *found.mutable_job() = wire::ToProto(frontend_.GetJob(CallerOf(*context), request.job_id()));
+      call.Succeed(found);
+    });
+  }
+
+  UnaryCall* WaitJob(Context* context, const Bytes* message, Bytes* response) override {
+    return Start(context, response, [&](UnaryCall& call) {
+      Wait(frontend_, PeerOf(*context), ParsePlain<v1::WaitJobRequest>(*message), call.stop_token(),
+           call.ReplyWith<WaitResult>([](const WaitResult& result) { return ToResponse(result); }));
+    });
+  }
+
+  UnaryCall* CancelJob(Context* context, const Bytes* message, Bytes* response) override {
+    return Start(context, response, [&](UnaryCall& call) {
+      const auto convert = [](const WaitResult& result) {
+        v1::CancelJobResponse ended;
+        *ended.mutable_job() = wire::ToProto(result.status);
+        return ended;
+      };
+      frontend_.CancelJob(CallerOf(*context), ParsePlain<v1::CancelJobRequest>(*message).job_id(),
+                          call.ReplyWith<WaitResult>(convert));
+    });
+  }
+
+  UnaryCall* ListJobs(Context* context, const Bytes* message, Bytes* response) override {
+    return Start(context, response, [&](UnaryCall& call) {
+      const auto request = ParsePlain<v1::ListJobsRequest>(*message);
+      const Page<JobStatus> page =
+          frontend_.ListJobs(CallerOf(*context), {request.page_size(), request.page_token()});
+      v1::ListJobsResponse listed;
+      for (const JobStatus& job : page.items) *listed.add_jobs() = wire::ToProto(job);
+      listed.set_next_page_token(page.next_token);
+      call.Succeed(listed);
     });
   }
 
@@ -89,32 +138,53 @@ class Service final : public RawService {
     return Start(context, response, [&](UnaryCall& call) {
       const auto request = ParsePlain<v1::CreateMatrixRequest>(*message);
       const Owner owner{CallerOf(*context), request.session_id()};
-      const auto convert = [this, &call, caller = owner.caller](const Ids& ids) {
+      const auto convert = [this, &call, caller = owner.caller](const MatrixIds& ids) {
         DeleteIfAbandoned(call, caller, ids);
         v1::CreateMatrixResponse created;
         created.mutable_matrix_ids()->Assign(ids.begin(), ids.end());
         return created;
       };
-      frontend_.CreateMatrices(owner, NewMatrices(request), call.stop_token(),
-                               call.ReplyWith<Ids>(convert));
+      frontend_.CreateMatrices(owner, NewMatrices(request),
+                               MatrixIds(request.used_with().begin(), request.used_with().end()),
+                               call.stop_token(), call.ReplyWith<MatrixIds>(convert));
     });
   }
 
   WriteCall* WriteMatrix(Context* context, Bytes* response) override {
     *response = Serialize(v1::WriteMatrixResponse());
-    return new WriteCall(*context, frontend_.catalog(), CallerOf(*context));
+    return new WriteCall(*context, frontend_, CallerOf(*context));
   }
 
   ReadCall* ReadMatrix(Context* context, const Bytes* message) override {
-    return new ReadCall(*context, frontend_.catalog(), CallerOf(*context), *message);
+    return new ReadCall(*context, frontend_, CallerOf(*context), *message);
   }
 
   UnaryCall* DeleteMatrix(Context* context, const Bytes* message, Bytes* response) override {
     return Start(context, response, [&](UnaryCall& call) {
-      const auto request = ParsePlain<v1::DeleteMatrixRequest>(*message);
-      const std::string caller = CallerOf(*context);
-      for (const std::string& id : request.matrix_ids()) frontend_.catalog().Delete(caller, id);
-      call.Succeed(v1::DeleteMatrixResponse());
+      call.Succeed(
+          Delete(frontend_, PeerOf(*context), ParsePlain<v1::DeleteMatrixRequest>(*message)));
+    });
+  }
+
+  UnaryCall* GetMatrix(Context* context, const Bytes* message, Bytes* response) override {
+    return Start(context, response, [&](UnaryCall& call) {
+      const auto request = ParsePlain<v1::GetMatrixRequest>(*message);
+      const Owner owner{CallerOf(*context), request.session_id()};
+      const wire::FoundMatrix found = frontend_.GetMatrix(owner, request.matrix_id());
+      if (!found.matrix_id.empty()) DeleteIfAbandoned(call, owner.caller, {found.matrix_id});
+      call.Succeed(wire::ToProto(found));
+    });
+  }
+
+  UnaryCall* ListMatrices(Context* context, const Bytes* message, Bytes* response) override {
+    return Start(context, response, [&](UnaryCall& call) {
+      const auto request = ParsePlain<v1::ListMatricesRequest>(*message);
+      const Page<MatrixInfo> page =
+          frontend_.ListMatrices(CallerOf(*context), {request.page_size(), request.page_token()});
+      v1::ListMatricesResponse listed;
+      for (const MatrixInfo& matrix : page.items) *listed.add_matrices() = wire::ToProto(matrix);
+      listed.set_next_page_token(page.next_token);
+      call.Succeed(listed);
     });
   }
 
@@ -131,9 +201,9 @@ class Service final : public RawService {
 
  private:
   // Nobody could delete matrices whose ids never reached their client.
-  void DeleteIfAbandoned(UnaryCall& call, const std::string& caller, const Ids& ids) {
+  void DeleteIfAbandoned(UnaryCall& call, const std::string& caller, const MatrixIds& ids) {
     call.IfAbandoned([this, caller, ids] {
-      for (const std::string& id : ids) frontend_.catalog().Delete(caller, id);
+      for (const std::string& id : ids) frontend_.Delete(caller, id);
     });
   }
 

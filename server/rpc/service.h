@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "server/rpc/frontend.h"
+#include "server/frontend/frontend.h"
 
 namespace grpc {
 class Service;

@@ -19,6 +19,7 @@ class Arena {
  public:
   Arena(Allocator& allocator, int64_t limit) : budget_(limit), pool_(allocator, limit) {}
 
+  Pool& pool() { return pool_; }
   Budget& budget() { return budget_; }
   const Budget& budget() const { return budget_; }
 

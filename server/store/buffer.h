@@ -1,57 +1,60 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
-#include <mutex>
-#include <optional>
-#include <vector>
+#include <utility>
 
-#include "gemm/error.h"
 #include "server/store/arena.h"
+#include "server/store/settlement.h"
 
 namespace gemm {
 
 struct BufferSpec {
   int64_t bytes = 0;
-  /// Whether it may be read again, so that a replica on a device is worth keeping.
+  /// Whether jobs may go on to read it, so that a replica on a device is worth keeping.
   bool reusable = false;
 };
 
-/// The bytes of an operand or a result, in host memory. Thread-safe.
+/// The bytes of an operand or a result. Thread-safe.
 ///
 /// It is pending while its one producer (a transport or a job) fills it, and then for good either
 /// ready and immutable, or failed. Only a ready buffer may be read: until then it holds what the
 /// pool's last user left. Its replicas on devices are in DeviceMemory.
-class Buffer {
+class Buffer : public Settlement {
  public:
-  enum class State { kPending, kReady, kFailed };
+  /// `bytes` pays for its block, and `count` is its place among the store's buffers.
+  Buffer(const BufferSpec& spec, Arena& host, Budget::Share bytes, Budget::Share count)
+      : spec_(spec), host_(&host), count_(std::move(count)), lease_{std::move(bytes), {}} {}
 
-  Buffer(const BufferSpec& spec, Lease lease) : spec_(spec), lease_(std::move(lease)) {}
+  /// Stands for a result that never came to be, and holds no memory.
+  Buffer(int64_t bytes, const Error& failure) : spec_{bytes} { Settle(failure); }
+
+  /// Takes the memory that was reserved, unless it has. One thread does so, before the producer
+  /// begins. Allocate may block while the pool grows, and throw; TryAllocate does neither.
+  void Allocate() {
+    if (!lease_.block) lease_.block = host_->pool().Take(size());
+  }
+  bool TryAllocate() {
+    if (!lease_.block) lease_.block = host_->pool().TakeIdle(size());
+    return lease_.block != nullptr;
+  }
 
   std::byte* data() const { return lease_.block.get(); }
   int64_t size() const { return spec_.bytes; }
   bool reusable() const { return spec_.reusable; }
 
-  State state() const;
-
-  /// The cause. The state must be kFailed.
-  Error failure() const;
-
-  /// Makes it ready, or failed with `failure`, and calls those who wait. Call it once.
-  void Settle(const std::optional<Error>& failure = std::nullopt);
-
-  /// Calls `settled`, now or on the thread that settles the buffer. It must not block.
-  void WhenSettled(std::function<void()> settled);
+  /// False while a result's only copy is on the device that computed it, and `data` is mere room.
+  bool on_host() const { return on_host_; }
+  void set_on_host(bool on_host) { on_host_ = on_host; }
 
  private:
   const BufferSpec spec_;
-  const Lease lease_;
-  mutable std::mutex mutex_;  // Guards all that follows.
-  State state_ = State::kPending;
-  std::optional<Error> failure_;
-  std::vector<std::function<void()>> waiting_;
+  Arena* const host_ = nullptr;
+  const Budget::Share count_{};
+  Lease lease_{};
+  std::atomic<bool> on_host_ = true;
 };
 
 using BufferPtr = std::shared_ptr<Buffer>;

@@ -1,80 +1,80 @@
-// Sessions and stored matrices, by id.
+// Sessions, and the ids of stored matrices.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
-#include <functional>
 #include <map>
-#include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
-#include <string_view>
 
+#include "common/clock.h"
+#include "server/store/ids.h"
 #include "server/store/matrix_entry.h"
 #include "server/store/owner.h"
 
 namespace gemm {
 
-using Clock = std::function<std::chrono::steady_clock::time_point()>;
-
-/// Thread-safe. Removing a matrix never disturbs a job or a transfer that already holds it.
+/// Thread-safe. Removing an id never disturbs a job or a transfer that already holds its matrix.
 class Catalog {
  public:
-  /// Who decides when a matrix goes, besides Delete and the end of its session.
+  /// Who decides when an id goes, besides Delete and the end of its session.
   enum class Lifetime {
     kSession,     ///< Nobody; but one made without a session expires all the same.
     kWhileInUse,  ///< It expires when it has not been used for the time to live.
   };
 
-  explicit Catalog(std::chrono::nanoseconds time_to_live,
-                   Clock clock = std::chrono::steady_clock::now);
+  /// Several ids may share one matrix, so the budget for matrices does not bound them.
+  static constexpr size_t kMostIds = size_t{1} << 20;
 
-  /// Part of every id, so that one from before a restart is never taken for a new one.
-  const std::string& boot_id() const { return boot_id_; }
+  Catalog(Ids& ids, Clock& clock, Duration time_to_live)
+      : ids_(ids), clock_(clock), time_to_live_(time_to_live) {}
 
-  std::string OpenSession(const std::string& caller);
-  void CloseSession(const std::string& id);
+  /// Attaches a stream to the session of `owner`, or to a new one if it names none, and returns
+  /// its id. The session ends `linger` after its last stream has been detached.
+  std::string Attach(const Owner& owner, Duration linger);
+
+  /// Returns whether that was its last stream.
+  bool Detach(const std::string& session);
 
   /// Throws kNotFound or kServerRestarted if `owner` names a session that is not open.
   void CheckOwner(const Owner& owner) const;
 
-  std::shared_ptr<MatrixEntry> Add(const Owner& owner, const ViewSpec& view, BufferPtr buffer,
-                                   Lifetime lifetime);
+  /// A new id for `matrix`.
+  std::string Add(const Owner& owner, MatrixPtr matrix, Lifetime lifetime);
 
   /// Counts as a use. Throws kNotFound, also for another caller's, or kServerRestarted.
-  std::shared_ptr<MatrixEntry> Find(const std::string& caller, const std::string& id);
+  MatrixPtr Find(const std::string& caller, const std::string& id);
 
-  /// Does nothing if the caller has no such matrix.
-  void Delete(const std::string& caller, const std::string& id);
-
-  /// Deletes what has expired.
-  void Sweep();
+  /// False if the caller has no such id.
+  bool Delete(const std::string& caller, const std::string& id);
 
  private:
   struct Record {
-    std::shared_ptr<MatrixEntry> entry;
+    MatrixPtr matrix;
     Owner owner;
-    bool expires = false;
-    std::chrono::steady_clock::time_point last_used;
+    Time last_used;
+    Clock::Alarm expiry{};
   };
   struct Session {
     std::string caller;
     std::set<std::string> matrices;
+    Duration linger{};
+    int streams = 0;
+    Time ends_at;  // If it has no stream.
+    Clock::Alarm end;
   };
   using Records = std::map<std::string, Record>;
 
-  std::string NewIdLocked(char kind);
   void CheckOwnerLocked(const Owner& owner) const;
-  Records::iterator EraseLocked(Records::iterator record);
-  [[noreturn]] void Missing(std::string_view what, const std::string& id,
-                            std::string_view causes) const;
+  void EndIfDueLocked(const std::string& session);
+  void ExpireIfDue(const std::string& id);
+  void EraseLocked(Records::iterator record);
 
-  const std::chrono::nanoseconds time_to_live_;
-  const Clock clock_;
-  const std::string boot_id_;
+  Ids& ids_;
+  Clock& clock_;
+  const Duration time_to_live_;
   mutable std::mutex mutex_;  // Guards all that follows.
-  uint64_t last_number_ = 0;
   Records matrices_;
   std::map<std::string, Session> sessions_;
 };

@@ -18,8 +18,10 @@ namespace gemm {
 /// Thread-safe, but grants are for one thread to make and drop.
 class DeviceMemory {
   struct Replica {
-    const Buffer* buffer = nullptr;
-    Lease lease;
+    const Buffer* key = nullptr;
+    std::weak_ptr<Buffer> buffer;
+    int64_t block_bytes = 0;
+    Lease lease{};
     bool filled = false;
     int users = 0;
   };
@@ -39,7 +41,7 @@ class DeviceMemory {
     /// The replica of the `index`th buffer that was asked for.
     std::byte* replica(size_t index) const { return pins_[index].replica->lease.block.get(); }
 
-    /// Whether that replica is new, and this job must upload it.
+    /// Whether that replica is new, and this job must fill it.
     bool must_fill(size_t index) const { return pins_[index].must_fill; }
 
     /// Says that the new replicas have been filled. Otherwise they go with the grant.
@@ -53,19 +55,38 @@ class DeviceMemory {
       bool must_fill;
     };
     DeviceMemory& memory_;
+    int64_t scratch_bytes_ = 0;
     Lease scratch_;
     std::vector<Pin> pins_;
   };
 
+  /// If it has neither, other grants hold too much.
+  struct Attempt {
+    std::unique_ptr<Grant> grant{};
+    /// Buffers that must be brought to the host before there can be a grant.
+    std::vector<BufferPtr> to_save{};
+  };
+
+  /// kInUse is present, and in a grant.
+  enum class Presence { kAbsent, kFilling, kPresent, kInUse };
+
   DeviceMemory(Allocator& allocator, int64_t limit) : arena_(allocator, limit) {}
 
-  enum class Presence { kAbsent, kFilling, kPresent };
   Presence PresenceOf(const Buffer& buffer) const;
 
-  /// Scratch memory and a replica of each of `buffers`, or null if running jobs hold too much.
-  /// None of the buffers is kFilling; one may be named twice. Throws if the device's own allocation
-  /// fails.
-  std::unique_ptr<Grant> TryGrant(int64_t scratch_bytes, std::span<const BufferPtr> buffers);
+  /// Where its filled replica is, or null. Only a grant, or its being the buffer's only copy, keeps
+  /// it there.
+  std::byte* AddressOf(const Buffer& buffer) const;
+
+  /// What grants may hold in all. A small part of the budget is kept for urgent ones.
+  int64_t Limit(bool urgent) const;
+
+  /// What one more grant may add, once idle replicas have made way. It can be negative.
+  int64_t Room(bool urgent) const;
+
+  /// Scratch memory and a replica of each of `buffers`. None of them is kFilling; one may be named
+  /// twice. Throws if the device's own allocation fails.
+  Attempt TryGrant(int64_t scratch_bytes, std::span<const BufferPtr> buffers, bool urgent);
 
   /// Drops the replica of a buffer that is being destroyed.
   void Forget(const Buffer& buffer);
@@ -73,13 +94,15 @@ class DeviceMemory {
   MemoryInfo info() const { return arena_.info(); }
 
  private:
-  std::optional<Budget::Share> ReserveLocked(int64_t bytes);
+  int64_t PinLocked(std::span<const BufferPtr> buffers, Grant& grant);
+  std::vector<BufferPtr> EvictLocked(int64_t bytes, std::vector<BufferPtr>& held);
   void DropLocked(Replicas::iterator replica);
 
   Arena arena_;
-  mutable std::mutex mutex_;  // Guards replicas_ and by_buffer_.
+  mutable std::mutex mutex_;  // Guards all that follows.
   Replicas replicas_;
   std::unordered_map<const Buffer*, Replicas::iterator> by_buffer_;
+  int64_t granted_ = 0;  // Scratch memory, and the replicas that have users.
 };
 
 }  // namespace gemm

@@ -1,6 +1,7 @@
 #include "server/store/matrix_entry.h"
 
 #include <algorithm>
+#include <cstring>
 #include <iterator>
 
 #include "common/text.h"
@@ -10,46 +11,93 @@ namespace gemm {
 void MatrixEntry::Write(int64_t offset, std::span<const std::byte> data) {
   const int64_t bytes = std::ssize(data);
   if (offset < 0 || offset > size() - bytes) {
-    Refuse("matrix ", id_, ": a chunk of ", bytes, " bytes at offset ", offset,
-           " does not lie inside its ", size(), " bytes");
+    Refuse("a chunk of ", bytes, " bytes at offset ", offset, " does not lie inside its ", size(),
+           " bytes");
   }
-  if (bytes == 0) return;
-  ClaimRange(offset, offset + bytes);
-  std::ranges::copy(data, buffer_->data() + offset);
-  const std::lock_guard lock(mutex_);
-  written_ += bytes;
-  if (written_ == size()) buffer_->Settle();  // Nobody waits on it: see AsInput.
+  if (bytes > 0 && !TryWriteFresh(offset, data)) WriteAgain(offset, data);
 }
 
-void MatrixEntry::ClaimRange(int64_t begin, int64_t end) {
+// Any number of these copy at once.
+bool MatrixEntry::TryWriteFresh(int64_t offset, std::span<const std::byte> data) {
+  const ByteRange range{offset, std::ssize(data)};
+  const std::shared_lock copying(copying_);
+  std::unique_lock lock(mutex_);
+  if (claimed_by_job_) Refuse("it is a product's output, and cannot be written");
+  if (GapsLocked(offset, range.end()) != std::vector{range}) return false;
+  ClaimLocked(range);
+  lock.unlock();
+  std::ranges::copy(data, buffer_->data() + offset);
+  lock.lock();
+  CountLocked(range.count);
+  return true;
+}
+
+// A stream that broke may still deliver chunks after its successor has begun to send them again.
+void MatrixEntry::WriteAgain(int64_t offset, std::span<const std::byte> data) {
+  const int64_t end = offset + std::ssize(data);
+  const std::lock_guard copying(copying_);
   const std::lock_guard lock(mutex_);
-  if (claimed_by_job_) Refuse("matrix ", id_, " is a product's output, and cannot be written");
-  const auto next = ranges_.upper_bound(begin);
-  const auto previous = next == ranges_.begin() ? ranges_.end() : std::prev(next);
-  const bool has_previous = previous != ranges_.end();
-  const bool has_next = next != ranges_.end();
-  if ((has_previous && previous->second > begin) || (has_next && next->first < end)) {
-    Refuse("matrix ", id_, ": some of bytes ", begin, " to ", end,
-           " were written before, and each may be written only once");
+  const std::vector<ByteRange> gaps = GapsLocked(offset, end);
+  const auto check_same = [&](int64_t from, int64_t to) {
+    if (std::memcmp(buffer_->data() + from, data.data() + (from - offset), to - from) != 0) {
+      Refuse("some of bytes ", from, " to ", to,
+             " were written before with other values, and matrices never change");
+    }
+  };
+  int64_t checked = offset;
+  for (const ByteRange& gap : gaps) check_same(std::exchange(checked, gap.end()), gap.offset);
+  check_same(checked, end);
+  for (const ByteRange& gap : gaps) {
+    ClaimLocked(gap);  // It touches a written range, so it adds none.
+    std::ranges::copy(data.subspan(gap.offset - offset, gap.count), buffer_->data() + gap.offset);
+    CountLocked(gap.count);
   }
-  const bool joins_previous = has_previous && previous->second == begin;
-  const bool joins_next = has_next && next->first == end;
+}
+
+std::vector<ByteRange> MatrixEntry::Missing() const {
+  const std::lock_guard copying(copying_);
+  const std::lock_guard lock(mutex_);
+  return claimed_by_job_ ? std::vector<ByteRange>() : GapsLocked(0, size());
+}
+
+std::vector<ByteRange> MatrixEntry::GapsLocked(int64_t begin, int64_t end) const {
+  std::vector<ByteRange> gaps;
+  auto next = ranges_.upper_bound(begin);
+  if (next != ranges_.begin()) begin = std::max(begin, std::prev(next)->second);
+  for (; next != ranges_.end() && next->first < end; begin = (next++)->second) {
+    gaps.push_back({begin, next->first - begin});
+  }
+  if (begin < end) gaps.push_back({begin, end - begin});
+  return gaps;
+}
+
+void MatrixEntry::ClaimLocked(const ByteRange& gap) {
+  const auto next = ranges_.upper_bound(gap.offset);
+  const bool joins_previous = next != ranges_.begin() && std::prev(next)->second == gap.offset;
+  const bool joins_next = next != ranges_.end() && next->first == gap.end();
   if (!joins_previous && !joins_next && ranges_.size() == kMostRanges) {
-    Refuse("matrix ", id_, ": its chunks form more than ", kMostRanges,
+    Refuse("its chunks form more than ", kMostRanges,
            " separate ranges; write them more nearly in order");
   }
-  if (joins_next) end = ranges_.extract(next).mapped();
-  ranges_[joins_previous ? previous->first : begin] = end;
+  const int64_t begin = joins_previous ? std::prev(next)->first : gap.offset;
+  const int64_t end = joins_next ? ranges_.extract(next).mapped() : gap.end();
+  ranges_[begin] = end;
+}
+
+// It settles under the lock, so that whoever sees nothing missing also sees its name bound.
+void MatrixEntry::CountLocked(int64_t bytes) {
+  written_ += bytes;
+  if (written_ == size()) buffer_->Settle();
 }
 
 BufferPtr MatrixEntry::ClaimAsOutput() {
   const std::lock_guard lock(mutex_);
   if (buffer_->state() == Buffer::State::kFailed) {
-    Refuse("the output: matrix ", id_, " was used up by a product that failed (",
-           buffer_->failure().what(), "); create another");
+    Refuse("it was used up by a product that failed (", buffer_->failure().what(),
+           "); create another");
   }
   if (claimed_by_job_ || !ranges_.empty()) {
-    Refuse("the output: matrix ", id_, " has been filled before, and matrices never change");
+    Refuse("it has been filled before, and matrices never change");
   }
   claimed_by_job_ = true;
   return buffer_;
@@ -58,23 +106,9 @@ BufferPtr MatrixEntry::ClaimAsOutput() {
 BufferPtr MatrixEntry::AsInput() const {
   const std::lock_guard lock(mutex_);
   if (!claimed_by_job_ && written_ < size()) {
-    Fail(ErrorCode::kNotReady, "matrix ", id_, ": only ", written_, " of its ", size(),
-         " bytes have been written");
+    Fail(ErrorCode::kNotReady, "only ", written_, " of its ", size(), " bytes have been written");
   }
   return buffer_;
-}
-
-BufferPtr MatrixEntry::AsReady() const {
-  BufferPtr buffer = AsInput();
-  const Buffer::State state = buffer->state();
-  if (state == Buffer::State::kFailed) {
-    Fail(ErrorCode::kDependencyFailed, "matrix ", id_,
-         ": the product that was to fill it failed: ", buffer->failure().what());
-  }
-  if (state == Buffer::State::kPending && size() > 0) {
-    Fail(ErrorCode::kNotReady, "matrix ", id_, " is still being computed");
-  }
-  return buffer;
 }
 
 }  // namespace gemm

@@ -3,60 +3,75 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <span>
-#include <string>
+#include <utility>
+#include <vector>
 
+#include "common/arithmetic.h"
 #include "gemm/view.h"
 #include "server/store/buffer.h"
 
 namespace gemm {
 
-/// A stored matrix: a packed view of a buffer that is filled once, by writes or by a job.
-/// Thread-safe.
+/// A stored matrix: a packed view of a buffer that is filled once, by writes or by a job. Ids, a
+/// name and a job may all refer to it, and it lasts as long as any does. Thread-safe.
 class MatrixEntry {
  public:
   /// The most gaps that writes may leave at one time.
   static constexpr size_t kMostRanges = 4096;
 
-  /// `buffer` is new, or is a job's finished result.
-  MatrixEntry(std::string id, const ViewSpec& view, BufferPtr buffer)
-      : id_(std::move(id)),
-        view_(view),
+  /// `buffer` is new, or has failed.
+  MatrixEntry(const ViewSpec& view, ArrayShape array_shape, BufferPtr buffer)
+      : view_(view),
+        array_shape_(std::move(array_shape)),
         buffer_(std::move(buffer)),
         claimed_by_job_(buffer_->state() != Buffer::State::kPending) {}
 
-  const std::string& id() const { return id_; }
   const ViewSpec& view() const { return view_; }
+  const ArrayShape& array_shape() const { return array_shape_; }
   int64_t size() const { return buffer_->size(); }
+
+  /// To look at its state, which takes no lock of the entry's.
+  Buffer& buffer() const { return *buffer_; }
 
   /// Whether a job or a read holds its buffer.
   bool in_use() const { return buffer_.use_count() > 1; }
 
-  /// Copies `data` in, whole or not at all. Each byte is written once, in any order and from any
-  /// number of threads; the last one makes the matrix ready.
+  /// Copies `data` in, whole or not at all, in any order and from any number of threads. Bytes that
+  /// were written before must be the same. The last byte makes the matrix ready.
   void Write(int64_t offset, std::span<const std::byte> data);
+
+  /// What writes have yet to fill, in order.
+  std::vector<ByteRange> Missing() const;
 
   /// Makes a job its producer, which must settle the buffer. Nothing may have been written.
   BufferPtr ClaimAsOutput();
 
-  /// The buffer for a job to read, which may be pending on another job. Throws kNotReady if it
-  /// still waits for writes, which might never come.
+  /// The buffer, which may be pending on a job, or may have failed; if it is empty, it may be
+  /// pending for good. Throws kNotReady if it still waits for writes, which might never come.
   BufferPtr AsInput() const;
 
-  /// The buffer, which is ready. Throws kNotReady or kDependencyFailed.
-  BufferPtr AsReady() const;
-
  private:
-  void ClaimRange(int64_t begin, int64_t end);
+  bool TryWriteFresh(int64_t offset, std::span<const std::byte> data);
+  void WriteAgain(int64_t offset, std::span<const std::byte> data);
+  std::vector<ByteRange> GapsLocked(int64_t begin, int64_t end) const;
+  void ClaimLocked(const ByteRange& gap);
+  void CountLocked(int64_t bytes);
 
-  const std::string id_;
   const ViewSpec view_;
+  const ArrayShape array_shape_;
   const BufferPtr buffer_;
+  // Shared from claiming a range until it is filled. Taken before mutex_.
+  mutable std::shared_mutex copying_;
   mutable std::mutex mutex_;           // Guards all that follows.
   std::map<int64_t, int64_t> ranges_;  // Begin to end, of what is written or being written.
   int64_t written_ = 0;
   bool claimed_by_job_;
 };
+
+using MatrixPtr = std::shared_ptr<MatrixEntry>;
 
 }  // namespace gemm

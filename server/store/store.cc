@@ -6,13 +6,13 @@
 namespace gemm {
 
 Store::Store(Devices devices, const StoreOptions& options)
-    : host_(devices.front()->host_allocator(), options.host_bytes) {
+    : host_(devices.front()->host_allocator(), options.host_bytes), buffers_(options.max_buffers) {
   for (size_t i = 0; i < devices.size(); ++i) {
     devices_.emplace_back(devices[i]->device_allocator(), options.device_bytes.at(i));
   }
 }
 
-std::vector<BufferPtr> Store::CreateBuffers(std::span<const BufferSpec> specs, int64_t held) {
+std::vector<BufferPtr> Store::Reserve(std::span<const BufferSpec> specs, int64_t held) {
   int64_t total = 0;
   for (const BufferSpec& spec : specs) {
     total = CheckedMulAdd(1, Pool::BlockSize(spec.bytes), total, "the request");
@@ -28,6 +28,11 @@ std::vector<BufferPtr> Store::CreateBuffers(std::span<const BufferSpec> specs, i
          " of the daemon's memory, but ", FormatSize(budget.used()), " of its --host-memory of ",
          FormatSize(budget.limit()), " are in use");
   }
+  std::optional<Budget::Share> count = buffers_.TryTake(std::ssize(specs));
+  if (!count) {
+    Fail(ErrorCode::kOverloaded, "the daemon holds ", buffers_.used(),
+         " matrices and results, and its limit is ", buffers_.limit());
+  }
 
   const auto destroy = [this](Buffer* buffer) {
     const std::unique_ptr<Buffer> owned(buffer);
@@ -37,9 +42,24 @@ std::vector<BufferPtr> Store::CreateBuffers(std::span<const BufferSpec> specs, i
   std::vector<BufferPtr> buffers;
   buffers.reserve(specs.size());
   for (const BufferSpec& spec : specs) {
-    buffers.emplace_back(new Buffer(spec, host_.Take(*reservation, spec.bytes)), destroy);
+    Budget::Share bytes = reservation->Split(Pool::BlockSize(spec.bytes));
+    buffers.emplace_back(new Buffer(spec, host_, std::move(bytes), count->Split(1)), destroy);
   }
   return buffers;
+}
+
+std::vector<BufferPtr> Store::CreateBuffers(std::span<const BufferSpec> specs) {
+  std::vector<BufferPtr> buffers = Reserve(specs);
+  for (const BufferPtr& buffer : buffers) buffer->Allocate();
+  return buffers;
+}
+
+std::vector<int> Store::DevicesWith(const Buffer& buffer) const {
+  std::vector<int> holders;
+  for (int i = 0; i < std::ssize(devices_); ++i) {
+    if (devices_[i].AddressOf(buffer) != nullptr) holders.push_back(i);
+  }
+  return holders;
 }
 
 }  // namespace gemm

@@ -20,6 +20,8 @@ using Devices = std::span<const std::unique_ptr<Device>>;
 struct StoreOptions {
   int64_t host_bytes = 0;
   std::vector<int64_t> device_bytes;  ///< One for each device.
+  /// What is known about a buffer can take more memory than a small buffer does.
+  int64_t max_buffers = int64_t{1} << 18;
 };
 
 /// Thread-safe. It must outlive its buffers.
@@ -29,14 +31,22 @@ class Store {
 
   /// Pending buffers for all of `specs` under one reservation, or for none: throws kOverloaded, or
   /// kTooLarge if they could never fit beside the `held` bytes of budget that the same request
-  /// already uses. May block while the pool grows.
-  std::vector<BufferPtr> CreateBuffers(std::span<const BufferSpec> specs, int64_t held = 0);
+  /// already uses. Never blocks: each buffer has yet to be allocated.
+  std::vector<BufferPtr> Reserve(std::span<const BufferSpec> specs, int64_t held = 0);
+
+  /// Reserves and allocates them. May block while the pool grows.
+  std::vector<BufferPtr> CreateBuffers(std::span<const BufferSpec> specs);
+
+  /// The devices that have a filled replica of `buffer`.
+  std::vector<int> DevicesWith(const Buffer& buffer) const;
 
   DeviceMemory& device(size_t index) { return devices_[index]; }
+  const DeviceMemory& device(size_t index) const { return devices_[index]; }
   MemoryInfo host_info() const { return host_.info(); }
 
  private:
   Arena host_;
+  Budget buffers_;
   std::deque<DeviceMemory> devices_;
 };
 

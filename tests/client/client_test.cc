@@ -205,7 +205,7 @@ TEST(Client, ReportsALostDaemonAndConnectsToItsSuccessor) {
   const TemporaryFolder folder;
   const std::vector<std::string> arguments = {"--backend", "cpu", "--listen",
                                               "unix:" + folder / "s"};
-  const Client client(arguments.back());
+  const Client client({.server = arguments.back(), .retry_for = std::chrono::milliseconds(100)});
   const std::array<float, 1> three = {3};
   const View view = RowMajor(three, 1, 1);
   EXPECT_ERROR(client.Multiply(view, view), kUnavailable, "cannot reach gemmd at", folder / "s");

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <future>
 
 #include "common/descriptor.h"
 #include "common/text.h"
@@ -48,6 +49,7 @@ TEST_F(DaemonTest, AWrongCallIsNamedAndExitsWith2) {
       {{"--host-memory", "lots"}, "--host-memory: 'lots' is not a size"},
       {{"--device-memory", "512"}, "64 KiB"},
       {{"--streams", "0"}, "--streams"},
+      {{"--max-jobs", "0"}, "--max-jobs"},
       {{"--result-ttl", "0s"}, "more than 0"},
       {{"--frobnicate"}, "--frobnicate"}};
   for (const auto& [arguments, words] : calls) {
@@ -133,6 +135,28 @@ TEST_F(DaemonTest, TheDefaultSocketIsWhereTheClientLooks) {
       Eventually([&] { return Process(folder_, {"gemm-client", "health"}).Wait().status == 0; }));
   kill(daemon.pid(), SIGINT);
   EXPECT_EQ(daemon.Wait().status, 0);
+}
+
+TEST_F(DaemonTest, ItStopsCleanlyWithJobsRunningWaitingAndUncollected) {
+  auto daemon = std::make_unique<TestDaemon>();
+  const Client client({.server = daemon->address(), .retry_for = std::chrono::seconds(0)});
+  // Overlapping views of 2 MB ask for hours of work.
+  const std::vector<int8_t> ones(2'000'000, 1);
+  const StoredMatrix rows = client.Put(RowMajor(ones, 1, std::ssize(ones)), {.name = "ones"})
+                                .Viewed({.type = ElementType::kI8,
+                                         .rows = 1,
+                                         .cols = 1'000'000,
+                                         .batch = 1'000'000,
+                                         .batch_stride = 1});
+  const StoredMatrix one = client.Find("ones").Block(0, 0, 1, 1);
+  client.Submit(one, one).WaitFor(std::chrono::minutes(1));
+  const Job running = client.Submit(rows, rows.Transposed());
+  std::promise<JobStatus> waiting;
+  client.Submit(running, running).OnDone([&](const JobStatus& end) { waiting.set_value(end); });
+  EXPECT_TRUE(Eventually([&] { return running.Status().state == JobState::kRunning; }));
+
+  daemon.reset();
+  EXPECT_TRUE(waiting.get_future().get().error.has_value());
 }
 
 TEST_F(DaemonTest, ADefaultFolderThatOthersCanWriteIsRefused) {

@@ -4,7 +4,6 @@
 #include <sys/types.h>
 
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -12,6 +11,7 @@
 
 #include "client/src/daemon_process.h"
 #include "gemm/client.h"
+#include "tests/support/eventually.h"
 
 namespace gemm::test {
 
@@ -79,8 +79,5 @@ class TestDaemon {
   std::unique_ptr<DaemonProcess> process_;
   std::unique_ptr<Client> client_;
 };
-
-/// Polls for a change in another process, for at most a minute.
-bool Eventually(const std::function<bool()>& condition);
 
 }  // namespace gemm::test

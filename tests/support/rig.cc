@@ -8,7 +8,6 @@
 #include "server/device/cuda/cuda_device.h"
 
 namespace gemm::test {
-namespace {
 
 std::vector<std::unique_ptr<Device>> OpenDevices(const RigOptions& options) {
   std::vector<std::unique_ptr<Device>> devices;
@@ -22,12 +21,14 @@ std::vector<std::unique_ptr<Device>> OpenDevices(const RigOptions& options) {
   return devices;
 }
 
-}  // namespace
+StoreOptions BudgetsOf(const RigOptions& options) {
+  return {options.host_bytes, std::vector(options.devices, options.device_bytes)};
+}
 
 Rig::Rig(const RigOptions& options)
     : devices_(OpenDevices(options)),
-      store_(devices_, {options.host_bytes, std::vector(devices_.size(), options.device_bytes)}),
-      scheduler_(devices_, store_, options.max_jobs) {}
+      store_(devices_, BudgetsOf(options)),
+      scheduler_(devices_, store_, clock_, options.max_jobs) {}
 
 BufferPtr Rig::NewBuffer(const TestMatrix& matrix, bool reusable) {
   const std::span<const std::byte> bytes = matrix.view().bytes();
@@ -37,7 +38,8 @@ BufferPtr Rig::NewBuffer(const TestMatrix& matrix, bool reusable) {
 }
 
 JobRequest Rig::Prepare(const TestProduct& product) {
-  JobRequest request{.product = Canonicalize(product.Request()), .output = NewBuffer(product.out)};
+  JobRequest request{.product = Canonicalize(product.Request()),
+                     .output = NewBuffer(product.out, product.stored[kA])};
   for (const Input input : kInputs) {
     if (!request.product.inputs[input]) continue;
     request.inputs[input] = NewBuffer(*product.inputs()[input], product.stored[input]);
@@ -58,6 +60,9 @@ void Rig::Run(JobRequest request, TestProduct& product) {
   const BufferPtr output = request.output;
   const JobOutcome outcome = Submit(std::move(request)).get();
   if (outcome.error) throw Error(*outcome.error);
+  const auto copied = std::make_shared<std::promise<std::optional<Error>>>();
+  scheduler_.BringToHost(output, [copied](const auto& error) { copied->set_value(error); });
+  if (const std::optional<Error> error = copied->get_future().get()) throw Error(*error);
   CopyOut(*output, product.out);
 }
 

@@ -7,6 +7,7 @@
 
 #include "server/jobs/scheduler.h"
 #include "server/store/store.h"
+#include "tests/support/fake_clock.h"
 #include "tests/support/test_device.h"
 #include "tests/support/test_product.h"
 
@@ -23,7 +24,10 @@ struct RigOptions {
   int64_t max_jobs = 1000;
 };
 
-/// The daemon below gRPC, in this process.
+std::vector<std::unique_ptr<Device>> OpenDevices(const RigOptions& options);
+StoreOptions BudgetsOf(const RigOptions& options);
+
+/// The scheduler and all below it, in this process.
 class Rig {
  public:
   explicit Rig(const RigOptions& options = {});
@@ -35,7 +39,8 @@ class Rig {
   /// A pending buffer with the bytes of `matrix`, padding and all.
   BufferPtr NewBuffer(const TestMatrix& matrix, bool reusable = false);
 
-  /// A job whose inputs are ready, and whose output starts as `product.out` is.
+  /// A job whose inputs are ready, and whose output starts as `product.out` is. If A is stored, the
+  /// output may stay on the device.
   JobRequest Prepare(const TestProduct& product);
   std::future<JobOutcome> Submit(JobRequest request);
 
@@ -49,6 +54,7 @@ class Rig {
  private:
   std::vector<std::unique_ptr<Device>> devices_;
   Store store_;
+  FakeClock clock_;
   Scheduler scheduler_;
 };
 

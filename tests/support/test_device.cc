@@ -9,6 +9,7 @@ namespace gemm::test {
 DeviceTraits CopyingTraits() {
   DeviceTraits traits = CpuTraits();
   traits.shares_host_memory = false;
+  traits.steps_in_flight = DeviceTraits().steps_in_flight;
   for (const ElementType type : kElementTypes) {
     Kernel& kernel = traits.kernel(type);
     if (SizeOf(type) < 4) kernel.multiple = 16 / SizeOf(type);
@@ -34,12 +35,19 @@ class TestDevice::WrappedLane final : public Lane {
     if (const auto* upload = std::get_if<Upload>(&operation)) {
       device_.uploaded_bytes_ += upload->to.view.shape.elements() * SizeOf(upload->to.view.type);
     }
+    if (const auto* download = std::get_if<Download>(&operation)) {
+      const Strided& view = download->to.view;
+      device_.downloaded_bytes_ += view.shape.elements() * SizeOf(view.type);
+    }
     const bool fails = device_.operations_++ == device_.failing_operation_;
     return inner_.Enqueue(queue, operation, after,
                           [&device = device_, fails, done](Completion end) {
                             if (fails)
                               end.error = Error(ErrorCode::kDeviceFailure, "injected fault");
-                            device.Deliver([done, end] { done(end); });
+                            device.Deliver([&device, done, end] {
+                              device.after_operating_();
+                              done(end);
+                            });
                           });
   }
 
@@ -74,6 +82,7 @@ TestDevice::TestDevice(std::unique_ptr<Device> inner, const DeviceTraits& traits
   for (int i = 0; i < inner_->lane_count(); ++i) {
     lanes_.push_back(std::make_unique<WrappedLane>(*this, inner_->lane(i)));
   }
+  lanes_.push_back(std::make_unique<WrappedLane>(*this, inner_->urgent_lane()));
 }
 
 TestDevice::~TestDevice() = default;

@@ -33,6 +33,9 @@ class TestDevice final : public Device {
   /// Calls `hook` before each allocation. Set it before any can happen.
   void BeforeAllocating(std::function<void()> hook) { before_allocating_ = std::move(hook); }
 
+  /// Calls `hook` just before each completion is delivered. Set it before any can happen.
+  void AfterOperating(std::function<void()> hook) { after_operating_ = std::move(hook); }
+
   /// Keeps completions back until Release.
   void Hold();
   void WaitUntilHolding(size_t count);
@@ -41,11 +44,13 @@ class TestDevice final : public Device {
   int64_t operations() const { return operations_; }
   int64_t allocations() const { return allocations_; }  ///< On the device and on the host.
   int64_t uploaded_bytes() const { return uploaded_bytes_; }
+  int64_t downloaded_bytes() const { return downloaded_bytes_; }
 
   std::string name() const override { return inner_->name(); }
   const DeviceTraits& traits() const override { return traits_; }
   int lane_count() const override { return inner_->lane_count(); }
   Lane& lane(int index) override { return *lanes_.at(index); }
+  Lane& urgent_lane() override { return *lanes_.back(); }
   Allocator& device_allocator() override { return *device_allocator_; }
   Allocator& host_allocator() override { return *host_allocator_; }
   int64_t DefaultBudget() override { return inner_->DefaultBudget(); }
@@ -62,9 +67,11 @@ class TestDevice final : public Device {
   std::unique_ptr<Allocator> device_allocator_;
   std::unique_ptr<Allocator> host_allocator_;
   std::function<void()> before_allocating_ = [] {};
+  std::function<void()> after_operating_ = [] {};
   std::atomic<int64_t> operations_ = 0;
   std::atomic<int64_t> allocations_ = 0;
   std::atomic<int64_t> uploaded_bytes_ = 0;
+  std::atomic<int64_t> downloaded_bytes_ = 0;
   std::atomic<int64_t> failing_operation_ = kNever;
   std::atomic<int64_t> failing_allocation_ = kNever;
   std::mutex mutex_;  // Guards holding_ and held_.

@@ -1,6 +1,7 @@
 // The C++ client of gemmd. Link gemm::client, from find_package(gemm).
 #pragma once
 
+#include <chrono>
 #include <concepts>
 #include <memory>
 #include <optional>
@@ -9,6 +10,9 @@
 
 #include "gemm/activation.h"
 #include "gemm/error.h"
+#include "gemm/job.h"
+#include "gemm/job_status.h"
+#include "gemm/listing.h"
 #include "gemm/matrix.h"
 #include "gemm/operand.h"
 #include "gemm/scalar.h"
@@ -17,6 +21,8 @@
 #include "gemm/view.h"
 
 namespace gemm {
+
+class Session;
 
 /// How the largest part of a product's data travelled. Values are only ever appended.
 enum class Transport { kInline, kStream };
@@ -44,7 +50,21 @@ struct MultiplyOptions {
   std::optional<ElementType> result_type{};   ///< By default it follows from the compute type.
   std::optional<Layout> result_layout{};      ///< By default row-major.
   bool tf32 = false;                          ///< Allows f32 and c64 to be rounded to TF32.
-  Report* report = nullptr;                   ///< Filled in on success.
+  Report* report = nullptr;                   ///< Filled in on success; not by Submit.
+  Priority priority = Priority::kNormal;
+  /// The product fails with kDeadlineExceeded if it has not ended this long after the call began.
+  std::optional<std::chrono::nanoseconds> timeout{};
+  bool reproducible = false;  ///< The same bits each time, whatever else the daemon is doing.
+  std::string name{};         ///< Submit and MultiplyAndKeep store the result under this name.
+  ArrayShape array_shape{};   ///< They keep this with the result.
+  std::string request_id{};   ///< Submit gives the same job again for the same request id.
+};
+
+/// Fields are only ever appended.
+struct PutOptions {
+  /// A named matrix stays until the name is deleted or given to another, or the daemon stops.
+  std::string name{};
+  ArrayShape array_shape{};
 };
 
 /// Fields are only ever appended.
@@ -54,6 +74,9 @@ struct ClientOptions {
   /// A gemmd program, to be started for this client alone if no address is given and no daemon is
   /// at the default socket. It ends with the client and its handles, or with this process.
   std::string private_daemon{};
+  /// How long a call is tried again while the daemon is overloaded, or is lost after it had been
+  /// reached. A product's own timeout takes its place.
+  std::chrono::nanoseconds retry_for = std::chrono::seconds(30);
 };
 
 /// Connects on first use, and again after the connection was lost. Any number of threads may share
@@ -79,21 +102,44 @@ class Client {
   void MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
                     const MultiplyOptions& options = {}) const;
 
-  /// Sends a matrix once, for any number of products.
-  StoredMatrix Put(const View& view) const;
-  StoredMatrix Put(const Matrix& matrix) const { return Put(matrix.view()); }
+  /// Waits for the product, and leaves its result with the daemon.
+  StoredMatrix MultiplyAndKeep(const Operand& a, const Operand& b,
+                               const MultiplyOptions& options = {}) const;
 
-  /// Fetches it, bit for bit and in its own layout.
+  /// Returns once the daemon has the operands and has accepted the job.
+  Job Submit(const Operand& a, const Operand& b, const MultiplyOptions& options = {}) const;
+
+  /// A job of this caller's, from any process.
+  Job FindJob(std::string_view id) const;
+
+  /// Oldest first.
+  Page<JobStatus> ListJobs(const PageRequest& page = {}) const;
+
+  /// Sends a matrix once, for any number of products.
+  StoredMatrix Put(const View& view, const PutOptions& options = {}) const;
+  StoredMatrix Put(const Matrix& matrix, const PutOptions& options = {}) const {
+    return Put(matrix.view(), options);
+  }
+
+  /// The matrix that has this name now. The handle keeps it, whatever becomes of the name.
+  StoredMatrix Find(std::string_view name) const;
+
+  /// Fetches it, bit for bit and in its own layout. If a job is to fill it, waits for that job.
   Matrix Get(const StoredMatrix& matrix) const;
+
+  /// Deletes a name. False if there was none.
+  bool Delete(std::string_view name) const;
+
+  /// The named matrices, in the order of their names.
+  Page<MatrixInfo> ListMatrices(const PageRequest& page = {}) const;
 
   ServerInfo Info() const;
 
-  /// Asks the standard gRPC health service. Throws if the daemon cannot be reached.
+  /// Asks the standard gRPC health service. Throws at once if the daemon cannot be reached.
   bool IsServing() const;
 
  private:
-  class State;
-  std::shared_ptr<State> state_;
+  std::shared_ptr<Session> session_;
 };
 
 }  // namespace gemm

@@ -8,18 +8,19 @@ namespace gemm {
 /// Why a call failed. Values are only ever appended.
 enum class ErrorCode {
   kInvalidArgument,   ///< The request breaks a rule; the message names it.
-  kNotFound,          ///< No such matrix or session: deleted, expired or another caller's.
+  kNotFound,          ///< No such matrix, job or session, or it is another caller's.
   kNotReady,          ///< The matrix has not been filled yet.
   kServerRestarted,   ///< The id is from an earlier run of the daemon, or from another.
   kOverloaded,        ///< The queue or the memory is full at present.
   kTooLarge,          ///< The request exceeds a limit even on an idle daemon.
   kCancelled,         ///< The caller gave up.
-  kDeadlineExceeded,  ///< The call's deadline passed.
+  kDeadlineExceeded,  ///< The job's or the call's deadline passed.
   kDependencyFailed,  ///< The job that was to fill a matrix failed.
   kUnavailable,       ///< The daemon cannot be reached, or is stopping.
   kDeviceFailure,     ///< The device or its library reported an error.
   kSystem,            ///< The operating system refused something, such as a write.
   kInternal,          ///< A fault in gemmd itself.
+  kExpired,           ///< The job has ended, and has since been forgotten.
 };
 
 /// The one exception type of the client and the daemon.

@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <type_traits>
+#include <vector>
 
 #include "gemm/element_type.h"
 #include "gemm/error.h"
@@ -37,6 +39,11 @@ struct ViewSpec {
 
   bool operator==(const ViewSpec&) const = default;
 };
+
+/// The extents that an array library gives a matrix: one for a vector, none for a scalar. The
+/// daemon keeps them with a stored matrix or a job and hands them back; products never look at
+/// them.
+using ArrayShape = std::optional<std::vector<int64_t>>;
 
 /// A matrix in memory that the caller owns. It is checked when it is used.
 template <class Byte>

@@ -1,7 +1,5 @@
 #include "server/device/cpu/cpu_device.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <condition_variable>
@@ -13,6 +11,7 @@
 #include "common/task_queue.h"
 #include "common/text.h"
 #include "server/device/cpu/cpu_kernels.h"
+#include "server/device/usable_memory.h"
 
 namespace gemm {
 namespace {
@@ -83,23 +82,24 @@ class CpuDevice final : public Device {
   const DeviceTraits& traits() const override { return traits_; }
   int lane_count() const override { return static_cast<int>(lanes_.size()); }
   Lane& lane(int index) override { return lanes_.at(static_cast<size_t>(index)); }
+  Lane& urgent_lane() override { return urgent_lane_; }
   Allocator& device_allocator() override { return allocator_; }
   Allocator& host_allocator() override { return allocator_; }
-  int64_t DefaultBudget() override { return std::min(2 * kGiB, PhysicalMemory() / 8); }
+  int64_t DefaultBudget() override { return std::min(2 * kGiB, UsableMemory() / 8); }
 
  private:
   DeviceTraits traits_;
   HeapAllocator allocator_;
   std::vector<CpuLane> lanes_;
+  CpuLane urgent_lane_;
 };
 
 }  // namespace
 
-int64_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE); }
-
 DeviceTraits CpuTraits() {
   DeviceTraits traits;
   traits.shares_host_memory = true;
+  traits.steps_in_flight = 3;  // They all go to one queue.
   for (const ElementType type : kElementTypes) {
     // Steps are tens of milliseconds here: OpenBLAS packs its operands anew in each call.
     const int64_t work_per_core =

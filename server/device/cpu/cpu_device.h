@@ -1,14 +1,10 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 
 #include "server/device/device.h"
 
 namespace gemm {
-
-/// Bytes of memory in this machine.
-int64_t PhysicalMemory();
 
 DeviceTraits CpuTraits();
 

@@ -89,9 +89,13 @@ class CudaDevice final : public Device {
       Fail(ErrorCode::kDeviceFailure, name_, " has compute capability ", properties.major, ".",
            properties.minor, ", but 7.5 is the least; use --backend cpu");
     }
-    for (int i = 0; i < lanes; ++i) {
-      lanes_.push_back(std::make_unique<CudaLane>(
-          ordinal, static_cast<int64_t>(properties.memPitch), [this] { WakePoller(); }));
+    int usual = 0;
+    int urgent = 0;
+    Check(cudaDeviceGetStreamPriorityRange(&usual, &urgent), "cudaDeviceGetStreamPriorityRange");
+    for (int i = 0; i <= lanes; ++i) {
+      lanes_.push_back(std::make_unique<CudaLane>(ordinal, i < lanes ? usual : urgent,
+                                                  static_cast<int64_t>(properties.memPitch),
+                                                  [this] { WakePoller(); }));
     }
     traits_ = TraitsOf(properties, *lanes_.front());
     poller_ = std::jthread([this](const std::stop_token& stop) { Poll(stop); });
@@ -106,8 +110,9 @@ class CudaDevice final : public Device {
 
   std::string name() const override { return name_; }
   const DeviceTraits& traits() const override { return traits_; }
-  int lane_count() const override { return static_cast<int>(lanes_.size()); }
+  int lane_count() const override { return static_cast<int>(lanes_.size()) - 1; }
   Lane& lane(int index) override { return *lanes_.at(static_cast<size_t>(index)); }
+  Lane& urgent_lane() override { return *lanes_.back(); }
   Allocator& device_allocator() override { return device_allocator_; }
   Allocator& host_allocator() override { return host_allocator_; }
 

@@ -8,17 +8,18 @@
 namespace gemm {
 namespace {
 
-Stream NewStream() {
-  return Make<Stream>("cudaStreamCreate", cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+Stream NewStream(int priority) {
+  return Make<Stream>("cudaStreamCreate", cudaStreamCreateWithPriority, cudaStreamNonBlocking,
+                      priority);
 }
 
 }  // namespace
 
-CudaLane::CudaLane(int ordinal, int64_t max_pitch, std::function<void()> on_enqueued)
+CudaLane::CudaLane(int ordinal, int priority, int64_t max_pitch, std::function<void()> on_enqueued)
     : ordinal_(ordinal),
       max_pitch_(max_pitch),
       on_enqueued_(std::move(on_enqueued)),
-      streams_{NewStream(), NewStream(), NewStream()},
+      streams_{NewStream(priority), NewStream(priority), NewStream(priority)},
       blas_(streams_[kComputeQueue].get()) {}
 
 Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,

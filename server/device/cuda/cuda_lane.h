@@ -16,8 +16,9 @@ namespace gemm {
 /// A compute stream with its cuBLAS handles, and a stream each for its uploads and downloads.
 class CudaLane final : public Lane {
  public:
-  /// `on_enqueued` tells the poller that there is one more operation to look for.
-  CudaLane(int ordinal, int64_t max_pitch, std::function<void()> on_enqueued);
+  /// `priority` is its streams'. `on_enqueued` tells the poller that there is one more operation to
+  /// look for.
+  CudaLane(int ordinal, int priority, int64_t max_pitch, std::function<void()> on_enqueued);
 
   Ticket Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
                  std::function<void(Completion)> done) override;

@@ -4,24 +4,16 @@
 #include <filesystem>
 #include <fstream>
 
-#include "client/formats/npy.h"
 #include "common/text.h"
-#include "tests/support/errors.h"
-#include "tests/support/process.h"
-#include "tests/support/string_sink.h"
+#include "tests/client/cli/cli_fixture.h"
 
 namespace gemm::test {
 namespace {
 
 using testing::HasSubstr;
-using Words = std::vector<std::string>;
 
-class CliTest : public testing::Test {
+class CliMultiply : public CliTest {
  protected:
-  Ended Run(Words words, std::string_view input = "") {
-    words.insert(words.begin(), "gemm-client");
-    return Process(folder_, words, {"GEMM_SERVER=" + daemon_.address()}, input).Wait();
-  }
   std::string Multiply(Words words, std::string_view input = "") {
     words.insert(words.begin(), "multiply");
     const Ended ended = Run(words, input);
@@ -29,12 +21,9 @@ class CliTest : public testing::Test {
     EXPECT_THAT(ended.err, HasSubstr(" on cpu "));
     return ended.out;
   }
-
-  TemporaryFolder folder_;
-  TestDaemon daemon_;
 };
 
-TEST_F(CliTest, EachFlagReachesTheProduct) {
+TEST_F(CliMultiply, EachFlagReachesTheProduct) {
   const std::string m = "[1 2; 3 4]";
   EXPECT_EQ(Multiply({"examples/a.csv", "examples/b.csv"}), "58,64\n139,154\n");
   EXPECT_EQ(Multiply({"-", m, "--trans-a"}, "1,2\n3,4\n"), "10,14\n14,20\n");
@@ -42,6 +31,8 @@ TEST_F(CliTest, EachFlagReachesTheProduct) {
   EXPECT_EQ(Multiply({m, m, "--c", m, "--beta", "-0.5"}), "6.5,9\n13.5,20\n");
   EXPECT_EQ(Multiply({m, m, "--bias", "[-10 1000]", "--activation", "relu", "--dtype", "i8"}),
             "0,1010\n5,1022\n");
+  EXPECT_EQ(Multiply({m, m, "--priority", "high", "--timeout", "1h", "--reproducible"}),
+            "7,10\n15,22\n");
   EXPECT_EQ(Multiply({"[1+2j]", "[3j]", "--conj-a"}), "6+3j\n");
   EXPECT_EQ(Multiply({"[1+2j]", "[3j]", "--conj-b", "--alpha", "1j"}), "3+6j\n");
   EXPECT_THAT(Multiply({"[1]", "[1]", "--activation", "gelu"}), HasSubstr("0.84119199060827"));
@@ -50,7 +41,7 @@ TEST_F(CliTest, EachFlagReachesTheProduct) {
             "0.10000000149011612\n");
 }
 
-TEST_F(CliTest, WritesFilesByTheirExtension) {
+TEST_F(CliMultiply, WritesFilesByTheirExtension) {
   for (const char* name : {"d.npy", "d.csv", "d.tsv", "d.txt", "d.bin"}) {
     EXPECT_EQ(Multiply({"[1 2; 3 4]", "[1 0; 0 0.1]", "-o", folder_ / name}), "");
     const std::string operand = folder_ / name + (name == std::string("d.bin") ? ":f64:2x2" : "");
@@ -59,12 +50,8 @@ TEST_F(CliTest, WritesFilesByTheirExtension) {
   EXPECT_EQ(Multiply({"-", "[1; 0]"}, folder_.Read("d.npy")), "1\n3\n");
 }
 
-TEST_F(CliTest, VectorsAndBatchesGetNumpysShapes) {
-  Matrix two({.rows = 1, .cols = 2});
-  std::ranges::fill(two.elements<double>(), 3);
-  StringSink sink;
-  WriteNpy(two, std::array<int64_t, 1>{2}, sink);
-  const std::string v = folder_.Write("v.npy", sink.text);
+TEST_F(CliMultiply, VectorsAndBatchesGetNumpysShapes) {
+  const std::string v = WriteVector("v.npy", {3, 3});
   const auto shape = [&](Words words) {
     words.insert(words.end(), {"--json", "-o", folder_ / "d.npy"});
     return nlohmann::json::parse(Multiply(words))["shape"].dump();
@@ -77,7 +64,7 @@ TEST_F(CliTest, VectorsAndBatchesGetNumpysShapes) {
   EXPECT_THAT(folder_.Read("d.npy"), HasSubstr("'shape': (1, 5, 7)"));
 }
 
-TEST_F(CliTest, JsonNamesTheBackEndAndTheTransport) {
+TEST_F(CliMultiply, JsonNamesTheBackEndAndTheTransport) {
   const auto record = [&](const std::string& a) {
     return nlohmann::json::parse(Multiply({a, "random:600x1", "-o", folder_ / "d.npy", "--json"}));
   };
@@ -98,16 +85,16 @@ TEST_F(CliTest, InfoAndHealth) {
   EXPECT_THAT(absent.err, HasSubstr("cannot reach gemmd"));
 }
 
-TEST_F(CliTest, WhatIsSkippedIsNoted) {
+TEST_F(CliMultiply, WhatIsSkippedIsNoted) {
   const Ended ended = Run({"multiply", "/dev/stdin", "[1; 1]"}, ",\n1,2\n");
   EXPECT_EQ(ended.out, "3\n");
   EXPECT_THAT(ended.err, HasSubstr("'/dev/stdin': skipped rows of empty fields"));
 }
 
-TEST_F(CliTest, AWrongCallOrInputExitsWith2AndHarmsNoFile) {
+TEST_F(CliMultiply, AWrongCallOrInputExitsWith2AndHarmsNoFile) {
   const std::string old = folder_.Write("old.npy", "old");
   const std::vector<std::pair<Words, std::string>> calls = {
-      {{}, "multiply, info or health"},
+      {{}, "name a subcommand"},
       {{"mul"}, "not expected: mul"},
       {{"multiply", "[1]", "[1]", "--dtype", "i64", "--alpha", "9007199254740993.0"}, "exact"},
       {{"multiply", "[1]"}, "B is required"},
@@ -119,20 +106,18 @@ TEST_F(CliTest, AWrongCallOrInputExitsWith2AndHarmsNoFile) {
       {{"multiply", "[1]", "[1]", "-o", folder_ / "no/d.csv"}, "its folder"},
       {{"multiply", "random:2x1x1", "[1]", "-o", folder_ / "d.csv"}, "batch of 2"},
       {{"multiply", "[1]", "[1]", "--json"}, "needs -o"},
+      {{"multiply", "[1]", "[1]", "--priority", "top"}, "'top' is not low, normal or high"},
+      {{"multiply", "[1]", "[1]", "--timeout", "30"}, "--timeout: '30' is not a duration"},
+      {{"info", "--retry-for", "long"}, "--retry-for: 'long' is not a duration"},
       {{"multiply", "-", "-"}, "only one operand"},
       {{"multiply", folder_.Write("bad.csv", "1,,2\n"), "[1]"}, "bad.csv': line 1, field 2"},
       {{"--server", "nowhere", "info"}, "not an address"},
       {{"--server", "", "info"}, "empty"}};
-  for (const auto& [words, message] : calls) {
-    const Ended ended = Run(words);
-    EXPECT_EQ(ended.status, 2) << message;
-    EXPECT_THAT(ended.err, HasSubstr(message));
-    EXPECT_EQ(ended.out, "");
-  }
+  for (const auto& [words, message] : calls) ExpectFailure(words, 2, message);
   EXPECT_EQ(folder_.Read("old.npy"), "old");
 }
 
-TEST_F(CliTest, AnAddressThatWasGivenIsNeverReplaced) {
+TEST_F(CliMultiply, AnAddressThatWasGivenIsNeverReplaced) {
   const Ended ended = Run({"--server", "unix:" + folder_ / "none", "multiply", "[1]", "[1]"});
   EXPECT_EQ(ended.status, 1);
   EXPECT_THAT(ended.err, HasSubstr("cannot reach gemmd at"));
@@ -147,10 +132,29 @@ TEST(PrivateDaemon, ServesMultiplyAloneAndLeavesNothingBehind) {
   EXPECT_THAT(product.err, testing::AllOf(HasSubstr("on cpu"),
                                           HasSubstr("with a private daemon (no usable GPU")));
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+}
 
-  const Ended info = Process(folder, {"gemm-client", "info"}).Wait();
-  EXPECT_EQ(info.status, 1);
-  EXPECT_THAT(info.err, HasSubstr("start one with 'gemmd &'"));
+TEST(PrivateDaemon, IsNotStartedForWhatMustLast) {
+  const TemporaryFolder folder;
+  const std::vector<Words> calls = {{"info"},
+                                    {"multiply", "@w", "[1]"},
+                                    {"multiply", "[1]", "[1]", "--c", "job:1"},
+                                    {"multiply", "[1]", "[1]", "-o", "@y"},
+                                    {"submit", "[1]", "[1]"},
+                                    {"wait", "1"},
+                                    {"status", "1"},
+                                    {"cancel", "1"},
+                                    {"jobs"},
+                                    {"put", "[1]", "@w"},
+                                    {"get", "@w"},
+                                    {"ls"},
+                                    {"rm", "@w"}};
+  for (Words words : calls) {
+    words.insert(words.begin(), "gemm-client");
+    const Ended ended = Process(folder, words).Wait();
+    EXPECT_EQ(ended.status, 1) << words[1];
+    EXPECT_THAT(ended.err, HasSubstr("start one with 'gemmd &'"));
+  }
 }
 
 TEST(PrivateDaemon, SaysWhyItCouldNotStart) {

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "client/cli/terminal.h"
+#include "client/formats/convert.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
 #include "tests/support/string_sink.h"
@@ -53,6 +54,30 @@ TEST(OperandText, FilesThatCannotBeReadAreNamed) {
   EXPECT_REFUSED(Load(folder.path()), "Is a directory");
   EXPECT_REFUSED(Load(folder.Write("m.xlsx", "1")), "m.xlsx", ".npy, .csv");
   EXPECT_REFUSED(Load(folder.Write("m.npy", "1,2")), "does not begin as a .npy file");
+}
+
+std::string Converted(std::string_view literal, ElementType from, ElementType to) {
+  const Matrix matrix = ConvertMatrix(LoadOperand(literal, {.text_type = from}).view, to);
+  return AsCsv(matrix.view());
+}
+
+TEST(ConvertMatrix, RoundsOnceAndClampsNothing) {
+  using enum ElementType;
+  EXPECT_EQ(Converted("[2049 1e-30 -inf nan]", kF64, kF16), "2048,0,-inf,nan\n");
+  EXPECT_EQ(Converted("[-128 127]", kF32, kI8), "-128,127\n");
+  EXPECT_EQ(Converted("[-9223372036854775808]", kF64, kI64), "-9223372036854775808\n");
+  EXPECT_EQ(Converted("[3]", kI8, kC64), "3+0j\n");
+  // By way of f64 this would become a tie, and round down.
+  EXPECT_EQ(Converted("[1152921573326323713]", kI64, kF32),
+            Converted("[1152921642045800448]", kF64, kF32));
+  EXPECT_REFUSED(Converted("[1 2; 70000 4]", kF64, kF16), "row 2, column 1: 70000", "range of f16");
+  EXPECT_REFUSED(Converted("[inf]", kF64, kF8E4M3), "range of f8e4m3");
+  EXPECT_REFUSED(Converted("[1+1e300j]", kC128, kC64), "range of c64");
+  EXPECT_REFUSED(Converted("[128]", kI32, kI8), "128", "range of i8");
+  EXPECT_REFUSED(Converted("[9223372036854775808]", kF64, kI64), "range of i64");
+  EXPECT_REFUSED(Converted("[1.5]", kF64, kI32), "1.5 is not a whole number");
+  EXPECT_REFUSED(Converted("[nan]", kF64, kI32), "nan is not a whole number");
+  EXPECT_REFUSED(Converted("[1]", kC64, kF32), "no imaginary part");
 }
 
 TEST(Terminal, AlignsAndShortens) {

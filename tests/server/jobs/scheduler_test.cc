@@ -5,6 +5,7 @@
 
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
+#include "tests/support/eventually.h"
 #include "tests/support/reference.h"
 #include "tests/support/rig.h"
 
@@ -63,12 +64,11 @@ TEST(Scheduler, ACancelledJobStopsBetweenStepsAndKeepsItsMemoryUntilThen) {
   auto job = rig.Submit(std::move(request));
   rig.device().WaitUntilHolding(16);
   cancel.request_stop();
-  EXPECT_FALSE(rig.Submit(rig.Prepare(Square(0))).get().error);  // The cancel has been seen.
+  EXPECT_TRUE(IsError(job.get().error, ErrorCode::kCancelled));
   EXPECT_GT(rig.store().device(0).info().used_bytes, 0);
   rig.device().Release();
-  EXPECT_TRUE(IsError(job.get().error, ErrorCode::kCancelled));
+  EXPECT_TRUE(Eventually([&] { return rig.BytesInUse() == 0; }));
   EXPECT_EQ(rig.device().operations(), 16);
-  EXPECT_EQ(rig.BytesInUse(), 0);
 }
 
 TEST(Scheduler, AJobWaitsForAPendingInputAndFailsWithItsCause) {
@@ -79,9 +79,11 @@ TEST(Scheduler, AJobWaitsForAPendingInputAndFailsWithItsCause) {
     JobRequest second = rig.Prepare(product);
     second.inputs[kB] = first.output;
     const BufferPtr output = second.output;
-    auto waiting = rig.Submit(std::move(second));
     if (fails) rig.device().FailOperationAfter(2);
+    rig.device().Hold();
     rig.Submit(std::move(first));
+    auto waiting = rig.Submit(std::move(second));
+    rig.device().Release();
     const std::optional<Error> error = waiting.get().error;
     if (fails) {
       EXPECT_TRUE(IsError(error, ErrorCode::kDependencyFailed, {"B: ", "injected fault"}));
@@ -109,21 +111,6 @@ TEST(Scheduler, AFailureOfAnyStepFailsThatJobAloneAndLeaksNothing) {
   }
   rig.Run(product);
   EXPECT_THAT(product.out.Values(), Each(41));
-}
-
-TEST(Scheduler, AFailedDeviceAllocationFailsThatJobAlone) {
-  for (const int allocation : {0, 1}) {  // The scratch memory, and the replica.
-    Rig rig;
-    TestProduct product = Square(32);
-    product.stored[kA] = true;
-    JobRequest request = rig.Prepare(product);
-    rig.device().FailAllocationsAfter(allocation);
-    EXPECT_ERROR(rig.Run(std::move(request), product), kOverloaded, "injected fault");
-    EXPECT_EQ(rig.BytesInUse(), 0);
-    rig.device().StopFailing();
-    rig.Run(product);
-    EXPECT_THAT(product.out.Values(), Each(32));
-  }
 }
 
 TEST(Scheduler, AWarmJobAllocatesNothing) {

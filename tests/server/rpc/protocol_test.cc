@@ -1,20 +1,11 @@
-// The daemon as a program with nothing but generated stubs sees it.
-#include <gmock/gmock.h>
-#include <google/protobuf/text_format.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
+// Blocking products, matrices and sessions, through generated stubs.
+#include "tests/server/rpc/protocol_test.h"
 
-#include <cstring>
 #include <future>
 #include <latch>
 
-#include "common/text.h"
-#include "gemm/v1/gemm.grpc.pb.h"
-#include "proto/wire/messages.h"
-#include "proto/wire/runtime.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/rpc/server.h"
-#include "tests/support/process.h"
 #include "tests/support/test_device.h"
 
 namespace gemm::test {
@@ -24,131 +15,27 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr std::string_view kF32Rows = "type: ELEMENT_TYPE_F32 layout: LAYOUT_ROW_MAJOR";
-
-template <class Message>
-Message Parse(const std::string& text) {
-  Message message;
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message)) << text;
-  return message;
-}
-
-std::string Bytes(const std::vector<float>& values) {
-  return wire::AsString(std::as_bytes(std::span(values)));
-}
-
-std::vector<float> Floats(const std::string& bytes) {
-  std::vector<float> values(bytes.size() / sizeof(float));
-  std::ranges::copy(bytes, reinterpret_cast<char*>(values.data()));
-  return values;
-}
-
-v1::View F32View(int64_t rows, int64_t cols) {
-  return Parse<v1::View>(Cat(kF32Rows, " rows: ", rows, " columns: ", cols));
-}
-
-// A column of ones times a row of twos.
-v1::MultiplyRequest OuterProduct(int64_t rows, int64_t cols) {
-  v1::MultiplyRequest request;
-  v1::Product& product = *request.mutable_product();
-  *product.mutable_a()->mutable_view() = F32View(rows, 1);
-  product.mutable_a()->set_data(Bytes(std::vector<float>(rows, 1)));
-  *product.mutable_b()->mutable_view() = F32View(1, cols);
-  product.mutable_b()->set_data(Bytes(std::vector<float>(cols, 2)));
-  return request;
-}
-
-class ProtocolTest : public testing::Test {
- protected:
-  explicit ProtocolTest(const std::vector<std::string>& arguments = {"--backend", "cpu"})
-      : daemon_(arguments),
-        channel_(grpc::CreateChannel(daemon_.address(), grpc::InsecureChannelCredentials())),
-        stub_(channel_) {
-    wire::KeepGrpcRunning();
+// A stream that holds a session open until it is broken.
+class SessionStream {
+ public:
+  SessionStream(Stub& stub, const std::string& request)
+      : stream_(stub.OpenSession(&context_, Parse<v1::OpenSessionRequest>(request))) {
+    stream_->Read(&opened_);
   }
 
-  // "" for success, and otherwise "CODE REASON RETRYABLE: message".
-  static std::string Outcome(const grpc::Status& status, const grpc::ClientContext& context) {
-    if (status.ok()) return "";
-    std::string text = Cat(static_cast<int>(status.error_code()));
-    for (const char* key : {"gemm-reason", "gemm-retryable"}) {
-      const auto& trailers = context.GetServerTrailingMetadata();
-      if (const auto found = trailers.find(key); found != trailers.end()) {
-        text += " " + std::string(found->second.data(), found->second.size());
-      }
-    }
-    return text + ": " + status.error_message();
+  // Empty if it was refused.
+  const std::string& id() const { return opened_.session_id(); }
+
+  grpc::StatusCode Break() {
+    if (!id().empty()) context_.TryCancel();
+    return stream_->Finish().error_code();
   }
 
-  std::string Multiply(const v1::MultiplyRequest& request) {
-    grpc::ClientContext context;
-    return Outcome(stub_.Multiply(&context, request, &result_), context);
-  }
-
-  std::string Create(std::initializer_list<v1::View> views, const std::string& session = "") {
-    v1::CreateMatrixRequest request;
-    request.set_session_id(session);
-    for (const v1::View& view : views) *request.add_matrices()->mutable_view() = view;
-    grpc::ClientContext context;
-    return Outcome(stub_.CreateMatrix(&context, request, &created_), context);
-  }
-
-  std::string Write(const std::string& id, int64_t offset, const std::string& data) {
-    grpc::ClientContext context;
-    v1::WriteMatrixResponse response;
-    const auto stream = stub_.WriteMatrix(&context, &response);
-    v1::WriteMatrixRequest chunk;
-    chunk.set_matrix_id(id);
-    chunk.set_byte_offset(offset);
-    chunk.set_data(data);
-    stream->WriteLast(chunk, {});
-    return Outcome(stream->Finish(), context);
-  }
-
-  std::string Read(const std::string& id, const std::string& range = "") {
-    auto request = Parse<v1::ReadMatrixRequest>(range);
-    request.set_matrix_id(id);
-    grpc::ClientContext context;
-    const auto stream = stub_.ReadMatrix(&context, request);
-    read_.clear();
-    for (v1::ReadMatrixResponse chunk; stream->Read(&chunk);) read_ += chunk.data();
-    return Outcome(stream->Finish(), context);
-  }
-
-  // Sends one message of any bytes to any method, and leaves the answer in read_.
-  std::string CallRaw(const std::string& method, const std::string& message) {
-    grpc::ClientContext context;
-    const grpc::Slice slice(message);
-    const grpc::ByteBuffer request(&slice, 1);
-    grpc::CompletionQueue queue;
-    const auto call =
-        grpc::GenericStub(channel_).PrepareUnaryCall(&context, method, request, &queue);
-    grpc::ByteBuffer response;
-    grpc::Status status;
-    call->StartCall();
-    call->Finish(&response, &status, nullptr);
-    void* tag = nullptr;
-    bool ok = false;
-    EXPECT_TRUE(queue.Next(&tag, &ok));
-    if (grpc::Slice bytes; response.DumpToSingleSlice(&bytes).ok()) {
-      read_.assign(bytes.begin(), bytes.end());
-    }
-    return Outcome(status, context);
-  }
-
-  int64_t BytesInUse() { return daemon_.client().Info().host_memory.used_bytes; }
-
-  TestDaemon daemon_;
-  std::shared_ptr<grpc::Channel> channel_;
-  v1::Gemm::Stub stub_;
-  v1::MultiplyResponse result_;
-  v1::CreateMatrixResponse created_;
-  std::string read_;
+ private:
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReader<v1::OpenSessionResponse>> stream_;
+  v1::OpenSessionResponse opened_;
 };
-
-auto IsRefusal(const std::string& words) {
-  return AllOf(testing::StartsWith("3 REASON_INVALID_ARGUMENT false: "), HasSubstr(words));
-}
 
 TEST_F(ProtocolTest, WhatIsLeftOutMeansTheUsualThing) {
   v1::MultiplyRequest request = OuterProduct(1, 2);
@@ -189,13 +76,18 @@ TEST_F(ProtocolTest, BadRequestsAreNamedAndTheDaemonKeepsServing) {
       {"c { view { layout: LAYOUT_ROW_MAJOR } }", "C: type is unspecified"},
       {"bias { view { type: ELEMENT_TYPE_F32 } }", "bias: layout is unspecified"},
       {Cat("c { view { ", kF32Rows, " columns: 2 } }"), "C: rows is absent"},
-      {"output {}", "the output: '' is not the id of a matrix"},
+      {"output {}", "output"},
+      {"output { name: 'a b' }", "'a b'"},
+      {"output { keep: true array_shape { extents: 5 } }", "shape"},
+      {"priority: 9", "priority is 9"},
+      {"timeout_ns: -1", "timeout"},
       {"b { matrix_id: 'a\\nb' }", "B: 'a\\x0ab' is not the id of a matrix"},
   };
   for (const auto& [change, words] : changes) {
-    v1::MultiplyRequest request = OuterProduct(2, 2);
-    request.mutable_product()->MergeFrom(Parse<v1::Product>(change));
+    const v1::MultiplyRequest request = With(OuterProduct(2, 2), change);
     EXPECT_THAT(Multiply(request), IsRefusal(words)) << change;
+    v1::SubmitJobResponse unused;
+    EXPECT_THAT(Call(&Stub::SubmitJob, AsJob(request), unused), IsRefusal(words)) << change;
   }
   EXPECT_THAT(Multiply({}), IsRefusal("A is missing"));
   EXPECT_EQ(Multiply(OuterProduct(2, 2)), "");
@@ -260,17 +152,135 @@ TEST_F(ProtocolTest, CreatingIsCheckedBeforeAnythingIsAllocated) {
   EXPECT_EQ(daemon_.client().Info().host_memory.pooled_bytes, 0);
 }
 
-TEST_F(ProtocolTest, ASessionsMatricesGoWhenItsStreamEnds) {
+TEST_F(ProtocolTest, ATransferResumesFromWhatIsMissing) {
+  ASSERT_EQ(Create({F32View(4, 1)}), "");
+  const std::string id = created_.matrix_ids(0);
+  const auto missing = [&] {
+    const auto answer = Ask(&Stub::GetMatrix, "matrix_id: '", id, "'");
+    std::string ranges = answer.matrix().ready() ? "ready" : "";
+    for (const auto& range : answer.missing()) {
+      ranges += Cat("[", range.byte_offset(), " +", range.byte_count(), "]");
+    }
+    return ranges;
+  };
+  EXPECT_EQ(missing(), "[0 +16]");
+
   grpc::ClientContext context;
-  const auto stream = stub_.OpenSession(&context, {});
-  v1::OpenSessionResponse session;
-  ASSERT_TRUE(stream->Read(&session));
-  ASSERT_EQ(Create({F32View(100, 100)}, session.session_id()), "");
-  EXPECT_GT(BytesInUse(), 0);
+  v1::WriteMatrixResponse unused;
+  const auto stream = stub_.WriteMatrix(&context, &unused);
+  auto chunk = Parse<v1::WriteMatrixRequest>(Cat("matrix_id: '", id, "' byte_offset: 4"));
+  chunk.set_data(Bytes({2}));
+  ASSERT_TRUE(stream->Write(chunk));
+  EXPECT_TRUE(Eventually([&] { return missing() != "[0 +16]"; }));
   context.TryCancel();
   EXPECT_EQ(stream->Finish().error_code(), grpc::CANCELLED);
+  EXPECT_EQ(missing(), "[0 +4][8 +8]");
+
+  EXPECT_THAT(Write(id, 0, Bytes({1, 9})), IsRefusal(""));
+  EXPECT_EQ(missing(), "[0 +4][8 +8]");
+  EXPECT_EQ(Write(id, 0, Bytes({1, 2, 3})), "");
+  EXPECT_EQ(missing(), "[12 +4]");
+  EXPECT_EQ(Write(id, 12, Bytes({4})), "");
+  EXPECT_EQ(missing(), "ready");
+
+  // A writer that never saw the answer sends its last chunk again.
+  EXPECT_EQ(Write(id, 12, Bytes({4})), "");
+  EXPECT_THAT(Write(id, 12, Bytes({5})), IsRefusal(""));
+  ASSERT_EQ(Read(id), "");
+  EXPECT_THAT(Floats(read_), ElementsAre(1, 2, 3, 4));
+}
+
+TEST_F(ProtocolTest, ANamePassesToAMatrixWithItsLastByte) {
+  const auto create = [&] {
+    return Ask(&Stub::CreateMatrix, "matrices { name: 'w' array_shape { extents: 2 } view { ",
+               kF32Rows, " rows: 2 columns: 1 } }")
+        .matrix_ids(0);
+  };
+  const std::string first = create();
+  EXPECT_THAT(Read("@w"), HasSubstr("5 REASON_NOT_FOUND false"));
+  ASSERT_EQ(Write(first, 0, Bytes({1, 2})), "");
+  const std::string second = create();
+  ASSERT_EQ(Write(second, 0, Bytes({3})), "");
+  ASSERT_EQ(Multiply(Twice("@w")), "");
+  EXPECT_THAT(Floats(result_.data()), ElementsAre(2, 4));
+
+  ASSERT_EQ(Write(second, 4, Bytes({4})), "");
+  EXPECT_EQ(Ask(&Stub::DeleteMatrix, "matrix_ids: ['", first, "', '", second, "']").deleted(), 2);
+  ASSERT_EQ(Multiply(Twice("@w")), "");
+  EXPECT_THAT(Floats(result_.data()), ElementsAre(6, 8));
+  const v1::MatrixInfo info = Ask(&Stub::GetMatrix, "matrix_id: '@w'").matrix();
+  EXPECT_EQ(info.name(), "w");
+  EXPECT_EQ(info.bytes(), 8);
+  EXPECT_THAT(info.array_shape().extents(), ElementsAre(2));
+
+  EXPECT_EQ(Ask(&Stub::DeleteMatrix, "matrix_ids: ['@w', '@w', '@other']").deleted(), 1);
   EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
-  EXPECT_THAT(Create({F32View(1, 1)}, session.session_id()), HasSubstr("5 REASON_NOT_FOUND"));
+}
+
+TEST_F(ProtocolTest, NamesAreListedInOrderAPageAtATime) {
+  for (const char* name : {"c", "a", "b", "a"}) {
+    ASSERT_EQ(Multiply(With(OuterProduct(1, 1), Cat("output { name: '", name, "' }"))), "");
+    EXPECT_EQ(result_.matrix_id(), Cat("@", name));
+  }
+  const auto named = [](const char* name) {
+    return testing::Property(&v1::MatrixInfo::name, name);
+  };
+  const auto first = Ask(&Stub::ListMatrices, "page_size: 2");
+  EXPECT_THAT(first.matrices(), ElementsAre(named("a"), named("b")));
+  const auto last = Ask(&Stub::ListMatrices, "page_token: '", first.next_page_token(), "'");
+  EXPECT_THAT(last.matrices(), ElementsAre(named("c")));
+  EXPECT_EQ(last.next_page_token(), "");
+  EXPECT_THAT(Try(&Stub::ListMatrices, "page_size: -1"), IsRefusal("-1"));
+  EXPECT_THAT(Try(&Stub::GetMatrix, "matrix_id: '@a/b c'"), IsRefusal("'a/b c'"));
+}
+
+TEST_F(ProtocolTest, ASessionsMatricesGoWhenItsStreamEnds) {
+  SessionStream session(stub_, "");
+  ASSERT_EQ(Create({F32View(100, 100)}, session.id()), "");
+  v1::MultiplyRequest kept = With(OuterProduct(2, 1), "output { keep: true }");
+  kept.set_session_id(session.id());
+  ASSERT_EQ(Multiply(kept), "");
+  EXPECT_EQ(Read(result_.matrix_id()), "");
+  EXPECT_EQ(session.Break(), grpc::CANCELLED);
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
+  EXPECT_THAT(Create({F32View(1, 1)}, session.id()), HasSubstr("5 REASON_NOT_FOUND"));
+}
+
+TEST_F(ProtocolTest, ASessionsOwnIdKeepsAMatrixWhoseNameIsDeleted) {
+  SessionStream session(stub_, "");
+  ASSERT_EQ(Multiply(With(OuterProduct(2, 1), "output { name: 'w' }")), "");
+  const std::string id =
+      Ask(&Stub::GetMatrix, "matrix_id: '@w' session_id: '", session.id(), "'").matrix_id();
+  EXPECT_EQ(Ask(&Stub::DeleteMatrix, "matrix_ids: '@w'").deleted(), 1);
+  ASSERT_EQ(Read(id), "");
+  EXPECT_THAT(Floats(read_), ElementsAre(2, 2));
+  session.Break();
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
+}
+
+TEST_F(ProtocolTest, ALingeringSessionIsResumedWithItsMatrices) {
+  SessionStream first(stub_, "linger_ns: 60000000000");
+  ASSERT_EQ(Create({F32View(1, 1)}, first.id()), "");
+  first.Break();
+  EXPECT_EQ(Write(created_.matrix_ids(0), 0, Bytes({7})), "");
+
+  SessionStream second(stub_, Cat("session_id: '", first.id(), "' linger_ns: 1000000"));
+  EXPECT_EQ(second.id(), first.id());
+  EXPECT_EQ(Read(created_.matrix_ids(0)), "");
+  second.Break();
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
+  EXPECT_EQ(SessionStream(stub_, "linger_ns: 60000000001").Break(), grpc::INVALID_ARGUMENT);
+  EXPECT_EQ(SessionStream(stub_, Cat("session_id: '", first.id(), "'")).Break(), grpc::NOT_FOUND);
+}
+
+TEST_F(ProtocolTest, ASessionLastsUntilItsLastStreamEnds) {
+  SessionStream first(stub_, "");
+  SessionStream second(stub_, Cat("session_id: '", first.id(), "'"));
+  first.Break();
+  EXPECT_EQ(Create({F32View(1, 1)}, first.id()), "");
+  EXPECT_GT(BytesInUse(), 0);
+  second.Break();
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
 }
 
 TEST_F(ProtocolTest, AMessageThatIsCutShortIsRefusedByEveryCall) {
@@ -311,22 +321,28 @@ TEST_F(ShortLivedResultsTest, AResultThatNobodyCollectsExpires) {
   EXPECT_THAT(Read(result_.matrix_id()), HasSubstr("5 REASON_NOT_FOUND false"));
 }
 
+TEST_F(ShortLivedResultsTest, AJobExpiresWithItsRequestIdButItsNameStays) {
+  v1::SubmitJobRequest request = AsJob(With(OuterProduct(1, 1), "output { name: 'w' }"));
+  request.set_request_id("once");
+  v1::SubmitJobResponse first;
+  ASSERT_EQ(Call(&Stub::SubmitJob, request, first), "");
+  EXPECT_TRUE(Eventually([&] { return Ask(&Stub::ListJobs, "").jobs().empty(); }));
+  EXPECT_THAT(Try(&Stub::GetJob, "job_id: '", first.job().id(), "'"),
+              HasSubstr("5 REASON_EXPIRED false"));
+  EXPECT_EQ(Read("@w"), "");
+
+  v1::SubmitJobResponse second;
+  ASSERT_EQ(Call(&Stub::SubmitJob, request, second), "");
+  EXPECT_NE(second.job().id(), first.job().id());
+}
+
 class OneJobTest : public ProtocolTest {
  protected:
   OneJobTest() : ProtocolTest({"--backend", "cpu", "--max-jobs", "1"}) {}
 };
 
 TEST_F(OneJobTest, AFullQueueRefusesAndAnAbandonedCallCancelsItsJob) {
-  // Overlapping views of 2 MiB ask for hours of work.
-  v1::MultiplyRequest endless;
-  v1::Operand& a = *endless.mutable_product()->mutable_a();
-  *a.mutable_view() = Parse<v1::View>(
-      "type: ELEMENT_TYPE_I8 layout: LAYOUT_ROW_MAJOR rows: 1 columns: 1000000 batch: 1000000 "
-      "batch_stride: 1");
-  a.set_data(std::string(2'000'000, 1));
-  *endless.mutable_product()->mutable_b() = a;
-  endless.mutable_product()->set_transpose_b(true);
-  endless.mutable_product()->set_result_type(v1::ELEMENT_TYPE_F32);
+  v1::MultiplyRequest endless = EndlessProduct();
   v1::View result = F32View(1, 1);
   result.set_batch(1'000'000);
   ASSERT_EQ(Create({result}), "");
@@ -336,7 +352,7 @@ TEST_F(OneJobTest, AFullQueueRefusesAndAnAbandonedCallCancelsItsJob) {
   grpc::ClientContext context;
   v1::MultiplyResponse unused;
   auto abandoned = std::async([&] { return stub_.Multiply(&context, endless, &unused); });
-  EXPECT_TRUE(Eventually([&] { return Read(created_.matrix_ids(0)).ends_with("being computed"); }));
+  EXPECT_TRUE(Eventually([&] { return daemon_.client().Info().jobs == 1; }));
   EXPECT_THAT(Multiply(OuterProduct(1, 1)), HasSubstr("8 REASON_OVERLOADED true"));
   context.TryCancel();
   EXPECT_EQ(abandoned.get().error_code(), grpc::CANCELLED);
@@ -360,10 +376,9 @@ TEST(SlowAllocation, HoldsUpNoSmallProductAndIsUndoneIfItsCallIsAbandoned) {
   });
   Backend backend;
   backend.devices.push_back(std::move(device));
-  Store store(backend.devices, {kGiB, {kGiB}});
-  Catalog catalog(std::chrono::hours(1));
-  Scheduler scheduler(backend.devices, store, 8);
-  Frontend frontend(backend, store, catalog, scheduler, 100 * kKiB);
+  SteadyClock clock;
+  Frontend frontend(backend, clock,
+                    {.budgets = {kGiB, {kGiB}}, .max_jobs = 8, .most_arriving = 100 * kKiB});
   const TemporaryFolder folder;
   const Listener listener(Address::Parse("unix:" + folder / "s"), false);
   const RpcServer server({&listener, 1}, frontend);
@@ -389,14 +404,14 @@ TEST(SlowAllocation, HoldsUpNoSmallProductAndIsUndoneIfItsCallIsAbandoned) {
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1));
   v1::MultiplyResponse product;
   EXPECT_TRUE(stub.Multiply(&context, OuterProduct(1, 1), &product).ok());
-  EXPECT_GT(store.host_info().used_bytes, 0);
+  EXPECT_GT(frontend.Info().host_memory.used_bytes, 0);
 
   // Products with large results must wait for an allocator, and only one's operands may.
   const auto multiply = [&] {
     grpc::ClientContext own;
     v1::MultiplyResponse large;
     const grpc::Status status = stub.Multiply(&own, OuterProduct(20'000, 100), &large);
-    catalog.Delete("anonymous", large.matrix_id());
+    frontend.Delete("anonymous", large.matrix_id());
     return status.error_code();
   };
   std::atomic<int> refused = 0;
@@ -409,7 +424,7 @@ TEST(SlowAllocation, HoldsUpNoSmallProductAndIsUndoneIfItsCallIsAbandoned) {
   }
   EXPECT_EQ(refused, 1);
   EXPECT_EQ(multiply(), grpc::OK);
-  EXPECT_TRUE(Eventually([&] { return store.host_info().used_bytes == 0; }));
+  EXPECT_TRUE(Eventually([&] { return frontend.Info().host_memory.used_bytes == 0; }));
 }
 
 }  // namespace

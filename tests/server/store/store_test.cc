@@ -34,10 +34,11 @@ TEST(Store, AFailedAllocationGivesTheWholeReservationBack) {
 
 TEST(DeviceMemory, EvictsTheLeastRecentlyUsedReplicaThatIsNotInUse) {
   Rig rig({.device_bytes = 3 * kMiB});
+  constexpr bool kUrgent = true;  // Such a grant may use all of the budget.
   DeviceMemory& memory = rig.store().device(0);
   const std::vector<BufferPtr> buffers = Create(rig, 4, kMiB);
   const auto use = [&](size_t index) {
-    auto grant = memory.TryGrant(0, std::array{buffers[index]});
+    auto grant = memory.TryGrant(0, std::array{buffers[index]}, kUrgent).grant;
     grant->KeepReplicas();
     return grant;
   };
@@ -46,29 +47,51 @@ TEST(DeviceMemory, EvictsTheLeastRecentlyUsedReplicaThatIsNotInUse) {
   EXPECT_TRUE(use(2)->must_fill(0));
   EXPECT_FALSE(use(1)->must_fill(0));
   use(3);
-  EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kPresent);
+  EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kInUse);
   EXPECT_EQ(memory.PresenceOf(*buffers[1]), Presence::kPresent);
   EXPECT_EQ(memory.PresenceOf(*buffers[2]), Presence::kAbsent);
 
   // A grant that cannot be made evicts nothing.
-  EXPECT_EQ(memory.TryGrant(3 * kMiB, {}), nullptr);
+  EXPECT_EQ(memory.TryGrant(3 * kMiB, {}, kUrgent).grant, nullptr);
   EXPECT_EQ(memory.info().used_bytes, 3 * kMiB);
-  EXPECT_NE(memory.TryGrant(2 * kMiB, {}), nullptr);
+  EXPECT_NE(memory.TryGrant(2 * kMiB, {}, kUrgent).grant, nullptr);
   EXPECT_EQ(memory.info().used_bytes, kMiB);
+}
+
+TEST(DeviceMemory, ASixteenthIsKeptForUrgentGrants) {
+  Rig rig({.device_bytes = 16 * kMiB});
+  DeviceMemory& memory = rig.store().device(0);
+  const auto most = memory.TryGrant(8 * kMiB, Create(rig, 7, kMiB), false).grant;
+  ASSERT_NE(most, nullptr);
+  EXPECT_EQ(memory.TryGrant(1, {}, false).grant, nullptr);
+  EXPECT_NE(memory.TryGrant(kMiB, {}, true).grant, nullptr);
+}
+
+TEST(DeviceMemory, AnOnlyCopyIsNotEvictedUntilItHasBeenSaved) {
+  Rig rig({.device_bytes = 2 * kMiB});
+  DeviceMemory& memory = rig.store().device(0);
+  const std::vector<BufferPtr> buffers = Create(rig, 1, kMiB);
+  memory.TryGrant(0, buffers, true).grant->KeepReplicas();
+  buffers[0]->set_on_host(false);
+  EXPECT_EQ(memory.TryGrant(2 * kMiB, {}, true).to_save, buffers);
+  EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kPresent);
+  buffers[0]->set_on_host(true);
+  EXPECT_NE(memory.TryGrant(2 * kMiB, {}, true).grant, nullptr);
+  EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kAbsent);
 }
 
 TEST(DeviceMemory, AReplicaGoesWithItsBufferOrWithAJobThatDidNotFillIt) {
   Rig rig;
   DeviceMemory& memory = rig.store().device(0);
   std::vector<BufferPtr> buffers = Create(rig, 1, kMiB);
-  auto grant = memory.TryGrant(0, std::array{buffers[0], buffers[0]});
+  auto grant = memory.TryGrant(0, std::array{buffers[0], buffers[0]}, false).grant;
   EXPECT_EQ(grant->replica(0), grant->replica(1));
   EXPECT_FALSE(grant->must_fill(1));
   EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kFilling);
   grant.reset();
   EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kAbsent);
 
-  memory.TryGrant(0, buffers)->KeepReplicas();
+  memory.TryGrant(0, buffers, false).grant->KeepReplicas();
   EXPECT_EQ(memory.info().used_bytes, kMiB);
   buffers.clear();
   EXPECT_EQ(rig.BytesInUse(), 0);

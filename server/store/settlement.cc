@@ -1,20 +1,20 @@
-#include "server/store/buffer.h"
+#include "server/store/settlement.h"
 
 #include <utility>
 
 namespace gemm {
 
-Buffer::State Buffer::state() const {
+Settlement::State Settlement::state() const {
   const std::lock_guard lock(mutex_);
   return state_;
 }
 
-Error Buffer::failure() const {
+Error Settlement::failure() const {
   const std::lock_guard lock(mutex_);
   return failure_.value();
 }
 
-void Buffer::Settle(const std::optional<Error>& failure) {
+void Settlement::Settle(const std::optional<Error>& failure) {
   std::unique_lock lock(mutex_);
   state_ = failure ? State::kFailed : State::kReady;
   failure_ = failure;
@@ -23,7 +23,7 @@ void Buffer::Settle(const std::optional<Error>& failure) {
   for (const auto& settled : waiting) settled();
 }
 
-void Buffer::WhenSettled(std::function<void()> settled) {
+void Settlement::WhenSettled(std::function<void()> settled) {
   {
     const std::lock_guard lock(mutex_);
     if (state_ == State::kPending) {

@@ -1,0 +1,117 @@
+// Keeps a daemon of its own busy with many clients, checks every result, and watches its memory.
+//
+// Usage: soak [--seconds N] [-- GEMMD_FLAG...]   Exits with 1 if a result is wrong or lost, or if
+// the daemon's resident memory at the end is not within 10% of what it was a quarter of the way in.
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+#include <thread>
+
+#include "bench/harness.h"
+#include "bench/soak_user.h"
+#include "common/arithmetic.h"
+#include "common/text.h"
+
+namespace gemm::bench {
+namespace {
+
+constexpr int kClients = 64;
+constexpr double kMostDrift = 0.1;
+
+struct Settings {
+  std::chrono::seconds duration{120};
+  std::vector<std::string> flags;
+};
+
+Settings ParseSettings(std::span<char*> given) {
+  Settings settings;
+  if (given.size() >= 2 && std::string_view(given[0]) == "--seconds") {
+    settings.duration = std::chrono::seconds(ParseInteger(given[1]));
+    given = given.subspan(2);
+  }
+  if (settings.duration.count() < 1 || (!given.empty() && std::string_view(given[0]) != "--")) {
+    Refuse("usage: soak [--seconds N] [-- GEMMD_FLAG...]");
+  }
+  if (!given.empty()) settings.flags.assign(given.begin() + 1, given.end());
+
+  const auto by_default = [&](const std::string& flag, const char* value) {
+    const auto sets_it = [&](const std::string& word) { return word.starts_with(flag); };
+    if (std::ranges::none_of(settings.flags, sets_it)) {
+      settings.flags.insert(settings.flags.end(), {flag, value});
+    }
+  };
+  // The pool keeps freed blocks up to the budget, and this load soon takes it there.
+  by_default("--host-memory", "256MiB");
+  by_default("--result-ttl", "5s");
+  return settings;
+}
+
+int64_t ResidentBytes(pid_t pid) {
+  std::ifstream status(Cat("/proc/", pid, "/status"));
+  for (std::string word; status >> word;) {
+    if (int64_t kib = 0; word == "VmRSS:" && status >> kib) return kib * kKiB;
+  }
+  return 0;  // It has died.
+}
+
+// The daemon's resident bytes after each quarter of the time.
+std::vector<int64_t> Run(const DaemonProcess& daemon, std::chrono::milliseconds duration,
+                         Crowd& crowd) {
+  const std::string address = daemon.address().ToString();
+  const Client observer(address);
+  std::vector<std::jthread> users;
+  users.reserve(kClients);
+  for (int number = 0; number < kClients; ++number) {
+    users.emplace_back([&, number](const std::stop_token& stop) {
+      SoakUser user(address, number, crowd);
+      while (!stop.stop_requested()) user.PlayRound();
+    });
+  }
+
+  std::puts("quarter    results     resident       pooled       in use");
+  std::vector<int64_t> resident;
+  const auto start = std::chrono::steady_clock::now();
+  for (int quarter = 1; quarter <= 4; ++quarter) {
+    std::this_thread::sleep_until(start + duration * quarter / 4);
+    resident.push_back(ResidentBytes(daemon.pid()));
+    const MemoryInfo host = observer.Info().host_memory;
+    std::printf("%7d %10ld %12s %12s %12s\n", quarter, crowd.right.load(),
+                FormatSize(resident.back()).c_str(), FormatSize(host.pooled_bytes).c_str(),
+                FormatSize(host.used_bytes).c_str());
+    std::fflush(stdout);
+  }
+  for (std::jthread& user : users) user.request_stop();
+  return resident;
+}
+
+bool Soak(const Settings& settings) {
+  DaemonProcess daemon = StartDaemon(settings.flags);
+  std::string command = "gemmd";
+  for (const std::string& flag : settings.flags) command += " " + flag;
+  std::printf("%d clients for %ld s on %s; %s\n", kClients, settings.duration.count(),
+              Client(daemon.address().ToString()).Info().devices.at(0).name.c_str(),
+              command.c_str());
+
+  Crowd crowd;
+  const std::vector<int64_t> resident = Run(daemon, settings.duration, crowd);
+  const double drift =
+      (static_cast<double>(resident.back()) / static_cast<double>(resident.front())) - 1;
+  std::printf("%ld right, %ld wrong, %ld lost; %ld cancelled, %ld never collected; %ld large\n",
+              crowd.right.load(), crowd.wrong.load(), crowd.lost.load(), crowd.cancelled.load(),
+              crowd.uncollected.load(), crowd.large_rounds.load());
+  std::printf("resident memory changed by %+.1f%% after the first quarter (at most %.0f%%)\n",
+              100 * drift, 100 * kMostDrift);
+  if (daemon.Stop() != 0) Fail(ErrorCode::kInternal, "the daemon did not stop cleanly");
+  return crowd.right > 0 && crowd.wrong == 0 && crowd.lost == 0 && std::abs(drift) <= kMostDrift;
+}
+
+}  // namespace
+}  // namespace gemm::bench
+
+int main(int argc, char** argv) {
+  try {
+    return gemm::bench::Soak(gemm::bench::ParseSettings({argv + 1, argv + argc})) ? 0 : 1;
+  } catch (const std::exception&) {
+    return gemm::ReportFailure("soak");
+  }
+}

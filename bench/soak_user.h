@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <semaphore>
+#include <string>
+#include <string_view>
+
+#include "bench/harness.h"
+#include "gemm/client.h"
+
+namespace gemm::bench {
+
+/// What the users of one soak share.
+struct Crowd {
+  std::atomic<int64_t> right = 0;
+  std::atomic<int64_t> wrong = 0;
+  std::atomic<int64_t> lost = 0;  ///< An error, or no answer, where a result was due.
+  std::atomic<int64_t> cancelled = 0;
+  std::atomic<int64_t> uncollected = 0;
+  std::atomic<int64_t> large_rounds = 0;
+
+  /// Large products are slow, so without a limit nearly every user would be waiting for one.
+  std::counting_semaphore<> large_turns{8};
+};
+
+/// A client that uses the daemon in one way after another, at random, and checks each result.
+class SoakUser {
+ public:
+  SoakUser(const std::string& address, int number, Crowd& crowd);
+
+  /// Counts what happens in the crowd, and leaves only uncollected results with the daemon.
+  void PlayRound();
+
+ private:
+  void Multiply();
+  void SubmitAndWait();
+  void SubmitWithCallback();
+  void Chain();
+  void ReplaceName();
+  void Cancel();
+  void WalkAway();
+
+  int64_t Between(int64_t least, int64_t most);
+  Matrix Draw();
+  Matrix DrawAfter(const Matrix& left);
+  MultiplyOptions Options();
+  void Check(const Matrix& result, const std::vector<const Matrix*>& factors);
+  void Complain(std::atomic<int64_t>& count, std::string_view what) const;
+
+  const Client client_;
+  const std::string name_;
+  Crowd& crowd_;
+  Random random_;
+  std::string_view way_;  // Of this round, as are the extents.
+  int64_t least_extent_ = 1;
+  int64_t most_extent_ = 1;
+};
+
+}  // namespace gemm::bench

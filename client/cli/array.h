@@ -1,0 +1,47 @@
+// An operand wherever it lies: here, or with the daemon as "@NAME" or "job:ID".
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "client/cli/axes.h"
+#include "client/cli/operand_text.h"
+#include "gemm/client.h"
+
+namespace gemm {
+
+inline bool IsName(std::string_view text) { return text.starts_with('@'); }
+inline bool IsJob(std::string_view text) { return text.starts_with("job:"); }
+inline bool IsStored(std::string_view text) { return IsName(text) || IsJob(text); }
+
+/// The name in "@NAME". Throws kInvalidArgument.
+std::string ParseName(std::string_view text);
+
+/// The id in "job:ID" or "ID". Throws kInvalidArgument.
+std::string ParseJobId(std::string_view text);
+
+/// A view of a source, with its NumPy axes. A vector is viewed as one row.
+struct Array {
+  std::variant<Loaded, StoredMatrix> source;
+  SizedView sized;
+  Extents extents;
+
+  /// It borrows from this.
+  Operand operand() const;
+};
+
+/// Reads a local operand, and notes on standard error what was skipped; or finds a stored one, and
+/// fetches none of it. Throws Error.
+Array OpenArray(const Client& client, std::string_view text, const OperandDefaults& defaults = {});
+
+/// What is to be fetched of a stored matrix.
+struct Selection {
+  StoredMatrix matrix;
+  Extents extents;
+};
+
+/// Unlike an operand it may be a scalar, and a vector stays the row or column that it is.
+Selection SelectStored(const Client& client, std::string_view text);
+
+}  // namespace gemm

@@ -1,0 +1,39 @@
+// The axes that NumPy would give a matrix, and slices along them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "common/product.h"
+#include "gemm/view.h"
+
+namespace gemm {
+
+/// One for each axis. The last two are rows and columns, and those before them make up the batch.
+using Extents = std::vector<int64_t>;
+
+/// The last `axes` of batch, rows and columns.
+Extents ExtentsOf(const ViewSpec& spec, int axes);
+
+/// What was stored with a matrix; or else two axes, or three for a batch.
+Extents ExtentsOf(const ViewSpec& spec, const ArrayShape& stored);
+
+/// Views a packed matrix as an array of `extents`, which has as many elements. A vector becomes one
+/// row. Throws kInvalidArgument if there is no such view.
+ViewSpec Reshaped(const ViewSpec& spec, const Extents& extents);
+
+/// "SOURCE[RANGES]", or a source alone.
+struct SlicedText {
+  std::string_view source;
+  std::optional<std::string_view> ranges{};
+
+  static SlicedText Of(std::string_view text);
+};
+
+/// Narrows `sized` and its `extents` to `ranges`, such as "0:8,-4:". They apply to the axes in
+/// order, as in NumPy, and those left out are whole. Throws kInvalidArgument.
+void Slice(std::string_view ranges, SizedView& sized, Extents& extents);
+
+}  // namespace gemm

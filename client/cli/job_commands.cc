@@ -1,0 +1,57 @@
+#include <fmt/format.h>
+
+#include "client/cli/command_support.h"
+#include "common/labels.h"
+
+namespace gemm {
+namespace {
+
+JobStatus Await(const Job& job, const std::optional<std::chrono::nanoseconds>& limit) {
+  for (;;) {
+    JobStatus status = job.WaitFor(limit.value_or(std::chrono::hours(1)));
+    if (limit || status.ended()) return status;
+  }
+}
+
+}  // namespace
+
+ExitStatus RunWait(const Arguments& arguments) {
+  const Client client(arguments.client);
+  const Job job = client.FindJob(arguments.job);
+  ResultWriter writer(client, arguments.output, job.Status().result);
+  const JobStatus status = Await(job, arguments.wait_for);
+  const bool wants_result = !arguments.json || !arguments.output.is_standard_output();
+  if (status.state == JobState::kSucceeded && wants_result) {
+    const ServerInfo server = client.Info();
+    writer.Write(job.Wait(), ExtentsOf(status.result, status.array_shape));
+    NoteResult(status.result, server);
+  }
+  PrintIfJson(arguments, status);
+  if (status.error) {
+    fmt::print(stderr, "gemm-client: {}\n", EscapeWhole(status.error->what()));
+    return kFailure;
+  }
+  if (status.ended()) return kSuccess;
+  fmt::print(stderr, "gemm-client: the job is still {} after {}\n", Name(status.state),
+             FormatDuration(*arguments.wait_for));
+  return kStillRunning;
+}
+
+ExitStatus RunStatus(const Arguments& arguments) {
+  Print(arguments, Client(arguments.client).FindJob(arguments.job).Status());
+  return kSuccess;
+}
+
+ExitStatus RunCancel(const Arguments& arguments) {
+  const JobStatus status = Client(arguments.client).FindJob(arguments.job).Cancel();
+  PrintIfJson(arguments, status);
+  if (!arguments.json) StandardOutput().Write(Cat(Name(status.state), "\n"));
+  return kSuccess;
+}
+
+ExitStatus RunJobs(const Arguments& arguments) {
+  Print(arguments, AllPages(Client(arguments.client), &Client::ListJobs));
+  return kSuccess;
+}
+
+}  // namespace gemm

@@ -1,0 +1,133 @@
+#include <nlohmann/json.hpp>
+
+#include "client/cli/records.h"
+#include "common/labels.h"
+
+namespace gemm {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
+// The protocol's Reason, in lower case.
+std::string_view ReasonOf(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::kInvalidArgument: return "invalid_argument";
+    case ErrorCode::kNotFound: return "not_found";
+    case ErrorCode::kNotReady: return "not_ready";
+    case ErrorCode::kServerRestarted: return "server_restarted";
+    case ErrorCode::kOverloaded: return "overloaded";
+    case ErrorCode::kTooLarge: return "too_large";
+    case ErrorCode::kCancelled: return "cancelled";
+    case ErrorCode::kDeadlineExceeded: return "deadline_exceeded";
+    case ErrorCode::kDependencyFailed: return "dependency_failed";
+    case ErrorCode::kUnavailable: return "unavailable";
+    case ErrorCode::kDeviceFailure: return "device_failure";
+    case ErrorCode::kSystem: return "system";
+    case ErrorCode::kExpired: return "expired";
+    case ErrorCode::kInternal: break;
+  }
+  return "internal";
+}
+
+double Seconds(std::chrono::nanoseconds time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+Json Fields(const Timings& timings) {
+  return {{"queued", Seconds(timings.queued)},
+          {"uploading", Seconds(timings.uploading)},
+          {"computing", Seconds(timings.computing)},
+          {"downloading", Seconds(timings.downloading)}};
+}
+
+Json Fields(const ArrayRecord& array) {
+  return {{"shape", array.extents}, {"dtype", Name(array.type)}};
+}
+
+Json Fields(const Error& error) {
+  return {{"reason", ReasonOf(error.code())}, {"message", error.what()}};
+}
+
+Json Fields(const JobStatus& job) {
+  return {{"id", job.id},
+          {"state", Name(job.state)},
+          {"priority", Name(job.priority)},
+          {"shape", ExtentsOf(job.result, job.array_shape)},
+          {"dtype", Name(job.result.type)},
+          {"name", job.name.empty() ? Json() : Json(job.name)},
+          {"submitted", FormatTime(job.submitted)},
+          {"seconds", Fields(job.timings)},
+          {"error", job.error ? Fields(*job.error) : Json()}};
+}
+
+Json Fields(const MatrixInfo& matrix) {
+  return {{"name", matrix.name},
+          {"shape", ExtentsOf(matrix.spec, matrix.array_shape)},
+          {"dtype", Name(matrix.spec.type)},
+          {"bytes", matrix.bytes},
+          {"ready", matrix.ready},
+          {"on_host", matrix.on_host},
+          {"devices", matrix.devices}};
+}
+
+Json Fields(const MemoryInfo& memory) {
+  return {{"limit_bytes", memory.limit_bytes},
+          {"used_bytes", memory.used_bytes},
+          {"pooled_bytes", memory.pooled_bytes}};
+}
+
+Json Fields(const DeviceInfo& device) {
+  return {{"name", device.name}, {"streams", device.streams}, {"memory", Fields(device.memory)}};
+}
+
+template <class Item>
+Json List(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(Fields(item));
+  return list;
+}
+
+}  // namespace
+
+std::string ToJson(const ArrayRecord& array) { return Dump(Fields(array)); }
+
+std::string ToJson(const ProductRecord& product) {
+  Json json = Fields(product.result);
+  json["backend"] = product.report.backend;
+  json["transport"] = product.report.transport == Transport::kInline ? "inline" : "stream";
+  json["seconds"]["total"] = Seconds(product.total);
+  json["seconds"].update(Fields(product.report.timings));
+  return Dump(json);
+}
+
+std::string ToJson(const RemovalRecord& removal) {
+  return Dump({{"removed", removal.removed}, {"missing", removal.missing}});
+}
+
+std::string ToJson(const HealthRecord& health) { return Dump({{"serving", health.serving}}); }
+
+std::string ToJson(const JobStatus& job) { return Dump(Fields(job)); }
+
+std::string ToJson(const std::vector<JobStatus>& jobs) { return Dump({{"jobs", List(jobs)}}); }
+
+std::string ToJson(const std::vector<MatrixInfo>& matrices) {
+  return Dump({{"matrices", List(matrices)}});
+}
+
+std::string ToJson(const ServerInfo& info) {
+  return Dump({{"version", info.version},
+               {"boot_id", info.boot_id},
+               {"backend", info.backend},
+               {"backend_note", info.backend_note},
+               {"devices", List(info.devices)},
+               {"host_memory", Fields(info.host_memory)},
+               {"jobs", info.jobs},
+               {"max_jobs", info.max_jobs},
+               {"max_inline_bytes", info.max_inline_bytes}});
+}
+
+}  // namespace gemm

@@ -1,0 +1,60 @@
+// What the commands report, for programs (json_records.cc) and for people (text_records.cc).
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/cli/axes.h"
+#include "gemm/client.h"
+
+namespace gemm {
+
+struct ArrayRecord {
+  Extents extents;
+  ElementType type;
+};
+
+struct ProductRecord {
+  ArrayRecord result;
+  Report report;
+  std::chrono::nanoseconds total;  ///< As the client saw it.
+};
+
+struct RemovalRecord {
+  std::vector<std::string> removed;
+  std::vector<std::string> missing;
+};
+
+struct HealthRecord {
+  bool serving = false;
+};
+
+/// One object, on one line without its line break.
+std::string ToJson(const ArrayRecord& array);
+std::string ToJson(const ProductRecord& product);
+std::string ToJson(const RemovalRecord& removal);
+std::string ToJson(const HealthRecord& health);
+std::string ToJson(const JobStatus& job);
+std::string ToJson(const std::vector<JobStatus>& jobs);
+std::string ToJson(const std::vector<MatrixInfo>& matrices);
+std::string ToJson(const ServerInfo& info);
+
+/// Whole lines, with no control characters from the daemon.
+std::string Describe(const HealthRecord& health);
+std::string Describe(const JobStatus& job);
+std::string Describe(const std::vector<JobStatus>& jobs);
+std::string Describe(const std::vector<MatrixInfo>& matrices);
+std::string Describe(const ServerInfo& info);
+
+/// Tells standard error what was computed and on which back end. `details` follow that.
+void NoteResult(const ViewSpec& result, const ServerInfo& server, const std::string& details = "");
+
+/// Like Escape, but never shortens: a name or an id must stay fit to be typed.
+std::string EscapeWhole(std::string_view text);
+
+/// "2026-01-31T12:00:00Z".
+std::string FormatTime(std::chrono::system_clock::time_point time);
+
+}  // namespace gemm

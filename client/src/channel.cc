@@ -1,0 +1,110 @@
+#include "client/src/channel.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <chrono>
+#include <future>
+#include <optional>
+#include <stop_token>
+
+#include "common/text.h"
+#include "proto/wire/messages.h"
+#include "proto/wire/runtime.h"
+#include "proto/wire/status.h"
+
+namespace gemm {
+namespace {
+
+constexpr std::chrono::seconds kConnectTimeout{10};
+
+std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
+  wire::KeepGrpcRunning();
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // http_proxy would capture even loopback.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // They would keep a copy of each message.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, static_cast<int>(wire::kKeepalive.count()));
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  return grpc::CreateCustomChannel(address.ToTarget(), grpc::InsecureChannelCredentials(),
+                                   arguments);
+}
+
+// gRPC ends its account of a failed connection with the system's own words.
+std::string_view LastCause(std::string_view message) {
+  const size_t colon = message.rfind(": ");
+  return colon == std::string_view::npos ? message : message.substr(colon + 2);
+}
+
+}  // namespace
+
+Channel::Channel(const LinkOptions& options)
+    : name_(Quote(options.address.ToString())),
+      on_lost_(options.on_lost),
+      channel_(OpenChannel(options.address)),
+      stub_(channel_) {
+  v1::OpenSessionRequest request;
+  request.set_session_id(options.session_id);
+  request.set_linger_ns(options.linger.count());
+  std::promise<std::optional<Error>> opened;
+  std::future<std::optional<Error>> outcome = opened.get_future();
+  reader_ = std::thread([this, request, opened = std::move(opened)]() mutable {
+    const auto stream = stub_.OpenSession(&session_context_, request);
+    if (!stream->Read(&greeting_)) {
+      opened.set_value(wire::FromStatus(stream->Finish(), session_context_));
+      return;
+    }
+    opened.set_value(std::nullopt);
+    for (v1::OpenSessionResponse ignored; stream->Read(&ignored);) {
+    }
+    MarkLost();
+    stream->Finish();
+  });
+
+  const std::stop_callback cancel(options.stop, [this] { session_context_.TryCancel(); });
+  const std::optional<Error> failure =
+      outcome.wait_for(kConnectTimeout) == std::future_status::ready
+          ? outcome.get()
+          : Error(ErrorCode::kDeadlineExceeded,
+                  Cat("no answer in ", kConnectTimeout.count(), " s"));
+  if (!failure) return;
+  session_context_.TryCancel();
+  reader_.join();
+  Fail(failure->code(), "cannot reach gemmd at ", name_, ": ", Escape(LastCause(failure->what())));
+}
+
+Channel::~Channel() {
+  session_context_.TryCancel();
+  reader_.join();
+}
+
+void Channel::MarkLost() {
+  if (alive_.exchange(false)) on_lost_();
+}
+
+Error Channel::ErrorOf(const grpc::Status& status, const grpc::ClientContext& context) {
+  Error error = wire::FromStatus(status, context);
+  if (context.GetServerTrailingMetadata().contains("gemm-reason")) return error;
+  switch (status.error_code()) {
+    case grpc::DEADLINE_EXCEEDED: return Silence();
+    // gRPC has each of these for a call that was cut off, by the network or by a daemon's end.
+    case grpc::CANCELLED:
+    case grpc::UNAVAILABLE:
+    case grpc::UNKNOWN:
+      MarkLost();
+      return {ErrorCode::kUnavailable,
+              Cat("lost gemmd at ", name_, ": ", Escape(LastCause(error.what())))};
+    default: return error;
+  }
+}
+
+void Channel::Check(const grpc::Status& status, const grpc::ClientContext& context) {
+  if (!status.ok()) throw ErrorOf(status, context);
+}
+
+Error Channel::Silence() const {
+  return {ErrorCode::kDeadlineExceeded,
+          Cat("the deadline passed while waiting for gemmd at ", name_)};
+}
+
+}  // namespace gemm

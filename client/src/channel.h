@@ -1,0 +1,50 @@
+// The gRPC channel under a Link, and the open stream that keeps its session alive.
+#pragma once
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "client/src/link.h"
+#include "gemm/v1/gemm.grpc.pb.h"
+
+namespace gemm {
+
+class Channel {
+ public:
+  /// One attempt to connect, and to open or resume a session. Throws Error.
+  explicit Channel(const LinkOptions& options);
+  ~Channel();
+
+  const std::shared_ptr<grpc::Channel>& raw() const { return channel_; }
+  v1::Gemm::Stub& stub() { return stub_; }
+  const v1::OpenSessionResponse& greeting() const { return greeting_; }
+  bool alive() const { return alive_; }
+  void MarkLost();
+
+  /// The Error of a call that failed. If the connection is the cause, the channel is marked lost.
+  Error ErrorOf(const grpc::Status& status, const grpc::ClientContext& context);
+
+  /// Throws that Error, if the call failed.
+  void Check(const grpc::Status& status, const grpc::ClientContext& context);
+
+  /// The Error of a call whose deadline passed with no word from the daemon.
+  Error Silence() const;
+
+ private:
+  const std::string name_;
+  const std::function<void()> on_lost_;
+  const std::shared_ptr<grpc::Channel> channel_;
+  v1::Gemm::Stub stub_;
+  grpc::ClientContext session_context_;
+  v1::OpenSessionResponse greeting_;
+  std::atomic<bool> alive_ = true;
+  std::thread reader_;
+};
+
+}  // namespace gemm

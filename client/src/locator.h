@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "client/src/daemon_process.h"
+#include "common/address.h"
+#include "gemm/client.h"
+
+namespace gemm {
+
+/// Decides where a client connects, and owns its private daemon. Not thread-safe.
+class Locator {
+ public:
+  /// Refuses an address that is malformed.
+  explicit Locator(const ClientOptions& options);
+
+  /// Waits for a daemon that has claimed its socket and does not listen yet.
+  void WaitWhileStarting() const;
+
+  /// The address that was given, or else that of a running daemon. Throws kUnavailable.
+  Address Find();
+
+  /// Likewise, but starts a private daemon if that is allowed and none is running.
+  Address FindOrStart();
+
+  /// Whether the last address was that of a private daemon.
+  bool is_private() const { return daemon_ != nullptr; }
+
+ private:
+  std::optional<Address> Running();
+
+  const std::string program_;
+  std::optional<Address> given_;
+  std::unique_ptr<DaemonProcess> daemon_;
+};
+
+}  // namespace gemm

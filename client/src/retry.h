@@ -1,0 +1,79 @@
+// The one place that decides whether, and when, a call is tried again.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "gemm/error.h"
+
+namespace gemm {
+
+/// Absent means none.
+using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+
+/// A timeout beyond a century counts as one, so that no clock overflows.
+Deadline DeadlineAfter(std::optional<std::chrono::nanoseconds> timeout);
+
+/// Never negative.
+std::optional<std::chrono::nanoseconds> TimeLeft(const Deadline& deadline);
+
+/// Pauses that double up to a limit, each shortened at random so that clients fall out of step.
+class Backoff {
+ public:
+  std::chrono::nanoseconds Next();
+
+ private:
+  std::chrono::nanoseconds ceiling_ = std::chrono::milliseconds(2);
+};
+
+/// The attempts of one call. They go on until `deadline`; without one, for `window` from the first
+/// failure since a transfer last got further.
+class Retry {
+ public:
+  enum Direction { kUpload, kDownload };
+
+  /// A daemon that is unavailable is waited for only once `reached`, which is borrowed, is true.
+  Retry(std::chrono::nanoseconds window, Deadline deadline, const std::atomic<bool>& reached)
+      : window_(window), deadline_(deadline), reached_(&reached) {}
+
+  const Deadline& deadline() const { return deadline_; }
+
+  /// Calls `attempt` until it returns or Pause throws. Runs may be nested.
+  template <class Attempt>
+  auto Run(Attempt attempt) {
+    while (true) {
+      try {
+        return attempt();
+      } catch (const Error& error) {
+        Pause(error);
+      }
+    }
+  }
+
+  /// Sleeps until the next attempt is due. Throws `error` if there is to be none.
+  void Pause(const Error& error);
+
+  /// Starts the window, as a failure does, unless it has started.
+  void StartWindow();
+  void ResetWindow();
+
+  /// Resets the window if no earlier attempt came as far as `bytes`.
+  void Reached(Direction direction, int64_t bytes);
+
+ private:
+  [[noreturn]] void GiveUp(const Error& error);
+
+  std::chrono::nanoseconds window_;
+  Deadline deadline_;
+  const std::atomic<bool>* reached_;
+  Backoff backoff_;
+  Deadline window_end_;
+  std::optional<std::chrono::steady_clock::time_point> first_pause_;
+  std::array<int64_t, 2> furthest_{};
+  bool given_up_ = false;
+};
+
+}  // namespace gemm

@@ -1,0 +1,48 @@
+// Calls that take long, and go on where they were after a lost connection.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "client/src/session.h"
+#include "common/text.h"
+#include "gemm/matrix.h"
+
+namespace gemm {
+
+/// Fills new matrices, each of which is one of `parts`.
+void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> parts);
+
+void Download(Session& session, Retry& retry, const std::string& id, int64_t offset,
+              std::span<std::byte> out);
+
+/// Copies a result that came inline.
+void Unpack(const std::string& data, Matrix& result);
+
+Link::Waited AwaitJob(Session& session, Retry& retry, const std::string& id, const Deadline& until,
+                      bool with_result);
+
+/// Throws the job's Error, unless it succeeded.
+void CheckSucceeded(const JobStatus& job);
+
+/// Runs `attempt`, which makes matrices or a job and then uses them. Besides what any call is tried
+/// again for, it starts over if they went with their session or their daemon.
+template <class Attempt>
+auto RunWhole(Session& session, Retry& retry, Attempt attempt) {
+  return retry.Run([&] {
+    const std::string began_in = session.link()->session_id();
+    try {
+      return attempt();
+    } catch (const Error& error) {
+      const bool gone =
+          error.code() == ErrorCode::kServerRestarted || error.code() == ErrorCode::kNotFound;
+      if (!gone || session.link()->session_id() == began_in) throw;
+      Fail(ErrorCode::kUnavailable, "lost the session with gemmd: ", error.what());
+    }
+  });
+}
+
+}  // namespace gemm

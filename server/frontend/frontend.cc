@@ -1,0 +1,302 @@
+#include "server/frontend/frontend.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "common/labels.h"
+#include "common/text.h"
+#include "common/view_check.h"
+
+namespace gemm {
+namespace {
+
+template <class T, class Produce>
+void Answer(const Reply<T>& reply, Produce produce) {
+  std::optional<T> value;
+  try {
+    value = produce();
+  } catch (const std::exception&) {
+    reply.fail(CurrentError());
+    return;
+  }
+  reply.succeed(std::move(*value));
+}
+
+// Queued jobs have their own limit, and must not be refused for the number of their buffers.
+StoreOptions WithRoomForJobs(const FrontendOptions& options) {
+  StoreOptions budgets = options.budgets;
+  budgets.max_buffers += options.max_jobs * (std::ssize(kInputs) + 1);
+  return budgets;
+}
+
+// `list` gives the first so many items after the token, and `key` is the token that an item makes.
+template <class Item, class List>
+Page<Item> MakePage(const PageRequest& request, std::string Item::* key, List list) {
+  if (request.size < 0) Refuse("the page size is ", request.size, ", but must not be negative");
+  const auto size = static_cast<size_t>(
+      request.size == 0 ? wire::kMaxPageSize : std::min(request.size, wire::kMaxPageSize));
+  Page<Item> page{About("the page token", [&] { return list(size + 1); })};
+  if (page.items.size() > size) {
+    page.items.pop_back();
+    page.next_token = page.items.back().*key;
+  }
+  return page;
+}
+
+BufferSpec CheckNewMatrix(const std::string& name, const wire::NewMatrix& matrix) {
+  CheckView(name, matrix.view);
+  if (matrix.view != PackedSpec(matrix.view)) {
+    Refuse(name,
+           ": a stored matrix is packed, so its leading dimension, batch stride and offset "
+           "must be 0; an operand's view can pick a part of it");
+  }
+  About(name, [&] {
+    if (!matrix.name.empty()) CheckName(matrix.name);
+    CheckArrayShape(matrix.array_shape, matrix.view);
+  });
+  return {PackedBytes(name, matrix.view), !matrix.single_use};
+}
+
+}  // namespace
+
+Frontend::Frontend(const Backend& backend, Clock& clock, const FrontendOptions& options)
+    : backend_(backend),
+      clock_(clock),
+      holdings_(backend.devices, WithRoomForJobs(options), clock, options.result_ttl),
+      scheduler_(backend.devices, holdings_.store, clock, options.max_jobs),
+      intake_(holdings_, scheduler_, options.most_arriving) {}
+
+void Frontend::Multiply(ProductCall call, std::stop_token cancel, Reply<MultiplyResult> reply) {
+  auto done = [this, owner = call.owner, output = call.product.output, reply = std::move(reply)](
+                  JobOutcome outcome, MatrixPtr result) {
+    workers_.Post([this, owner, output, reply, outcome = std::move(outcome),
+                   result = std::move(result)]() mutable {
+      Answer(reply, [&] {
+        MatrixPtr matrix = std::move(result);  // Its memory is back before the client hears.
+        if (outcome.error) throw Error(*outcome.error);
+        MultiplyResult collected = Collect(owner, output, std::move(matrix));
+        collected.timings = outcome.timings;
+        return collected;
+      });
+    });
+  };
+  intake_.Accept(std::move(call), Intake::Blocking{std::move(cancel), std::move(done)});
+}
+
+MultiplyResult Frontend::Collect(const Owner& owner, const wire::OutputMessage& output,
+                                 MatrixPtr result) {
+  MultiplyResult collected;
+  collected.view = result->view();
+  if (output.matrix_id || output.name) {
+    collected.matrix_id = output.name ? "@" + *output.name : output.matrix_id.value_or("");
+  } else if (!output.keep && result->size() <= wire::kMaxInlineBytes) {
+    collected.data = result->AsInput();
+  } else {
+    using enum Catalog::Lifetime;
+    collected.matrix_id =
+        holdings_.catalog.Add(owner, std::move(result), output.keep ? kSession : kWhileInUse);
+    collected.id_is_new = true;
+  }
+  return collected;
+}
+
+void Frontend::WaitJob(const std::string& caller, const std::string& id,
+                       std::optional<Duration> timeout, bool with_result,
+                       const std::stop_token& cancel, Reply<WaitResult> reply) {
+  holdings_.jobs.Wait(
+      caller, id, timeout, cancel,
+      [this, with_result, reply = std::move(reply)](const JobStatus& status, MatrixPtr result) {
+        const bool wanted = with_result && status.state == JobState::kSucceeded;
+        if (wanted && result && result->size() <= wire::kMaxInlineBytes) {
+          WhenOnHost(std::exchange(result, nullptr)->AsInput(),
+                     {[reply, status](BufferPtr data) { reply.succeed({status, std::move(data)}); },
+                      reply.fail});
+          return;
+        }
+        workers_.Post([reply, status, deleted = wanted && !result] {
+          if (deleted) {
+            reply.fail(
+                {ErrorCode::kNotFound, Cat("the result of job ", status.id, " was deleted")});
+          } else {
+            reply.succeed({status, nullptr});
+          }
+        });
+      });
+}
+
+void Frontend::CancelJob(const std::string& caller, const std::string& id,
+                         Reply<WaitResult> reply) {
+  holdings_.jobs.Cancel(caller, id);
+  WaitJob(caller, id, std::nullopt, false, {}, std::move(reply));
+}
+
+Page<JobStatus> Frontend::ListJobs(const std::string& caller, const PageRequest& page) const {
+  return MakePage(page, &JobStatus::id,
+                  [&](size_t count) { return holdings_.jobs.List(caller, page.token, count); });
+}
+
+void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> matrices,
+                              std::span<const std::string> used_with, std::stop_token cancel,
+                              Reply<std::vector<std::string>> reply) {
+  holdings_.catalog.CheckOwner(owner);
+  std::vector<BufferSpec> specs;
+  specs.reserve(matrices.size());
+  for (const wire::NewMatrix& matrix : matrices) {
+    specs.push_back(CheckNewMatrix(Cat("matrix ", specs.size() + 1), matrix));
+  }
+  if (used_with.size() > kInputs.size()) {
+    Refuse("used_with has ", used_with.size(), " matrices, but may have at most ", kInputs.size());
+  }
+  std::vector<MatrixPtr> used;
+  for (const std::string& reference : used_with) {
+    used.push_back(holdings_.Find(owner.caller, reference));
+  }
+  const auto reserved =
+      std::make_shared<std::vector<BufferPtr>>(holdings_.Reserve(specs, std::move(used)));
+
+  intake_.PostAllocation(*reserved, [this, owner, reserved, matrices = std::move(matrices),
+                                     cancel = std::move(cancel), reply = std::move(reply)] {
+    Answer(reply, [&] {
+      const std::vector<BufferPtr> buffers = std::move(*reserved);
+      if (cancel.stop_requested()) Fail(ErrorCode::kCancelled, "the call was cancelled");
+      for (const BufferPtr& buffer : buffers) buffer->Allocate();
+      std::vector<std::string> ids;
+      for (const wire::NewMatrix& wanted : matrices) {
+        const auto matrix =
+            std::make_shared<MatrixEntry>(wanted.view, wanted.array_shape, buffers[ids.size()]);
+        ids.push_back(holdings_.catalog.Add(owner, matrix, Catalog::Lifetime::kSession));
+        if (!wanted.name.empty()) holdings_.names.BindWhenReady(owner.caller, wanted.name, matrix);
+      }
+      return ids;
+    });
+  });
+}
+
+void Frontend::Write(const std::string& caller, const std::string& reference, int64_t offset,
+                     std::span<const std::byte> data) {
+  const MatrixPtr matrix = holdings_.Find(caller, reference);
+  About(Describe(reference), [&] { matrix->Write(offset, data); });
+}
+
+void Frontend::Read(const std::string& caller, const std::string& reference,
+                    const std::stop_token& cancel, Reply<BufferPtr> reply) {
+  // Whichever comes first takes the buffer and answers: its settling, or the cancellation.
+  struct Race {
+    std::atomic<bool> over = false;
+    BufferPtr buffer;
+    Reply<BufferPtr> reply;
+    std::optional<std::stop_callback<std::function<void()>>> on_cancel;
+  };
+  const MatrixPtr matrix = holdings_.Find(caller, reference);
+  const auto race = std::make_shared<Race>();
+  race->buffer = About(Describe(reference), [&] { return matrix->AsInput(); });
+  race->reply = std::move(reply);
+  const auto finish = [this, reference](Race& same, bool cancelled) {
+    if (same.over.exchange(true)) return;
+    BufferPtr buffer = std::move(same.buffer);
+    if (!cancelled && buffer->state() != Buffer::State::kFailed) {
+      WhenOnHost(std::move(buffer), same.reply);
+      return;
+    }
+    const Error error =
+        cancelled
+            ? Error(ErrorCode::kCancelled, "the call was cancelled")
+            : Error(ErrorCode::kDependencyFailed,
+                    Cat(Describe(reference),
+                        ": the product that was to fill it failed: ", buffer->failure().what()));
+    buffer.reset();
+    workers_.Post([fail = same.reply.fail, error] { fail(error); });
+  };
+  if (matrix->size() == 0) {
+    finish(*race, false);
+    return;
+  }
+  race->on_cancel.emplace(cancel, [finish, &same = *race] { finish(same, true); });
+  matrix->buffer().WhenSettled([finish, race] { finish(*race, false); });
+}
+
+void Frontend::WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply) {
+  const bool on_host = buffer->on_host();
+  const auto held = std::make_shared<BufferPtr>(std::move(buffer));
+  const auto answer = [this, held, reply = std::move(reply)](const std::optional<Error>& error) {
+    workers_.Post([held, reply, error] {
+      Answer(reply, [&] {
+        BufferPtr same = std::move(*held);
+        if (error) throw Error(*error);
+        return same;
+      });
+    });
+  };
+  if (on_host) {
+    answer(std::nullopt);
+  } else {
+    scheduler_.BringToHost(*held, answer);
+  }
+}
+
+MatrixInfo Frontend::InfoOf(const MatrixEntry& matrix, const std::string& name) const {
+  const Buffer& buffer = matrix.buffer();
+  const Buffer::State state = buffer.state();
+  const bool ready =
+      state == Buffer::State::kReady || (state == Buffer::State::kPending && matrix.size() == 0);
+  return {.name = name,
+          .spec = matrix.view(),
+          .array_shape = matrix.array_shape(),
+          .bytes = matrix.size(),
+          .ready = ready,
+          .on_host = ready && buffer.on_host(),
+          .devices = holdings_.store.DevicesWith(buffer)};
+}
+
+wire::FoundMatrix Frontend::GetMatrix(const Owner& owner, const std::string& reference) {
+  const MatrixPtr matrix = holdings_.Find(owner.caller, reference);
+  wire::FoundMatrix found{.missing = matrix->Missing()};
+  found.info = InfoOf(*matrix, reference.starts_with('@') ? reference.substr(1) : "");
+  if (!owner.session.empty()) {
+    found.matrix_id = holdings_.catalog.Add(owner, matrix, Catalog::Lifetime::kSession);
+  }
+  return found;
+}
+
+Page<MatrixInfo> Frontend::ListMatrices(const std::string& caller, const PageRequest& page) const {
+  return MakePage(page, &MatrixInfo::name, [&](size_t count) {
+    if (!page.token.empty()) CheckName(page.token);
+    std::vector<MatrixInfo> items;
+    for (const auto& [name, matrix] : holdings_.names.List(caller, page.token, count)) {
+      items.push_back(InfoOf(*matrix, name));
+    }
+    return items;
+  });
+}
+
+std::string Frontend::Attach(const Owner& owner, Duration linger) {
+  if (linger > wire::kMaxLinger) {
+    Refuse("the session would linger for ", FormatDuration(linger), ", but may for at most ",
+           FormatDuration(wire::kMaxLinger));
+  }
+  return holdings_.catalog.Attach(owner, linger);
+}
+
+void Frontend::Detach(const Owner& owner) {
+  if (holdings_.catalog.Detach(owner.session)) scheduler_.Disown(owner);
+}
+
+ServerInfo Frontend::Info() const {
+  ServerInfo info{.version = GEMM_VERSION,
+                  .boot_id = holdings_.ids.boot_id(),
+                  .backend = backend_.name,
+                  .backend_note = backend_.note,
+                  .devices = {},
+                  .host_memory = holdings_.store.host_info(),
+                  .jobs = scheduler_.places().used(),
+                  .max_jobs = scheduler_.places().limit(),
+                  .max_inline_bytes = wire::kMaxInlineBytes};
+  for (const auto& device : backend_.devices) {
+    info.devices.push_back(
+        {device->name(), device->lane_count(), holdings_.store.device(info.devices.size()).info()});
+  }
+  return info;
+}
+
+}  // namespace gemm

@@ -1,0 +1,107 @@
+// What each call does, in plain types. The gRPC handlers only convert and call this.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "common/clock.h"
+#include "common/task_queue.h"
+#include "gemm/listing.h"
+#include "gemm/server_info.h"
+#include "proto/wire/messages.h"
+#include "server/device/backend.h"
+#include "server/frontend/holdings.h"
+#include "server/frontend/intake.h"
+#include "server/jobs/scheduler.h"
+
+namespace gemm {
+
+struct FrontendOptions {
+  StoreOptions budgets{};
+  int64_t max_jobs = 4096;
+  Duration result_ttl = std::chrono::hours(1);
+  int64_t most_arriving = 256 * kMiB;  ///< Of the inline data that waits while the pool grows.
+};
+
+struct MultiplyResult {
+  ViewSpec view;
+  BufferPtr data;  ///< If the result goes inline; otherwise it is the matrix below.
+  std::string matrix_id;
+  bool id_is_new = false;
+  Timings timings;
+};
+
+struct WaitResult {
+  JobStatus status;
+  BufferPtr data;  ///< If it was asked for, and goes inline.
+};
+
+/// The answer to a call that takes a while.
+template <class T>
+struct Reply {
+  std::function<void(T)> succeed;
+  std::function<void(const Error&)> fail;
+};
+
+/// The daemon below gRPC. Thread-safe, and no call blocks. A call with a Reply either throws at
+/// once, or calls one of its two functions on a worker thread. All replies must be in before this
+/// is destroyed, which closes the clock and ends the jobs that are left.
+class Frontend {
+ public:
+  Frontend(const Backend& backend, Clock& clock, const FrontendOptions& options);
+  ~Frontend() { clock_.Close(); }
+
+  void Multiply(ProductCall call, std::stop_token cancel, Reply<MultiplyResult> reply);
+  JobStatus Submit(ProductCall call) { return intake_.Accept(std::move(call), std::nullopt); }
+
+  JobStatus GetJob(const std::string& caller, const std::string& id) {
+    return holdings_.jobs.Get(caller, id);
+  }
+  void WaitJob(const std::string& caller, const std::string& id, std::optional<Duration> timeout,
+               bool with_result, const std::stop_token& cancel, Reply<WaitResult> reply);
+  void CancelJob(const std::string& caller, const std::string& id, Reply<WaitResult> reply);
+  Page<JobStatus> ListJobs(const std::string& caller, const PageRequest& page) const;
+
+  void CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> matrices,
+                      std::span<const std::string> used_with, std::stop_token cancel,
+                      Reply<std::vector<std::string>> reply);
+  void Write(const std::string& caller, const std::string& reference, int64_t offset,
+             std::span<const std::byte> data);
+
+  /// The matrix's buffer, once it is ready and on the host.
+  void Read(const std::string& caller, const std::string& reference, const std::stop_token& cancel,
+            Reply<BufferPtr> reply);
+
+  /// If `owner` has a session, that gets an id for the matrix.
+  wire::FoundMatrix GetMatrix(const Owner& owner, const std::string& reference);
+  Page<MatrixInfo> ListMatrices(const std::string& caller, const PageRequest& page) const;
+  bool Delete(const std::string& caller, const std::string& reference) {
+    return holdings_.Delete(caller, reference);
+  }
+
+  /// Opens or resumes a session, and returns its id. Detach it as often as it was attached.
+  std::string Attach(const Owner& owner, Duration linger);
+  void Detach(const Owner& owner);
+
+  ServerInfo Info() const;
+  const std::string& backend_name() const { return backend_.name; }
+
+ private:
+  MultiplyResult Collect(const Owner& owner, const wire::OutputMessage& output, MatrixPtr result);
+  void WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply);
+  MatrixInfo InfoOf(const MatrixEntry& matrix, const std::string& name) const;
+
+  const Backend& backend_;
+  Clock& clock_;
+  Holdings holdings_;
+  TaskQueue workers_{4};
+  Scheduler scheduler_;
+  Intake intake_;
+};
+
+}  // namespace gemm

@@ -1,0 +1,41 @@
+#include "server/frontend/holdings.h"
+
+#include <algorithm>
+
+#include "common/text.h"
+
+namespace gemm {
+
+MatrixPtr Holdings::Find(const std::string& caller, const std::string& reference) {
+  if (reference.starts_with('@')) return names.Find(caller, reference.substr(1));
+  if (Ids::Is(Ids::kJob, reference)) return jobs.Result(caller, reference);
+  return catalog.Find(caller, reference);
+}
+
+bool Holdings::Delete(const std::string& caller, const std::string& reference) {
+  if (reference.starts_with('@')) return names.Delete(caller, reference.substr(1));
+  if (Ids::Is(Ids::kJob, reference)) return jobs.DeleteResult(caller, reference);
+  return catalog.Delete(caller, reference);
+}
+
+std::vector<BufferPtr> Holdings::Reserve(std::span<const BufferSpec> specs,
+                                         std::vector<MatrixPtr> used) {
+  std::ranges::sort(used);
+  used.erase(std::ranges::unique(used).begin(), used.end());
+  int64_t held = 0;
+  for (const MatrixPtr& matrix : used) held += Pool::BlockSize(matrix->size());
+  try {
+    return store.Reserve(specs, held);
+  } catch (const Error& error) {
+    const int64_t results = jobs.result_bytes();
+    if (error.code() != ErrorCode::kOverloaded || results == 0) throw;
+    Fail(error.code(), error.what(), "; the results of finished jobs hold ", FormatSize(results),
+         " until they are deleted or its --result-ttl has passed");
+  }
+}
+
+std::string Describe(const std::string& reference) {
+  return Cat(Ids::Is(Ids::kJob, reference) ? "job " : "matrix ", Quote(reference));
+}
+
+}  // namespace gemm

@@ -1,0 +1,43 @@
+// All that the daemon holds for its callers.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/clock.h"
+#include "server/jobs/job_table.h"
+#include "server/store/catalog.h"
+#include "server/store/ids.h"
+#include "server/store/names.h"
+#include "server/store/store.h"
+
+namespace gemm {
+
+/// Thread-safe. A reference to a matrix is a matrix's id, a job's id, or "@" and a name.
+struct Holdings {
+  Holdings(Devices devices, const StoreOptions& budgets, Clock& clock, Duration time_to_live)
+      : store(devices, budgets),
+        catalog(ids, clock, time_to_live),
+        jobs(ids, clock, time_to_live) {}
+
+  MatrixPtr Find(const std::string& caller, const std::string& reference);
+
+  /// False if the caller has no such thing.
+  bool Delete(const std::string& caller, const std::string& reference);
+
+  /// Store::Reserve, for a request that also uses the matrices in `used`.
+  std::vector<BufferPtr> Reserve(std::span<const BufferSpec> specs, std::vector<MatrixPtr> used);
+
+  Store store;
+  Ids ids;
+  Catalog catalog;
+  Names names;
+  JobTable jobs;
+};
+
+/// "matrix '@w'", or "job '3f9c01ab52de-j17'".
+std::string Describe(const std::string& reference);
+
+}  // namespace gemm

@@ -1,0 +1,276 @@
+#include "server/frontend/intake.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "common/labels.h"
+#include "common/text.h"
+#include "common/view_check.h"
+
+namespace gemm {
+namespace {
+
+void Log(const std::string& id, const ViewSpec& result, const JobOutcome& outcome) {
+  const bool our_fault = outcome.error && (outcome.error->code() == ErrorCode::kDeviceFailure ||
+                                           outcome.error->code() == ErrorCode::kInternal);
+  spdlog::log(our_fault ? spdlog::level::err : spdlog::level::debug,
+              "job {}, a product of {}x{}x{} {}: {}", id, result.batch, result.rows, result.cols,
+              Name(result.type), outcome.error ? outcome.error->what() : "done");
+}
+
+int64_t InlineBytes(const wire::ProductMessage& product) {
+  int64_t bytes = 0;
+  for (const auto& operand : product.inputs) bytes += operand ? std::ssize(operand->data) : 0;
+  return bytes;
+}
+
+void CheckCall(const ProductCall& call) {
+  if (const int64_t bytes = InlineBytes(call.product); bytes > wire::kMaxInlineBytes) {
+    Fail(ErrorCode::kTooLarge, "the product has ", bytes, " bytes inline, but at most ",
+         wire::kMaxInlineBytes, " may be; send operands with CreateMatrix and WriteMatrix");
+  }
+  CheckRequestId(call.request_id);
+  const wire::OutputMessage& output = call.product.output;
+  if (output.name) About("the output", [&] { CheckName(*output.name); });
+  if (output.matrix_id && output.array_shape) {
+    Refuse("the output: a matrix gets its array shape when it is created");
+  }
+}
+
+// Tells products apart as far as a repeated request lets it: the ids of matrices that were sent
+// again differ, and so does what is left of the timeout.
+size_t Fingerprint(const wire::ProductMessage& product) {
+  std::string text;
+  const auto add = [&](auto... values) { ((text += Cat(static_cast<int64_t>(values), ",")), ...); };
+  const auto add_if = [&](const auto& value) { value ? add(1, *value) : add(0); };
+  for (const auto& operand : product.inputs) {
+    text += ';';
+    if (!operand) continue;
+    if (const auto& view = operand->view) {
+      add(view->type, view->rows, view->cols, view->layout, view->leading_dimension, view->batch,
+          view->batch_stride, view->offset);
+    }
+    if (operand->matrix_id && !Ids::Is(Ids::kMatrix, *operand->matrix_id))
+      text += *operand->matrix_id;
+    add(std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(operand->data.data()), operand->data.size()}));
+  }
+  const ProductSettings& settings = product.settings;
+  for (const std::optional<Scalar>& scalar : {std::optional(settings.alpha), settings.beta}) {
+    text += ';';
+    if (!scalar) continue;
+    text +=
+        scalar->is_integer() ? Cat(scalar->integer()) : Cat(scalar->real(), ",", scalar->imag());
+  }
+  text += ';';
+  add(settings.transpose_a, settings.transpose_b, settings.conjugate_a, settings.conjugate_b,
+      settings.activation, settings.tf32, product.reproducible);
+  add_if(settings.compute_type);
+  add_if(settings.result_type);
+  add_if(settings.result_layout);
+  return std::hash<std::string>()(text + product.output.name.value_or(""));
+}
+
+}  // namespace
+
+struct Intake::Resolved {
+  JobRequest job;
+  Budget::Share place;
+  std::vector<MatrixPtr> stored;
+  MatrixPtr result;  // Given, or else made by Reserve.
+  bool result_is_reusable = false;
+};
+
+// Gives a job's new buffers their memory, and copies its inline data in.
+struct Intake::Preparation {
+  void Run() {
+    std::optional<Error> failure;
+    try {
+      for (const BufferPtr& buffer : buffers) buffer->Allocate();
+      for (size_t i = 0; i < data.size(); ++i) {
+        std::ranges::copy(data[i], buffers[i]->data());
+        buffers[i]->Settle();
+      }
+    } catch (const std::exception&) {
+      failure = CurrentError();
+    }
+    buffers.clear();
+    storage.reset();
+    arriving = {};
+    prepared->Settle(failure);
+  }
+
+  std::vector<BufferPtr> buffers;  // For `data`, and then the result.
+  std::vector<std::span<const std::byte>> data;
+  std::shared_ptr<const void> storage;
+  bool allocated = false;
+  Budget::Share arriving;
+  std::shared_ptr<Settlement> prepared = std::make_shared<Settlement>();
+};
+
+JobStatus Intake::Accept(ProductCall call, std::optional<Blocking> blocking) {
+  holdings_.catalog.CheckOwner(call.owner);
+  CheckCall(call);
+  const size_t fingerprint = call.request_id.empty() ? 0 : Fingerprint(call.product);
+  const auto preparation = std::make_shared<Preparation>();
+  preparation->storage = std::move(call.storage);
+
+  std::unique_lock lock(mutex_);
+  if (auto repeat = holdings_.jobs.FindRepeat(call.owner.caller, call.request_id, fingerprint)) {
+    return std::move(*repeat);
+  }
+  Resolved resolved = Resolve(call, blocking.has_value());
+  if (!blocking) holdings_.jobs.CheckRoom();
+  Reserve(call, resolved, *preparation);
+  JobStatus status = Queue(call, std::move(resolved), fingerprint, std::move(blocking));
+  lock.unlock();
+
+  if (preparation->allocated) {
+    preparation->Run();
+  } else {
+    PostAllocation(preparation->buffers, [preparation] { preparation->Run(); });
+  }
+  return status;
+}
+
+void Intake::PostAllocation(std::span<const BufferPtr> buffers, std::function<void()> task) {
+  const auto large = [](const BufferPtr& buffer) { return buffer->size() > wire::kMaxInlineBytes; };
+  const bool slow = buffers.size() > kInputs.size() + 1 || std::ranges::any_of(buffers, large);
+  (slow ? large_allocations_ : small_allocations_).Post(std::move(task));
+}
+
+// Looks up the stored matrices, and checks the product.
+Intake::Resolved Intake::Resolve(const ProductCall& call, bool blocking) {
+  const wire::ProductMessage& message = call.product;
+  const std::string& caller = call.owner.caller;
+  Resolved resolved;
+  ProductRequest request{.settings = message.settings};
+  PerInput<BufferPtr> stored;
+  for (const Input input : kInputs) {
+    const std::optional<wire::OperandMessage>& operand = message.inputs[input];
+    if (!operand) continue;
+    if (!operand->matrix_id) {
+      request.inputs[input] = {operand->view.value(), std::ssize(operand->data)};
+      continue;
+    }
+    About(kInputNames[input], [&] {
+      const std::string& reference = *operand->matrix_id;
+      const MatrixPtr matrix = holdings_.Find(caller, reference);
+      const ViewSpec view = operand->view.value_or(matrix->view());
+      if (view.type != matrix->view().type) {
+        Refuse("the view's type is ", view.type, ", but ", Describe(reference), " holds ",
+               matrix->view().type);
+      }
+      resolved.stored.push_back(matrix);
+      stored[input] = About(Describe(reference), [&] { return matrix->AsInput(); });
+      request.inputs[input] = {view, matrix->size()};
+    });
+  }
+  const wire::OutputMessage& output = message.output;
+  if (output.matrix_id) {
+    resolved.result =
+        About("the output", [&] { return holdings_.Find(caller, *output.matrix_id); });
+    resolved.stored.push_back(resolved.result);
+    request.output = {resolved.result->view(), resolved.result->size()};
+  }
+  resolved.result_is_reusable = !blocking || output.keep || output.name;
+
+  resolved.job = {
+      .owner = {caller, call.owner.session.empty() ? call.connection : call.owner.session},
+      .product = Canonicalize(request),
+      .priority = message.priority,
+      .timeout = message.timeout,
+      .reproducible = message.reproducible};
+  About("the output", [&] { CheckArrayShape(output.array_shape, resolved.job.product.result); });
+  for (const Input input : kInputs) {
+    if (resolved.job.product.inputs[input]) resolved.job.inputs[input] = stored[input];
+  }
+  return resolved;
+}
+
+// Takes a place in the queue, and one reservation for the inline operands and the result.
+void Intake::Reserve(const ProductCall& call, Resolved& resolved, Preparation& preparation) {
+  JobRequest& job = resolved.job;
+  std::vector<Input> inline_inputs;
+  std::vector<BufferSpec> specs;
+  for (const Input input : kInputs) {
+    if (!job.product.inputs[input] || job.inputs[input]) continue;
+    inline_inputs.push_back(input);
+    preparation.data.push_back(call.product.inputs[input].value().data);
+    specs.push_back({std::ssize(preparation.data.back())});
+  }
+  if (!resolved.result) {
+    specs.push_back({PackedBytes("the result", job.product.result), resolved.result_is_reusable});
+  }
+  // First, so that a job that can never fit is not told to come back.
+  preparation.buffers = holdings_.Reserve(specs, resolved.stored);
+  resolved.place = scheduler_.Admit();
+
+  preparation.allocated = std::ranges::all_of(preparation.buffers, &Buffer::TryAllocate);
+  if (!preparation.allocated) {
+    std::optional<Budget::Share> share = arriving_.TryTake(InlineBytes(call.product));
+    if (!share) {
+      Fail(ErrorCode::kOverloaded,
+           "inline data arrives faster than the daemon takes it in: ", FormatSize(arriving_.used()),
+           " are waiting");
+    }
+    preparation.arriving = std::move(*share);
+  }
+  for (size_t i = 0; i < inline_inputs.size(); ++i) {
+    job.inputs[inline_inputs[i]] = preparation.buffers[i];
+  }
+  if (!resolved.result) {
+    resolved.result = std::make_shared<MatrixEntry>(
+        job.product.result, call.product.output.array_shape, preparation.buffers.back());
+  }
+  job.prepared = preparation.prepared;
+}
+
+JobStatus Intake::Queue(const ProductCall& call, Resolved resolved, size_t fingerprint,
+                        std::optional<Blocking> blocking) {
+  JobRequest& job = resolved.job;
+  const wire::OutputMessage& output = call.product.output;
+  // The last that can fail: from here on others may wait for this job, so it must be submitted.
+  job.output = About(Cat("the output: ", Describe(output.matrix_id.value_or(""))),
+                     [&] { return resolved.result->ClaimAsOutput(); });
+
+  std::stop_source stop;
+  job.cancel = stop.get_token();
+  JobTable& jobs = holdings_.jobs;
+  const auto [number, status] = jobs.Add({.caller = call.owner.caller,
+                                          .status = {.priority = job.priority,
+                                                     .result = job.product.result,
+                                                     .array_shape = resolved.result->array_shape(),
+                                                     .name = output.name.value_or("")},
+                                          .result = resolved.result,
+                                          .stop = stop,
+                                          .blocking = blocking.has_value(),
+                                          .request_id = call.request_id,
+                                          .fingerprint = fingerprint});
+  if (output.name) holdings_.names.Bind(call.owner.caller, *output.name, resolved.result);
+  job.on_start = [&jobs, number](Duration queued) { jobs.Start(number, queued); };
+
+  JobDone done = [&jobs, number, id = status.id, view = status.result](const JobOutcome& outcome) {
+    Log(id, view, outcome);
+    jobs.End(number, outcome);
+  };
+  if (blocking) {
+    auto abandoned = std::make_shared<std::stop_callback<std::function<void()>>>(
+        blocking->cancel, [stop]() mutable { stop.request_stop(); });
+    done = [end = std::move(done), reply = std::move(blocking->done), abandoned,
+            result = std::move(resolved.result)](JobOutcome outcome) mutable {
+      end(outcome);
+      reply(std::move(outcome), std::move(result));
+    };
+  }
+  resolved.stored.clear();
+  resolved.result.reset();
+  scheduler_.Submit(std::move(resolved.place), std::move(job), std::move(done));
+  return status;
+}
+
+}  // namespace gemm

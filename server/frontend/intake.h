@@ -1,0 +1,67 @@
+// From a product's message to a queued job.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include "common/task_queue.h"
+#include "proto/wire/messages.h"
+#include "server/frontend/holdings.h"
+#include "server/jobs/scheduler.h"
+
+namespace gemm {
+
+struct ProductCall {
+  Owner owner{};
+  /// Tells apart the shares of a caller's jobs that have no session.
+  std::string connection{};
+  wire::ProductMessage product{};
+  std::shared_ptr<const void> storage{};  ///< Owns the inline data, until that has been copied.
+  std::string request_id{};
+};
+
+/// Thread-safe, and no call blocks.
+class Intake {
+ public:
+  /// What a call that waits for its job adds.
+  struct Blocking {
+    std::stop_token cancel;
+    /// Called on the scheduler's thread, and must not block.
+    std::function<void(JobOutcome outcome, MatrixPtr result)> done;
+  };
+
+  /// `most_arriving` bounds the inline data that waits while the pool grows.
+  Intake(Holdings& holdings, Scheduler& scheduler, int64_t most_arriving)
+      : holdings_(holdings), scheduler_(scheduler), arriving_(most_arriving) {}
+
+  /// Queues the job, or throws and changes nothing. From its return on, the result is an operand.
+  JobStatus Accept(ProductCall call, std::optional<Blocking> blocking);
+
+  /// Runs a task that allocates `buffers`, where no smaller allocation has to wait for it.
+  void PostAllocation(std::span<const BufferPtr> buffers, std::function<void()> task);
+
+ private:
+  struct Resolved;
+  struct Preparation;
+
+  Resolved Resolve(const ProductCall& call, bool blocking);
+  void Reserve(const ProductCall& call, Resolved& resolved, Preparation& preparation);
+  JobStatus Queue(const ProductCall& call, Resolved resolved, size_t fingerprint,
+                  std::optional<Blocking> blocking);
+
+  Holdings& holdings_;
+  Scheduler& scheduler_;
+  Budget arriving_;
+  // Held from resolving a job to queueing it, so that jobs depend only on earlier ones, and names
+  // and request ids follow the same order.
+  std::mutex mutex_;
+  TaskQueue small_allocations_{2};
+  TaskQueue large_allocations_{4};  // Growing a pinned pool can take seconds.
+};
+
+}  // namespace gemm

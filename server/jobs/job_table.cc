@@ -1,0 +1,216 @@
+#include "server/jobs/job_table.h"
+
+#include <chrono>
+
+#include "common/text.h"
+#include "common/view_check.h"
+
+namespace gemm {
+
+std::optional<JobStatus> JobTable::FindRepeat(const std::string& caller,
+                                              const std::string& request_id, size_t fingerprint) {
+  if (request_id.empty()) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  const auto found = by_request_id_.find({caller, request_id});
+  if (found == by_request_id_.end()) return std::nullopt;
+  Record& record = records_.at(found->second);
+  if (record.job.fingerprint != fingerprint) {
+    Refuse("the request id ", Quote(request_id), " belongs to job ", record.job.status.id,
+           ", which is a different product");
+  }
+  record.last_used = clock_.Now();
+  return record.job.status;
+}
+
+void JobTable::CheckRoom() const {
+  const std::lock_guard lock(mutex_);
+  if (records_.size() - spent_.size() - live_ >= kMostUncollected) {
+    Fail(ErrorCode::kOverloaded, "the daemon holds ", kMostUncollected,
+         " finished jobs, which is its limit; delete their results, or shorten its --result-ttl");
+  }
+}
+
+std::pair<int64_t, JobStatus> JobTable::Add(NewJob job) {
+  const std::lock_guard lock(mutex_);
+  const int64_t number = ids_.NewNumber();
+  job.status.id = ids_.Format(Ids::kJob, number);
+  job.status.submitted = std::chrono::system_clock::now();
+  by_caller_.emplace(job.caller, number);
+  if (!job.request_id.empty()) by_request_id_[{job.caller, job.request_id}] = number;
+  ++live_;
+  return {number, records_.emplace(number, Record{std::move(job)}).first->second.job.status};
+}
+
+void JobTable::Start(int64_t number, Duration queued) {
+  const std::lock_guard lock(mutex_);
+  JobStatus& status = records_.at(number).job.status;
+  status.state = JobState::kRunning;
+  status.timings.queued = queued;
+}
+
+void JobTable::End(int64_t number, const JobOutcome& outcome) {
+  std::unique_lock lock(mutex_);
+  const auto found = records_.find(number);
+  Record& record = found->second;
+  NewJob& job = record.job;
+  --live_;
+  job.status.error = outcome.error;
+  job.status.timings = outcome.timings;
+  job.status.state = JobState::kSucceeded;
+  if (outcome.error) {
+    const bool cancelled = outcome.error->code() == ErrorCode::kCancelled;
+    job.status.state = cancelled ? JobState::kCancelled : JobState::kFailed;
+    job.result.reset();
+  }
+  job.stop = std::stop_source(std::nostopstate);
+  if (job.result) result_bytes_ += job.result->size();
+  const Waitings waitings = std::exchange(record.waitings, {});
+  const JobStatus status = job.status;
+  const MatrixPtr result = waitings.empty() ? nullptr : job.result;
+
+  if (job.blocking && !outcome.error) {
+    EraseLocked(found);
+  } else {
+    record.last_used = clock_.Now();
+    record.expiry = clock_.After(time_to_live_, [this, number] { ExpireIfDue(number); });
+    if (outcome.error ? job.blocking || !waitings.empty() : !job.result) MarkSpentLocked(number);
+  }
+  lock.unlock();
+  for (const auto& [key, waiting] : waitings) waiting->waiter(status, result);
+}
+
+JobTable::Records::iterator JobTable::FindLocked(const std::string& caller, const std::string& id) {
+  const auto found = records_.find(ids_.NumberOf(Ids::kJob, id));
+  if (found == records_.end()) {
+    Fail(ErrorCode::kExpired, "job ", Quote(id),
+         " has expired: it was collected, or went unused for the daemon's --result-ttl of ",
+         FormatDuration(time_to_live_));
+  }
+  if (found->second.job.caller != caller) Fail(ErrorCode::kNotFound, "there is no job ", Quote(id));
+  return found;
+}
+
+JobStatus JobTable::Get(const std::string& caller, const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  return FindLocked(caller, id)->second.job.status;
+}
+
+void JobTable::Wait(const std::string& caller, const std::string& id,
+                    std::optional<Duration> timeout, const std::stop_token& stop, Waiter waiter) {
+  const int64_t number = ids_.NumberOf(Ids::kJob, id);
+  auto waiting = std::make_unique<Waiting>();
+  const uint64_t key = ++last_waiting_;
+  const auto wake = [this, number, key] { Wake(number, key); };
+  waiting->waiter = std::move(waiter);
+  waiting->on_stop.emplace(stop, wake);
+
+  std::unique_lock lock(mutex_);
+  Record& record = FindLocked(caller, id)->second;
+  const JobStatus status = record.job.status;
+  if (!status.ended() && !stop.stop_requested() && timeout != Duration::zero()) {
+    if (timeout) waiting->timeout = clock_.After(*timeout, wake);
+    record.waitings.emplace(key, std::move(waiting));
+    return;
+  }
+  record.last_used = clock_.Now();
+  MatrixPtr result = status.ended() ? record.job.result : nullptr;
+  if (status.error) MarkSpentLocked(number);
+  lock.unlock();
+  waiting->waiter(status, std::move(result));
+}
+
+void JobTable::Wake(int64_t number, uint64_t waiting) {
+  std::unique_lock lock(mutex_);
+  const auto found = records_.find(number);
+  if (found == records_.end()) return;
+  const auto woken = found->second.waitings.extract(waiting);
+  const JobStatus status = found->second.job.status;
+  lock.unlock();
+  if (woken) woken.mapped()->waiter(status, nullptr);
+}
+
+void JobTable::Cancel(const std::string& caller, const std::string& id) {
+  std::unique_lock lock(mutex_);
+  std::stop_source stop = FindLocked(caller, id)->second.job.stop;
+  lock.unlock();
+  stop.request_stop();
+}
+
+std::vector<JobStatus> JobTable::List(const std::string& caller, const std::string& after,
+                                      size_t count) const {
+  const int64_t number = after.empty() ? 0 : ids_.NumberOf(Ids::kJob, after);
+  const std::lock_guard lock(mutex_);
+  std::vector<JobStatus> listed;
+  for (auto next = by_caller_.upper_bound({caller, number});
+       next != by_caller_.end() && next->first == caller && listed.size() < count; ++next) {
+    listed.push_back(records_.at(next->second).job.status);
+  }
+  return listed;
+}
+
+MatrixPtr JobTable::Result(const std::string& caller, const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  Record& record = FindLocked(caller, id)->second;
+  const JobStatus& status = record.job.status;
+  record.last_used = clock_.Now();
+  if (status.error) {
+    return std::make_shared<MatrixEntry>(
+        status.result, status.array_shape,
+        std::make_shared<Buffer>(PackedBytes("the result", status.result), *status.error));
+  }
+  if (!record.job.result) Fail(ErrorCode::kNotFound, "the result of job ", id, " was deleted");
+  return record.job.result;
+}
+
+bool JobTable::DeleteResult(const std::string& caller, const std::string& id) {
+  if (!id.starts_with(ids_.boot_id())) return false;
+  const std::lock_guard lock(mutex_);
+  const auto found = records_.find(ParseInteger(id.substr(id.rfind(Ids::kJob.letter) + 1)));
+  if (found == records_.end() || found->second.job.caller != caller) return false;
+  Record& record = found->second;
+  const bool existed = record.job.result != nullptr;
+  DropResultLocked(record);
+  if (record.job.status.ended()) MarkSpentLocked(found->first);
+  return existed;
+}
+
+int64_t JobTable::result_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return result_bytes_;
+}
+
+void JobTable::ExpireIfDue(int64_t number) {
+  const std::lock_guard lock(mutex_);
+  const auto found = records_.find(number);
+  if (found == records_.end()) return;
+  Record& record = found->second;
+  if (record.job.result && record.job.result->in_use()) record.last_used = clock_.Now();
+  const Duration left = time_to_live_ - (clock_.Now() - record.last_used);
+  if (left > Duration::zero()) {
+    record.expiry = clock_.After(left, [this, number] { ExpireIfDue(number); });
+  } else {
+    EraseLocked(found);
+  }
+}
+
+void JobTable::DropResultLocked(Record& record) {
+  const MatrixPtr result = std::move(record.job.result);
+  if (result && record.job.status.ended()) result_bytes_ -= result->size();
+}
+
+void JobTable::MarkSpentLocked(int64_t number) {
+  if (!spent_.emplace(number, ++last_spent_).second) return;
+  spent_in_order_.emplace(last_spent_, number);
+  if (spent_.size() > kMostSpent) EraseLocked(records_.find(spent_in_order_.begin()->second));
+}
+
+void JobTable::EraseLocked(Records::iterator record) {
+  const NewJob& job = record->second.job;
+  DropResultLocked(record->second);
+  by_caller_.erase({job.caller, record->first});
+  if (!job.request_id.empty()) by_request_id_.erase({job.caller, job.request_id});
+  if (const auto spent = spent_.extract(record->first)) spent_in_order_.erase(spent.mapped());
+  records_.erase(record);
+}
+
+}  // namespace gemm

@@ -1,0 +1,125 @@
+// What callers know of their jobs: ids, states, results, and who waits for them.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <stop_token>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/clock.h"
+#include "gemm/job_status.h"
+#include "server/jobs/job.h"
+#include "server/store/ids.h"
+#include "server/store/matrix_entry.h"
+
+namespace gemm {
+
+/// Thread-safe. A job that has ended is forgotten, with its result, when it has gone unused for the
+/// time to live. The calls that take an id throw kExpired for one that has been forgotten,
+/// kNotFound for another caller's, or kServerRestarted.
+class JobTable {
+ public:
+  /// Of the jobs that have nothing more to give, since their result was deleted or their failure
+  /// has been told, only this many are remembered.
+  static constexpr size_t kMostSpent = 16384;
+  /// Of the other jobs that have ended. More are refused, since none may be dropped.
+  static constexpr size_t kMostUncollected = size_t{1} << 18;
+
+  struct NewJob {
+    std::string caller{};
+    JobStatus status{};  ///< Without its id.
+    MatrixPtr result{};
+    std::stop_source stop{};  ///< Cancels it.
+    bool blocking = false;    ///< Its call gets the outcome, so a success is not remembered.
+    std::string request_id{};
+    size_t fingerprint = 0;  ///< Of the product.
+  };
+
+  /// `result` is null unless the job succeeded and its result is still kept. It must not block.
+  using Waiter = std::function<void(const JobStatus& status, MatrixPtr result)>;
+
+  JobTable(Ids& ids, Clock& clock, Duration time_to_live)
+      : ids_(ids), clock_(clock), time_to_live_(time_to_live) {}
+
+  /// The job that has this request id, if any. Refuses if that is another product.
+  std::optional<JobStatus> FindRepeat(const std::string& caller, const std::string& request_id,
+                                      size_t fingerprint);
+
+  /// Throws kOverloaded if no job should be added.
+  void CheckRoom() const;
+
+  /// Its number, for Start and End, and its status.
+  std::pair<int64_t, JobStatus> Add(NewJob job);
+  void Start(int64_t number, Duration queued);
+  void End(int64_t number, const JobOutcome& outcome);
+
+  JobStatus Get(const std::string& caller, const std::string& id);
+
+  /// Calls `waiter` once: when the job has ended, the timeout has passed, or `stop` is requested.
+  void Wait(const std::string& caller, const std::string& id, std::optional<Duration> timeout,
+            const std::stop_token& stop, Waiter waiter);
+
+  /// Asks it to stop. It may still end in any state.
+  void Cancel(const std::string& caller, const std::string& id);
+
+  /// The first `count` of those that came after the job `after`, which may be empty.
+  std::vector<JobStatus> List(const std::string& caller, const std::string& after,
+                              size_t count) const;
+
+  /// It may be pending, or have failed. Counts as a use.
+  MatrixPtr Result(const std::string& caller, const std::string& id);
+
+  /// False if the caller has no such result.
+  bool DeleteResult(const std::string& caller, const std::string& id);
+
+  /// What the results of jobs that have ended hold.
+  int64_t result_bytes() const;
+
+ private:
+  struct Waiting {
+    Waiter waiter;
+    Clock::Alarm timeout;
+    std::optional<std::stop_callback<std::function<void()>>> on_stop;
+  };
+  // Destroyed outside the lock, since that waits for an on_stop that is running.
+  using Waitings = std::map<uint64_t, std::unique_ptr<Waiting>>;
+  struct Record {
+    NewJob job;
+    Time last_used{};
+    Clock::Alarm expiry{};
+    Waitings waitings{};
+  };
+  using Records = std::map<int64_t, Record>;
+
+  Records::iterator FindLocked(const std::string& caller, const std::string& id);
+  void Wake(int64_t number, uint64_t waiting);
+  void ExpireIfDue(int64_t number);
+  void DropResultLocked(Record& record);
+  void MarkSpentLocked(int64_t number);
+  void EraseLocked(Records::iterator record);
+
+  Ids& ids_;
+  Clock& clock_;
+  const Duration time_to_live_;
+  std::atomic<uint64_t> last_waiting_ = 0;
+  mutable std::mutex mutex_;  // Guards all that follows.
+  Records records_;
+  std::set<std::pair<std::string, int64_t>> by_caller_;
+  std::map<std::pair<std::string, std::string>, int64_t> by_request_id_;
+  std::map<int64_t, uint64_t> spent_;  // A job's number to its place below.
+  std::map<uint64_t, int64_t> spent_in_order_;
+  uint64_t last_spent_ = 0;
+  size_t live_ = 0;
+  int64_t result_bytes_ = 0;
+};
+
+}  // namespace gemm

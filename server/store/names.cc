@@ -1,0 +1,78 @@
+#include "server/store/names.h"
+
+#include <memory>
+
+#include "common/labels.h"
+#include "common/text.h"
+
+namespace gemm {
+
+void Names::Bind(const std::string& caller, const std::string& name, const MatrixPtr& matrix) {
+  const Key key{caller, name};
+  std::unique_lock lock(mutex_);
+  const uint64_t version = ++last_version_;
+  names_[key][version] = matrix;
+  lock.unlock();
+  if (matrix->size() == 0) {
+    Settled(key, version);  // It has nothing to wait for.
+  } else {
+    matrix->buffer().WhenSettled([this, key, version] { Settled(key, version); });
+  }
+}
+
+void Names::BindWhenReady(const std::string& caller, const std::string& name,
+                          const MatrixPtr& matrix) {
+  if (matrix->size() == 0) {
+    Bind(caller, name, matrix);
+    return;
+  }
+  matrix->buffer().WhenSettled([this, caller, name, weak = std::weak_ptr(matrix)] {
+    const MatrixPtr same = weak.lock();
+    if (same && same->buffer().state() == Buffer::State::kReady) Bind(caller, name, same);
+  });
+}
+
+void Names::Settled(const Key& key, uint64_t version) {
+  const std::lock_guard lock(mutex_);
+  const auto name = names_.find(key);
+  if (name == names_.end()) return;
+  Versions& versions = name->second;
+  const auto settled = versions.find(version);
+  if (settled == versions.end()) return;
+  if (settled->second->buffer().state() == Buffer::State::kFailed) {
+    versions.erase(settled);
+  } else {
+    versions.erase(versions.begin(), settled);
+  }
+  if (versions.empty()) names_.erase(name);
+}
+
+MatrixPtr Names::Find(const std::string& caller, const std::string& name) const {
+  CheckName(name);
+  const std::lock_guard lock(mutex_);
+  const auto found = names_.find({caller, name});
+  if (found == names_.end()) {
+    Fail(ErrorCode::kNotFound, "there is no matrix named ", Quote(name),
+         "; a name lasts until it is deleted or the server restarts");
+  }
+  return found->second.rbegin()->second;
+}
+
+bool Names::Delete(const std::string& caller, const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  return names_.erase({caller, name}) > 0;
+}
+
+std::vector<std::pair<std::string, MatrixPtr>> Names::List(const std::string& caller,
+                                                           const std::string& after,
+                                                           size_t count) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::pair<std::string, MatrixPtr>> listed;
+  for (auto next = names_.upper_bound({caller, after});
+       next != names_.end() && next->first.first == caller && listed.size() < count; ++next) {
+    listed.emplace_back(next->first.second, next->second.rbegin()->second);
+  }
+  return listed;
+}
+
+}  // namespace gemm

@@ -1,0 +1,216 @@
+// Jobs and stored matrices through the client, against a server in this process whose device can be
+// held up.
+#include <array>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "common/text.h"
+#include "gemm/client.h"
+#include "server/rpc/server.h"
+#include "tests/support/errors.h"
+#include "tests/support/process.h"
+#include "tests/support/service_rig.h"
+
+namespace gemm::test {
+namespace {
+
+using namespace std::chrono_literals;
+using enum JobState;
+using testing::ElementsAre;
+
+Ints Values(const Matrix& matrix) { return Ints::Of(matrix.view()); }
+
+class ClientJobs : public testing::Test {
+ protected:
+  void TearDown() override { rig_.device().Release(); }
+
+  ServiceRig rig_{{.lanes = 1, .host_bytes = 64 * kMiB, .max_jobs = 4096}};
+  TemporaryFolder folder_;
+  const std::string address_ = "unix:" + folder_ / "s";
+  const Listener listener_{Address::Parse(address_), false};
+  const RpcServer server_{{&listener_, 1}, rig_.frontend()};
+  const Client client_{address_};
+  Random random_{6};
+  const Ints a_ = Ints::Of(8, 8, random_);
+  const Ints b_ = Ints::Of(8, 8, random_);
+  // Their product takes 8 MiB, and so goes in chunks.
+  const Ints column_ = Ints::Of(2044, 1, random_);
+  const Ints row_ = Ints::Of(1, 1024, random_);
+};
+
+TEST_F(ClientJobs, SubmitReturnsBeforeTheJobEndsAndAnotherClientCollectsIt) {
+  const Ints wide = Ints::Of(8, 40'000, random_);  // Too large to go inline.
+  for (const Ints& b : {b_, wide}) {
+    rig_.device().Hold();
+    const std::string id = Client(address_).Submit(a_.view(), b.view()).id();
+    const Job job = client_.FindJob(id);
+    EXPECT_FALSE(job.WaitFor(0s).ended());
+    rig_.device().Release();
+    EXPECT_EQ(Values(job.Wait()), a_ * b);
+    EXPECT_EQ(Values(job.Wait()), a_ * b);
+    EXPECT_GT(job.Status().timings.computing, 0s);
+    rig_.clock().Pass(ServiceRig::kTimeToLive);
+    EXPECT_ERROR(job.Wait(), kExpired, id);
+  }
+  EXPECT_TRUE(rig_.Empties());
+}
+
+TEST_F(ClientJobs, AHandleFreesAResultOnlyIfItHasServedAndCannotBeFoundAgain) {
+  client_.Submit(a_.view(), b_.view()).Wait();
+  client_.Submit(client_.Submit(a_.view(), b_.view()), client_.Put(b_.view())).Wait();
+  client_.MultiplyAndKeep(column_.view(), row_.view());
+  ASSERT_TRUE(rig_.Empties());
+
+  client_.Submit(a_.view(), b_.view());
+  const Job never_fetched = client_.FindJob(client_.ListJobs().items.back().id);
+  EXPECT_EQ(Values(never_fetched.Wait()), a_ * b_);
+  EXPECT_TRUE(never_fetched.DeleteResult());
+  EXPECT_FALSE(never_fetched.DeleteResult());
+  EXPECT_ERROR(never_fetched.Wait(), kNotFound, "deleted");
+  EXPECT_TRUE(rig_.Empties());
+}
+
+TEST_F(ClientJobs, CallbacksHearOfEachEndAndMayUseTheClient) {
+  rig_.device().Hold();
+  const Job good = client_.Submit(a_.view(), b_.view());
+  const Job cancelled = client_.Submit(a_.view(), b_.view());
+  const Job orphan = client_.Submit(cancelled, b_.view());
+  std::promise<Ints> fetched;
+  std::promise<JobStatus> failed;
+  good.OnDone([&](const JobStatus&) { fetched.set_value(Values(good.Wait())); });
+  orphan.OnDone([&](const JobStatus& status) { failed.set_value(status); });
+  EXPECT_EQ(cancelled.Cancel().state, kCancelled);
+  EXPECT_TRUE(IsError(failed.get_future().get().error, ErrorCode::kDependencyFailed, {"A: "}));
+  EXPECT_ERROR(cancelled.Wait(), kCancelled);
+  rig_.device().Release();
+  EXPECT_EQ(fetched.get_future().get(), a_ * b_);
+  EXPECT_EQ(good.Cancel().state, kSucceeded);
+}
+
+TEST_F(ClientJobs, ACallbackRunsThoughItsClientAndHandleAreGone) {
+  rig_.device().Hold();
+  const auto state = std::make_shared<std::promise<JobState>>();
+  Client(address_).Submit(a_.view(), b_.view()).OnDone([state](const JobStatus& status) {
+    state->set_value(status.state);
+  });
+  rig_.device().Release();
+  EXPECT_EQ(state->get_future().get(), kSucceeded);
+}
+
+TEST_F(ClientJobs, ThousandsAreInFlightAndAreListedInOrder) {
+  const StoredMatrix weights = client_.Put(b_.view());
+  rig_.device().Hold();
+  std::vector<std::pair<Job, Ints>> jobs;
+  std::vector<std::string> ids;
+  std::atomic<int> called = 0;
+  for (int i = 0; i < 2500; ++i) {
+    const Ints x = Ints::Of(1, 8, random_);
+    jobs.emplace_back(client_.Submit(x.view(), weights), x * b_);
+    jobs.back().first.OnDone([&](const JobStatus&) { ++called; });
+    ids.push_back(jobs.back().first.id());
+  }
+  EXPECT_EQ(client_.Info().jobs, 2500);
+  std::vector<std::string> listed;
+  PageRequest request;
+  do {
+    const Page<JobStatus> page = client_.ListJobs(request);
+    for (const JobStatus& job : page.items) listed.push_back(job.id);
+    request.token = page.next_token;
+  } while (!request.token.empty());
+  EXPECT_EQ(listed, ids);
+  rig_.device().Release();
+  for (const auto& [job, expected] : jobs) EXPECT_EQ(Values(job.Wait()), expected);
+  EXPECT_TRUE(Eventually([&] { return called == 2500; }));
+}
+
+TEST_F(ClientJobs, ARepeatedRequestIdGivesTheSameJobAndHoldsNothingMore) {
+  const Ints wide = Ints::Of(8, 40'000, random_);
+  for (const Ints& b : {b_, wide}) {
+    const MultiplyOptions options{.request_id = Cat("with ", b.cols)};
+    const Job job = client_.Submit(a_.view(), b.view(), options);
+    EXPECT_EQ(Client(address_).Submit(a_.view(), b.view(), options).id(), job.id());
+    EXPECT_EQ(Values(job.Wait()), a_ * b);
+    job.DeleteResult();
+  }
+  EXPECT_TRUE(rig_.Empties());
+  EXPECT_REFUSED(client_.Multiply(a_.view(), b_.view(), {.request_id = "x"}), "only Submit");
+}
+
+TEST_F(ClientJobs, AHandleKeepsItsVersionOfAName) {
+  client_.Put(a_.view(), {.name = "w"});
+  const StoredMatrix old = client_.Find("w");
+  client_.MultiplyAndKeep(old, b_.view(), {.name = "w"});
+  EXPECT_EQ(Values(client_.Get(Client(address_).Find("w"))), a_ * b_);
+  EXPECT_EQ(client_.ListMatrices().items.at(0).name, "w");
+  EXPECT_TRUE(client_.Delete("w"));
+  EXPECT_FALSE(client_.Delete("w"));
+  EXPECT_ERROR(client_.Find("w"), kNotFound, "'w'");
+  EXPECT_EQ(Values(client_.Get(old)), a_);
+}
+
+TEST_F(ClientJobs, ABlockOfAnUnfinishedResultIsAnyOperand) {
+  const std::array<int32_t, 4> values = {1, 2, 3, 4};
+  rig_.device().Hold();
+  const StoredMatrix d = client_.Submit(RowMajor(values, 2, 2), RowMajor(values, 2, 2)).result();
+  const Job job = client_.Submit(d.Block(0, 0, 1, 1), d.Transposed().Block(1, 0, 1, 2),
+                                 {.c = d.Block(1, 0, 1, 2), .bias = d.Block(0, 0, 1, 2)});
+  rig_.device().Release();
+  EXPECT_THAT(Values(job.Wait()).values, ElementsAre((7 * 10) + 15 + 7, (7 * 22) + 22 + 10));
+}
+
+TEST_F(ClientJobs, AStoredMatrixHasViewsWhoseMatricesInterleave) {
+  const std::array<int32_t, 4> values = {1, 2, 3, 4};
+  const ViewSpec columns{.type = ElementType::kI32,
+                         .rows = 2,
+                         .cols = 1,
+                         .leading_dimension = 2,
+                         .batch = 2,
+                         .batch_stride = 1};
+  const StoredMatrix stored = client_.Put(RowMajor(values, 2, 2));
+  EXPECT_THAT(Values(client_.Get(stored.Viewed(columns))).values, ElementsAre(1, 3, 2, 4));
+}
+
+TEST_F(ClientJobs, TwoHundredLargeProductsGetThroughASmallBudget) {
+  const Ints expected = column_ * row_;
+  std::vector<std::jthread> threads(20);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int i = 0; i < 10; ++i) {
+        EXPECT_EQ(Values(client_.Multiply(column_.view(), row_.view(), {.timeout = 10min})),
+                  expected);
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_LE(client_.Info().host_memory.pooled_bytes, 64 * kMiB);
+  EXPECT_TRUE(rig_.Empties());
+}
+
+TEST_F(ClientJobs, OverloadIsRetriedUntilTheTimeIsUpButWhatCanNeverFitIsNot) {
+  std::vector<StoredMatrix> kept;
+  while (kept.size() < 7) kept.push_back(client_.MultiplyAndKeep(column_.view(), row_.view()));
+  const Client brief({.server = address_, .retry_for = 50ms});
+  EXPECT_ERROR(brief.Submit(column_.view(), row_.view()), kOverloaded, "tried for");
+  const Client patient({.server = address_, .retry_for = 24h});
+  EXPECT_ERROR(patient.Multiply(column_.view(), row_.view(), {.timeout = 200ms}), kOverloaded,
+               "--host-memory", "tried for");
+  EXPECT_ERROR(patient.Multiply(column_.view(), Ints::Of(1, 9000, random_).view()), kTooLarge,
+               "--host-memory is 64 MiB");
+
+  auto waiting = std::async([&] { return Values(patient.Multiply(column_.view(), row_.view())); });
+  EXPECT_EQ(waiting.wait_for(50ms), std::future_status::timeout);
+  kept.pop_back();
+  EXPECT_EQ(waiting.get(), column_ * row_);
+}
+
+TEST_F(ClientJobs, ABlockingProductsTimeoutIsItsJobsDeadline) {
+  rig_.device().Hold();
+  auto late = std::async([&] { client_.Multiply(a_.view(), b_.view(), {.timeout = 1h}); });
+  rig_.device().WaitUntilHolding(1);
+  rig_.clock().Pass(1h);
+  EXPECT_ERROR(late.get(), kDeadlineExceeded, "the job's deadline passed");
+}
+
+}  // namespace
+}  // namespace gemm::test

@@ -1,0 +1,104 @@
+// Connections that break, and clients and daemons that die.
+#include <csignal>
+#include <future>
+
+#include "common/arithmetic.h"
+#include "gemm/client.h"
+#include "tests/support/errors.h"
+#include "tests/support/ints.h"
+#include "tests/support/process.h"
+#include "tests/support/relay.h"
+
+namespace gemm::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+Ints Values(const Matrix& matrix) { return Ints::Of(matrix.view()); }
+
+class Recovery : public testing::Test {
+ protected:
+  int64_t BytesInUse() const { return daemon_->client().Info().host_memory.used_bytes; }
+
+  const TemporaryFolder folder_;
+  const std::string address_ = "unix:" + folder_ / "s";
+  const std::vector<std::string> flags_ = {"--backend", "cpu", "--listen", address_};
+  std::unique_ptr<TestDaemon> daemon_ = std::make_unique<TestDaemon>(flags_);
+  Random random_{7};
+  const Ints small_ = Ints::Of(4, 4, random_);
+};
+
+// No connection lasts for a whole transfer, so one that started over would never end.
+TEST_F(Recovery, TransfersResumeWhereTheConnectionBroke) {
+  const Relay relay(address_, 6 * kMiB, Relay::Fault::kCut);
+  const Client client(relay.address());
+  const StoredMatrix earlier = client.Put(small_.view());
+  const Ints large = Ints::Of(2000, 3000, random_);
+  const StoredMatrix stored = client.Put(large.view());
+  const int uploading = relay.faults();
+  EXPECT_GE(uploading, 3);
+  EXPECT_EQ(Values(client.Get(stored)), large);
+  EXPECT_GE(relay.faults() - uploading, 3);
+
+  const Ints column = Ints::Of(3000, 1, random_);
+  EXPECT_EQ(Values(client.Multiply(large.view(), column.view())), large * column);
+  EXPECT_EQ(Values(client.Get(earlier)), small_);
+}
+
+TEST_F(Recovery, NoJobIsLostOrDoubledByBrokenConnections) {
+  const Relay relay(address_, 8 * kKiB, Relay::Fault::kCut);
+  const Client client(relay.address());
+  std::vector<Job> jobs;
+  std::atomic<int> succeeded = 0;
+  while (jobs.size() < 200) {
+    jobs.push_back(client.Submit(small_.view(), small_.view()));
+    jobs.back().OnDone([&](const JobStatus& status) { succeeded += status.error ? 0 : 1; });
+  }
+  for (const Job& job : jobs) EXPECT_EQ(Values(job.Wait()), small_ * small_);
+  EXPECT_TRUE(Eventually([&] { return succeeded == 200; })) << succeeded;
+  EXPECT_GE(relay.faults(), 5);
+  EXPECT_EQ(daemon_->client().ListJobs().items.size(), 200);
+}
+
+TEST_F(Recovery, TheMemoryOfAClientThatIsKilledInAnUploadComesBack) {
+  const Relay relay(address_, kMiB, Relay::Fault::kLose);
+  std::optional<Process> uploader;
+  uploader.emplace(folder_, std::vector<std::string>{"gemm-client", "--server", relay.address(),
+                                                     "put", "random:2048x2048", "@w"});
+  ASSERT_TRUE(Eventually([&] { return relay.faults() > 0; }));
+  EXPECT_EQ(BytesInUse(), 16 * kMiB);
+  const Job others = daemon_->client().Submit(small_.view(), small_.view());
+  uploader.reset();
+  EXPECT_EQ(Values(others.Wait()), small_ * small_);
+  others.DeleteResult();
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
+  EXPECT_ERROR(daemon_->client().Find("w"), kNotFound);
+}
+
+TEST_F(Recovery, AMultiplyOutlivesItsDaemonButOldIdsDoNot) {
+  const Client client({.server = address_, .retry_for = 10min});
+  const StoredMatrix stored = client.Put(small_.view());
+  const Job job = client.Submit(stored, stored);
+  const Ints wide = Ints::Of(4, 100'000, random_);
+  kill(daemon_->pid(), SIGSTOP);
+  const auto multiply = [&](const Ints& b) {
+    return Values(client.Multiply(small_.view(), b.view()));
+  };
+  auto in_one_message = std::async(multiply, small_);
+  auto in_chunks = std::async(multiply, wide);
+  std::promise<JobStatus> told;
+  job.OnDone([&](const JobStatus& status) { told.set_value(status); });
+  EXPECT_EQ(in_chunks.wait_for(100ms), std::future_status::timeout);
+  daemon_->Kill();
+  daemon_ = std::make_unique<TestDaemon>(flags_);
+
+  EXPECT_EQ(in_one_message.get(), small_ * small_);
+  EXPECT_EQ(in_chunks.get(), small_ * wide);
+  EXPECT_TRUE(IsError(told.get_future().get().error, ErrorCode::kServerRestarted));
+  EXPECT_ERROR(job.Wait(), kServerRestarted, "the server restarted");
+  EXPECT_ERROR(client.Get(stored), kServerRestarted, "the server restarted");
+  EXPECT_ERROR(client.Multiply(wide.view().Transposed(), stored), kServerRestarted);
+}
+
+}  // namespace
+}  // namespace gemm::test
