@@ -1,6 +1,7 @@
 #include "gemm/job.h"
 
 #include <array>
+#include <chrono>
 #include <utility>
 #include <variant>
 
@@ -9,6 +10,21 @@
 
 namespace gemm {
 namespace {
+
+Link::Waited AwaitJob(Session& session, Retry& retry, const std::string& id, const Deadline& until,
+                      bool with_result) {
+  return retry.Run([&] {
+    const std::shared_ptr<Link> link = session.link();
+    const auto began = std::chrono::steady_clock::now();
+    try {
+      return link->WaitJob(id, until, with_result);
+    } catch (const Error&) {
+      // A wait that had settled in outlives any number of separate losses.
+      if (std::chrono::steady_clock::now() - began > std::chrono::seconds(1)) retry.ResetWindow();
+      throw;
+    }
+  });
+}
 
 // Follows a job to its end, over any number of links, for one callback.
 class Watch : public std::enable_shared_from_this<Watch> {
@@ -82,7 +98,10 @@ Matrix Job::Wait() const {
   Session& session = remote_->session();
   Retry retry = session.NewRetry();
   const Link::Waited waited = AwaitJob(session, retry, remote_->id(), std::nullopt, true);
-  CheckSucceeded(waited.job);
+  if (waited.job.state != JobState::kSucceeded) {
+    throw waited.job.error.value_or(
+        Error(ErrorCode::kInternal, "gemmd gave neither a result nor a cause"));
+  }
   Matrix result(remote_->spec());
   if (waited.data) {
     Unpack(*waited.data, result);

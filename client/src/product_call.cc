@@ -222,7 +222,6 @@ Matrix ProductCall::Fetch(Session& session) const {
 
 StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
   RefuseRequestId();
-  if (!options_.name.empty()) return KeepUnderName(session);
   Retry retry = session->NewRetry(options_.timeout);
   return RunWhole(*session, retry, [&] {
     Attempt attempt(*this, *session, retry, Purpose::kKeep);
@@ -231,26 +230,6 @@ StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
     attempt.held().Spare(answer.matrix_id);
     return StoredAccess::Own(session, answer.matrix_id, result_, options_.array_shape);
   });
-}
-
-// As a job, whose id means this very result even if another takes the name meanwhile.
-StoredMatrix ProductCall::KeepUnderName(const std::shared_ptr<Session>& session) const {
-  Retry retry = session->NewRetry(options_.timeout);
-  std::string request_id;
-  JobStatus job;
-  const std::string id = RunWhole(*session, retry, [&] {
-    Attempt attempt(*this, *session, retry, Purpose::kSubmit);
-    job = attempt.Submit(request_id);
-    attempt.held().Add(job.id);
-    job = AwaitJob(*session, retry, job.id, std::nullopt, false).job;
-    // A daemon that stops fails its jobs, and then the product is for its successor.
-    if (job.error && job.error->code() == ErrorCode::kUnavailable) throw Error(*job.error);
-    if (job.state != JobState::kSucceeded) return std::string();
-    Succeeded(*session, attempt.link(), !inline_, job.timings);
-    return retry.Run([&] { return session->link()->HoldMatrix(job.id).matrix_id; });
-  });
-  CheckSucceeded(job);
-  return StoredAccess::Own(session, id, result_, options_.array_shape);
 }
 
 Job ProductCall::Submit(const std::shared_ptr<Session>& session) const {

@@ -30,7 +30,6 @@ class ProductCall {
   enum class Purpose { kFetch, kKeep, kSubmit };
   class Attempt;
 
-  StoredMatrix KeepUnderName(const std::shared_ptr<Session>& session) const;
   void RefuseRequestId() const;
   void Succeeded(Session& session, const Link& link, bool streamed, const Timings& timings) const;
   void MarkOperandsServed() const;

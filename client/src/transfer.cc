@@ -1,7 +1,6 @@
 #include "client/src/transfer.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 namespace gemm {
@@ -58,26 +57,6 @@ void Unpack(const std::string& data, Matrix& result) {
     Fail(ErrorCode::kInternal, "gemmd sent ", data.size(), " bytes, not ", bytes.size());
   }
   std::ranges::copy(wire::AsBytes(data), bytes.begin());
-}
-
-Link::Waited AwaitJob(Session& session, Retry& retry, const std::string& id, const Deadline& until,
-                      bool with_result) {
-  return retry.Run([&] {
-    const std::shared_ptr<Link> link = session.link();
-    const auto began = std::chrono::steady_clock::now();
-    try {
-      return link->WaitJob(id, until, with_result);
-    } catch (const Error&) {
-      // A wait that had settled in outlives any number of separate losses.
-      if (std::chrono::steady_clock::now() - began > std::chrono::seconds(1)) retry.ResetWindow();
-      throw;
-    }
-  });
-}
-
-void CheckSucceeded(const JobStatus& job) {
-  if (job.state == JobState::kSucceeded) return;
-  throw job.error.value_or(Error(ErrorCode::kInternal, "gemmd gave neither a result nor a cause"));
 }
 
 }  // namespace gemm

@@ -22,12 +22,6 @@ void Download(Session& session, Retry& retry, const std::string& id, int64_t off
 /// Copies a result that came inline.
 void Unpack(const std::string& data, Matrix& result);
 
-Link::Waited AwaitJob(Session& session, Retry& retry, const std::string& id, const Deadline& until,
-                      bool with_result);
-
-/// Throws the job's Error, unless it succeeded.
-void CheckSucceeded(const JobStatus& job);
-
 /// Runs `attempt`, which makes matrices or a job and then uses them. Besides what any call is tried
 /// again for, it starts over if they went with their session or their daemon.
 template <class Attempt>

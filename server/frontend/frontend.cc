@@ -67,7 +67,7 @@ Frontend::Frontend(const Backend& backend, Clock& clock, const FrontendOptions& 
       scheduler_(backend.devices, holdings_.store, clock, options.max_jobs),
       intake_(holdings_, scheduler_, options.most_arriving) {}
 
-void Frontend::Multiply(ProductCall call, std::stop_token cancel, Reply<MultiplyResult> reply) {
+void Frontend::Multiply(IncomingProduct call, std::stop_token cancel, Reply<MultiplyResult> reply) {
   auto done = [this, owner = call.owner, output = call.product.output, reply = std::move(reply)](
                   JobOutcome outcome, MatrixPtr result) {
     workers_.Post([this, owner, output, reply, outcome = std::move(outcome),
@@ -88,7 +88,7 @@ MultiplyResult Frontend::Collect(const Owner& owner, const wire::OutputMessage& 
                                  MatrixPtr result) {
   MultiplyResult collected;
   collected.view = result->view();
-  if (output.matrix_id || output.name) {
+  if (!output.keep && (output.matrix_id || output.name)) {
     collected.matrix_id = output.name ? "@" + *output.name : output.matrix_id.value_or("");
   } else if (!output.keep && result->size() <= wire::kMaxInlineBytes) {
     collected.data = result->AsInput();

@@ -56,8 +56,8 @@ class Frontend {
   Frontend(const Backend& backend, Clock& clock, const FrontendOptions& options);
   ~Frontend() { clock_.Close(); }
 
-  void Multiply(ProductCall call, std::stop_token cancel, Reply<MultiplyResult> reply);
-  JobStatus Submit(ProductCall call) { return intake_.Accept(std::move(call), std::nullopt); }
+  void Multiply(IncomingProduct call, std::stop_token cancel, Reply<MultiplyResult> reply);
+  JobStatus Submit(IncomingProduct call) { return intake_.Accept(std::move(call), std::nullopt); }
 
   JobStatus GetJob(const std::string& caller, const std::string& id) {
     return holdings_.jobs.Get(caller, id);

@@ -28,7 +28,7 @@ int64_t InlineBytes(const wire::ProductMessage& product) {
   return bytes;
 }
 
-void CheckCall(const ProductCall& call) {
+void CheckCall(const IncomingProduct& call) {
   if (const int64_t bytes = InlineBytes(call.product); bytes > wire::kMaxInlineBytes) {
     Fail(ErrorCode::kTooLarge, "the product has ", bytes, " bytes inline, but at most ",
          wire::kMaxInlineBytes, " may be; send operands with CreateMatrix and WriteMatrix");
@@ -112,7 +112,7 @@ struct Intake::Preparation {
   std::shared_ptr<Settlement> prepared = std::make_shared<Settlement>();
 };
 
-JobStatus Intake::Accept(ProductCall call, std::optional<Blocking> blocking) {
+JobStatus Intake::Accept(IncomingProduct call, std::optional<Blocking> blocking) {
   holdings_.catalog.CheckOwner(call.owner);
   CheckCall(call);
   const size_t fingerprint = call.request_id.empty() ? 0 : Fingerprint(call.product);
@@ -144,7 +144,7 @@ void Intake::PostAllocation(std::span<const BufferPtr> buffers, std::function<vo
 }
 
 // Looks up the stored matrices, and checks the product.
-Intake::Resolved Intake::Resolve(const ProductCall& call, bool blocking) {
+Intake::Resolved Intake::Resolve(const IncomingProduct& call, bool blocking) {
   const wire::ProductMessage& message = call.product;
   const std::string& caller = call.owner.caller;
   Resolved resolved;
@@ -193,7 +193,7 @@ Intake::Resolved Intake::Resolve(const ProductCall& call, bool blocking) {
 }
 
 // Takes a place in the queue, and one reservation for the inline operands and the result.
-void Intake::Reserve(const ProductCall& call, Resolved& resolved, Preparation& preparation) {
+void Intake::Reserve(const IncomingProduct& call, Resolved& resolved, Preparation& preparation) {
   JobRequest& job = resolved.job;
   std::vector<Input> inline_inputs;
   std::vector<BufferSpec> specs;
@@ -230,7 +230,7 @@ void Intake::Reserve(const ProductCall& call, Resolved& resolved, Preparation& p
   job.prepared = preparation.prepared;
 }
 
-JobStatus Intake::Queue(const ProductCall& call, Resolved resolved, size_t fingerprint,
+JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved, size_t fingerprint,
                         std::optional<Blocking> blocking) {
   JobRequest& job = resolved.job;
   const wire::OutputMessage& output = call.product.output;

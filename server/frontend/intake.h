@@ -16,7 +16,7 @@
 
 namespace gemm {
 
-struct ProductCall {
+struct IncomingProduct {
   Owner owner{};
   /// Tells apart the shares of a caller's jobs that have no session.
   std::string connection{};
@@ -40,7 +40,7 @@ class Intake {
       : holdings_(holdings), scheduler_(scheduler), arriving_(most_arriving) {}
 
   /// Queues the job, or throws and changes nothing. From its return on, the result is an operand.
-  JobStatus Accept(ProductCall call, std::optional<Blocking> blocking);
+  JobStatus Accept(IncomingProduct call, std::optional<Blocking> blocking);
 
   /// Runs a task that allocates `buffers`, where no smaller allocation has to wait for it.
   void PostAllocation(std::span<const BufferPtr> buffers, std::function<void()> task);
@@ -49,9 +49,9 @@ class Intake {
   struct Resolved;
   struct Preparation;
 
-  Resolved Resolve(const ProductCall& call, bool blocking);
-  void Reserve(const ProductCall& call, Resolved& resolved, Preparation& preparation);
-  JobStatus Queue(const ProductCall& call, Resolved resolved, size_t fingerprint,
+  Resolved Resolve(const IncomingProduct& call, bool blocking);
+  void Reserve(const IncomingProduct& call, Resolved& resolved, Preparation& preparation);
+  JobStatus Queue(const IncomingProduct& call, Resolved resolved, size_t fingerprint,
                   std::optional<Blocking> blocking);
 
   Holdings& holdings_;

@@ -21,8 +21,8 @@ struct Peer {
 
 /// `storage` owns `request`.
 template <class Request>
-ProductCall ToProductCall(const Peer& peer, const Request& request,
-                          std::shared_ptr<const void> storage) {
+IncomingProduct ToIncoming(const Peer& peer, const Request& request,
+                           std::shared_ptr<const void> storage) {
   return {.owner = {peer.caller, request.session_id()},
           .connection = peer.connection,
           .product = wire::FromProto(request.product()),
@@ -55,7 +55,7 @@ inline v1::WaitJobResponse ToResponse(const WaitResult& result) {
 inline v1::SubmitJobResponse Submit(Frontend& frontend, const Peer& peer,
                                     const v1::SubmitJobRequest& request,
                                     std::shared_ptr<const void> storage) {
-  ProductCall call = ToProductCall(peer, request, std::move(storage));
+  IncomingProduct call = ToIncoming(peer, request, std::move(storage));
   call.request_id = request.request_id();
   v1::SubmitJobResponse response;
   *response.mutable_job() = wire::ToProto(frontend.Submit(std::move(call)));

@@ -78,7 +78,7 @@ class Service final : public RawService {
         if (result.id_is_new) DeleteIfAbandoned(call, caller, {result.matrix_id});
         return ToResponse(result);
       };
-      frontend_.Multiply(ToProductCall(peer, request, std::move(owned)), call.stop_token(),
+      frontend_.Multiply(ToIncoming(peer, request, std::move(owned)), call.stop_token(),
                          call.ReplyWith<MultiplyResult>(convert));
     });
   }

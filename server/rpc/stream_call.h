@@ -78,7 +78,7 @@ class StreamCall final
     const Request& request = *owned;
     switch (request.call_case()) {
       case Request::kMultiply:
-        frontend_.Multiply(ToProductCall(peer_, request.multiply(), std::move(owned)),
+        frontend_.Multiply(ToIncoming(peer_, request.multiply(), std::move(owned)),
                            stop_.get_token(),
                            ReplyWith<MultiplyResult>(tag, &Response::mutable_multiply));
         break;

@@ -12,8 +12,8 @@ ServiceRig::ServiceRig(const RigOptions& options)
     : backend_{"test", "", OpenDevices(options)},
       frontend_(backend_, clock_, {BudgetsOf(options), options.max_jobs, kTimeToLive}) {}
 
-ProductCall ServiceRig::Call(Source a, Source b, wire::ProductMessage settings,
-                             const std::string& caller) {
+IncomingProduct ServiceRig::Call(Source a, Source b, wire::ProductMessage settings,
+                                 const std::string& caller) {
   const auto sources = std::make_shared<std::array<Source, 2>>();
   *sources = {std::move(a), std::move(b)};
   for (const Input input : {kA, kB}) {

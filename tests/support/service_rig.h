@@ -52,8 +52,8 @@ class ServiceRig {
   Frontend& frontend() { return frontend_; }
 
   /// The call for `a` times `b`, with `settings` for all else.
-  static ProductCall Call(Source a, Source b, wire::ProductMessage settings = {},
-                          const std::string& caller = kCaller);
+  static IncomingProduct Call(Source a, Source b, wire::ProductMessage settings = {},
+                              const std::string& caller = kCaller);
 
   /// These return an id.
   std::string Submit(Source a, Source b, wire::ProductMessage settings = {},

@@ -160,7 +160,7 @@ TEST_F(JobsTest, MemoryLevelsOffOverAHundredThousandJobsSomeNeverCollected) {
 TEST_F(JobsTest, ThreadsThatRepeatARequestIdGetOneJob) {
   ServiceRig rig;
   const auto submit = [&](const Ints& a, const char* caller) {
-    ProductCall call = ServiceRig::Call(a, a, {}, caller);
+    IncomingProduct call = ServiceRig::Call(a, a, {}, caller);
     call.request_id = "once";
     return rig.frontend().Submit(std::move(call)).id;
   };

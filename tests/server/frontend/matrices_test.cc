@@ -177,7 +177,7 @@ TEST_P(MatricesTest, ADeadSessionLosesItsMatricesAndUploadsButNotItsJobs) {
   const std::string stored = rig.Put(a, owner);
   rig.frontend().Write(kCaller, rig.Create(a, "half", owner), 0, a.view().bytes().first(100));
   rig.device().Hold();
-  ProductCall call = ServiceRig::Call(stored, stored);
+  IncomingProduct call = ServiceRig::Call(stored, stored);
   call.owner = owner;
   const std::string job = rig.frontend().Submit(std::move(call)).id;
 

@@ -130,7 +130,7 @@ class StressClient {
         .priority = random_.From({Priority::kLow, Priority::kNormal, Priority::kHigh}),
         .reproducible = random_.OneIn(8)};
     if (random_.OneIn(6)) settings.timeout = random_.Between(0, 20) * 1ms;
-    ProductCall call = ServiceRig::Call(a, b, settings, owner_.caller);
+    IncomingProduct call = ServiceRig::Call(a, b, settings, owner_.caller);
     call.owner = owner_;
     jobs_.push_back({rig_.frontend().Submit(std::move(call)).id, a_value * b_value,
                      chained_ || settings.timeout});

@@ -76,7 +76,6 @@ TEST_F(ProtocolTest, BadRequestsAreNamedAndTheDaemonKeepsServing) {
       {"c { view { layout: LAYOUT_ROW_MAJOR } }", "C: type is unspecified"},
       {"bias { view { type: ELEMENT_TYPE_F32 } }", "bias: layout is unspecified"},
       {Cat("c { view { ", kF32Rows, " columns: 2 } }"), "C: rows is absent"},
-      {"output {}", "output"},
       {"output { name: 'a b' }", "'a b'"},
       {"output { keep: true array_shape { extents: 5 } }", "shape"},
       {"priority: 9", "priority is 9"},
