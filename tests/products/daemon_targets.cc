@@ -12,7 +12,8 @@ Operand OperandFor(const Client& client, const TestMatrix& matrix, bool stored) 
       .Block(matrix.origin().rows, matrix.origin().cols, matrix.shape().rows, matrix.shape().cols);
 }
 
-void MultiplyThrough(const Client& client, TestProduct& product, const std::string& backend) {
+void MultiplyThrough(const Client& client, TestProduct& product, const std::string& backend,
+                     Priority priority) {
   PerInput<std::optional<Operand>> operands;
   for (const Input input : kInputs) {
     const TestMatrix* matrix = product.inputs()[input];
@@ -33,7 +34,8 @@ void MultiplyThrough(const Client& client, TestProduct& product, const std::stri
                        .compute_type = settings.compute_type,
                        .result_type = settings.result_type,
                        .tf32 = settings.tf32,
-                       .report = &report});
+                       .report = &report,
+                       .priority = priority});
   EXPECT_EQ(report.backend, backend);
 }
 
@@ -43,9 +45,11 @@ std::vector<Target> Targets() {
   const auto target = [](const char* name, const std::string& backend, bool roomy) {
     std::vector<std::string> arguments = {"--backend", backend};
     if (!roomy) arguments.insert(arguments.end(), {"--device-memory", "64KiB"});
+    // On a GPU, the urgent lane has a way of its own to make small copies.
+    const Priority priority = roomy ? Priority::kNormal : Priority::kHigh;
     return Target{name, backend == "cuda", roomy, [=] {
                     return [=, daemon = std::make_shared<TestDaemon>(arguments)](TestProduct& one) {
-                      MultiplyThrough(daemon->client(), one, backend);
+                      MultiplyThrough(daemon->client(), one, backend, priority);
                     };
                   }};
   };

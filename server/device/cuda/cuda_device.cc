@@ -89,11 +89,8 @@ class CudaDevice final : public Device {
       Fail(ErrorCode::kDeviceFailure, name_, " has compute capability ", properties.major, ".",
            properties.minor, ", but 7.5 is the least; use --backend cpu");
     }
-    int usual = 0;
-    int urgent = 0;
-    Check(cudaDeviceGetStreamPriorityRange(&usual, &urgent), "cudaDeviceGetStreamPriorityRange");
     for (int i = 0; i <= lanes; ++i) {
-      lanes_.push_back(std::make_unique<CudaLane>(ordinal, i < lanes ? usual : urgent,
+      lanes_.push_back(std::make_unique<CudaLane>(ordinal, i == lanes,
                                                   static_cast<int64_t>(properties.memPitch),
                                                   [this] { WakePoller(); }));
     }

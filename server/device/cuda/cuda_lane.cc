@@ -8,18 +8,26 @@
 namespace gemm {
 namespace {
 
-Stream NewStream(int priority) {
+// The copy engines know no priorities, so a small copy would wait there for milliseconds behind
+// large ones. On the urgent lane, a kernel copies up to this much.
+constexpr int64_t kMostBytesByKernel = 256 * kKiB;
+
+Stream NewStream(bool urgent) {
+  int usual = 0;
+  int highest = 0;
+  Check(cudaDeviceGetStreamPriorityRange(&usual, &highest), "cudaDeviceGetStreamPriorityRange");
   return Make<Stream>("cudaStreamCreate", cudaStreamCreateWithPriority, cudaStreamNonBlocking,
-                      priority);
+                      urgent ? highest : usual);
 }
 
 }  // namespace
 
-CudaLane::CudaLane(int ordinal, int priority, int64_t max_pitch, std::function<void()> on_enqueued)
+CudaLane::CudaLane(int ordinal, bool urgent, int64_t max_pitch, std::function<void()> on_enqueued)
     : ordinal_(ordinal),
+      urgent_(urgent),
       max_pitch_(max_pitch),
       on_enqueued_(std::move(on_enqueued)),
-      streams_{NewStream(priority), NewStream(priority), NewStream(priority)},
+      streams_{NewStream(urgent), NewStream(urgent), NewStream(urgent)},
       blas_(streams_[kComputeQueue].get()) {}
 
 Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
@@ -107,6 +115,8 @@ void CudaLane::Copy(cudaStream_t stream, const Tile& to, const Tile& from,
   }
   const CopyRuns::Repeat rows =
       longest != nullptr ? std::exchange(*longest, {}) : CopyRuns::Repeat{};
+  const bool by_kernel =
+      urgent_ && to.view.shape.elements() * SizeOf(to.view.type) <= kMostBytesByKernel;
 
   for (int64_t i = 0; i < loops[0].count * loops[1].count * loops[2].count; ++i) {
     std::byte* target = to.first();
@@ -117,7 +127,9 @@ void CudaLane::Copy(cudaStream_t stream, const Tile& to, const Tile& from,
       source += rest % loop.count * loop.from_pitch;
       rest /= loop.count;
     }
-    if (rows.count == 1) {
+    if (by_kernel) {
+      Check(LaunchCopy(target, source, runs.run_bytes, rows, stream), "the copy kernel");
+    } else if (rows.count == 1) {
       Check(cudaMemcpyAsync(target, source, width, kind, stream), "cudaMemcpyAsync");
     } else {
       Check(cudaMemcpy2DAsync(target, static_cast<size_t>(rows.to_pitch), source,

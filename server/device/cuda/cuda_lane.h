@@ -16,9 +16,8 @@ namespace gemm {
 /// A compute stream with its cuBLAS handles, and a stream each for its uploads and downloads.
 class CudaLane final : public Lane {
  public:
-  /// `priority` is its streams'. `on_enqueued` tells the poller that there is one more operation to
-  /// look for.
-  CudaLane(int ordinal, int priority, int64_t max_pitch, std::function<void()> on_enqueued);
+  /// `on_enqueued` tells the poller that there is one more operation to look for.
+  CudaLane(int ordinal, bool urgent, int64_t max_pitch, std::function<void()> on_enqueued);
 
   Ticket Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
                  std::function<void(Completion)> done) override;
@@ -44,6 +43,7 @@ class CudaLane final : public Lane {
   bool CompleteOldest(Queue queue);
 
   const int ordinal_;
+  const bool urgent_;
   const int64_t max_pitch_;
   const std::function<void()> on_enqueued_;
   std::array<Stream, kQueues> streams_;
