@@ -55,8 +55,6 @@ struct Strided {
 
   /// Undoes broadcasting: the distinct elements alone.
   Strided Distinct() const;
-
-  bool operator==(const Strided&) const = default;
 };
 
 /// A copy between two views, as few and as long runs of bytes as their strides allow.

@@ -9,7 +9,8 @@ add_library(gemm_core STATIC
   jobs/write_backs.cc)
 target_link_libraries(gemm_core PUBLIC gemm_device)
 
-add_library(gemm_frontend STATIC frontend/frontend.cc frontend/holdings.cc frontend/intake.cc)
+add_library(gemm_frontend STATIC
+  frontend/fingerprint.cc frontend/frontend.cc frontend/holdings.cc frontend/intake.cc)
 target_compile_definitions(gemm_frontend PUBLIC GEMM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemm_frontend PUBLIC gemm_core spdlog::spdlog)
 

@@ -59,6 +59,7 @@ Json Fields(const JobStatus& job) {
           {"shape", ExtentsOf(job.result, job.array_shape)},
           {"dtype", Name(job.result.type)},
           {"name", job.name.empty() ? Json() : Json(job.name)},
+          {"has_result", job.has_result},
           {"submitted", FormatTime(job.submitted)},
           {"seconds", Fields(job.timings)},
           {"error", job.error ? Fields(*job.error) : Json()}};

@@ -130,7 +130,8 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
   Add(put, "--dtype", "TYPE", arguments.stored_type, ParseElementType, "Convert to it");
 
   CLI::App& get = add("get", RunGet, "Fetch a stored matrix");
-  Add(get, "NAME", "@NAME", arguments.operands[kA], AsIs, "It may end in a slice")->required();
+  Add(get, "NAME", "@NAME", arguments.operands[kA], AsIs, "Or job:ID; it may end in a slice")
+      ->required();
   AddOutput(get, arguments);
 
   add("ls", RunLs, "List your stored matrices");

@@ -51,7 +51,7 @@ ExitStatus RunPut(const Arguments& arguments) {
 ExitStatus RunGet(const Arguments& arguments) {
   CheckJsonHasStandardOutput(arguments);
   const std::string& text = *arguments.operands[kA];
-  ParseName(SlicedText::Of(text).source);
+  if (!IsJob(text)) ParseName(SlicedText::Of(text).source);
   const Client client(arguments.client);
   const auto [matrix, extents] = SelectStored(client, text);
   ResultWriter writer(client, arguments.output, matrix.spec());

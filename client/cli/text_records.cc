@@ -37,6 +37,10 @@ std::string ShapeText(const ViewSpec& spec, const ArrayShape& stored) {
   return text.empty() ? "scalar" : text;
 }
 
+std::string HeldText(const JobStatus& job) {
+  return job.has_result ? FormatSize(PackedBytes("the result", job.result)) : "-";
+}
+
 std::string PlaceText(const MatrixInfo& matrix) {
   if (!matrix.ready) return "pending";
   std::string text = matrix.on_host ? "host" : "";
@@ -77,6 +81,7 @@ std::string Describe(const JobStatus& job) {
     rows.push_back({"queued", FormatDuration(job.timings.queued)});
   }
   if (job.ended()) {
+    rows.push_back({"held", HeldText(job)});
     rows.push_back({"uploading", FormatDuration(job.timings.uploading)});
     rows.push_back({"computing", FormatDuration(job.timings.computing)});
     rows.push_back({"downloading", FormatDuration(job.timings.downloading)});
@@ -86,10 +91,11 @@ std::string Describe(const JobStatus& job) {
 }
 
 std::string Describe(const std::vector<JobStatus>& jobs) {
-  std::vector<Row> rows = {{"ID", "STATE", "PRIORITY", "SHAPE", "TYPE", "SUBMITTED", "NAME"}};
+  std::vector<Row> rows = {
+      {"ID", "STATE", "PRIORITY", "SHAPE", "TYPE", "HELD", "SUBMITTED", "NAME"}};
   for (const JobStatus& job : jobs) {
     rows.push_back({job.id, Cat(Name(job.state)), Cat(Name(job.priority)),
-                    ShapeText(job.result, job.array_shape), Cat(job.result.type),
+                    ShapeText(job.result, job.array_shape), Cat(job.result.type), HeldText(job),
                     FormatTime(job.submitted), job.name.empty() ? "-" : "@" + job.name});
   }
   return Align(std::move(rows));

@@ -3,12 +3,12 @@
 #include <array>
 #include <utility>
 
-#include "client/src/packing.h"
 #include "client/src/product_call.h"
 #include "client/src/session.h"
 #include "client/src/stored_access.h"
 #include "client/src/transfer.h"
 #include "common/labels.h"
+#include "common/packing.h"
 #include "common/text.h"
 #include "common/view_check.h"
 
@@ -18,11 +18,6 @@ namespace {
 std::string IdOfName(std::string_view name) {
   CheckName(name);
   return Cat("@", name);
-}
-
-ViewSpec WithOffset(ViewSpec view, int64_t offset) {
-  view.offset = offset;
-  return view;
 }
 
 void CheckPage(const PageRequest& page) {
@@ -86,19 +81,10 @@ StoredMatrix Client::Find(std::string_view name) const {
 
 Matrix Client::Get(const StoredMatrix& matrix) const {
   RemoteMatrix& remote = StoredAccess::Remote(matrix);
-  const Strided view =
-      CheckView("the matrix", matrix.spec(), StoredAccess::CheckedBytes("the matrix", matrix));
-  const int64_t offset = view.offset * SizeOf(view.type);
-  const int64_t span = view.End() - view.offset;
+  CheckView("the matrix", matrix.spec(), StoredAccess::CheckedBytes("the matrix", matrix));
   Retry retry = session_->NewRetry();
   Matrix result(matrix.spec());
-  if (view == CheckView("the matrix", WithOffset(result.view().spec(), view.offset))) {
-    Download(*session_, retry, remote.id(), offset, result.view().bytes());
-  } else {
-    Matrix with_gaps({.type = view.type, .rows = 1, .cols = span});
-    Download(*session_, retry, remote.id(), offset, with_gaps.view().bytes());
-    CopyView(result.view(), View(with_gaps.view().bytes(), WithOffset(matrix.spec(), 0)));
-  }
+  Download(*session_, retry, remote.id(), matrix.spec(), result);
   remote.MarkServed();
   return result;
 }

@@ -107,7 +107,7 @@ Matrix Job::Wait() const {
     Unpack(*waited.data, result);
   } else {
     retry.ResetWindow();
-    Download(session, retry, remote_->id(), 0, result.view().bytes());
+    Download(session, retry, remote_->id(), remote_->spec(), result);
   }
   remote_->MarkServed();
   return result;
@@ -115,7 +115,9 @@ Matrix Job::Wait() const {
 
 JobStatus Job::WaitFor(std::chrono::nanoseconds timeout) const {
   Retry retry = remote_->session().NewRetry();
-  return AwaitJob(remote_->session(), retry, remote_->id(), DeadlineAfter(timeout), false).job;
+  const Deadline until = DeadlineAfter(timeout);
+  retry.EndBy(until);
+  return AwaitJob(remote_->session(), retry, remote_->id(), until, false).job;
 }
 
 void Job::OnDone(std::function<void(const JobStatus&)> done) const {

@@ -179,10 +179,11 @@ void Link::Write(std::span<const Outgoing> parts, const Deadline& deadline, cons
   channel_->Check(stream->Finish(), context);
 }
 
-void Link::Read(const std::string& id, int64_t offset, std::span<std::byte> out,
-                const OnChunk& received) {
+void Link::Read(const std::string& id, const ViewSpec& view, int64_t offset,
+                std::span<std::byte> out, const OnChunk& received) {
   v1::ReadMatrixRequest request;
   request.set_matrix_id(id);
+  *request.mutable_view() = wire::ToProto(view);
   request.set_byte_offset(offset);
   request.set_byte_count(std::ssize(out));
   grpc::ClientContext context;

@@ -13,9 +13,9 @@
 #include <variant>
 #include <vector>
 
-#include "client/src/packing.h"
 #include "client/src/retry.h"
 #include "common/address.h"
+#include "common/packing.h"
 #include "gemm/server_info.h"
 #include "gemm/timings.h"
 #include "proto/wire/messages.h"
@@ -84,7 +84,9 @@ class Link {
   std::vector<std::string> Create(std::span<const wire::NewMatrix> matrices,
                                   std::span<const std::string> used_with, const Deadline& deadline);
   void Write(std::span<const Outgoing> parts, const Deadline& deadline, const OnChunk& sent);
-  void Read(const std::string& id, int64_t offset, std::span<std::byte> out,
+
+  /// Fills `out` with the view's packed elements, from byte `offset` of those on.
+  void Read(const std::string& id, const ViewSpec& view, int64_t offset, std::span<std::byte> out,
             const OnChunk& received);
   wire::FoundMatrix GetMatrix(const std::string& id);
 

@@ -63,8 +63,7 @@ class ProductCall::Attempt {
     if (call.inline_) {
       PackInline();
     } else {
-      // A name binds at submission, and a request id may stand for a job that has its result.
-      SendInChunks(options.name.empty() && options.request_id.empty(), purpose);
+      SendInChunks(purpose);
     }
   }
 
@@ -102,7 +101,7 @@ class ProductCall::Attempt {
   }
 
   // The operands and the result are created in one call, so that they share one reservation.
-  void SendInChunks(bool with_output, Purpose purpose) {
+  void SendInChunks(Purpose purpose) {
     std::vector<wire::NewMatrix> matrices;
     std::vector<std::string> used_with;
     for (const Input input : kInputs) {
@@ -110,15 +109,13 @@ class ProductCall::Attempt {
       if (!call_.local_[input]) continue;
       matrices.push_back({.view = *message_.inputs[input]->view, .single_use = true});
     }
-    if (with_output) {
-      matrices.push_back({.view = call_.result_,
-                          .single_use = purpose == Purpose::kFetch,
-                          .array_shape = call_.options_.array_shape});
-    }
+    matrices.push_back({.view = call_.result_,
+                        .single_use = purpose == Purpose::kFetch,
+                        .array_shape = call_.options_.array_shape});
     const std::vector<std::string> ids =
         session_.link()->Create(matrices, used_with, retry_.deadline());
     for (const std::string& id : ids) held_.Add(id);
-    if (with_output) message_.output = {.matrix_id = ids.back()};
+    message_.output = {.matrix_id = ids.back(), .name = message_.output.name};
 
     std::vector<Link::Outgoing> parts;
     for (const Input input : kInputs) {
@@ -130,17 +127,16 @@ class ProductCall::Attempt {
     Upload(session_, retry_, parts);
   }
 
-  // Tries again with the operands that have been sent. It leaves a failure to the next Attempt if
-  // the output may have been used up, or if waiting would hold memory while asking for more.
+  // Tries again with the operands that have been sent. If the connection was lost and the output
+  // may have been used up, it leaves that to the next Attempt.
   template <class Send>
   std::invoke_result_t<Send, Link&> UntilAdmitted(Send send, bool idempotent) {
-    const bool reserved = call_.inline_ || message_.output.matrix_id;
     while (true) {
       try {
         link_ = session_.link();
         return send(*link_);
       } catch (const Error& error) {
-        if (!(error.code() == ErrorCode::kOverloaded ? reserved : idempotent)) throw;
+        if (!idempotent && error.code() != ErrorCode::kOverloaded) throw;
         retry_.Pause(error);
       }
     }
@@ -213,7 +209,7 @@ Matrix ProductCall::Fetch(Session& session) const {
     if (answer.matrix_id.empty()) {
       Unpack(answer.data, result);
     } else {
-      Download(session, retry, answer.matrix_id, 0, result.view().bytes());
+      Download(session, retry, answer.matrix_id, result_, result);
     }
     Succeeded(session, attempt.link(), !answer.matrix_id.empty(), answer.timings);
   });

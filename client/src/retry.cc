@@ -34,7 +34,8 @@ void Retry::Pause(const Error& error) {
                         (error.code() == ErrorCode::kUnavailable && *reached_);
   if (!may_pass || given_up_) throw Error(error);
   StartWindow();
-  const nanoseconds left = *TimeLeft(deadline_ ? deadline_ : window_end_);
+  const nanoseconds left = std::min(*TimeLeft(deadline_ ? deadline_ : window_end_),
+                                    TimeLeft(latest_).value_or(nanoseconds::max()));
   if (left == nanoseconds::zero()) GiveUp(error);
   if (!first_pause_) first_pause_ = steady_clock::now();
   std::this_thread::sleep_for(std::min(backoff_.Next(), left));

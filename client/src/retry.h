@@ -41,6 +41,9 @@ class Retry {
 
   const Deadline& deadline() const { return deadline_; }
 
+  /// Ends the attempts by then, even if the window is still open.
+  void EndBy(const Deadline& latest) { latest_ = latest; }
+
   /// Calls `attempt` until it returns or Pause throws. Runs may be nested.
   template <class Attempt>
   auto Run(Attempt attempt) {
@@ -71,6 +74,7 @@ class Retry {
   const std::atomic<bool>* reached_;
   Backoff backoff_;
   Deadline window_end_;
+  Deadline latest_;
   std::optional<std::chrono::steady_clock::time_point> first_pause_;
   std::array<int64_t, 2> furthest_{};
   bool given_up_ = false;

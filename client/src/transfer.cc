@@ -42,11 +42,11 @@ void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> part
   });
 }
 
-void Download(Session& session, Retry& retry, const std::string& id, int64_t offset,
-              std::span<std::byte> out) {
+void Download(Session& session, Retry& retry, const std::string& id, const ViewSpec& view,
+              Matrix& out) {
   int64_t done = 0;
   retry.Run([&] {
-    session.link()->Read(id, offset + done, out.subspan(done),
+    session.link()->Read(id, view, done, out.view().bytes().subspan(done),
                          [&](int64_t bytes) { retry.Reached(Retry::kDownload, done += bytes); });
   });
 }

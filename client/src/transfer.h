@@ -16,8 +16,9 @@ namespace gemm {
 /// Fills new matrices, each of which is one of `parts`.
 void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> parts);
 
-void Download(Session& session, Retry& retry, const std::string& id, int64_t offset,
-              std::span<std::byte> out);
+/// Fills `out`, which has the type, shape and layout of `view`, with that view of a matrix.
+void Download(Session& session, Retry& retry, const std::string& id, const ViewSpec& view,
+              Matrix& out);
 
 /// Copies a result that came inline.
 void Unpack(const std::string& data, Matrix& result);

@@ -92,8 +92,8 @@ v1::Output OutputToProto(const OutputMessage& output) {
 
 OutputMessage OutputFromProto(const v1::Output& message) {
   OutputMessage output{.keep = message.keep(), .array_shape = ArrayShapeOf(message)};
-  if (message.target_case() == v1::Output::kName) output.name = message.name();
-  if (message.target_case() == v1::Output::kMatrixId) output.matrix_id = message.matrix_id();
+  if (message.has_name()) output.name = message.name();
+  if (message.has_matrix_id()) output.matrix_id = message.matrix_id();
   return output;
 }
 
@@ -299,6 +299,7 @@ v1::Job ToProto(const JobStatus& job) {
   message.set_name(job.name);
   if (job.error) *message.mutable_failure() = ToProto(*job.error);
   *message.mutable_timings() = ToProto(job.timings);
+  message.set_has_result(job.has_result);
   message.set_submitted_unix_ns(std::chrono::nanoseconds(job.submitted.time_since_epoch()).count());
   return message;
 }
@@ -313,7 +314,8 @@ JobStatus FromProto(const v1::Job& job) {
           .error = job.has_failure() ? std::optional(FromProto(job.failure())) : std::nullopt,
           .timings = FromProto(job.timings()),
           .submitted = std::chrono::system_clock::time_point(
-              std::chrono::nanoseconds(job.submitted_unix_ns()))};
+              std::chrono::nanoseconds(job.submitted_unix_ns())),
+          .has_result = job.has_result()};
 }
 
 v1::MatrixInfo ToProto(const MatrixInfo& matrix) {

@@ -38,7 +38,6 @@ struct OperandMessage {
   std::span<const std::byte> data{};       ///< Borrowed.
 };
 
-/// At most one of the first two is set.
 struct OutputMessage {
   std::optional<std::string> matrix_id{};
   std::optional<std::string> name{};

@@ -89,7 +89,7 @@ MultiplyResult Frontend::Collect(const Owner& owner, const wire::OutputMessage& 
   MultiplyResult collected;
   collected.view = result->view();
   if (!output.keep && (output.matrix_id || output.name)) {
-    collected.matrix_id = output.name ? "@" + *output.name : output.matrix_id.value_or("");
+    collected.matrix_id = output.matrix_id.value_or("@" + output.name.value_or(""));
   } else if (!output.keep && result->size() <= wire::kMaxInlineBytes) {
     collected.data = result->AsInput();
   } else {
@@ -275,11 +275,13 @@ std::string Frontend::Attach(const Owner& owner, Duration linger) {
     Refuse("the session would linger for ", FormatDuration(linger), ", but may for at most ",
            FormatDuration(wire::kMaxLinger));
   }
-  return holdings_.catalog.Attach(owner, linger);
+  std::string id = holdings_.catalog.Attach(owner, linger);
+  if (!owner.session.empty()) scheduler_.SetAttended(owner, true);
+  return id;
 }
 
 void Frontend::Detach(const Owner& owner) {
-  if (holdings_.catalog.Detach(owner.session)) scheduler_.Disown(owner);
+  if (holdings_.catalog.Detach(owner.session)) scheduler_.SetAttended(owner, false);
 }
 
 ServerInfo Frontend::Info() const {

@@ -3,13 +3,13 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "common/labels.h"
 #include "common/text.h"
 #include "common/view_check.h"
+#include "server/frontend/fingerprint.h"
 
 namespace gemm {
 namespace {
@@ -39,40 +39,6 @@ void CheckCall(const IncomingProduct& call) {
   if (output.matrix_id && output.array_shape) {
     Refuse("the output: a matrix gets its array shape when it is created");
   }
-}
-
-// Tells products apart as far as a repeated request lets it: the ids of matrices that were sent
-// again differ, and so does what is left of the timeout.
-size_t Fingerprint(const wire::ProductMessage& product) {
-  std::string text;
-  const auto add = [&](auto... values) { ((text += Cat(static_cast<int64_t>(values), ",")), ...); };
-  const auto add_if = [&](const auto& value) { value ? add(1, *value) : add(0); };
-  for (const auto& operand : product.inputs) {
-    text += ';';
-    if (!operand) continue;
-    if (const auto& view = operand->view) {
-      add(view->type, view->rows, view->cols, view->layout, view->leading_dimension, view->batch,
-          view->batch_stride, view->offset);
-    }
-    if (operand->matrix_id && !Ids::Is(Ids::kMatrix, *operand->matrix_id))
-      text += *operand->matrix_id;
-    add(std::hash<std::string_view>()(
-        {reinterpret_cast<const char*>(operand->data.data()), operand->data.size()}));
-  }
-  const ProductSettings& settings = product.settings;
-  for (const std::optional<Scalar>& scalar : {std::optional(settings.alpha), settings.beta}) {
-    text += ';';
-    if (!scalar) continue;
-    text +=
-        scalar->is_integer() ? Cat(scalar->integer()) : Cat(scalar->real(), ",", scalar->imag());
-  }
-  text += ';';
-  add(settings.transpose_a, settings.transpose_b, settings.conjugate_a, settings.conjugate_b,
-      settings.activation, settings.tf32, product.reproducible);
-  add_if(settings.compute_type);
-  add_if(settings.result_type);
-  add_if(settings.result_layout);
-  return std::hash<std::string>()(text + product.output.name.value_or(""));
 }
 
 }  // namespace
@@ -115,7 +81,9 @@ struct Intake::Preparation {
 JobStatus Intake::Accept(IncomingProduct call, std::optional<Blocking> blocking) {
   holdings_.catalog.CheckOwner(call.owner);
   CheckCall(call);
-  const size_t fingerprint = call.request_id.empty() ? 0 : Fingerprint(call.product);
+  const Fingerprint fingerprint = call.request_id.empty()
+                                      ? Fingerprint()
+                                      : FingerprintOf(call.product, call.owner.caller, holdings_);
   const auto preparation = std::make_shared<Preparation>();
   preparation->storage = std::move(call.storage);
 
@@ -230,8 +198,8 @@ void Intake::Reserve(const IncomingProduct& call, Resolved& resolved, Preparatio
   job.prepared = preparation.prepared;
 }
 
-JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved, size_t fingerprint,
-                        std::optional<Blocking> blocking) {
+JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved,
+                        const Fingerprint& fingerprint, std::optional<Blocking> blocking) {
   JobRequest& job = resolved.job;
   const wire::OutputMessage& output = call.product.output;
   // The last that can fail: from here on others may wait for this job, so it must be submitted.

@@ -4,7 +4,6 @@
 #include <tuple>
 
 #include "common/text.h"
-#include "server/jobs/placement.h"
 
 namespace gemm {
 
@@ -51,12 +50,13 @@ Timings Dispatcher::Stop(JobId id, const Error& cause) {
   return TimingsOf(work);
 }
 
-std::vector<Dispatcher::Ended> Dispatcher::Dispatch() {
+void Dispatcher::Dispatch() {
   ChargeUsers();
-  if (leaving_.empty()) {
-    claims_.assign(devices_.size(), {});
-    for (const Turn& turn : shares_.Order()) Serve(turn);
-  }
+  claims_.assign(devices_.size(), {});
+  for (const Turn& turn : shares_.Order()) Serve(turn);
+}
+
+std::vector<Dispatcher::Ended> Dispatcher::TakeEnded() {
   std::vector<Ended> ended;
   for (const JobId id : std::exchange(leaving_, {})) ended.push_back(Remove(id));
   return ended;
@@ -140,28 +140,36 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
   const bool urgent = turn.priority == Priority::kHigh;
   const bool first = turn.flow->started.empty();
   // It begins at once on the urgent lane, even while a lower priority has its burst.
-  const bool jumps =
-      urgent && first && lanes_[device].urgent_free && claims.memory_wanted != Priority::kHigh;
-  // Memory that comes free is for the earliest turn that wants it, so a large job cannot starve.
-  if (!jumps && (claims.memory_wanted || !MayIssue(turn, device))) return false;
+  const bool jumps = urgent && first && lanes_[device].urgent_free;
+  if (!jumps && !MayIssue(turn, device)) return false;
   if (!HasLane(work, device)) {
     claims.lane_wanted = true;
     return false;
   }
 
+  // Memory that comes free is for the earliest turn that wants it, so a large job cannot starve.
+  // Later turns pass it only within an allowance that it does not need.
+  Claim claim{.urgent = urgent, .may_squeeze = first};
+  if (claims.memory_wanted && (!jumps || claims.memory_wanted == Priority::kHigh)) {
+    claim.allowance = PassingAllowance(store_.device(device)) - lanes_[device].passing_bytes;
+  }
   PlacementAttempt attempt;
   if (work.saves == 0) {
-    attempt = TryPlace(*work.request, devices_[device]->traits(), store_.device(device),
-                       {.urgent = urgent, .may_squeeze = first});
+    attempt = TryPlace(*work.request, devices_[device]->traits(), store_.device(device), claim);
   }
   if (!attempt.placement) {
     Save(work, attempt.to_save);
     // A flow that has a job running does not keep others from theirs.
-    if (first) claims.memory_wanted = turn.priority;
+    if (first) claims.memory_wanted = std::max(claims.memory_wanted, std::optional(turn.priority));
     return false;
   }
+  if (claim.allowance) work.passing_bytes = attempt.placement->bytes;
+  if (claims.leader == nullptr) claims.leader = &turn;
+  Start(work, device, std::move(*attempt.placement));
+  return true;
+}
 
-  Placement& placement = *attempt.placement;
+void Dispatcher::Start(Work& work, size_t device, Placement placement) {
   work.run.emplace(placement.tiling, placement.addresses,
                    devices_[device]->traits().steps_in_flight,
                    [this, post = post_, id = work.id](int64_t step, Completion completion) {
@@ -174,12 +182,11 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
   work.device = device;
   work.queued = clock_.Now() - work.submitted;
   ++lanes_[device].started;
+  lanes_[device].passing_bytes += work.passing_bytes;
   shares_.Start(work.flow, work.id);
-  if (claims.leader == nullptr) claims.leader = &turn;
   if (work.request->on_start) work.request->on_start(work.queued);
   if (work.run->has_steps()) Issue(work);
   LeaveIfOver(work);
-  return true;
 }
 
 void Dispatcher::Save(Work& work, const std::vector<BufferPtr>& buffers) {
@@ -232,7 +239,10 @@ void Dispatcher::LeaveIfOver(Work& work) {
 Dispatcher::Ended Dispatcher::Remove(JobId id) {
   const Work& work = work_.at(id);
   Ended ended{id, {work.run ? work.run->error() : work.failure, TimingsOf(work)}};
-  if (work.run) --lanes_[work.device].started;
+  if (work.run) {
+    --lanes_[work.device].started;
+    lanes_[work.device].passing_bytes -= work.passing_bytes;
+  }
   if (!ended.outcome.error) {
     work.grant->KeepReplicas();
     if (work.keeps_output) work.request->output->set_on_host(false);

@@ -12,6 +12,7 @@
 #include "server/engine/run.h"
 #include "server/jobs/fair_share.h"
 #include "server/jobs/job.h"
+#include "server/jobs/placement.h"
 #include "server/jobs/write_backs.h"
 #include "server/store/store.h"
 
@@ -40,8 +41,10 @@ class Dispatcher {
   /// Gives it no more steps, and returns its timings so far. It leaves once none is in flight.
   Timings Stop(JobId id, const Error& cause);
 
-  /// Starts and continues what can be. Call it after every event, until it returns nothing.
-  std::vector<Ended> Dispatch();
+  /// Starts and continues what can be. Call it after events, and after TakeEnded has returned any.
+  void Dispatch();
+
+  std::vector<Ended> TakeEnded();
 
  private:
   struct Work {
@@ -58,6 +61,7 @@ class Dispatcher {
     Lane* lane = nullptr;
     std::unique_ptr<DeviceMemory::Grant> grant{};
     bool keeps_output = false;
+    int64_t passing_bytes = 0;  // What it holds, if it passed a job that waited for memory.
     std::optional<Run> run{};
   };
   struct Lanes {
@@ -65,6 +69,7 @@ class Dispatcher {
     bool urgent_free = true;
     std::vector<Work*> users;
     int started = 0;  // Jobs, paused ones too.
+    int64_t passing_bytes = 0;
   };
   // What earlier turns of one pass have claimed on a device.
   struct Claims {
@@ -81,6 +86,7 @@ class Dispatcher {
   std::vector<size_t> Candidates(const Work& work) const;
   bool TryStart(const Turn& turn, Work& work);
   bool TryStartOn(size_t device, const Turn& turn, Work& work);
+  void Start(Work& work, size_t device, Placement placement);
   void Save(Work& work, const std::vector<BufferPtr>& buffers);
   void Issue(Work& work);
   void Complete(JobId id, int64_t step, const Completion& completion);

@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 constexpr Duration kBurst = 10ms;
 // The most time that anyone is owed, so that making up for a wait does not shut out the others.
 constexpr Duration kMostOwed = 100ms;
+// What a lower priority may owe for steps that ran past its burst.
+constexpr Duration kMostDebt = 500ms;
 constexpr int kPriorityRatio = 8;
 
 }  // namespace
@@ -97,7 +99,7 @@ void FairShare::Charge(const FlowKey& key, Duration time) {
   const auto rank = static_cast<size_t>(key.priority);
   const bool contested = std::any_of(levels_.begin() + rank + 1, levels_.end(),
                                      [](const Level& level) { return level.callers.jobs > 0; });
-  own.credit = contested ? std::max(own.credit - time, -kMostOwed) : Duration::zero();
+  own.credit = contested ? std::max(own.credit - time, -kMostDebt) : Duration::zero();
   if (own.credit <= Duration::zero()) own.due = false;
   for (size_t lower = rank; lower-- > 0;) {
     time /= kPriorityRatio;

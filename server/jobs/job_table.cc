@@ -8,15 +8,23 @@
 namespace gemm {
 
 std::optional<JobStatus> JobTable::FindRepeat(const std::string& caller,
-                                              const std::string& request_id, size_t fingerprint) {
+                                              const std::string& request_id,
+                                              const Fingerprint& fingerprint) {
   if (request_id.empty()) return std::nullopt;
   const std::lock_guard lock(mutex_);
   const auto found = by_request_id_.find({caller, request_id});
   if (found == by_request_id_.end()) return std::nullopt;
   Record& record = records_.at(found->second);
-  if (record.job.fingerprint != fingerprint) {
+  const auto refuse = [&](std::string_view detail) {
     Refuse("the request id ", Quote(request_id), " belongs to job ", record.job.status.id,
-           ", which is a different product");
+           ", which is a different product", detail);
+  };
+  if (record.job.fingerprint.request != fingerprint.request) refuse("");
+  for (const Input input : kInputs) {
+    const std::optional<size_t>& matrix = fingerprint.matrices[input];
+    if (matrix && matrix != record.job.fingerprint.matrices[input]) {
+      refuse(Cat(": its ", kInputNames[input], " was another matrix"));
+    }
   }
   record.last_used = clock_.Now();
   return record.job.status;
@@ -63,10 +71,10 @@ void JobTable::End(int64_t number, const JobOutcome& outcome) {
     job.result.reset();
   }
   job.stop = std::stop_source(std::nostopstate);
+  job.status.has_result = job.result != nullptr;
   if (job.result) result_bytes_ += job.result->size();
   const Waitings waitings = std::exchange(record.waitings, {});
   const JobStatus status = job.status;
-  const MatrixPtr result = waitings.empty() ? nullptr : job.result;
 
   if (job.blocking && !outcome.error) {
     EraseLocked(found);
@@ -76,7 +84,10 @@ void JobTable::End(int64_t number, const JobOutcome& outcome) {
     if (outcome.error ? job.blocking || !waitings.empty() : !job.result) MarkSpentLocked(number);
   }
   lock.unlock();
-  for (const auto& [key, waiting] : waitings) waiting->waiter(status, result);
+  for (const auto& [key, waiting] : waitings) {
+    if (outcome.error) waiting->result.reset();
+    waiting->waiter(status, std::move(waiting->result));
+  }
 }
 
 JobTable::Records::iterator JobTable::FindLocked(const std::string& caller, const std::string& id) {
@@ -109,6 +120,7 @@ void JobTable::Wait(const std::string& caller, const std::string& id,
   const JobStatus status = record.job.status;
   if (!status.ended() && !stop.stop_requested() && timeout != Duration::zero()) {
     if (timeout) waiting->timeout = clock_.After(*timeout, wake);
+    waiting->result = record.job.result;
     record.waitings.emplace(key, std::move(waiting));
     return;
   }
@@ -195,6 +207,7 @@ void JobTable::ExpireIfDue(int64_t number) {
 
 void JobTable::DropResultLocked(Record& record) {
   const MatrixPtr result = std::move(record.job.result);
+  record.job.status.has_result = false;
   if (result && record.job.status.ended()) result_bytes_ -= result->size();
 }
 

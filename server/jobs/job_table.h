@@ -23,6 +23,12 @@
 
 namespace gemm {
 
+/// Hashes of a product, to tell a repeated request from another one.
+struct Fingerprint {
+  size_t request = 0;
+  PerInput<std::optional<size_t>> matrices{};  ///< Of those given by id, if they still exist.
+};
+
 /// Thread-safe. A job that has ended is forgotten, with its result, when it has gone unused for the
 /// time to live. The calls that take an id throw kExpired for one that has been forgotten,
 /// kNotFound for another caller's, or kServerRestarted.
@@ -41,10 +47,11 @@ class JobTable {
     std::stop_source stop{};  ///< Cancels it.
     bool blocking = false;    ///< Its call gets the outcome, so a success is not remembered.
     std::string request_id{};
-    size_t fingerprint = 0;  ///< Of the product.
+    Fingerprint fingerprint{};
   };
 
-  /// `result` is null unless the job succeeded and its result is still kept. It must not block.
+  /// `result` is null unless the job succeeded and its result was kept when the wait began. It must
+  /// not block.
   using Waiter = std::function<void(const JobStatus& status, MatrixPtr result)>;
 
   JobTable(Ids& ids, Clock& clock, Duration time_to_live)
@@ -52,7 +59,7 @@ class JobTable {
 
   /// The job that has this request id, if any. Refuses if that is another product.
   std::optional<JobStatus> FindRepeat(const std::string& caller, const std::string& request_id,
-                                      size_t fingerprint);
+                                      const Fingerprint& fingerprint);
 
   /// Throws kOverloaded if no job should be added.
   void CheckRoom() const;
@@ -87,6 +94,7 @@ class JobTable {
  private:
   struct Waiting {
     Waiter waiter;
+    MatrixPtr result;  // Deleting it does not disturb a wait that has begun.
     Clock::Alarm timeout;
     std::optional<std::stop_callback<std::function<void()>>> on_stop;
   };

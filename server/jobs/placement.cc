@@ -11,19 +11,19 @@ using Presence = DeviceMemory::Presence;
 // Which buffers get replicas. They leave a quarter of the room for tiles.
 class Replicas {
  public:
-  Replicas(const DeviceMemory& memory, int64_t room, bool squeezed)
+  // If `room` is what other jobs leave, the replicas that they hold are paid for.
+  Replicas(const DeviceMemory& memory, int64_t room, bool left_by_others)
       : memory_(memory),
         left_(room),
         least_left_(std::max(room / 4, kLeastDeviceBudget)),
-        squeezed_(squeezed) {}
+        left_by_others_(left_by_others) {}
 
   // Its index among buffers(). One that another job is uploading just now gets none.
   std::optional<size_t> TryAdd(const BufferPtr& buffer) {
     const Presence presence = memory_.PresenceOf(*buffer);
     if (!buffer->reusable() || presence == Presence::kFilling) return std::nullopt;
-    // A squeezed job's room is what others leave, so what they hold is paid for.
-    const bool paid =
-        std::ranges::count(buffers_, buffer) > 0 || (squeezed_ && presence == Presence::kInUse);
+    const bool paid = std::ranges::count(buffers_, buffer) > 0 ||
+                      (left_by_others_ && presence == Presence::kInUse);
     const int64_t cost = paid ? 0 : Pool::BlockSize(buffer->size());
     if (left_ - cost < least_left_) return std::nullopt;
     left_ -= cost;
@@ -42,7 +42,7 @@ class Replicas {
   const DeviceMemory& memory_;
   int64_t left_;
   const int64_t least_left_;
-  const bool squeezed_;
+  const bool left_by_others_;
   std::vector<BufferPtr> buffers_;
 };
 
@@ -67,7 +67,7 @@ bool FillsOutput(const JobRequest& job) {
 }
 
 PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const DeviceTraits& traits,
-                           DeviceMemory& memory, bool urgent) {
+                           DeviceMemory& memory, const Claim& claim) {
   PerInput<std::optional<size_t>> inputs;
   std::optional<size_t> output;
   if (!traits.shares_host_memory && !job.reproducible) {
@@ -85,7 +85,10 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
   if (!to_save.empty()) return {.to_save = std::move(to_save)};
 
   const Tiling tiling = ChooseTiling(job.product, traits, residency, replicas.scratch_budget());
-  auto [grant, victims] = memory.TryGrant(tiling.scratch_bytes, replicas.buffers(), urgent);
+  int64_t bytes = tiling.scratch_bytes > 0 ? Pool::BlockSize(tiling.scratch_bytes) : 0;
+  for (const BufferPtr& buffer : replicas.buffers()) bytes += Pool::BlockSize(buffer->size());
+  if (bytes > claim.allowance.value_or(bytes)) return {};
+  auto [grant, victims] = memory.TryGrant(tiling.scratch_bytes, replicas.buffers(), claim.urgent);
   if (!grant) return {.to_save = std::move(victims)};
 
   Addresses addresses{.output = output ? grant->replica(*output) : job.output->data(),
@@ -97,7 +100,7 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
     source.device = grant->replica(*inputs[input]);
     source.bytes_to_fill = grant->must_fill(*inputs[input]) ? job.inputs[input]->size() : 0;
   }
-  return {.placement = Placement{tiling, addresses, std::move(grant), output.has_value()}};
+  return {.placement = Placement{tiling, addresses, std::move(grant), output.has_value(), bytes}};
 }
 
 }  // namespace
@@ -112,19 +115,25 @@ ResidentBytes FindResident(const JobRequest& job, const DeviceMemory& memory) {
   return bytes;
 }
 
+// No job needs more than three quarters of the limit, or the least budget.
+int64_t PassingAllowance(const DeviceMemory& memory) {
+  const int64_t limit = memory.Limit(false);
+  return std::min(limit / 8, limit - kLeastDeviceBudget);
+}
+
 PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,
                           const Claim& claim) {
   // The plan does not depend on the priority, and never counts on the memory for urgent jobs.
   const int64_t limit = memory.Limit(false);
-  PlacementAttempt attempt = TryWithin({memory, limit, false}, job, traits, memory, claim.urgent);
+  PlacementAttempt attempt = TryWithin({memory, limit, false}, job, traits, memory, claim);
   if (attempt.placement || !attempt.to_save.empty() || !claim.may_squeeze || job.reproducible) {
     return attempt;
   }
   // Any smaller, and its tiles would waste the device's time.
   const int64_t least = std::max(kLeastDeviceBudget, std::min(limit / 64, 256 * kMiB));
-  const int64_t room = memory.Room(claim.urgent);
+  const int64_t room = std::min(memory.Room(claim.urgent), claim.allowance.value_or(INT64_MAX));
   if (room < least) return {};
-  return TryWithin({memory, room, true}, job, traits, memory, claim.urgent);
+  return TryWithin({memory, room, !claim.allowance}, job, traits, memory, claim);
 }
 
 }  // namespace gemm

@@ -17,6 +17,7 @@ struct Placement {
   Addresses addresses;
   std::unique_ptr<DeviceMemory::Grant> grant;
   bool keeps_output = false;  ///< The result goes into a replica, and not to the host.
+  int64_t bytes = 0;          ///< Of its scratch memory and all of its replicas.
 };
 
 /// If it has neither, started jobs hold too much.
@@ -26,8 +27,9 @@ struct PlacementAttempt {
 };
 
 struct Claim {
-  bool urgent = false;       ///< It may use the memory that is kept for urgent jobs.
-  bool may_squeeze = false;  ///< It takes smaller tiles rather than wait for memory.
+  bool urgent = false;                 ///< It may use the memory that is kept for urgent jobs.
+  bool may_squeeze = false;            ///< It takes smaller tiles rather than wait for memory.
+  std::optional<int64_t> allowance{};  ///< The most that the placement's bytes may be.
 };
 
 /// Bytes of the job's inputs that are on a device already.
@@ -36,6 +38,9 @@ struct ResidentBytes {
   int64_t all = 0;
 };
 ResidentBytes FindResident(const JobRequest& job, const DeviceMemory& memory);
+
+/// What jobs that pass one which waits for memory may hold together, without keeping it out.
+int64_t PassingAllowance(const DeviceMemory& memory);
 
 /// Plans the job and takes all of its device memory. It never has to wait for an idle device.
 PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,

@@ -1,5 +1,7 @@
 #include "server/jobs/scheduler.h"
 
+#include <array>
+#include <deque>
 #include <future>
 #include <string_view>
 #include <utility>
@@ -31,7 +33,18 @@ struct Scheduler::Job {
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   Clock::Alarm deadline;
   Time submitted;
+  std::string session;  // The request's changes with SetAttended.
+  // How often each priority is asked for, by the job itself and by those that wait for it. The
+  // request has the highest.
+  std::array<int64_t, 3> demands{};
+  bool watches_inputs = false;
   bool dispatched = false;
+
+  int64_t& Demand(Priority priority) { return demands.at(static_cast<size_t>(priority)); }
+  Priority HighestDemand() {
+    if (Demand(Priority::kHigh) > 0) return Priority::kHigh;
+    return Demand(Priority::kNormal) > 0 ? Priority::kNormal : Priority::kLow;
+  }
 };
 
 Scheduler::Scheduler(Devices devices, Store& store, Clock& clock, int64_t max_jobs)
@@ -71,6 +84,8 @@ void Scheduler::Submit(Budget::Share place, JobRequest request, JobDone done) {
   auto job = std::make_shared<Job>();
   job->place = std::move(place);
   job->request = std::move(request);
+  job->session = job->request.owner.session;
+  ++job->Demand(job->request.priority);
   job->done = std::move(done);
   job->submitted = clock_.Now();
   Post([this, job = std::move(job)] { Accept(job); });
@@ -82,22 +97,21 @@ void Scheduler::BringToHost(BufferPtr buffer, WriteBacks::Done done) {
   });
 }
 
-void Scheduler::Disown(const Owner& owner) {
-  Post([this, owner] {
+void Scheduler::SetAttended(const Owner& owner, bool attended) {
+  Post([this, owner, attended] {
     for (const auto& [id, job] : jobs_) {
-      Owner& current = job->request.owner;
-      if (current.session != owner.session || current.caller != owner.caller) continue;
-      current.session.clear();
+      if (job->session != owner.session || job->request.owner.caller != owner.caller) continue;
+      job->request.owner.session = attended ? owner.session : "";
       if (job->dispatched) dispatcher_.Refile(id);
     }
   });
 }
 
+// One pass over the jobs serves all the messages that were waiting with this one.
 void Scheduler::Post(std::function<void()> message) {
   thread_.Post([this, message = std::move(message)] {
     message();
-    Dispatch();
-    if (when_empty_ && jobs_.empty() && write_backs_.idle()) std::exchange(when_empty_, nullptr)();
+    if (!std::exchange(dispatch_posted_, true)) thread_.Post([this] { Dispatch(); });
   });
 }
 
@@ -115,6 +129,7 @@ void Scheduler::Accept(const std::shared_ptr<Job>& job) {
   const JobId id = job->id = ++last_id_;
   jobs_.emplace(id, job);
   producers_.emplace(job->request.output.get(), job.get());
+  Relend(*job, std::nullopt, job->request.priority);
   const auto cancel = [this](Job& same) {
     Stop(same, Error(ErrorCode::kCancelled, "the job was cancelled"));
   };
@@ -132,22 +147,28 @@ void Scheduler::Accept(const std::shared_ptr<Job>& job) {
     job->deadline = clock_.After(left, [this, id, expire] { PostForJob(id, expire); });
   }
   job->on_cancel.emplace(job->request.cancel, [this, id, cancel] { PostForJob(id, cancel); });
-  LendPriority(*job);
   CheckInputs(*job);
 }
 
-void Scheduler::LendPriority(const Job& job) {
-  const Priority priority = job.request.priority;
-  for (std::vector<const Job*> waiting = {&job}; !waiting.empty();) {
-    const Job& next = *waiting.back();
-    waiting.pop_back();
-    for (const BufferPtr& input : next.request.inputs) {
+// Changes what `job` asks of the jobs that it waits for, and so on up their chains.
+void Scheduler::Relend(const Job& job, std::optional<Priority> from, std::optional<Priority> to) {
+  struct Change {
+    const Job* waiter;
+    std::optional<Priority> from;
+    std::optional<Priority> to;
+  };
+  for (std::deque<Change> changes = {{&job, from, to}}; !changes.empty(); changes.pop_front()) {
+    const Change& change = changes.front();
+    for (const BufferPtr& input : change.waiter->request.inputs) {
       const auto found = producers_.find(input.get());
-      if (found == producers_.end() || found->second->request.priority >= priority) continue;
+      if (found == producers_.end()) continue;
       Job& producer = *found->second;
-      producer.request.priority = priority;
+      if (change.from) --producer.Demand(*change.from);
+      if (change.to) ++producer.Demand(*change.to);
+      const Priority before = std::exchange(producer.request.priority, producer.HighestDemand());
+      if (before == producer.request.priority) continue;
       if (producer.dispatched) dispatcher_.Refile(producer.id);
-      waiting.push_back(&producer);
+      changes.push_back({&producer, before, producer.request.priority});
     }
   }
 }
@@ -155,6 +176,7 @@ void Scheduler::LendPriority(const Job& job) {
 // Dispatches the job, fails it, or comes back when something that it waits for has settled.
 void Scheduler::CheckInputs(Job& job) {
   using enum Settlement::State;
+  if (job.dispatched) return;
   const auto wait_for = [this, id = job.id](Settlement& pending) {
     pending.WhenSettled([this, id] { PostForJob(id, [this](Job& same) { CheckInputs(same); }); });
   };
@@ -166,7 +188,8 @@ void Scheduler::CheckInputs(Job& job) {
     }
     return;
   }
-  Buffer* pending = nullptr;
+  const bool watching = std::exchange(job.watches_inputs, true);
+  bool pending = false;
   for (const Input input : kInputs) {
     const BufferPtr& buffer = job.request.inputs[input];
     const Buffer::State state = buffer ? buffer->state() : kReady;
@@ -174,20 +197,29 @@ void Scheduler::CheckInputs(Job& job) {
       Stop(job, DependencyFailure(input, buffer->failure()));
       return;
     }
-    if (state == kPending) pending = buffer.get();
+    if (state != kPending) continue;
+    pending = true;
+    if (!watching) wait_for(*buffer);
   }
-  if (pending != nullptr) {
-    wait_for(*pending);
-    return;
-  }
+  if (pending) return;
   job.dispatched = true;
   dispatcher_.Add(job.id, job.request, job.submitted);
 }
 
 void Scheduler::Dispatch() {
-  for (auto ended = dispatcher_.Dispatch(); !ended.empty(); ended = dispatcher_.Dispatch()) {
-    for (auto& [id, outcome] : ended) End(*jobs_.at(id), std::move(outcome));
-  }
+  dispatch_posted_ = false;
+  EndLeavers();
+  do {
+    dispatcher_.Dispatch();
+  } while (EndLeavers());
+  if (when_empty_ && jobs_.empty() && write_backs_.idle()) std::exchange(when_empty_, nullptr)();
+}
+
+// Returns whether there was any.
+bool Scheduler::EndLeavers() {
+  std::vector<Dispatcher::Ended> ended = dispatcher_.TakeEnded();
+  for (auto& [id, outcome] : ended) End(*jobs_.at(id), std::move(outcome));
+  return !ended.empty();
 }
 
 // Its owner hears at once, though its steps in flight go on using its memory.
@@ -198,7 +230,7 @@ void Scheduler::Stop(Job& job, const Error& cause) {
   }
   const JobId id = job.id;
   const Timings timings = dispatcher_.Stop(id, cause);
-  Dispatch();
+  EndLeavers();
   if (!jobs_.contains(id) || !job.done) return;
   job.request.output->Settle(cause);
   std::exchange(job.done, nullptr)({cause, timings});
@@ -208,6 +240,7 @@ void Scheduler::End(Job& job, JobOutcome outcome) {
   const JobDone done = std::exchange(job.done, nullptr);
   if (done) job.request.output->Settle(outcome.error);
 
+  Relend(job, job.request.priority, std::nullopt);
   // The message that brought the job may still hold it, so it is emptied by hand.
   producers_.erase(job.request.output.get());
   job.on_cancel.reset();

@@ -21,7 +21,8 @@ namespace gemm {
 /// thread-safe and never block.
 ///
 /// A job goes to the Dispatcher once its inputs are ready, and until then holds nothing on a
-/// device. The jobs that it waits for take on its priority, if that is higher.
+/// device. The jobs that it waits for take on its priority, if that is higher, for as
+/// long as it waits.
 class Scheduler {
  public:
   /// If jobs have timeouts, close `clock` before destroying this.
@@ -38,24 +39,25 @@ class Scheduler {
   /// Calls `done`, on the scheduler's thread, when the ready `buffer` can be read on the host.
   void BringToHost(BufferPtr buffer, WriteBacks::Done done);
 
-  /// The session has gone, and its jobs join one share with those of its caller's other such
+  /// While a session has no client, its jobs join one share with those of its caller's other such
   /// sessions. Otherwise a new session for each job would get a share for each.
-  void Disown(const Owner& owner);
+  void SetAttended(const Owner& owner, bool attended);
 
   const Budget& places() const { return places_; }
 
  private:
   struct Job;
 
-  // Runs `message` on the scheduler's thread, and then starts whatever can start.
+  // Runs `message` on the scheduler's thread, and soon after starts whatever can start.
   void Post(std::function<void()> message);
   void PostForJob(JobId id, std::function<void(Job&)> message);
   Poster poster();
 
   void Accept(const std::shared_ptr<Job>& job);
-  void LendPriority(const Job& job);
+  void Relend(const Job& job, std::optional<Priority> from, std::optional<Priority> to);
   void CheckInputs(Job& job);
   void Dispatch();
+  bool EndLeavers();
   void Stop(Job& job, const Error& cause);
   void End(Job& job, JobOutcome outcome);
 
@@ -68,6 +70,7 @@ class Scheduler {
   JobId last_id_ = 0;
   std::map<JobId, std::shared_ptr<Job>> jobs_;
   std::map<const Buffer*, Job*> producers_;
+  bool dispatch_posted_ = false;
   std::function<void()> when_empty_;  // Set while stopping.
 
   TaskQueue thread_{1};

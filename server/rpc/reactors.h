@@ -6,11 +6,14 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <utility>
 
+#include "common/packing.h"
 #include "common/text.h"
+#include "common/view_check.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/status.h"
 #include "server/frontend/frontend.h"
@@ -136,15 +139,25 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
 
  private:
   void Begin(const v1::ReadMatrixRequest& request) {
-    const int64_t size = buffer_->size();
+    const std::span<const std::byte> all(buffer_->data(), static_cast<size_t>(buffer_->size()));
+    const ViewSpec view =
+        request.has_view() ? wire::FromProto(request.view(), "the view")
+                           : ViewSpec{.type = ElementType::kI8, .rows = 1, .cols = std::ssize(all)};
+    CheckView("the view", view, std::ssize(all));
+    const int64_t size = PackedBytes("the view", view);
     const int64_t offset = request.byte_offset();
     if (offset < 0 || offset > size || request.byte_count() < 0 ||
         request.byte_count() > size - offset) {
       Refuse(Describe(request.matrix_id()), ": ", request.byte_count(), " bytes at offset ", offset,
              " do not lie inside its ", size, " bytes");
     }
-    const int64_t count = request.has_byte_count() ? request.byte_count() : size - offset;
-    if (count > 0) rest_ = {buffer_->data() + offset, static_cast<size_t>(count)};
+    if (offset % SizeOf(view.type) != 0 || request.byte_count() % SizeOf(view.type) != 0) {
+      Refuse(request.byte_count(), " bytes at offset ", offset, " are not whole ", view.type,
+             " elements");
+    }
+    packer_.emplace(View(all, view));
+    next_ = offset;
+    end_ = request.has_byte_count() ? offset + request.byte_count() : size;
     SendNext();
   }
 
@@ -159,21 +172,24 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
   }
 
   void SendNext() {
-    if (rest_.empty()) {
+    if (next_ == end_) {
       buffer_.reset();
       Finish(grpc::Status::OK);
       return;
     }
-    const size_t bytes = std::min<size_t>(rest_.size(), wire::kChunkBytes);
-    chunk_.mutable_data()->assign(reinterpret_cast<const char*>(rest_.data()), bytes);
-    rest_ = rest_.subspan(bytes);
+    std::string& data = *chunk_.mutable_data();
+    data.resize(std::min(end_ - next_, wire::kChunkBytes));
+    packer_->Read(next_, std::as_writable_bytes(std::span(data)));
+    next_ += std::ssize(data);
     bytes_ = Serialize(chunk_);
     StartWrite(&bytes_);
   }
 
   std::stop_source stop_;
   BufferPtr buffer_;
-  std::span<const std::byte> rest_;
+  std::optional<Packer> packer_;
+  int64_t next_ = 0;
+  int64_t end_ = 0;
   v1::ReadMatrixResponse chunk_;
   grpc::ByteBuffer bytes_;
 };

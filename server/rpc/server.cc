@@ -7,7 +7,9 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <algorithm>
 #include <chrono>
+#include <climits>
 
 #include "common/text.h"
 #include "proto/wire/runtime.h"
@@ -36,7 +38,10 @@ RpcServer::RpcServer(std::span<const Listener> listeners, Frontend& frontend)
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two daemons would share a port.
   const auto keepalive = static_cast<int>(wire::kKeepalive.count());
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
+  // The kernel reports the death of a unix peer, while pings would also drop one that is suspended.
+  const auto is_unix = [](const Listener& listener) { return listener.address().is_unix(); };
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS,
+                             std::ranges::all_of(listeners, is_unix) ? INT_MAX : keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, keepalive / 3);

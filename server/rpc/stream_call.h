@@ -29,6 +29,7 @@ class StreamCall final
   struct Answer {
     uint64_t tag = 0;
     std::function<void(Response&)> fill;
+    std::string new_id{};  // Of a matrix that nobody could delete if the answer were never sent.
   };
   enum class Reading { kOn, kPaused, kOver };
 
@@ -53,7 +54,10 @@ class StreamCall final
     std::unique_lock lock(mutex_);
     writing_ = false;
     --open_;
-    if (!ok) broken_ = true;
+    if (!ok) {
+      broken_ = true;
+      frontend_.Delete(peer_.caller, outgoing_id_);
+    }
     Proceed(lock);
   }
 
@@ -99,13 +103,21 @@ class StreamCall final
     }
   }
 
+  static std::string NewIdOf(const MultiplyResult& result) {
+    return result.id_is_new ? result.matrix_id : "";
+  }
+  static std::string NewIdOf(const WaitResult& /*result*/) { return ""; }
+
   template <class T, class Message>
   Reply<T> ReplyWith(uint64_t tag, Message* (Response::*field)()) {
     return {.succeed =
                 [this, tag, field](T value) {
-                  Send({tag, [field, value = std::move(value)](Response& response) {
+                  std::string new_id = NewIdOf(value);
+                  Send({tag,
+                        [field, value = std::move(value)](Response& response) {
                           *(response.*field)() = ToResponse(value);
-                        }});
+                        },
+                        std::move(new_id)});
                 },
             .fail = [this, tag](const Error& error) { SendFailure(tag, error); }};
   }
@@ -123,7 +135,9 @@ class StreamCall final
 
   // Starts what can be started. The call may be gone as soon as the last of that has been.
   void Proceed(std::unique_lock<std::mutex>& lock) {
-    if (broken_) open_ -= std::ssize(std::exchange(outbox_, {}));
+    for (; broken_ && !outbox_.empty(); outbox_.pop_front(), --open_) {
+      frontend_.Delete(peer_.caller, outbox_.front().new_id);
+    }
     const bool read = reading_ == Reading::kPaused && open_ < wire::kMaxCallsPerStream;
     if (read) reading_ = Reading::kOn;
     std::optional<Answer> next;
@@ -131,6 +145,7 @@ class StreamCall final
       writing_ = true;
       next = std::move(outbox_.front());
       outbox_.pop_front();
+      outgoing_id_ = next->new_id;
     }
     const bool finish = reading_ == Reading::kOver && open_ == 0;
     lock.unlock();
@@ -157,6 +172,7 @@ class StreamCall final
   grpc::ByteBuffer outgoing_;
   std::mutex mutex_;  // Guards all that follows.
   std::deque<Answer> outbox_;
+  std::string outgoing_id_;
   int64_t open_ = 0;  // Calls that have been read, and whose answer has not been written.
   Reading reading_ = Reading::kOn;
   bool writing_ = false;

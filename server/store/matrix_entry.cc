@@ -90,6 +90,20 @@ void MatrixEntry::CountLocked(int64_t bytes) {
   if (written_ == size()) buffer_->Settle();
 }
 
+size_t MatrixEntry::Identity() const {
+  constexpr int64_t kSamples = 256;
+  constexpr int64_t kSampleBytes = 64;
+  const std::lock_guard lock(mutex_);
+  if (buffer_->reusable() || claimed_by_job_ || written_ < size()) return serial_;
+  std::string sample;
+  const int64_t bytes = std::min(kSampleBytes, size());
+  for (int64_t i = 0; i < kSamples; ++i) {
+    const int64_t offset = (size() - bytes) / (kSamples - 1) * i;
+    sample.append(reinterpret_cast<const char*>(buffer_->data()) + offset, bytes);
+  }
+  return std::hash<std::string>()(sample);
+}
+
 BufferPtr MatrixEntry::ClaimAsOutput() {
   const std::lock_guard lock(mutex_);
   if (buffer_->state() == Buffer::State::kFailed) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -47,6 +48,10 @@ class MatrixEntry {
   /// What writes have yet to fill, in order.
   std::vector<ByteRange> Missing() const;
 
+  /// Differs from that of any other matrix; but one that was written for a single use has a hash of
+  /// a sample of its bytes, so that it is known when it is sent again.
+  size_t Identity() const;
+
   /// Makes a job its producer, which must settle the buffer. Nothing may have been written.
   BufferPtr ClaimAsOutput();
 
@@ -61,6 +66,9 @@ class MatrixEntry {
   void ClaimLocked(const ByteRange& gap);
   void CountLocked(int64_t bytes);
 
+  static inline std::atomic<size_t> last_serial_ = 0;
+
+  const size_t serial_ = ++last_serial_;
   const ViewSpec view_;
   const ArrayShape array_shape_;
   const BufferPtr buffer_;

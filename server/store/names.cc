@@ -9,21 +9,19 @@ namespace gemm {
 
 void Names::Bind(const std::string& caller, const std::string& name, const MatrixPtr& matrix) {
   const Key key{caller, name};
-  std::unique_lock lock(mutex_);
-  const uint64_t version = ++last_version_;
-  names_[key][version] = matrix;
-  lock.unlock();
-  if (matrix->size() == 0) {
-    Settled(key, version);  // It has nothing to wait for.
-  } else {
-    matrix->buffer().WhenSettled([this, key, version] { Settled(key, version); });
-  }
+  matrix->buffer().WhenSettled([this, key, version = Add(key, matrix)] { Settled(key, version); });
+}
+
+uint64_t Names::Add(const Key& key, const MatrixPtr& matrix) {
+  const std::lock_guard lock(mutex_);
+  names_[key][++last_version_] = matrix;
+  return last_version_;
 }
 
 void Names::BindWhenReady(const std::string& caller, const std::string& name,
                           const MatrixPtr& matrix) {
-  if (matrix->size() == 0) {
-    Bind(caller, name, matrix);
+  if (matrix->size() == 0) {  // No write will come to settle it.
+    Settled({caller, name}, Add({caller, name}, matrix));
     return;
   }
   matrix->buffer().WhenSettled([this, caller, name, weak = std::weak_ptr(matrix)] {

@@ -37,6 +37,7 @@ class Names {
   using Key = std::pair<std::string, std::string>;  // The caller and the name.
   using Versions = std::map<uint64_t, MatrixPtr>;   // Never empty.
 
+  uint64_t Add(const Key& key, const MatrixPtr& matrix);
   void Settled(const Key& key, uint64_t version);
 
   mutable std::mutex mutex_;  // Guards all that follows.

@@ -7,8 +7,8 @@
 #include <numeric>
 #include <thread>
 
-#include "client/src/packing.h"
 #include "common/arithmetic.h"
+#include "common/packing.h"
 #include "server/rpc/listener.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"

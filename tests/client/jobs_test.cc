@@ -65,7 +65,9 @@ TEST_F(ClientJobs, AHandleFreesAResultOnlyIfItHasServedAndCannotBeFoundAgain) {
   client_.Submit(a_.view(), b_.view());
   const Job never_fetched = client_.FindJob(client_.ListJobs().items.back().id);
   EXPECT_EQ(Values(never_fetched.Wait()), a_ * b_);
+  EXPECT_TRUE(never_fetched.Status().has_result);
   EXPECT_TRUE(never_fetched.DeleteResult());
+  EXPECT_FALSE(never_fetched.Status().has_result);
   EXPECT_FALSE(never_fetched.DeleteResult());
   EXPECT_ERROR(never_fetched.Wait(), kNotFound, "deleted");
   EXPECT_TRUE(rig_.Empties());
@@ -135,6 +137,32 @@ TEST_F(ClientJobs, ARepeatedRequestIdGivesTheSameJobAndHoldsNothingMore) {
   }
   EXPECT_TRUE(rig_.Empties());
   EXPECT_REFUSED(client_.Multiply(a_.view(), b_.view(), {.request_id = "x"}), "only Submit");
+}
+
+TEST_F(ClientJobs, ARequestIdIsNotRepeatedWithOtherOperandsOrOptions) {
+  client_.Put(a_.view(), {.name = "a"});
+  const Ints wide = Ints::Of(8, 40'000, random_);
+  const auto submit = [&](const Operand& a, const Ints& b, Priority priority = Priority::kNormal) {
+    return client_.Submit(a, b.view(), {.priority = priority, .request_id = "once"}).id();
+  };
+  const std::string id = submit(client_.Find("a"), wide);
+  EXPECT_EQ(submit(client_.Find("a"), wide), id);
+  EXPECT_REFUSED(submit(client_.Put(b_.view()), wide), id, "its A was another matrix");
+  EXPECT_REFUSED(submit(client_.Find("a"), Ints::Of(8, 40'000, random_)), "its B was another");
+  EXPECT_REFUSED(submit(client_.Find("a"), wide, Priority::kHigh), "a different product");
+}
+
+TEST_F(ClientJobs, ALargeProductThatIsNamedIsRefusedBeforeItsOperandsAreHeld) {
+  const Ints tall = Ints::Of(400'000, 1, random_);
+  EXPECT_ERROR(client_.Submit(tall.view(), row_.view(), {.name = "d"}), kTooLarge);
+  EXPECT_EQ(client_.Info().host_memory.pooled_bytes, 0);
+  const Ints one = Ints::Of(1, 1, random_);
+  client_.Submit(tall.view(), one.view(), {.name = "d"});
+  EXPECT_EQ(Values(client_.Get(client_.Find("d"))), tall * one);
+  const StoredMatrix kept = client_.MultiplyAndKeep(tall.view(), (one * one).view(), {.name = "d"});
+  EXPECT_EQ(Values(client_.Get(client_.Find("d"))), tall * one * one);
+  client_.Delete("d");
+  EXPECT_EQ(Values(client_.Get(kept)), tall * one * one);
 }
 
 TEST_F(ClientJobs, AHandleKeepsItsVersionOfAName) {

@@ -1,4 +1,5 @@
 // Connections that break, and clients and daemons that die.
+#include <atomic>
 #include <csignal>
 #include <future>
 
@@ -43,6 +44,24 @@ TEST_F(Recovery, TransfersResumeWhereTheConnectionBroke) {
   const Ints column = Ints::Of(3000, 1, random_);
   EXPECT_EQ(Values(client.Multiply(large.view(), column.view())), large * column);
   EXPECT_EQ(Values(client.Get(earlier)), small_);
+}
+
+TEST_F(Recovery, ANarrowBlockIsFetchedWithoutWhatLiesBetweenItsRows) {
+  const Ints large = Ints::Of(1000, 1000, random_);
+  const StoredMatrix stored = daemon_->client().Put(large.view());
+  const Relay relay(address_, 64 * kKiB, Relay::Fault::kCut);
+  const Ints column = Values(Client(relay.address()).Get(stored.Block(0, 7, 1000, 1)));
+  for (size_t row = 0; row < 1000; ++row) {
+    ASSERT_EQ(column.values.at(row), large.values[(row * 1000) + 7]);
+  }
+  EXPECT_EQ(relay.faults(), 0);
+}
+
+TEST_F(Recovery, AWaitForALostDaemonEndsWithItsTimeout) {
+  const Job job =
+      Client({.server = address_, .retry_for = 24h}).Submit(small_.view(), small_.view());
+  daemon_->Kill();
+  EXPECT_ERROR(job.WaitFor(50ms), kUnavailable);
 }
 
 TEST_F(Recovery, NoJobIsLostOrDoubledByBrokenConnections) {

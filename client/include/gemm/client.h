@@ -52,7 +52,8 @@ struct MultiplyOptions {
   bool tf32 = false;                          ///< Allows f32 and c64 to be rounded to TF32.
   Report* report = nullptr;                   ///< Filled in on success; not by Submit.
   Priority priority = Priority::kNormal;
-  /// The product fails with kDeadlineExceeded if it has not ended this long after the call began.
+  /// The product fails with kDeadlineExceeded if it has not ended this long after the call began;
+  /// or, if it was never accepted, with the reason for that.
   std::optional<std::chrono::nanoseconds> timeout{};
   bool reproducible = false;  ///< The same bits each time, whatever else the daemon is doing.
   std::string name{};         ///< Submit and MultiplyAndKeep store the result under this name.

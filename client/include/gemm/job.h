@@ -17,9 +17,9 @@ class RemoteJob;
 
 /// A submitted product. Copies share it; it may outlive its Client, and is thread-safe.
 ///
-/// Dropping it never cancels the job. The last handle frees a result that has been fetched, used as
-/// an operand or named, unless the job can still be found: by id(), or by a request id. Any other
-/// result stays until it expires.
+/// Dropping it never cancels the job. The last copy frees a result that has been fetched, used as
+/// an operand or named, unless the job is meant to be found again: id() was called, or it has a
+/// request id, or the handle is from Client::FindJob. Any other result stays until it expires.
 class Job {
  public:
   // Declared so that a move copies, and leaves the source usable.
@@ -27,10 +27,12 @@ class Job {
   Job& operator=(const Job&) = default;
   ~Job() = default;
 
-  /// For Client::FindJob, in this process or another.
+  /// For Client::FindJob, in this process or another. The result then outlives the handle, which
+  /// it does not for an id that was read from a JobStatus.
   const std::string& id() const;
 
-  /// The result as an operand or for Client::Get. The job need not have ended.
+  /// The result as an operand or for Client::Get. The job need not have ended. Like the
+  /// job, it expires when it goes unused, and goes with DeleteResult.
   StoredMatrix result() const;
 
   JobStatus Status() const;
@@ -38,7 +40,8 @@ class Job {
   /// Waits for the result and fetches it. Throws the job's Error if it failed or was cancelled.
   Matrix Wait() const;
 
-  /// Waits until the job has ended or `timeout` has passed, and fetches nothing.
+  /// Waits until the job has ended or `timeout` has passed, and fetches nothing. Throws if the
+  /// daemon cannot be reached by then.
   JobStatus WaitFor(std::chrono::nanoseconds timeout) const;
 
   /// Calls `done` once, on a thread of the client's, when the job has ended; or, with kFailed and

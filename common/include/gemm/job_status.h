@@ -28,6 +28,7 @@ struct JobStatus {
   std::optional<Error> error{};  ///< If it failed or was cancelled.
   Timings timings{};             ///< `queued` is set when it starts, and the rest when it ends.
   std::chrono::system_clock::time_point submitted{};
+  bool has_result = false;  ///< It succeeded, and its result has not been deleted.
 
   bool ended() const { return state != JobState::kQueued && state != JobState::kRunning; }
 };

@@ -92,6 +92,8 @@ TEST_F(CliJobs, ResultsAreOperands) {
   const std::string second = Submit({"job:" + first + "[1:]", "@first"});
   EXPECT_EQ(Out({"multiply", "job:" + second, "[1; 1]"}), "37\n");
   EXPECT_EQ(Out({"wait", second}), "15,22\n");
+  EXPECT_EQ(Out({"get", "job:" + second + "[:,1:]"}), "22\n");
+  EXPECT_THAT(Out({"jobs"}), ContainsRegex(second + " +succeeded +normal +1x2 +f64 +16 B"));
 }
 
 TEST_F(CliJobs, StatusDescribesAJob) {

@@ -1,9 +1,8 @@
 // A job's life, from its submission to its expiry.
+#include <array>
 #include <atomic>
-#include <map>
 #include <thread>
 
-#include "common/text.h"
 #include "tests/support/errors.h"
 #include "tests/support/eventually.h"
 #include "tests/support/service_rig.h"
@@ -61,6 +60,37 @@ TEST_F(JobsTest, ADeadlineFiresOnTimeInTheQueueAndWhileRunning) {
   rig.clock().Pass(4900ms);
   EXPECT_TRUE(IsError(rig.Wait(running).error, ErrorCode::kDeadlineExceeded, {"5 s"}));
   rig.device().Release();
+  EXPECT_TRUE(rig.Empties());
+}
+
+TEST_F(JobsTest, AJobFailsAsSoonAsEitherOperandHas) {
+  ServiceRig rig;
+  rig.device().Hold();
+  const std::string slow = rig.Submit(small_, small_);
+  const std::string doomed = rig.Submit(small_, small_);
+  const std::array waiting = {rig.Submit(doomed, slow), rig.Submit(slow, doomed)};
+  rig.Cancel(rig.Submit(small_, small_));
+  rig.Cancel(doomed);
+  for (const std::string& id : waiting) {
+    EXPECT_TRUE(IsError(rig.Wait(id).error, ErrorCode::kDependencyFailed, {"cancelled"}));
+  }
+  rig.device().Release();
+}
+
+TEST_F(JobsTest, AWaitThatHasBegunGetsAResultThatIsDeletedMeanwhile) {
+  ServiceRig rig;
+  rig.device().Hold();
+  const std::string id = rig.Submit(small_, small_);
+  {
+    Expected<WaitResult> waited;
+    rig.frontend().WaitJob(kCaller, id, std::nullopt, true, {}, waited.reply());
+    EXPECT_TRUE(rig.frontend().Delete(kCaller, id));
+    rig.device().Release();
+    const auto [status, data] = waited.Get();
+    EXPECT_FALSE(status.has_result);
+    EXPECT_EQ(Ints::Of(View({data->data(), small_.view().bytes().size()}, status.result)),
+              small_ * small_);
+  }
   EXPECT_TRUE(rig.Empties());
 }
 

@@ -151,6 +151,14 @@ TEST_P(MatricesTest, AnOutputNameBindsAtOnceAndAFailureRestoresIt) {
   EXPECT_EQ(rig.Read("@x"), x * x);
 }
 
+TEST_P(MatricesTest, AnEmptyResultThatFailsRestoresItsNameToo) {
+  ServiceRig rig(On({}));
+  const Ints x = Square();
+  rig.PutAs("x", x);
+  rig.Wait(rig.Submit(Ints{0, x.rows}, x, {.output = {.name = "x"}, .timeout = 0s}));
+  EXPECT_EQ(rig.Read("@x"), x);
+}
+
 TEST_P(MatricesTest, ADroppedOutputOfARunningJobCannotSpoilTheNextResult) {
   for (const bool cancelled : {false, true}) {
     ServiceRig rig(On({.tiny_steps = true}));

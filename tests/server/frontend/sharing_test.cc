@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "tests/support/errors.h"
-#include "tests/support/eventually.h"
 #include "tests/support/service_rig.h"
 
 namespace gemm::test {
@@ -10,17 +9,24 @@ namespace {
 
 using namespace std::chrono_literals;
 using enum Priority;
+using testing::AllOf;
+using testing::Ge;
+using testing::Le;
 
 constexpr const char* kCaller = ServiceRig::kCaller;
 
 class SharingTest : public testing::Test {
  protected:
-  // The device has one lane, and is held.
-  void Start(RigOptions options = {}) {
+  // The device is held.
+  void Start(RigOptions options = {.lanes = 1}) {
     options.tiny_steps = true;
-    options.lanes = 1;
     rig_ = std::make_unique<ServiceRig>(options);
     rig_->device().AfterOperating([this] { rig_->clock().Pass(1ms); });
+    // With the pool warm, no job waits for an allocation, and all reach the scheduler in order.
+    const std::vector<wire::NewMatrix> blocks(1000, {small_.view().spec()});
+    Expected<std::vector<std::string>> ids;
+    rig_->frontend().CreateMatrices({kCaller, ""}, blocks, {}, {}, ids.reply());
+    for (const std::string& id : ids.Get()) rig_->frontend().Delete(kCaller, id);
     rig_->device().Hold();
   }
 
@@ -28,14 +34,33 @@ class SharingTest : public testing::Test {
     return rig_->Submit(small_, small_, {.priority = priority}, caller);
   }
 
-  // Returns once the jobs so far have their memory, and have reached the scheduler.
-  void Settle() {
-    ASSERT_TRUE(Eventually([this] {
-      const MemoryInfo host = rig_->frontend().Info().host_memory;
-      return host.pooled_bytes >= host.used_bytes;
-    }));
-    rig_->Cancel(Small(kLow, "idle"), "idle");
+  std::vector<std::string> Many(size_t count, const Owner& owner) {
+    std::vector<std::string> ids(count);
+    for (std::string& id : ids) {
+      IncomingProduct call = ServiceRig::Call(small_, small_);
+      call.owner = owner;
+      id = rig_->frontend().Submit(std::move(call)).id;
+    }
+    return ids;
   }
+
+  Owner NewSession() { return {kCaller, rig_->frontend().Attach({kCaller, ""}, 60s)}; }
+
+  // Returns once the scheduler has seen all that came before, and has started what it can.
+  void Settle() {
+    for (int i = 0; i < 2; ++i) {
+      rig_->Wait(rig_->Submit(small_, small_, {.timeout = 0s}, "idle"), "idle");
+    }
+  }
+
+  // How many of `others` started before the last of `ids`.
+  int64_t Ahead(const std::vector<std::string>& others, const std::vector<std::string>& ids,
+                const char* caller = kCaller) {
+    const Duration last = StartOf(ids.back(), caller);
+    return std::ranges::count_if(others, [&](const std::string& id) { return StartOf(id) < last; });
+  }
+
+  JobState StateOf(const std::string& id) { return rig_->frontend().GetJob(kCaller, id).state; }
 
   // When it started. All jobs are submitted at the same time.
   Duration StartOf(const std::string& id, const char* caller = kCaller) {
@@ -58,28 +83,40 @@ class SharingTest : public testing::Test {
 TEST_F(SharingTest, ACallerWithFewJobsDoesNotWaitBehindOneWithMany) {
   Start();
   Occupy();
-  std::vector<std::string> many(300);
-  std::vector<std::string> few(20);
-  for (std::string& id : many) id = Small();
-  for (std::string& id : few) id = Small(kNormal, "other");
+  const auto many = Many(300, {kCaller, ""});
+  const auto few = Many(20, {"other", ""});
   Settle();
   rig_->device().Release();
-  const Duration last = StartOf(few.back(), "other");
-  const auto before = [&](const std::string& id) { return StartOf(id) < last; };
-  EXPECT_THAT(std::ranges::count_if(many, before),
-              testing::AllOf(testing::Ge(16), testing::Le(24)));
+  EXPECT_THAT(Ahead(many, few, "other"), AllOf(Ge(16), Le(24)));
+}
+
+TEST_F(SharingTest, SessionsShareAlikeAndThoseWithoutAClientCountAsOne) {
+  Start();
+  Occupy();
+  std::vector<std::string> left;
+  for (int i = 0; i < 10; ++i) {
+    const Owner gone = NewSession();
+    std::ranges::copy(Many(20, gone), std::back_inserter(left));
+    rig_->frontend().Detach(gone);
+  }
+  const auto many = Many(80, NewSession());
+  const Owner resumed = NewSession();
+  const auto few = Many(20, resumed);
+  rig_->frontend().Detach(resumed);
+  rig_->frontend().Attach(resumed, 60s);
+  Settle();
+  rig_->device().Release();
+  for (const auto& others : {left, many}) EXPECT_THAT(Ahead(others, few), AllOf(Ge(16), Le(24)));
 }
 
 TEST_F(SharingTest, HigherPrioritiesGoFirstAndLowerOnesDoNotStarve) {
   Start();
   Occupy();
   const std::string low = Small(kLow);
-  std::vector<std::string> normal(100);
-  for (std::string& id : normal) id = Small();
+  const auto normal = Many(100, {kCaller, ""});
   Settle();
   rig_->device().Release();
-  EXPECT_GT(StartOf(low), StartOf(normal[10]));
-  EXPECT_LT(StartOf(low), StartOf(normal[50]));
+  EXPECT_THAT(Ahead(normal, {low}), AllOf(Ge(20), Le(30)));  // 80 ms of them.
 }
 
 TEST_F(SharingTest, AJobLendsItsPriorityToThoseThatItWaitsFor) {
@@ -90,14 +127,45 @@ TEST_F(SharingTest, AJobLendsItsPriorityToThoseThatItWaitsFor) {
   const std::string second = rig_->Submit(first, small_, {.priority = kLow});
   rig_->Submit(second, small_, {.priority = kHigh});
   Settle();
-  EXPECT_EQ(rig_->frontend().GetJob(kCaller, first).state, JobState::kRunning);
-  EXPECT_EQ(rig_->frontend().GetJob(kCaller, normal).state, JobState::kQueued);
+  EXPECT_EQ(StateOf(first), JobState::kRunning);
+  EXPECT_EQ(StateOf(normal), JobState::kQueued);
   rig_->device().Release();
+}
+
+TEST_F(SharingTest, ALentPriorityEndsWithTheJobThatLentIt) {
+  Start();
+  Small(kHigh, "first");  // It takes the urgent lane, and the next job the other.
+  Small(kHigh, "first");
+  const std::string first = Small(kLow);
+  const std::string second = rig_->Submit(first, first, {.priority = kLow});
+  rig_->Cancel(rig_->Submit(second, first, {.priority = kHigh}));
+  const auto normal = Many(5, {kCaller, ""});
+  Settle();
+  rig_->device().Release();
+  EXPECT_EQ(Ahead(normal, {first}), 5);
+}
+
+// A reproducible job takes no smaller tiles, so it waits for the memory that the first one has.
+TEST_F(SharingTest, SmallJobsPassOneThatWaitsForMemory) {
+  Start({.lanes = 4, .device_bytes = 1 * kMiB});
+  std::vector<std::string> warm(6);
+  for (std::string& id : warm) id = rig_->Put(large_);
+  for (const std::string& id : warm) rig_->frontend().Delete(kCaller, id);
+  const std::string holder = rig_->Submit(large_, large_, {.reproducible = true}, "first");
+  rig_->device().WaitUntilHolding(16);
+  const std::string waiter = rig_->Submit(large_, large_, {.reproducible = true}, "early");
+  const auto stream = Many(300, {kCaller, ""});
+  Settle();
+  EXPECT_EQ(StateOf(stream.front()), JobState::kRunning);
+  rig_->device().Release();
+  EXPECT_EQ(Ahead({stream[20]}, {waiter}, "early"), 1);
+  EXPECT_EQ(rig_->Collect(holder, "first"), large_ * large_);
+  EXPECT_EQ(rig_->Collect(waiter, "early"), large_ * large_);
 }
 
 // The long job has the only lane, and all the memory that it may.
 TEST_F(SharingTest, ASmallUrgentJobOvertakesALongOneBetweenItsSteps) {
-  Start({.device_bytes = 1 * kMiB});
+  Start({.lanes = 1, .device_bytes = 1 * kMiB});
   const std::string slow = rig_->Submit(large_, large_);
   rig_->device().WaitUntilHolding(16);
   const std::string urgent = Small(kHigh);

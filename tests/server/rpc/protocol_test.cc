@@ -134,6 +134,11 @@ TEST_F(ProtocolTest, ChunksComeInAnyOrderAndOnAnyStream) {
   EXPECT_THAT(Floats(read_), ElementsAre(10, 15));
   EXPECT_THAT(Read(d, "byte_offset: 12 byte_count: 8"), IsRefusal("8 bytes at offset 12"));
   EXPECT_THAT(Read(d, "byte_offset: -1"), IsRefusal("offset -1"));
+  const std::string column = Cat("view { ", kF32Rows, " rows: 2 columns: 1 leading_dimension: ");
+  ASSERT_EQ(Read(d, column + "2 offset: 1 }"), "");
+  EXPECT_THAT(Floats(read_), ElementsAre(10, 22));
+  EXPECT_THAT(Read(d, column + "2 } byte_offset: 2"), IsRefusal("not whole f32 elements"));
+  EXPECT_THAT(Read(d, column + "4 }"), IsRefusal("the view: "));
 
   v1::MultiplyRequest retyped = square;
   *retyped.mutable_product()->mutable_a()->mutable_view() = F32View(2, 2);

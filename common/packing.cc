@@ -1,4 +1,4 @@
-#include "client/src/packing.h"
+#include "common/packing.h"
 
 #include <algorithm>
 

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "proto/wire/messages.h"
+#include "server/frontend/holdings.h"
+#include "server/jobs/job_table.h"
+
+namespace gemm {
+
+/// Tells products apart as far as a repeated request lets it: what is left of its timeout differs,
+/// as do the ids of matrices that were sent again, and its operands may have been deleted.
+Fingerprint FingerprintOf(const wire::ProductMessage& product, const std::string& caller,
+                          Holdings& holdings);
+
+}  // namespace gemm
