@@ -30,7 +30,8 @@ gemm_add_tests(service_tests service
   support/process.cc support/relay.cc products/daemon_targets.cc products/real_shapes_test.cc
   server/daemon_test.cc server/device/usable_memory_test.cc
   server/rpc/job_protocol_test.cc server/rpc/protocol_test.cc
-  client/client_test.cc client/jobs_test.cc client/recovery_test.cc client/formats/formats_test.cc
+  client/client_test.cc client/jobs_test.cc client/recovery_test.cc client/retry_test.cc
+  client/formats/formats_test.cc
   client/cli/cli_test.cc client/cli/job_commands_test.cc client/cli/matrix_commands_test.cc
   client/cli/operand_text_test.cc)
 target_link_libraries(service_tests PRIVATE gemm_cli gemm_rpc nlohmann_json::nlohmann_json)

@@ -15,14 +15,7 @@ Link::Waited AwaitJob(Session& session, Retry& retry, const std::string& id, con
                       bool with_result) {
   return retry.Run([&] {
     const std::shared_ptr<Link> link = session.link();
-    const auto began = std::chrono::steady_clock::now();
-    try {
-      return link->WaitJob(id, until, with_result);
-    } catch (const Error&) {
-      // A wait that had settled in outlives any number of separate losses.
-      if (std::chrono::steady_clock::now() - began > std::chrono::seconds(1)) retry.ResetWindow();
-      throw;
-    }
+    return retry.Await([&] { return link->WaitJob(id, until, with_result); });
   });
 }
 

@@ -102,6 +102,7 @@ Link::Waited Link::WaitJob(const std::string& id, const Deadline& until, bool wi
   v1::MultiplyStreamRequest request;
   v1::WaitJobRequest& wait = *request.mutable_wait_job();
   wait.set_job_id(id);
+  wait.set_session_id(session_id());
   wait.set_with_result(with_result);
   if (until) wait.set_timeout_ns(TimeLeft(until)->count());
   const Deadline deadline = Beyond(DeadlineAfter(TimeLeft(until)));  // `until` may be long past.
@@ -115,6 +116,7 @@ Link::Waited Link::WaitJob(const std::string& id, const Deadline& until, bool wi
 void Link::WatchJob(const std::string& id, std::function<void(JobOrError)> ended) {
   v1::MultiplyStreamRequest request;
   request.mutable_wait_job()->set_job_id(id);
+  request.mutable_wait_job()->set_session_id(session_id());
   calls_->Start(std::move(request), [ended = std::move(ended)](const CallStream::Outcome& outcome) {
     ended(JobOf(outcome));
   });

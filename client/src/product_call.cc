@@ -17,6 +17,9 @@ namespace {
 // Beyond this, chunks repay their three extra round trips.
 constexpr int64_t kInlineThreshold = 1 * kMiB;
 
+// A product that brings down its daemon is not sent for ever.
+constexpr int kMostLosses = 3;
+
 ProductSettings SettingsOf(const MultiplyOptions& options) {
   return {.alpha = options.alpha,
           .beta = options.beta,
@@ -74,8 +77,10 @@ class ProductCall::Attempt {
 
   /// The matrix that the answer names, if any, joins those that are held.
   Link::Answer Multiply() {
-    Link::Answer answer = UntilAdmitted(
-        [this](Link& link) { return link.Multiply(message_, retry_.deadline()); }, false);
+    const auto send = [this](Link& link) {
+      return retry_.Await([&] { return link.Multiply(message_, retry_.deadline()); }, kMostLosses);
+    };
+    Link::Answer answer = UntilAdmitted(send, false);
     if (!answer.matrix_id.empty() && !message_.output.matrix_id) held_.Add(answer.matrix_id);
     CheckResult(answer.view);
     return answer;
@@ -127,16 +132,20 @@ class ProductCall::Attempt {
     Upload(session_, retry_, parts);
   }
 
-  // Tries again with the operands that have been sent. If the connection was lost and the output
-  // may have been used up, it leaves that to the next Attempt.
+  // Tries again with the operands that have been sent. If the output may have been used up, it
+  // leaves that to the next Attempt.
   template <class Send>
   std::invoke_result_t<Send, Link&> UntilAdmitted(Send send, bool idempotent) {
+    std::optional<Error> overload;
     while (true) {
       try {
         link_ = session_.link();
         return send(*link_);
       } catch (const Error& error) {
+        // The same request was valid before. So its job ran out of memory, and used up the output.
+        if (overload && error.code() == ErrorCode::kInvalidArgument) throw Error(*overload);
         if (!idempotent && error.code() != ErrorCode::kOverloaded) throw;
+        if (!idempotent && message_.output.matrix_id) overload = error;
         retry_.Pause(error);
       }
     }

@@ -23,7 +23,7 @@ std::optional<nanoseconds> TimeLeft(const Deadline& deadline) {
 
 nanoseconds Backoff::Next() {
   constexpr nanoseconds kLongest = std::chrono::milliseconds(250);
-  thread_local std::minstd_rand random(std::random_device{}());
+  static thread_local std::minstd_rand random(std::random_device{}());
   std::uniform_int_distribution<int64_t> pause(ceiling_.count() / 4, ceiling_.count());
   ceiling_ = std::min(2 * ceiling_, kLongest);
   return nanoseconds(pause(random));

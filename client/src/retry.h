@@ -1,6 +1,7 @@
 // The one place that decides whether, and when, a call is tried again.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -56,6 +57,23 @@ class Retry {
     }
   }
 
+  /// Makes one `call` that lasts as long as a job does. A connection that is lost after the call
+  /// has settled in gets a new window, up to `most_losses` times.
+  template <class Call>
+  auto Await(Call call, int64_t most_losses = INT64_MAX) {
+    const Deadline settled =
+        DeadlineAfter(std::min<std::chrono::nanoseconds>(window_, std::chrono::seconds(1)));
+    try {
+      return call();
+    } catch (const Error& error) {
+      const bool lost = error.code() == ErrorCode::kUnavailable;
+      if (lost && std::chrono::steady_clock::now() > *settled && losses_++ < most_losses) {
+        ResetWindow();
+      }
+      throw;
+    }
+  }
+
   /// Sleeps until the next attempt is due. Throws `error` if there is to be none.
   void Pause(const Error& error);
 
@@ -77,6 +95,7 @@ class Retry {
   Deadline latest_;
   std::optional<std::chrono::steady_clock::time_point> first_pause_;
   std::array<int64_t, 2> furthest_{};
+  int64_t losses_ = 0;
   bool given_up_ = false;
 };
 

@@ -46,17 +46,20 @@ void AddSettings(const ProductSettings& settings, Digest& digest) {
 std::optional<size_t> OfMatrix(const std::string& id, const std::string& caller,
                                Holdings& holdings) {
   try {
-    const MatrixPtr matrix = holdings.catalog.Find(caller, id);
-    Digest digest;
-    digest.AddView(matrix->view());
-    digest.Add(matrix->Identity());
-    return digest.value();
+    return FingerprintOf(*holdings.catalog.Find(caller, id));
   } catch (const Error&) {
     return std::nullopt;  // A repeat needs no operands, and a new job is refused later.
   }
 }
 
 }  // namespace
+
+size_t FingerprintOf(const MatrixEntry& matrix) {
+  Digest digest;
+  digest.AddView(matrix.view());
+  digest.Add(matrix.Identity());
+  return digest.value();
+}
 
 Fingerprint FingerprintOf(const wire::ProductMessage& product, const std::string& caller,
                           Holdings& holdings) {
@@ -78,6 +81,10 @@ Fingerprint FingerprintOf(const wire::ProductMessage& product, const std::string
   AddSettings(product.settings, digest);
   digest.Add(product.priority, product.reproducible);
   digest.AddText(product.output.name.value_or(""));
+  if (const ArrayShape& shape = product.output.array_shape) {
+    digest.Add(shape->size());
+    for (const int64_t extent : *shape) digest.Add(extent);
+  }
   fingerprint.request = digest.value();
   return fingerprint;
 }

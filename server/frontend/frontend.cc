@@ -101,11 +101,15 @@ MultiplyResult Frontend::Collect(const Owner& owner, const wire::OutputMessage& 
   return collected;
 }
 
-void Frontend::WaitJob(const std::string& caller, const std::string& id,
-                       std::optional<Duration> timeout, bool with_result,
-                       const std::stop_token& cancel, Reply<WaitResult> reply) {
+void Frontend::WaitJob(const Owner& waiter, const std::string& id, std::optional<Duration> timeout,
+                       bool with_result, const std::stop_token& cancel, Reply<WaitResult> reply) {
+  if (!waiter.session.empty()) {
+    const MatrixPtr result = holdings_.jobs.PendingResult(waiter.caller, id);
+    holdings_.catalog.CheckOwner(waiter);
+    if (result) scheduler_.Sponsor(result->AsInput(), waiter.session);
+  }
   holdings_.jobs.Wait(
-      caller, id, timeout, cancel,
+      waiter.caller, id, timeout, cancel,
       [this, with_result, reply = std::move(reply)](const JobStatus& status, MatrixPtr result) {
         const bool wanted = with_result && status.state == JobState::kSucceeded;
         if (wanted && result && result->size() <= wire::kMaxInlineBytes) {
@@ -128,7 +132,7 @@ void Frontend::WaitJob(const std::string& caller, const std::string& id,
 void Frontend::CancelJob(const std::string& caller, const std::string& id,
                          Reply<WaitResult> reply) {
   holdings_.jobs.Cancel(caller, id);
-  WaitJob(caller, id, std::nullopt, false, {}, std::move(reply));
+  WaitJob({caller, ""}, id, std::nullopt, false, {}, std::move(reply));
 }
 
 Page<JobStatus> Frontend::ListJobs(const std::string& caller, const PageRequest& page) const {
@@ -255,6 +259,10 @@ wire::FoundMatrix Frontend::GetMatrix(const Owner& owner, const std::string& ref
   found.info = InfoOf(*matrix, reference.starts_with('@') ? reference.substr(1) : "");
   if (!owner.session.empty()) {
     found.matrix_id = holdings_.catalog.Add(owner, matrix, Catalog::Lifetime::kSession);
+    // A read or a product that waits for it comes next.
+    if (!found.info.ready && found.missing.empty()) {
+      scheduler_.Sponsor(matrix->AsInput(), owner.session);
+    }
   }
   return found;
 }
@@ -276,12 +284,13 @@ std::string Frontend::Attach(const Owner& owner, Duration linger) {
            FormatDuration(wire::kMaxLinger));
   }
   std::string id = holdings_.catalog.Attach(owner, linger);
-  if (!owner.session.empty()) scheduler_.SetAttended(owner, true);
+  scheduler_.CountStream(id, 1);
   return id;
 }
 
 void Frontend::Detach(const Owner& owner) {
-  if (holdings_.catalog.Detach(owner.session)) scheduler_.SetAttended(owner, false);
+  holdings_.catalog.Detach(owner.session);
+  scheduler_.CountStream(owner.session, -1);
 }
 
 ServerInfo Frontend::Info() const {

@@ -62,7 +62,7 @@ class Frontend {
   JobStatus GetJob(const std::string& caller, const std::string& id) {
     return holdings_.jobs.Get(caller, id);
   }
-  void WaitJob(const std::string& caller, const std::string& id, std::optional<Duration> timeout,
+  void WaitJob(const Owner& waiter, const std::string& id, std::optional<Duration> timeout,
                bool with_result, const std::stop_token& cancel, Reply<WaitResult> reply);
   void CancelJob(const std::string& caller, const std::string& id, Reply<WaitResult> reply);
   Page<JobStatus> ListJobs(const std::string& caller, const PageRequest& page) const;

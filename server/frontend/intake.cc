@@ -147,12 +147,12 @@ Intake::Resolved Intake::Resolve(const IncomingProduct& call, bool blocking) {
   }
   resolved.result_is_reusable = !blocking || output.keep || output.name;
 
-  resolved.job = {
-      .owner = {caller, call.owner.session.empty() ? call.connection : call.owner.session},
-      .product = Canonicalize(request),
-      .priority = message.priority,
-      .timeout = message.timeout,
-      .reproducible = message.reproducible};
+  resolved.job = {.owner = call.owner,
+                  .connection = call.owner.session.empty() ? call.connection : "",
+                  .product = Canonicalize(request),
+                  .priority = message.priority,
+                  .timeout = message.timeout,
+                  .reproducible = message.reproducible};
   About("the output", [&] { CheckArrayShape(output.array_shape, resolved.job.product.result); });
   for (const Input input : kInputs) {
     if (resolved.job.product.inputs[input]) resolved.job.inputs[input] = stored[input];
@@ -198,15 +198,16 @@ void Intake::Reserve(const IncomingProduct& call, Resolved& resolved, Preparatio
   job.prepared = preparation.prepared;
 }
 
-JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved,
-                        const Fingerprint& fingerprint, std::optional<Blocking> blocking) {
+JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved, Fingerprint fingerprint,
+                        std::optional<Blocking> blocking) {
   JobRequest& job = resolved.job;
   const wire::OutputMessage& output = call.product.output;
   // The last that can fail: from here on others may wait for this job, so it must be submitted.
   job.output = About(Cat("the output: ", Describe(output.matrix_id.value_or(""))),
                      [&] { return resolved.result->ClaimAsOutput(); });
+  if (output.name) fingerprint.named_result = FingerprintOf(*resolved.result);
 
-  std::stop_source stop;
+  std::stop_source stop;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
   job.cancel = stop.get_token();
   JobTable& jobs = holdings_.jobs;
   const auto [number, status] = jobs.Add({.caller = call.owner.caller,

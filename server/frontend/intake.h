@@ -51,7 +51,7 @@ class Intake {
 
   Resolved Resolve(const IncomingProduct& call, bool blocking);
   void Reserve(const IncomingProduct& call, Resolved& resolved, Preparation& preparation);
-  JobStatus Queue(const IncomingProduct& call, Resolved resolved, const Fingerprint& fingerprint,
+  JobStatus Queue(const IncomingProduct& call, Resolved resolved, Fingerprint fingerprint,
                   std::optional<Blocking> blocking);
 
   Holdings& holdings_;

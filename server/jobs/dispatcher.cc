@@ -82,6 +82,8 @@ void Dispatcher::Serve(const Turn& turn) {
     Claims& claims = claims_[work.device];
     if (claims.leader == nullptr) claims.leader = &turn;
     if (!work.run->has_steps()) continue;
+    // One whose priority was only lent leaves the urgent lane.
+    if (turn.priority != Priority::kHigh && OnUrgentLane(work)) continue;
     if (HasLane(work, work.device)) {
       Issue(work);
     } else {
@@ -110,6 +112,10 @@ bool Dispatcher::HasLane(const Work& work, size_t device) const {
   const Lanes& lanes = lanes_[device];
   return work.lane != nullptr || !lanes.free.empty() ||
          (work.flow.priority == Priority::kHigh && lanes.urgent_free);
+}
+
+bool Dispatcher::OnUrgentLane(const Work& work) const {
+  return work.lane == &devices_[work.device]->urgent_lane();
 }
 
 // A job goes where an input's only copy is. Otherwise it prefers the device that holds most of its
@@ -221,7 +227,7 @@ void Dispatcher::Complete(JobId id, int64_t step, const Completion& completion) 
   if (work.run->in_flight()) return;
   ChargeUsers();
   Lanes& lanes = lanes_[work.device];
-  if (work.lane == &devices_[work.device]->urgent_lane()) {
+  if (OnUrgentLane(work)) {
     lanes.urgent_free = true;
   } else {
     lanes.free.push_back(work.lane);

@@ -83,6 +83,7 @@ class Dispatcher {
   void Serve(const Turn& turn);
   bool MayIssue(const Turn& turn, size_t device) const;
   bool HasLane(const Work& work, size_t device) const;
+  bool OnUrgentLane(const Work& work) const;
   std::vector<size_t> Candidates(const Work& work) const;
   bool TryStart(const Turn& turn, Work& work);
   bool TryStartOn(size_t device, const Turn& turn, Work& work);

@@ -1,6 +1,7 @@
 #include "server/jobs/fair_share.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace gemm {
 namespace {
@@ -60,7 +61,8 @@ auto FairShare::Group<Body>::Order() const -> std::vector<typename Members::cons
   for (const auto& entry : members) {
     if (entry.second.jobs > 0) order.push_back(&entry);
   }
-  std::ranges::stable_sort(order, {}, [](const auto* entry) { return entry->second.time; });
+  std::ranges::sort(order, {},
+                    [](const auto* entry) { return std::tie(entry->second.time, entry->first); });
   return order;
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <string>
 
 #include "common/clock.h"
 #include "common/product.h"
@@ -21,7 +22,8 @@ using JobId = uint64_t;
 
 /// A product and the buffers that its views look into.
 struct JobRequest {
-  Owner owner{};  ///< Whose share of the devices it uses.
+  Owner owner{};             ///< Whose share of the devices it uses.
+  std::string connection{};  ///< Stands in for a session, if it was submitted without one.
   Product product{};
   /// One for each input of the product that is present. Each is ready, or is pending on `prepared`
   /// or on a job that was submitted earlier.

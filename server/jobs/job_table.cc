@@ -19,10 +19,11 @@ std::optional<JobStatus> JobTable::FindRepeat(const std::string& caller,
     Refuse("the request id ", Quote(request_id), " belongs to job ", record.job.status.id,
            ", which is a different product", detail);
   };
-  if (record.job.fingerprint.request != fingerprint.request) refuse("");
+  const Fingerprint& first = record.job.fingerprint;
+  if (first.request != fingerprint.request) refuse("");
   for (const Input input : kInputs) {
     const std::optional<size_t>& matrix = fingerprint.matrices[input];
-    if (matrix && matrix != record.job.fingerprint.matrices[input]) {
+    if (matrix && matrix != first.matrices[input] && matrix != first.named_result) {
       refuse(Cat(": its ", kInputNames[input], " was another matrix"));
     }
   }
@@ -143,6 +144,7 @@ void JobTable::Wake(int64_t number, uint64_t waiting) {
 
 void JobTable::Cancel(const std::string& caller, const std::string& id) {
   std::unique_lock lock(mutex_);
+  // NOLINTNEXTLINE(misc-const-correctness): only old libstdc++ allows const.
   std::stop_source stop = FindLocked(caller, id)->second.job.stop;
   lock.unlock();
   stop.request_stop();
@@ -172,6 +174,12 @@ MatrixPtr JobTable::Result(const std::string& caller, const std::string& id) {
   }
   if (!record.job.result) Fail(ErrorCode::kNotFound, "the result of job ", id, " was deleted");
   return record.job.result;
+}
+
+MatrixPtr JobTable::PendingResult(const std::string& caller, const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  const NewJob& job = FindLocked(caller, id)->second.job;
+  return job.status.ended() ? nullptr : job.result;
 }
 
 bool JobTable::DeleteResult(const std::string& caller, const std::string& id) {

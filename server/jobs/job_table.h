@@ -27,6 +27,8 @@ namespace gemm {
 struct Fingerprint {
   size_t request = 0;
   PerInput<std::optional<size_t>> matrices{};  ///< Of those given by id, if they still exist.
+  /// A repeat of a job that replaces a named operand finds this under that name.
+  std::optional<size_t> named_result{};
 };
 
 /// Thread-safe. A job that has ended is forgotten, with its result, when it has gone unused for the
@@ -84,6 +86,9 @@ class JobTable {
 
   /// It may be pending, or have failed. Counts as a use.
   MatrixPtr Result(const std::string& caller, const std::string& id);
+
+  /// Null if the job has ended, or its result was deleted.
+  MatrixPtr PendingResult(const std::string& caller, const std::string& id);
 
   /// False if the caller has no such result.
   bool DeleteResult(const std::string& caller, const std::string& id);

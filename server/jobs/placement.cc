@@ -66,6 +66,21 @@ bool FillsOutput(const JobRequest& job) {
   return !d.shape.empty() && d.shape.elements() * SizeOf(d.type) == job.output->size();
 }
 
+// `inputs` and `output` are indexes of the grant's replicas.
+Addresses AddressesOf(const JobRequest& job, const DeviceMemory::Grant& grant,
+                      const PerInput<std::optional<size_t>>& inputs, std::optional<size_t> output) {
+  Addresses addresses{.output = output ? grant.replica(*output) : job.output->data(),
+                      .scratch = grant.scratch()};
+  for (const Input input : kInputs) {
+    Addresses::Source& source = addresses.inputs[input];
+    if (job.inputs[input]) source.host = job.inputs[input]->data();
+    if (!inputs[input]) continue;
+    source.device = grant.replica(*inputs[input]);
+    source.bytes_to_fill = grant.must_fill(*inputs[input]) ? job.inputs[input]->size() : 0;
+  }
+  return addresses;
+}
+
 PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const DeviceTraits& traits,
                            DeviceMemory& memory, const Claim& claim) {
   PerInput<std::optional<size_t>> inputs;
@@ -91,15 +106,7 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
   auto [grant, victims] = memory.TryGrant(tiling.scratch_bytes, replicas.buffers(), claim.urgent);
   if (!grant) return {.to_save = std::move(victims)};
 
-  Addresses addresses{.output = output ? grant->replica(*output) : job.output->data(),
-                      .scratch = grant->scratch()};
-  for (const Input input : kInputs) {
-    Addresses::Source& source = addresses.inputs[input];
-    if (job.inputs[input]) source.host = job.inputs[input]->data();
-    if (!inputs[input]) continue;
-    source.device = grant->replica(*inputs[input]);
-    source.bytes_to_fill = grant->must_fill(*inputs[input]) ? job.inputs[input]->size() : 0;
-  }
+  const Addresses addresses = AddressesOf(job, *grant, inputs, output);
   return {.placement = Placement{tiling, addresses, std::move(grant), output.has_value(), bytes}};
 }
 

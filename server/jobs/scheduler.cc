@@ -1,5 +1,6 @@
 #include "server/jobs/scheduler.h"
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <future>
@@ -33,7 +34,7 @@ struct Scheduler::Job {
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   Clock::Alarm deadline;
   Time submitted;
-  std::string session;  // The request's changes with SetAttended.
+  std::vector<std::string> sponsors;  // The request's session is one of these.
   // How often each priority is asked for, by the job itself and by those that wait for it. The
   // request has the highest.
   std::array<int64_t, 3> demands{};
@@ -84,7 +85,6 @@ void Scheduler::Submit(Budget::Share place, JobRequest request, JobDone done) {
   auto job = std::make_shared<Job>();
   job->place = std::move(place);
   job->request = std::move(request);
-  job->session = job->request.owner.session;
   ++job->Demand(job->request.priority);
   job->done = std::move(done);
   job->submitted = clock_.Now();
@@ -97,13 +97,18 @@ void Scheduler::BringToHost(BufferPtr buffer, WriteBacks::Done done) {
   });
 }
 
-void Scheduler::SetAttended(const Owner& owner, bool attended) {
-  Post([this, owner, attended] {
+void Scheduler::CountStream(std::string session, int change) {
+  Post([this, session = std::move(session), change] {
+    if ((streams_[session] += change) == 0) streams_.erase(session);
     for (const auto& [id, job] : jobs_) {
-      if (job->session != owner.session || job->request.owner.caller != owner.caller) continue;
-      job->request.owner.session = attended ? owner.session : "";
-      if (job->dispatched) dispatcher_.Refile(id);
+      if (std::ranges::count(job->sponsors, session) > 0) Reassign(*job);
     }
+  });
+}
+
+void Scheduler::Sponsor(std::weak_ptr<const Buffer> output, std::string session) {
+  Post([this, output = std::move(output), session = std::move(session)] {
+    AddSponsor(output.lock().get(), session);
   });
 }
 
@@ -129,6 +134,10 @@ void Scheduler::Accept(const std::shared_ptr<Job>& job) {
   const JobId id = job->id = ++last_id_;
   jobs_.emplace(id, job);
   producers_.emplace(job->request.output.get(), job.get());
+  if (const std::string session = job->request.owner.session; !session.empty()) {
+    AddSponsor(job->request.output.get(), session);
+  }
+  Reassign(*job);
   Relend(*job, std::nullopt, job->request.priority);
   const auto cancel = [this](Job& same) {
     Stop(same, Error(ErrorCode::kCancelled, "the job was cancelled"));
@@ -148,6 +157,31 @@ void Scheduler::Accept(const std::shared_ptr<Job>& job) {
   }
   job->on_cancel.emplace(job->request.cancel, [this, id, cancel] { PostForJob(id, cancel); });
   CheckInputs(*job);
+}
+
+void Scheduler::AddSponsor(const Buffer* output, const std::string& session) {
+  for (std::deque awaited = {output}; !awaited.empty(); awaited.pop_front()) {
+    const auto found = producers_.find(awaited.front());
+    if (found == producers_.end()) continue;
+    Job& job = *found->second;
+    if (std::ranges::count(job.sponsors, session) > 0) continue;
+    // Waiters that have gone do not pile up.
+    std::erase_if(job.sponsors, [&](const std::string& sponsor) {
+      return sponsor != job.sponsors.front() && !streams_.contains(sponsor);
+    });
+    job.sponsors.push_back(session);
+    Reassign(job);
+    for (const BufferPtr& input : job.request.inputs) awaited.push_back(input.get());
+  }
+}
+
+void Scheduler::Reassign(Job& job) {
+  const auto sponsor = std::ranges::find_if(
+      job.sponsors, [this](const std::string& session) { return streams_.contains(session); });
+  const std::string& share = sponsor == job.sponsors.end() ? job.request.connection : *sponsor;
+  if (job.request.owner.session == share) return;
+  job.request.owner.session = share;
+  if (job.dispatched) dispatcher_.Refile(job.id);
 }
 
 // Changes what `job` asks of the jobs that it waits for, and so on up their chains.

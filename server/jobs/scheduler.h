@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "common/clock.h"
 #include "common/task_queue.h"
@@ -21,8 +22,12 @@ namespace gemm {
 /// thread-safe and never block.
 ///
 /// A job goes to the Dispatcher once its inputs are ready, and until then holds nothing on a
-/// device. The jobs that it waits for take on its priority, if that is higher, for as
-/// long as it waits.
+/// device. The jobs that it waits for take on its priority, if that is higher, for as long as it
+/// waits.
+///
+/// A job uses the share of its first sponsor that has a client: the session that submitted it, or
+/// one that waits for it. A caller's other jobs have one share together, or else a new session for
+/// each job would get a share for each.
 class Scheduler {
  public:
   /// If jobs have timeouts, close `clock` before destroying this.
@@ -39,9 +44,11 @@ class Scheduler {
   /// Calls `done`, on the scheduler's thread, when the ready `buffer` can be read on the host.
   void BringToHost(BufferPtr buffer, WriteBacks::Done done);
 
-  /// While a session has no client, its jobs join one share with those of its caller's other such
-  /// sessions. Otherwise a new session for each job would get a share for each.
-  void SetAttended(const Owner& owner, bool attended);
+  /// A session has gained or lost a stream. It has a client while it has any.
+  void CountStream(std::string session, int change);
+
+  /// `session` waits for the job that fills `output`, and so for the jobs that this one waits for.
+  void Sponsor(std::weak_ptr<const Buffer> output, std::string session);
 
   const Budget& places() const { return places_; }
 
@@ -54,6 +61,8 @@ class Scheduler {
   Poster poster();
 
   void Accept(const std::shared_ptr<Job>& job);
+  void AddSponsor(const Buffer* output, const std::string& session);
+  void Reassign(Job& job);
   void Relend(const Job& job, std::optional<Priority> from, std::optional<Priority> to);
   void CheckInputs(Job& job);
   void Dispatch();
@@ -70,6 +79,7 @@ class Scheduler {
   JobId last_id_ = 0;
   std::map<JobId, std::shared_ptr<Job>> jobs_;
   std::map<const Buffer*, Job*> producers_;
+  std::map<std::string, int> streams_;  // Of each session that has any.
   bool dispatch_posted_ = false;
   std::function<void()> when_empty_;  // Set while stopping.
 

@@ -67,8 +67,8 @@ inline void Wait(Frontend& frontend, const Peer& peer, const v1::WaitJobRequest&
   std::optional<Duration> timeout;
   if (request.has_timeout_ns())
     timeout = wire::DurationFromProto(request.timeout_ns(), "timeout_ns");
-  frontend.WaitJob(peer.caller, request.job_id(), timeout, request.with_result(), cancel,
-                   std::move(reply));
+  frontend.WaitJob({peer.caller, request.session_id()}, request.job_id(), timeout,
+                   request.with_result(), cancel, std::move(reply));
 }
 
 inline v1::DeleteMatrixResponse Delete(Frontend& frontend, const Peer& peer,

@@ -18,17 +18,16 @@ std::string Catalog::Attach(const Owner& owner, Duration linger) {
   return id;
 }
 
-bool Catalog::Detach(const std::string& session) {
+void Catalog::Detach(const std::string& session) {
   const std::lock_guard lock(mutex_);
   Session& record = sessions_.at(session);
-  if (--record.streams > 0) return false;
+  if (--record.streams > 0) return;
   record.ends_at = clock_.Now() + record.linger;
   record.end = clock_.After(record.linger, [this, session] {
     const std::lock_guard later(mutex_);
     EndIfDueLocked(session);
   });
   EndIfDueLocked(session);
-  return true;
 }
 
 void Catalog::EndIfDueLocked(const std::string& session) {

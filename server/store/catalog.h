@@ -34,8 +34,7 @@ class Catalog {
   /// its id. The session ends `linger` after its last stream has been detached.
   std::string Attach(const Owner& owner, Duration linger);
 
-  /// Returns whether that was its last stream.
-  bool Detach(const std::string& session);
+  void Detach(const std::string& session);
 
   /// Throws kNotFound or kServerRestarted if `owner` names a session that is not open.
   void CheckOwner(const Owner& owner) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
+#include <string_view>
 
 #include "common/text.h"
 
@@ -95,11 +96,11 @@ size_t MatrixEntry::Identity() const {
   constexpr int64_t kSampleBytes = 64;
   const std::lock_guard lock(mutex_);
   if (buffer_->reusable() || claimed_by_job_ || written_ < size()) return serial_;
+  const std::string_view bytes(reinterpret_cast<const char*>(buffer_->data()), size());
+  if (size() <= kMiB) return std::hash<std::string_view>()(bytes);
   std::string sample;
-  const int64_t bytes = std::min(kSampleBytes, size());
   for (int64_t i = 0; i < kSamples; ++i) {
-    const int64_t offset = (size() - bytes) / (kSamples - 1) * i;
-    sample.append(reinterpret_cast<const char*>(buffer_->data()) + offset, bytes);
+    sample += bytes.substr((size() - kSampleBytes) * i / (kSamples - 1), kSampleBytes);
   }
   return std::hash<std::string>()(sample);
 }

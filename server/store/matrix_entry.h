@@ -49,7 +49,7 @@ class MatrixEntry {
   std::vector<ByteRange> Missing() const;
 
   /// Differs from that of any other matrix; but one that was written for a single use has a hash of
-  /// a sample of its bytes, so that it is known when it is sent again.
+  /// its bytes, or beyond 1 MiB of a sample, so that it is known when it is sent again.
   size_t Identity() const;
 
   /// Makes a job its producer, which must settle the buffer. Nothing may have been written.

@@ -152,6 +152,43 @@ TEST_F(ClientJobs, ARequestIdIsNotRepeatedWithOtherOperandsOrOptions) {
   EXPECT_REFUSED(submit(client_.Find("a"), wide, Priority::kHigh), "a different product");
 }
 
+TEST_F(ClientJobs, ARequestIdTellsApartOperandsThatDifferInTheirLastElement) {
+  const Ints tall = Ints::Of(40'001, 32, random_);
+  const Ints x = Ints::Of(32, 1, random_);
+  const auto submit = [&](const Ints& a, const Ints& b) {
+    client_.Submit(a.view(), b.view(), {.request_id = "once"});
+  };
+  const auto changed = [](Ints matrix) {
+    ++matrix.values.back();
+    return matrix;
+  };
+  submit(tall, x);
+  EXPECT_REFUSED(submit(changed(tall), x), "its A was another matrix");
+  EXPECT_REFUSED(submit(tall, changed(x)), "its B was another matrix");
+}
+
+TEST_F(ClientJobs, AJobThatReplacesItsOwnOperandIsSafeToRepeat) {
+  client_.Put(a_.view(), {.name = "x"});
+  const auto step = [&] {
+    return client_.Submit(client_.Find("x"), b_.view(), {.name = "x", .request_id = "step"}).id();
+  };
+  const std::string id = step();
+  EXPECT_EQ(step(), id);
+  EXPECT_EQ(Values(client_.Get(client_.Find("x"))), a_ * b_);
+}
+
+TEST_F(ClientJobs, AMultiplyInChunksStartsOverIfTheDeviceWasOutOfMemory) {
+  const Ints wide = Ints::Of(8, 40'000, random_);
+  rig_.device().FailAllocationsAfter(3);  // Those of the operands and the result on the host.
+  auto product = std::async([&] { return Values(client_.Multiply(a_.view(), wide.view())); });
+  EXPECT_TRUE(Eventually([&] {
+    const std::vector<JobStatus> jobs = client_.ListJobs().items;
+    return !jobs.empty() && jobs.front().state == kFailed;
+  }));
+  rig_.device().StopFailing();
+  EXPECT_EQ(product.get(), a_ * wide);
+}
+
 TEST_F(ClientJobs, ALargeProductThatIsNamedIsRefusedBeforeItsOperandsAreHeld) {
   const Ints tall = Ints::Of(400'000, 1, random_);
   EXPECT_ERROR(client_.Submit(tall.view(), row_.view(), {.name = "d"}), kTooLarge);

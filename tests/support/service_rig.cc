@@ -52,7 +52,7 @@ void ServiceRig::PutAs(const std::string& name, const Ints& matrix, const std::s
 
 JobStatus ServiceRig::Wait(const std::string& id, const std::string& caller) {
   Expected<WaitResult> ended;
-  frontend_.WaitJob(caller, id, std::nullopt, false, {}, ended.reply());
+  frontend_.WaitJob({caller, ""}, id, std::nullopt, false, {}, ended.reply());
   return ended.Get().status;
 }
 

@@ -39,6 +39,7 @@ class TestDevice::WrappedLane final : public Lane {
       const Strided& view = download->to.view;
       device_.downloaded_bytes_ += view.shape.elements() * SizeOf(view.type);
     }
+    if (this == &device_.urgent_lane()) ++device_.urgent_operations_;
     const bool fails = device_.operations_++ == device_.failing_operation_;
     return inner_.Enqueue(queue, operation, after,
                           [&device = device_, fails, done](Completion end) {

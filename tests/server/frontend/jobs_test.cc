@@ -32,7 +32,7 @@ TEST_F(JobsTest, AJobIsQueuedThenRunsAndReportsItsPhases) {
   EXPECT_EQ(rig.frontend().GetJob(kCaller, second).state, kQueued);
 
   Expected<WaitResult> brief;
-  rig.frontend().WaitJob(kCaller, second, 3s, true, {}, brief.reply());
+  rig.frontend().WaitJob({kCaller, ""}, second, 3s, true, {}, brief.reply());
   rig.clock().Pass(3s);
   EXPECT_EQ(brief.Get().status.state, kQueued);
   rig.device().Release();
@@ -83,7 +83,7 @@ TEST_F(JobsTest, AWaitThatHasBegunGetsAResultThatIsDeletedMeanwhile) {
   const std::string id = rig.Submit(small_, small_);
   {
     Expected<WaitResult> waited;
-    rig.frontend().WaitJob(kCaller, id, std::nullopt, true, {}, waited.reply());
+    rig.frontend().WaitJob({kCaller, ""}, id, std::nullopt, true, {}, waited.reply());
     EXPECT_TRUE(rig.frontend().Delete(kCaller, id));
     rig.device().Release();
     const auto [status, data] = waited.Get();
@@ -100,7 +100,7 @@ TEST_F(JobsTest, AThousandCancelsGiveOneFinalStateEach) {
   const Ints expected = square * square;
   std::atomic<int> told = 0;
   const auto cancel = [&](const std::string& id) {
-    rig.frontend().WaitJob(kCaller, id, std::nullopt, false, {},
+    rig.frontend().WaitJob({kCaller, ""}, id, std::nullopt, false, {},
                            {[&](const WaitResult&) { ++told; }, [](const Error&) {}});
     const JobState state = rig.Cancel(id).state;
     EXPECT_EQ(rig.Cancel(id).state, state);

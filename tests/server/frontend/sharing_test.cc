@@ -109,6 +109,38 @@ TEST_F(SharingTest, SessionsShareAlikeAndThoseWithoutAClientCountAsOne) {
   for (const auto& others : {left, many}) EXPECT_THAT(Ahead(others, few), AllOf(Ge(16), Le(24)));
 }
 
+TEST_F(SharingTest, AJobThatWasLeftUsesTheShareOfWhoeverWaitsForIt) {
+  Start();
+  Occupy();
+  const auto submit = [&](const Owner& owner, const std::string& a) {
+    IncomingProduct call = ServiceRig::Call(a, small_);
+    call.owner = owner;
+    return rig_->frontend().Submit(std::move(call)).id;
+  };
+  const auto poll = [&](const Owner& waiter, const std::string& id) {
+    Expected<WaitResult> waited;
+    rig_->frontend().WaitJob(waiter, id, 0s, false, {}, waited.reply());
+    EXPECT_FALSE(waited.Get().status.ended());
+  };
+  const Owner gone = NewSession();
+  const Owner patient = NewSession();
+  const Owner impatient = NewSession();
+  const auto many = Many(100, gone);
+  const auto left = Many(4, gone);
+  const std::string chained = submit(gone, left[0]);
+  poll(impatient, chained);
+  poll(patient, chained);
+  submit(patient, left[1]);
+  rig_->frontend().GetMatrix(patient, left[2]);
+  rig_->frontend().Detach(gone);
+  rig_->frontend().Detach(impatient);
+  poll(impatient, left[3]);
+  Settle();
+  rig_->device().Release();
+  for (const std::string& id : {chained, left[1], left[2]}) EXPECT_LE(Ahead(many, {id}), 10);
+  EXPECT_EQ(Ahead(many, {left[3]}), 100);
+}
+
 TEST_F(SharingTest, HigherPrioritiesGoFirstAndLowerOnesDoNotStarve) {
   Start();
   Occupy();
@@ -143,6 +175,20 @@ TEST_F(SharingTest, ALentPriorityEndsWithTheJobThatLentIt) {
   Settle();
   rig_->device().Release();
   EXPECT_EQ(Ahead(normal, {first}), 5);
+}
+
+TEST_F(SharingTest, AJobLeavesTheUrgentLaneWhenItsLentPriorityEnds) {
+  Start();
+  rig_->Submit(large_, large_, {}, "first");
+  rig_->device().WaitUntilHolding(16);
+  const std::string slow = rig_->Submit(large_, large_);
+  const std::string lender = rig_->Submit(slow, slow, {.priority = kHigh});
+  rig_->device().WaitUntilHolding(32);
+  rig_->Cancel(lender);
+  rig_->device().Release();
+  rig_->Wait(slow);
+  EXPECT_EQ(rig_->device().urgent_operations(), 16);
+  EXPECT_EQ(rig_->Collect(slow), large_ * large_);
 }
 
 // A reproducible job takes no smaller tiles, so it waits for the memory that the first one has.

@@ -1,0 +1,36 @@
+#include "client/src/retry.h"
+
+#include <thread>
+
+#include "tests/support/errors.h"
+
+namespace gemm::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How often a call is made that outlasts the whole window each time, and then fails with `code`.
+int CallsOf(ErrorCode code, int64_t most_losses) {
+  constexpr auto kWindow = 100ms;
+  const std::atomic<bool> reached = true;
+  Retry retry(kWindow, std::nullopt, reached);
+  int calls = 0;
+  const auto call = [&] {
+    ++calls;
+    std::this_thread::sleep_for(kWindow + 1ms);
+    throw Error(code, "injected fault");
+  };
+  EXPECT_TRUE(IsError(ErrorOf([&] { retry.Run([&] { retry.Await(call, most_losses); }); }), code));
+  return calls;
+}
+
+TEST(Retry, ALongCallThatIsCutOffGetsANewWindowOnlySoOften) {
+  EXPECT_EQ(CallsOf(ErrorCode::kUnavailable, 3), 4);
+}
+
+TEST(Retry, ALongCallThatIsOverloadedGetsNoNewWindow) {
+  EXPECT_EQ(CallsOf(ErrorCode::kOverloaded, 3), 2);
+}
+
+}  // namespace
+}  // namespace gemm::test
