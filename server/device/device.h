@@ -24,7 +24,9 @@ class Allocator {
 
   /// Throws kOverloaded when there is no memory left.
   virtual std::byte* Allocate(int64_t bytes) = 0;
-  virtual void Free(std::byte* memory) noexcept = 0;
+
+  /// `bytes` is what Allocate was given.
+  virtual void Free(std::byte* memory, int64_t bytes) noexcept = 0;
 };
 
 /// A lane's queues. Each runs its operations in order, and the three overlap.

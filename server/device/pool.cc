@@ -75,7 +75,7 @@ void Pool::FreeIdleAbove(int64_t most_held) {
     const auto victim = idle_.extract(enough != idle_.end() ? enough : std::prev(idle_.end()));
     held_ -= victim.key();
     lock.unlock();
-    allocator_.Free(victim.mapped());
+    allocator_.Free(victim.mapped(), victim.key());
   }
 }
 

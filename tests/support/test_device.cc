@@ -68,7 +68,7 @@ class TestDevice::WrappedAllocator final : public Allocator {
     }
     return inner_.Allocate(bytes);
   }
-  void Free(std::byte* memory) noexcept override { inner_.Free(memory); }
+  void Free(std::byte* memory, int64_t bytes) noexcept override { inner_.Free(memory, bytes); }
 
  private:
   TestDevice& device_;

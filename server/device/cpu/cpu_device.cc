@@ -1,5 +1,7 @@
 #include "server/device/cpu/cpu_device.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <condition_variable>
@@ -16,14 +18,31 @@
 namespace gemm {
 namespace {
 
-class HeapAllocator final : public Allocator {
+// Large blocks are mapped. malloc would keep freed ones in each thread's arena, and the daemon
+// would grow far past its budget.
+class HostAllocator final : public Allocator {
  public:
   std::byte* Allocate(int64_t bytes) override {
-    void* memory = std::aligned_alloc(kAlignment, static_cast<size_t>(RoundUp(bytes, kAlignment)));
-    if (memory == nullptr) Fail(ErrorCode::kOverloaded, "cannot allocate ", FormatSize(bytes));
+    const auto size = static_cast<size_t>(RoundUp(bytes, kAlignment));
+    void* memory = bytes < kLeastMapped ? std::aligned_alloc(kAlignment, size)
+                                        : mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == nullptr || memory == MAP_FAILED) {
+      Fail(ErrorCode::kOverloaded, "cannot allocate ", FormatSize(bytes));
+    }
     return static_cast<std::byte*>(memory);
   }
-  void Free(std::byte* memory) noexcept override { std::free(memory); }
+
+  void Free(std::byte* memory, int64_t bytes) noexcept override {
+    if (bytes < kLeastMapped) {
+      std::free(memory);
+    } else {
+      munmap(memory, static_cast<size_t>(bytes));
+    }
+  }
+
+ private:
+  static constexpr int64_t kLeastMapped = 256 * kKiB;
 };
 
 // One thread for each queue, as a GPU has one engine for each.
@@ -89,7 +108,7 @@ class CpuDevice final : public Device {
 
  private:
   DeviceTraits traits_;
-  HeapAllocator allocator_;
+  HostAllocator allocator_;
   std::vector<CpuLane> lanes_;
   CpuLane urgent_lane_;
 };

@@ -31,7 +31,7 @@ class CudaAllocator final : public Allocator {
     return static_cast<std::byte*>(memory);
   }
 
-  void Free(std::byte* memory) noexcept override {
+  void Free(std::byte* memory, int64_t /*bytes*/) noexcept override {
     CheckRelease(cudaSetDevice(ordinal_));
     CheckRelease(kind_ == Kind::kPinned ? cudaFreeHost(memory) : cudaFree(memory));
   }

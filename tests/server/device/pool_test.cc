@@ -19,8 +19,9 @@ struct SmallAllocator final : Allocator {
     ++calls;
     return sizes.emplace(new std::byte, bytes).first->first;
   }
-  void Free(std::byte* memory) noexcept override {
-    used -= sizes.extract(memory).mapped();
+  void Free(std::byte* memory, int64_t bytes) noexcept override {
+    EXPECT_EQ(sizes.extract(memory).mapped(), bytes);
+    used -= bytes;
     delete memory;
   }
 
