@@ -43,13 +43,20 @@ void AddSettings(const ProductSettings& settings, Digest& digest) {
   digest.AddIf(settings.result_layout);
 }
 
-std::optional<size_t> OfMatrix(const std::string& id, const std::string& caller,
-                               Holdings& holdings) {
+// A repeat needs no operands, and a new job is refused later.
+MatrixPtr FindIfAny(const std::string& reference, const std::string& caller, Holdings& holdings) {
   try {
-    return FingerprintOf(*holdings.catalog.Find(caller, id));
+    return holdings.Find(caller, reference);
   } catch (const Error&) {
-    return std::nullopt;  // A repeat needs no operands, and a new job is refused later.
+    return nullptr;
   }
+}
+
+size_t OfArrayShape(const ArrayShape& shape) {
+  Digest digest;
+  digest.Add(shape.has_value());
+  for (const int64_t extent : shape.value_or(ArrayShape::value_type())) digest.Add(extent);
+  return digest.value();
 }
 
 }  // namespace
@@ -63,6 +70,8 @@ size_t FingerprintOf(const MatrixEntry& matrix) {
 
 Fingerprint FingerprintOf(const wire::ProductMessage& product, const std::string& caller,
                           Holdings& holdings) {
+  const wire::OutputMessage& output = product.output;
+  const MatrixPtr named = output.name ? FindIfAny("@" + *output.name, caller, holdings) : nullptr;
   Fingerprint fingerprint;
   Digest digest;
   for (const Input input : kInputs) {
@@ -73,19 +82,23 @@ Fingerprint FingerprintOf(const wire::ProductMessage& product, const std::string
     if (!operand->matrix_id) {
       digest.AddText({reinterpret_cast<const char*>(operand->data.data()), operand->data.size()});
     } else if (Ids::Is(Ids::kMatrix, *operand->matrix_id)) {
-      fingerprint.matrices[input] = OfMatrix(*operand->matrix_id, caller, holdings);
+      if (const MatrixPtr matrix = FindIfAny(*operand->matrix_id, caller, holdings)) {
+        fingerprint.matrices[input] = FingerprintOf(*matrix);
+        fingerprint.replaced[input] = matrix == named;
+      }
     } else {
       digest.AddText(*operand->matrix_id);
     }
   }
   AddSettings(product.settings, digest);
   digest.Add(product.priority, product.reproducible);
-  digest.AddText(product.output.name.value_or(""));
-  if (const ArrayShape& shape = product.output.array_shape) {
-    digest.Add(shape->size());
-    for (const int64_t extent : *shape) digest.Add(extent);
-  }
+  digest.AddText(output.name.value_or(""));
   fingerprint.request = digest.value();
+  if (!output.matrix_id) {
+    fingerprint.output = OfArrayShape(output.array_shape);
+  } else if (const MatrixPtr matrix = FindIfAny(*output.matrix_id, caller, holdings)) {
+    fingerprint.output = OfArrayShape(matrix->array_shape());
+  }
   return fingerprint;
 }
 

@@ -205,7 +205,7 @@ JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved, Fingerpr
   // The last that can fail: from here on others may wait for this job, so it must be submitted.
   job.output = About(Cat("the output: ", Describe(output.matrix_id.value_or(""))),
                      [&] { return resolved.result->ClaimAsOutput(); });
-  if (output.name) fingerprint.named_result = FingerprintOf(*resolved.result);
+  if (output.name) fingerprint.result = FingerprintOf(*resolved.result);
 
   std::stop_source stop;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
   job.cancel = stop.get_token();

@@ -21,9 +21,12 @@ std::optional<JobStatus> JobTable::FindRepeat(const std::string& caller,
   };
   const Fingerprint& first = record.job.fingerprint;
   if (first.request != fingerprint.request) refuse("");
+  if (fingerprint.output && fingerprint.output != first.output)
+    refuse(": its result had another array shape");
   for (const Input input : kInputs) {
     const std::optional<size_t>& matrix = fingerprint.matrices[input];
-    if (matrix && matrix != first.matrices[input] && matrix != first.named_result) {
+    const bool own_result = first.replaced[input] && matrix == first.result;
+    if (matrix && matrix != first.matrices[input] && !own_result) {
       refuse(Cat(": its ", kInputNames[input], " was another matrix"));
     }
   }

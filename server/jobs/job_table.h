@@ -27,8 +27,10 @@ namespace gemm {
 struct Fingerprint {
   size_t request = 0;
   PerInput<std::optional<size_t>> matrices{};  ///< Of those given by id, if they still exist.
-  /// A repeat of a job that replaces a named operand finds this under that name.
-  std::optional<size_t> named_result{};
+  std::optional<size_t> output{};              ///< Likewise, of the output's array shape.
+  /// The operands that the output's name meant. A repeat finds the job's `result` in their place.
+  PerInput<bool> replaced{};
+  size_t result = 0;
 };
 
 /// Thread-safe. A job that has ended is forgotten, with its result, when it has gone unused for the

@@ -165,10 +165,13 @@ void Scheduler::AddSponsor(const Buffer* output, const std::string& session) {
     if (found == producers_.end()) continue;
     Job& job = *found->second;
     if (std::ranges::count(job.sponsors, session) > 0) continue;
-    // Waiters that have gone do not pile up.
-    std::erase_if(job.sponsors, [&](const std::string& sponsor) {
-      return sponsor != job.sponsors.front() && !streams_.contains(sponsor);
-    });
+    // Waiters that have gone do not pile up. A few stay, since they may resume.
+    constexpr size_t kManySponsors = 16;
+    if (job.sponsors.size() >= kManySponsors) {
+      std::erase_if(job.sponsors, [&](const std::string& sponsor) {
+        return sponsor != job.sponsors.front() && !streams_.contains(sponsor);
+      });
+    }
     job.sponsors.push_back(session);
     Reassign(job);
     for (const BufferPtr& input : job.request.inputs) awaited.push_back(input.get());
@@ -178,7 +181,8 @@ void Scheduler::AddSponsor(const Buffer* output, const std::string& session) {
 void Scheduler::Reassign(Job& job) {
   const auto sponsor = std::ranges::find_if(
       job.sponsors, [this](const std::string& session) { return streams_.contains(session); });
-  const std::string& share = sponsor == job.sponsors.end() ? job.request.connection : *sponsor;
+  const bool sponsored = job.request.connection.empty() && sponsor != job.sponsors.end();
+  const std::string& share = sponsored ? *sponsor : job.request.connection;
   if (job.request.owner.session == share) return;
   job.request.owner.session = share;
   if (job.dispatched) dispatcher_.Refile(job.id);

@@ -165,6 +165,8 @@ TEST_F(ClientJobs, ARequestIdTellsApartOperandsThatDifferInTheirLastElement) {
   submit(tall, x);
   EXPECT_REFUSED(submit(changed(tall), x), "its A was another matrix");
   EXPECT_REFUSED(submit(tall, changed(x)), "its B was another matrix");
+  const MultiplyOptions flat{.array_shape = std::vector{tall.rows}, .request_id = "once"};
+  EXPECT_REFUSED(client_.Submit(tall.view(), x.view(), flat), "another array shape");
 }
 
 TEST_F(ClientJobs, AJobThatReplacesItsOwnOperandIsSafeToRepeat) {
@@ -174,6 +176,9 @@ TEST_F(ClientJobs, AJobThatReplacesItsOwnOperandIsSafeToRepeat) {
   };
   const std::string id = step();
   EXPECT_EQ(step(), id);
+  const MultiplyOptions other{.name = "y", .request_id = "other"};
+  client_.Submit(client_.Find("x"), b_.view(), other);
+  EXPECT_REFUSED(client_.Submit(client_.Find("y"), b_.view(), other), "its A was another matrix");
   EXPECT_EQ(Values(client_.Get(client_.Find("x"))), a_ * b_);
 }
 

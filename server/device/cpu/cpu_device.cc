@@ -42,7 +42,11 @@ class HostAllocator final : public Allocator {
   }
 
  private:
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr int64_t kLeastMapped = INT64_MAX;  // It checks only the bounds of heap blocks.
+#else
   static constexpr int64_t kLeastMapped = 256 * kKiB;
+#endif
 };
 
 // One thread for each queue, as a GPU has one engine for each.

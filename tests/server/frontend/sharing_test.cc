@@ -130,6 +130,11 @@ TEST_F(SharingTest, AJobThatWasLeftUsesTheShareOfWhoeverWaitsForIt) {
   const std::string chained = submit(gone, left[0]);
   poll(impatient, chained);
   poll(patient, chained);
+  for (int i = 0; i < 40; ++i) {
+    const Owner passing = NewSession();
+    poll(passing, chained);
+    rig_->frontend().Detach(passing);
+  }
   submit(patient, left[1]);
   rig_->frontend().GetMatrix(patient, left[2]);
   rig_->frontend().Detach(gone);
