@@ -60,6 +60,7 @@ Scheduler::~Scheduler() {
     when_empty_ = [&] { empty.set_value(); };
     const Error cause(ErrorCode::kUnavailable, "the daemon is stopping");
     std::vector<std::shared_ptr<Job>> all;
+    all.reserve(jobs_.size());
     for (const auto& [id, job] : jobs_) all.push_back(job);
     for (const auto& job : all) {
       if (job->dispatched) {
@@ -99,7 +100,8 @@ void Scheduler::BringToHost(BufferPtr buffer, WriteBacks::Done done) {
 
 void Scheduler::CountStream(std::string session, int change) {
   Post([this, session = std::move(session), change] {
-    if ((streams_[session] += change) == 0) streams_.erase(session);
+    streams_[session] += change;
+    if (streams_[session] == 0) streams_.erase(session);
     for (const auto& [id, job] : jobs_) {
       if (std::ranges::count(job->sponsors, session) > 0) Reassign(*job);
     }

@@ -23,10 +23,11 @@ struct Peer {
 template <class Request>
 IncomingProduct ToIncoming(const Peer& peer, const Request& request,
                            std::shared_ptr<const void> storage) {
-  return {.owner = {peer.caller, request.session_id()},
-          .connection = peer.connection,
-          .product = wire::FromProto(request.product()),
-          .storage = std::move(storage)};
+  IncomingProduct call{.owner = {peer.caller, request.session_id()},
+                       .connection = peer.connection,
+                       .product = wire::FromProto(request.product())};
+  call.storage = std::move(storage);
+  return call;
 }
 
 inline std::string BytesOf(const Buffer& buffer) {

@@ -361,7 +361,8 @@ TEST_F(OneJobTest, AFullQueueRefusesAndAnAbandonedCallCancelsItsJob) {
   context.TryCancel();
   EXPECT_EQ(abandoned.get().error_code(), grpc::CANCELLED);
   EXPECT_TRUE(Eventually([&] { return daemon_.client().Info().jobs == 0; }));
-  EXPECT_EQ(BytesInUse(), before);
+  // A job that is cancelled while its operands are being copied in leaves them to that task.
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == before; })) << BytesInUse();
   EXPECT_THAT(Read(created_.matrix_ids(0)), HasSubstr("REASON_DEPENDENCY_FAILED false"));
   EXPECT_THAT(Multiply(endless), IsRefusal("used up by a product that failed"));
   EXPECT_EQ(Multiply(OuterProduct(1, 1)), "");
