@@ -17,13 +17,4 @@ target_include_directories(gemm_client INTERFACE
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_link_libraries(gemm_client PRIVATE gemm_wire)
 
-add_library(gemm_cli STATIC
-  formats/convert.cc formats/file.cc formats/npy.cc formats/number.cc formats/text_table.cc
-  cli/array.cc cli/axes.cc cli/operand_text.cc cli/result_writer.cc cli/terminal.cc)
-target_link_libraries(gemm_cli PUBLIC gemm_client_static fmt::fmt)
-
-add_executable(gemm-client
-  cli/main.cc cli/job_commands.cc cli/matrix_commands.cc cli/product_commands.cc
-  cli/status_commands.cc cli/json_records.cc cli/text_records.cc)
-target_compile_definitions(gemm-client PRIVATE GEMM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gemm-client PRIVATE gemm_cli CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_subdirectory(cli)

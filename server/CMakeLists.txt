@@ -1,12 +1,10 @@
 add_subdirectory(device)
 
 # All that lies between the calls and the devices.
-add_library(gemm_core STATIC
-  store/catalog.cc store/device_memory.cc store/ids.cc store/matrix_entry.cc store/names.cc
-  store/settlement.cc store/store.cc
-  engine/fold.cc engine/plan.cc engine/run.cc engine/tiling.cc
-  jobs/dispatcher.cc jobs/fair_share.cc jobs/job_table.cc jobs/placement.cc jobs/scheduler.cc
-  jobs/write_backs.cc)
+add_library(gemm_core STATIC)
+foreach(folder store engine jobs)
+  add_subdirectory(${folder})
+endforeach()
 target_link_libraries(gemm_core PUBLIC gemm_device)
 
 add_library(gemm_frontend STATIC

@@ -20,20 +20,19 @@ gemm_add_tests(core_tests core
   products/engine_targets.cc
   common/product_test.cc common/small_float_test.cc common/text_test.cc
   server/device/cuda_device_test.cc server/device/pool_test.cc
-  server/engine/plan_checker.cc server/engine/plan_test.cc
   server/frontend/faults_test.cc server/frontend/jobs_test.cc server/frontend/matrices_test.cc
   server/frontend/sharing_test.cc server/frontend/stress_test.cc
-  server/jobs/fair_share_test.cc server/jobs/scheduler_test.cc
   server/store/catalog_test.cc server/store/store_test.cc)
+add_subdirectory(server/engine)
+add_subdirectory(server/jobs)
 
 gemm_add_tests(service_tests service
   support/process.cc support/relay.cc products/daemon_targets.cc products/real_shapes_test.cc
   server/daemon_test.cc server/device/usable_memory_test.cc
   server/rpc/job_protocol_test.cc server/rpc/protocol_test.cc
   client/client_test.cc client/jobs_test.cc client/recovery_test.cc client/retry_test.cc
-  client/formats/formats_test.cc
-  client/cli/cli_test.cc client/cli/job_commands_test.cc client/cli/matrix_commands_test.cc
-  client/cli/operand_text_test.cc)
+  client/formats/formats_test.cc)
+add_subdirectory(client/cli)
 target_link_libraries(service_tests PRIVATE gemm_cli gemm_rpc nlohmann_json::nlohmann_json)
 add_dependencies(service_tests gemmd gemm-client)
 

@@ -47,6 +47,8 @@ Job Client::Submit(const Operand& a, const Operand& b, const MultiplyOptions& op
   return ProductCall(a, b, options, std::nullopt).Submit(session_);
 }
 
+Matrix Client::Allocate(const ViewSpec& spec) const { return Matrix(spec); }
+
 Job Client::FindJob(std::string_view id) const {
   const JobStatus job = session_->Call([&](Link& link) { return link.GetJob(std::string(id)); });
   return StoredAccess::MakeJob(session_, job, true);

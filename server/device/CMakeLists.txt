@@ -13,6 +13,6 @@ target_compile_options(gemm_kernels PRIVATE --expt-relaxed-constexpr
   --Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror)
 
 target_sources(gemm_device PRIVATE
-  cuda/blas.cc cuda/cuda_device.cc cuda/cuda_lane.cc cuda/handles.cc)
+  cuda/blas.cc cuda/cuda_device.cc cuda/cuda_lane.cc cuda/cuda_traits.cc cuda/handles.cc)
 target_link_libraries(gemm_device PRIVATE
   gemm_kernels CUDA::cudart CUDA::cublas CUDA::cublasLt spdlog::spdlog)

@@ -75,6 +75,11 @@ class Device {
   /// Host memory that every device of this kind can copy from and to asynchronously.
   virtual Allocator& host_allocator() = 0;
 
+  /// Makes mapped host memory fit for the same, until Unpin. Thread-safe, and may be slow. Throws
+  /// if the system refuses.
+  virtual void Pin(std::span<std::byte> memory) = 0;
+  virtual void Unpin(std::span<std::byte> memory) noexcept = 0;
+
   /// The budget to use when none is configured.
   virtual int64_t DefaultBudget() = 0;
 };

@@ -54,6 +54,8 @@ class TestDevice final : public Device {
   Lane& urgent_lane() override { return *lanes_.back(); }
   Allocator& device_allocator() override { return *device_allocator_; }
   Allocator& host_allocator() override { return *host_allocator_; }
+  void Pin(std::span<std::byte> memory) override { inner_->Pin(memory); }
+  void Unpin(std::span<std::byte> memory) noexcept override { inner_->Unpin(memory); }
   int64_t DefaultBudget() override { return inner_->DefaultBudget(); }
 
  private:

@@ -25,7 +25,7 @@ namespace gemm {
 class Session;
 
 /// How the largest part of a product's data travelled. Values are only ever appended.
-enum class Transport { kInline, kStream };
+enum class Transport { kInline, kStream, kSharedMemory };
 
 /// How a product was carried out.
 struct Report {
@@ -78,6 +78,8 @@ struct ClientOptions {
   /// How long a call is tried again while the daemon is overloaded, or is lost after it had been
   /// reached. A product's own timeout takes its place.
   std::chrono::nanoseconds retry_for = std::chrono::seconds(30);
+  /// How many connections carry the chunks of a large matrix, from 1 to 64.
+  int connections = 8;
 };
 
 /// Connects on first use, and again after the connection was lost. Any number of threads may share
@@ -98,8 +100,9 @@ class Client {
 
   Matrix Multiply(const Operand& a, const Operand& b, const MultiplyOptions& options = {}) const;
 
-  /// Writes the elements of `out` and nothing between them, and only on success. `out` may overlap
-  /// the operands. If its type would round the result, `options.result_type` must ask for that.
+  /// Writes the elements of `out` and nothing between them. A failure leaves it untouched, unless
+  /// it is from Allocate. `out` may overlap the operands. If its type would round the result,
+  /// `options.result_type` must ask for that.
   void MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
                     const MultiplyOptions& options = {}) const;
 
@@ -109,6 +112,11 @@ class Client {
 
   /// Returns once the daemon has the operands and has accepted the job.
   Job Submit(const Operand& a, const Operand& b, const MultiplyOptions& options = {}) const;
+
+  /// Room for the type, shape and layout of `spec`, in memory that a local daemon reads and writes
+  /// in place, through any view of it. Do not change it while a job uses it. Where there is no such
+  /// memory to be had, it is an ordinary Matrix. The elements are not set.
+  Matrix Allocate(const ViewSpec& spec) const;
 
   /// A job of this caller's, from any process.
   Job FindJob(std::string_view id) const;

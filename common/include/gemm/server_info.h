@@ -18,6 +18,13 @@ struct DeviceInfo {
   MemoryInfo memory;
 };
 
+/// The regions that the daemon shares with local clients. They count as host memory too.
+struct SharedMemoryInfo {
+  int64_t limit_bytes = 0;
+  int64_t used_bytes = 0;
+  int64_t refusals = 0;  ///< How often a client got no region, and so streamed instead.
+};
+
 struct ServerInfo {
   std::string version;
   std::string boot_id;       ///< Differs after each restart.
@@ -28,6 +35,7 @@ struct ServerInfo {
   int64_t jobs = 0;  ///< Queued or running.
   int64_t max_jobs = 0;
   int64_t max_inline_bytes = 0;
+  SharedMemoryInfo shared_memory{};
 };
 
 }  // namespace gemm

@@ -108,6 +108,8 @@ class CpuDevice final : public Device {
   Lane& urgent_lane() override { return urgent_lane_; }
   Allocator& device_allocator() override { return allocator_; }
   Allocator& host_allocator() override { return allocator_; }
+  void Pin(std::span<std::byte> /*memory*/) override {}
+  void Unpin(std::span<std::byte> /*memory*/) noexcept override {}
   int64_t DefaultBudget() override { return std::min(2 * kGiB, UsableMemory() / 8); }
 
  private:

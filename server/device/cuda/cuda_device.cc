@@ -8,6 +8,7 @@
 
 #include "common/text.h"
 #include "server/device/cuda/cuda_lane.h"
+#include "server/device/cuda/cuda_traits.h"
 #include "server/device/cuda/handles.h"
 
 namespace gemm {
@@ -40,40 +41,6 @@ class CudaAllocator final : public Allocator {
   int ordinal_;
   Kind kind_;
 };
-
-DeviceTraits TraitsOf(const cudaDeviceProp& properties, CudaLane& lane) {
-  using enum ElementType;
-  // A few milliseconds of each type on an H100.
-  const auto work = [](int power) { return int64_t{1} << power; };
-  DeviceTraits traits;
-  for (const ElementType type : {kF64, kF32}) traits.kernel(type) = {.operand_type = type};
-  for (const ElementType type : {kC128, kC64, kI32}) {
-    traits.kernel(type) = {.operand_type = type, .step_work = work(34)};
-  }
-  traits.kernel(kI64) = {.operand_type = kI64, .step_work = work(33)};
-
-  // Tensor cores want rows of 16 bytes, and take 8-bit operands with k contiguous only.
-  for (const ElementType type : {kF16, kBF16}) {
-    traits.kernel(type) = {
-        .operand_type = type, .narrow_type = type, .multiple = 8, .step_work = work(40)};
-  }
-  if (properties.major < 8) traits.kernel(kBF16) = traits.kernel(kF32);
-  // cuBLASLt may refuse a longer edge; and one call's sums cannot overflow, so none saturates.
-  traits.kernel(kI8) = {.operand_type = kI8,
-                        .multiple = 16,
-                        .k_contiguous = true,
-                        .max_edge = 65536,
-                        .step_work = work(40)};
-  traits.kernel(kF8E4M3) = {.operand_type = kF8E4M3,
-                            .narrow_type = kBF16,
-                            .multiple = 16,
-                            .k_contiguous = true,
-                            .step_work = work(40)};
-  const bool has_fp8 = (properties.major * 10) + properties.minor >= 89 && lane.HasKernel(kF8E4M3);
-  if (!has_fp8) traits.kernel(kF8E4M3) = traits.kernel(kF16);
-  traits.kernel(kF8E5M2) = traits.kernel(kF16);  // No kernel takes two e5m2 operands.
-  return traits;
-}
 
 class CudaDevice final : public Device {
  public:
@@ -112,6 +79,25 @@ class CudaDevice final : public Device {
   Lane& urgent_lane() override { return *lanes_.back(); }
   Allocator& device_allocator() override { return device_allocator_; }
   Allocator& host_allocator() override { return host_allocator_; }
+
+  void Pin(std::span<std::byte> memory) override {
+    Check(cudaSetDevice(ordinal_), "cudaSetDevice");
+    Check(cudaHostRegister(memory.data(), memory.size(),
+                           cudaHostRegisterPortable | cudaHostRegisterMapped),
+          Cat("pinning ", FormatSize(std::ssize(memory))));
+    // Kernels make some copies, and are given the host's address.
+    void* on_device = nullptr;
+    const cudaError_t status = cudaHostGetDevicePointer(&on_device, memory.data(), 0);
+    if (on_device == memory.data()) return;
+    Unpin(memory);
+    Check(status, "cudaHostGetDevicePointer");
+    Fail(ErrorCode::kDeviceFailure, name_, " cannot reach pinned memory at the host's address");
+  }
+
+  void Unpin(std::span<std::byte> memory) noexcept override {
+    CheckRelease(cudaSetDevice(ordinal_));
+    CheckRelease(cudaHostUnregister(memory.data()));
+  }
 
   // Leaves a tenth for the kernels that cuBLAS loads on first use.
   int64_t DefaultBudget() override {

@@ -1,0 +1,2 @@
+target_sources(gemm_core PRIVATE
+  fold.cc plan.cc run.cc tiling.cc)

@@ -1,0 +1,2 @@
+target_sources(gemm_core PRIVATE
+  catalog.cc device_memory.cc ids.cc matrix_entry.cc names.cc settlement.cc store.cc)
