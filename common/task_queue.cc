@@ -1,33 +1,50 @@
 #include "common/task_queue.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <utility>
 
+#include "common/spin.h"
+
 namespace gemm {
 
 struct TaskQueue::Shared {
-  std::mutex mutex;  // Guards tasks and closed.
+  std::mutex mutex;  // Guards tasks, closed and spinning.
   std::condition_variable changed;
   std::deque<std::function<void()>> tasks;
   bool closed = false;
+  bool spinning = false;
+  std::atomic<bool> has_tasks = false;  // For the thread that spins.
 
-  void Work() {
+  void Work(std::chrono::nanoseconds spin) {
     while (true) {
       std::unique_lock lock(mutex);
+      if (spin.count() > 0 && tasks.empty() && !closed && !spinning) Spin(spin, lock);
       changed.wait(lock, [this] { return closed || !tasks.empty(); });
       if (tasks.empty()) return;
       const std::function<void()> task = std::move(tasks.front());
       tasks.pop_front();
+      has_tasks = !tasks.empty();
       lock.unlock();
       task();
     }
   }
+
+  void Spin(std::chrono::nanoseconds time, std::unique_lock<std::mutex>& lock) {
+    spinning = true;
+    lock.unlock();
+    if (!SpinUntil(time, [&] { return has_tasks && lock.try_lock(); })) lock.lock();
+    spinning = false;
+  }
 };
 
-TaskQueue::TaskQueue(int threads) : shared_(std::make_shared<Shared>()) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([shared = shared_] { shared->Work(); });
+TaskQueue::TaskQueue(int threads, std::chrono::nanoseconds spin)
+    : shared_(std::make_shared<Shared>()) {
+  for (int i = 0; i < threads; ++i) {
+    threads_.emplace_back([shared = shared_, time = AffordableSpin(spin)] { shared->Work(time); });
+  }
 }
 
 void TaskQueue::Post(std::function<void()> task) {
@@ -37,6 +54,8 @@ void TaskQueue::Post(std::function<void()> task) {
     const std::lock_guard lock(shared->mutex);
     if (shared->closed) return;
     shared->tasks.push_back(std::move(task));
+    shared->has_tasks = true;
+    if (shared->spinning && shared->tasks.size() == 1) return;
   }
   shared->changed.notify_one();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -10,7 +11,9 @@ namespace gemm {
 /// Threads that start tasks in the order of posting. Thread-safe.
 class TaskQueue {
  public:
-  explicit TaskQueue(int threads);
+  /// One thread at a time that finds no task looks out for one for `spin` before it sleeps, if the
+  /// process has cores to spare.
+  explicit TaskQueue(int threads, std::chrono::nanoseconds spin = {});
   TaskQueue(const TaskQueue&) = delete;
   TaskQueue& operator=(const TaskQueue&) = delete;
   ~TaskQueue() { Close(); }
