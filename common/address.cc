@@ -11,6 +11,7 @@
 #include <cstdlib>
 
 #include "common/descriptor.h"
+#include "common/packet.h"
 #include "common/text.h"
 
 namespace gemm {
@@ -62,11 +63,7 @@ Address Address::Default() {
 }
 
 bool Address::HasListener() const {
-  sockaddr_un target{.sun_family = AF_UNIX, .sun_path = {}};
-  socket.native().copy(target.sun_path, sizeof target.sun_path - 1);
-  const Descriptor probe(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!probe) Fail(ErrorCode::kSystem, "cannot open a socket: ", SystemMessage(errno));
-  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0 ||
+  return ConnectTo(socket, SOCK_STREAM | SOCK_NONBLOCK) ||
          (errno != ENOENT && errno != ECONNREFUSED);
 }
 

@@ -29,6 +29,9 @@ struct Address {
   std::string LockPath() const { return socket.native() + ".lock"; }
   bool IsClaimed() const;
 
+  /// The socket beside this one, on which the daemon hands out shared memory.
+  std::string RegionPath() const { return socket.native() + ".shm"; }
+
   std::string ToString() const;
 
   /// As gRPC reads it: a URI for a socket, so that '?' and '%' in a path stay part of the path.

@@ -22,6 +22,9 @@ class Descriptor {
   explicit operator bool() const { return fd_ >= 0; }
   int get() const { return fd_; }
 
+  /// Leaves it to another owner.
+  int Release() { return std::exchange(fd_, -1); }
+
  private:
   int fd_;
 };

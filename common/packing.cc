@@ -1,40 +1,84 @@
 #include "common/packing.h"
 
 #include <algorithm>
+#include <functional>
+#include <string>
 
+#include "common/parallel.h"
 #include "common/view_check.h"
 
 namespace gemm {
+namespace {
 
-Packer::Packer(const View& view)
-    : base_(view.bytes().data()), lines_(CheckView("the matrix", view.spec())) {
-  if (view.spec().layout == Layout::kColMajor) lines_ = lines_.Transposed();
-}
+// What one thread copies at a time: enough to repay waking it.
+constexpr int64_t kGrainBytes = 512 * kKiB;
 
-int64_t Packer::size() const { return lines_.shape.elements() * SizeOf(lines_.type); }
-
-void Packer::Read(int64_t offset, std::span<std::byte> out) const {
-  const int64_t element_bytes = SizeOf(lines_.type);
-  const int64_t rows = lines_.shape.rows;
-  const int64_t cols = lines_.shape.cols;
-  const int64_t wanted = std::ssize(out) / element_bytes;
-  for (int64_t done = 0; done < wanted;) {
-    // The largest box that starts here: whole matrices, whole rows, or a part of one row.
-    const int64_t index = (offset / element_bytes) + done;
-    const int64_t left = wanted - done;
+// Calls `visit(at, box, done)` for the boxes that cover `count` elements from the `first`, row by
+// row. Each is as large as it can be: whole matrices, whole rows, or a part of one row.
+template <class Visit>
+void ForEachBox(const Shape& shape, int64_t first, int64_t count, Visit visit) {
+  const int64_t rows = shape.rows;
+  const int64_t cols = shape.cols;
+  for (int64_t done = 0; done < count;) {
+    const int64_t index = first + done;
+    const int64_t left = count - done;
     const Shape at{index / cols / rows, index / cols % rows, index % cols};
     Shape box{1, 1, std::min(left, cols - at.cols)};
     if (box.cols == cols) box.rows = std::min(left / cols, rows - at.rows);
     if (box.cols == cols && box.rows == rows) box.batch = left / (rows * cols);
-    CopyElements(out.data(), Strided::Packed(lines_.type, box, Layout::kRowMajor, done), base_,
-                 lines_.Block(at, box));
+    visit(at, box, done);
     done += box.elements();
   }
 }
 
+Strided Lines(const Strided& view, Layout layout) {
+  return layout == Layout::kColMajor ? view.Transposed() : view;
+}
+
+}  // namespace
+
+Packer::Packer(const View& view)
+    : base_(view.bytes().data()),
+      lines_(Lines(CheckView("the matrix", view.spec()), view.spec().layout)) {}
+
+int64_t Packer::size() const { return lines_.shape.elements() * SizeOf(lines_.type); }
+
+void Packer::Read(int64_t offset, std::span<std::byte> out) const {
+  InParallel(std::ssize(out), kGrainBytes, [&](int64_t first, int64_t count) {
+    ReadPart(offset + first, out.subspan(first, count));
+  });
+}
+
+void Packer::ReadPart(int64_t offset, std::span<std::byte> out) const {
+  ForEachBox(lines_.shape, offset / element_size(), std::ssize(out) / element_size(),
+             [&](const Shape& at, const Shape& box, int64_t done) {
+               CopyElements(out.data(), Strided::Packed(lines_.type, box, Layout::kRowMajor, done),
+                            base_, lines_.Block(at, box));
+             });
+}
+
 void CopyView(const MutableView& to, const View& from) {
-  CopyElements(to.bytes().data(), CheckView("the target", to.spec()), from.bytes().data(),
-               CheckView("the source", from.spec()));
+  const Strided target = Lines(CheckView("the target", to.spec()), to.spec().layout);
+  const Strided source = Lines(CheckView("the source", from.spec()), to.spec().layout);
+  const auto copy = [&](const Shape& at, const Shape& box, int64_t /*done*/) {
+    CopyElements(to.bytes().data(), target.Block(at, box), from.bytes().data(),
+                 source.Block(at, box));
+  };
+  InParallel(target.shape.elements(), kGrainBytes / SizeOf(target.type),
+             [&](int64_t first, int64_t count) { ForEachBox(target.shape, first, count, copy); });
+}
+
+size_t HashOf(const Packer& bytes) {
+  const bool whole = bytes.size() <= kMiB;
+  const int64_t samples = whole ? 1 : 256;
+  const int64_t each = whole ? bytes.size() : 64;
+  std::string sample(samples * each, '\0');
+  for (int64_t i = 0; i < samples; ++i) {
+    const int64_t offset = whole ? 0 : (bytes.size() - each) / (samples - 1) * i;
+    bytes.Read(RoundDown(offset, bytes.element_size()),
+               std::as_writable_bytes(std::span(sample)).subspan(i * each, each));
+  }
+  return std::hash<std::string>()(sample);
 }
 
 }  // namespace gemm

@@ -3,6 +3,7 @@
 #include <semaphore.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,6 +32,8 @@ std::vector<Listener> ClaimAddresses(const DaemonOptions& options) {
 
 StoreOptions ChooseBudgets(const DaemonOptions& options, const Backend& backend) {
   StoreOptions budgets{options.host_memory.value_or(UsableMemory() / 2), {}};
+  budgets.shared_bytes =
+      std::min(options.shared_memory.value_or(budgets.host_bytes / 2), budgets.host_bytes);
   for (size_t i = 0; i < backend.devices.size(); ++i) {
     Device& device = *backend.devices[i];
     const int64_t share =
@@ -52,6 +55,14 @@ void Announce(const RpcServer& server, int ready_fd) {
   if (ready && write(ready.get(), lines.data(), lines.size()) < 0 && errno != EPIPE) {
     Fail(ErrorCode::kSystem, "cannot write to --ready-fd: ", SystemMessage(errno));
   }
+}
+
+// A client takes up to nine descriptors, and the usual soft limit is 1024.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 sem_t stop_requests;
@@ -85,6 +96,7 @@ void RunDaemon(const DaemonOptions& options) {
   spdlog::set_default_logger(spdlog::stderr_color_mt("gemmd"));
   spdlog::set_level(spdlog::level::from_str(options.log_level));
   HandleSignals();
+  RaiseDescriptorLimit();
   umask(077);  // Sockets are for this user alone.
 
   const std::vector<Listener> listeners = ClaimAddresses(options);

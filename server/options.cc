@@ -88,6 +88,8 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
       "On each device; default: 90% of what is free");
   add("--host-memory", "SIZE", options.host_memory, ParseBudget,
       "For operands and results; default: half of RAM or of the cgroup's limit");
+  add("--shared-memory", "SIZE", options.shared_memory, ParseSize,
+      "The part of that which local clients may map; default: half; 0 for none");
   add("--max-jobs", "N", options.max_jobs, IntegerBetween(1, 1'000'000),
       "Jobs queued or running; default: 4096");
   add("--result-ttl", "TIME", options.result_ttl, ParseTimeToLive,

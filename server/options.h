@@ -19,6 +19,7 @@ struct DaemonOptions {
   int streams = 4;
   std::optional<int64_t> device_memory;
   std::optional<int64_t> host_memory;
+  std::optional<int64_t> shared_memory;
   int64_t max_jobs = 4096;
   std::chrono::nanoseconds result_ttl = std::chrono::hours(1);
   std::string log_level = "info";

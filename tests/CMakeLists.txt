@@ -29,8 +29,9 @@ add_subdirectory(server/jobs)
 gemm_add_tests(service_tests service
   support/process.cc support/relay.cc products/daemon_targets.cc products/real_shapes_test.cc
   server/daemon_test.cc server/device/usable_memory_test.cc
-  server/rpc/job_protocol_test.cc server/rpc/protocol_test.cc
+  server/rpc/job_protocol_test.cc server/rpc/protocol_test.cc server/rpc/region_protocol_test.cc
   client/client_test.cc client/jobs_test.cc client/recovery_test.cc client/retry_test.cc
+  client/shared_memory_test.cc
   client/formats/formats_test.cc)
 add_subdirectory(client/cli)
 target_link_libraries(service_tests PRIVATE gemm_cli gemm_rpc nlohmann_json::nlohmann_json)

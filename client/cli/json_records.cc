@@ -28,6 +28,7 @@ std::string_view ReasonOf(ErrorCode code) {
     case ErrorCode::kDeviceFailure: return "device_failure";
     case ErrorCode::kSystem: return "system";
     case ErrorCode::kExpired: return "expired";
+    case ErrorCode::kOutputUsedUp: return "output_used_up";
     case ErrorCode::kInternal: break;
   }
   return "internal";

@@ -3,9 +3,23 @@
 #include <future>
 #include <utility>
 
+#include "common/spin.h"
 #include "proto/wire/convert.h"
 
 namespace gemm {
+namespace {
+
+// A small product is answered about as soon as a sleeping thread wakes. One thread of the process
+// at a time does this.
+void LookOutFor(const std::atomic<bool>& answered) {
+  static const auto kTime = AffordableSpin(std::chrono::microseconds(300));
+  static std::atomic<bool> taken = false;
+  if (taken.exchange(true)) return;
+  SpinUntil(kTime, [&] { return answered.load(); });
+  taken = false;
+}
+
+}  // namespace
 
 CallStream::CallStream(Channel& channel)
     : channel_(channel), stream_(channel.stub().PrepareAsyncMultiplyStream(&context_, &events_)) {
@@ -34,10 +48,19 @@ void CallStream::Start(v1::MultiplyStreamRequest request, std::function<void(Out
 
 v1::MultiplyStreamResponse CallStream::Call(v1::MultiplyStreamRequest request,
                                             const Deadline& deadline) {
-  const auto promise = std::make_shared<std::promise<Outcome>>();
-  std::future<Outcome> future = promise->get_future();
-  Start(std::move(request), [promise](Outcome outcome) { promise->set_value(std::move(outcome)); });
+  struct Waiting {
+    std::promise<Outcome> promise;
+    std::atomic<bool> over = false;
+  };
+  const auto waiting = std::make_shared<Waiting>();
+  std::future<Outcome> future = waiting->promise.get_future();
+  Start(std::move(request), [waiting](Outcome outcome) {
+    waiting->promise.set_value(std::move(outcome));
+    waiting->over = true;
+  });
+  LookOutFor(waiting->over);
   if (deadline && future.wait_until(*deadline) != std::future_status::ready) {
+    missed_an_answer_ = true;
     throw channel_.Silence();
   }
   Outcome outcome = future.get();

@@ -2,6 +2,7 @@
 
 #include <grpcpp/completion_queue.h>
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -34,6 +35,9 @@ class CallStream {
   /// Waits for the answer. Throws Error.
   v1::MultiplyStreamResponse Call(v1::MultiplyStreamRequest request, const Deadline& deadline);
 
+  /// Whether a Call has ever given up at its deadline.
+  bool missed_an_answer() const { return missed_an_answer_; }
+
  private:
   void Run();
   void Deliver();
@@ -48,6 +52,7 @@ class CallStream {
       grpc::ClientAsyncReaderWriter<v1::MultiplyStreamRequest, v1::MultiplyStreamResponse>>
       stream_;
   v1::MultiplyStreamResponse answer_;  // Its address marks the event of a read.
+  std::atomic<bool> missed_an_answer_ = false;
 
   std::mutex mutex_;  // Guards all that follows but the thread.
   uint64_t last_tag_ = 0;

@@ -1,13 +1,18 @@
 #include "client/src/channel.h"
 
 #include <grpcpp/create_channel.h>
+#include <grpcpp/create_channel_posix.h>
 #include <grpcpp/security/credentials.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 
+#include <cerrno>
 #include <chrono>
 #include <future>
 #include <optional>
 #include <stop_token>
 
+#include "common/packet.h"
 #include "common/text.h"
 #include "proto/wire/messages.h"
 #include "proto/wire/runtime.h"
@@ -18,7 +23,7 @@ namespace {
 
 constexpr std::chrono::seconds kConnectTimeout{10};
 
-std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
+grpc::ChannelArguments Arguments() {
   wire::KeepGrpcRunning();
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // http_proxy would capture even loopback.
@@ -26,8 +31,19 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // They would keep a copy of each message.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, static_cast<int>(wire::kKeepalive.count()));
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel(address.ToTarget(), grpc::InsecureChannelCredentials(),
-                                   arguments);
+  return arguments;
+}
+
+// gRPC may have closed the descriptor by then, and another file may have its number.
+ForkHook::Actions CloseInChild(int descriptor) {
+  struct stat own{};
+  fstat(descriptor, &own);
+  return {.in_child = [descriptor, own] {
+    struct stat now{};
+    if (fstat(descriptor, &now) == 0 && now.st_dev == own.st_dev && now.st_ino == own.st_ino) {
+      close(descriptor);
+    }
+  }};
 }
 
 // gRPC ends its account of a failed connection with the system's own words.
@@ -41,7 +57,7 @@ std::string_view LastCause(std::string_view message) {
 Channel::Channel(const LinkOptions& options)
     : name_(Quote(options.address.ToString())),
       on_lost_(options.on_lost),
-      channel_(OpenChannel(options.address)),
+      channel_(Open(options.address)),
       stub_(channel_) {
   v1::OpenSessionRequest request;
   request.set_session_id(options.session_id);
@@ -71,6 +87,22 @@ Channel::Channel(const LinkOptions& options)
   session_context_.TryCancel();
   reader_.join();
   Fail(failure->code(), "cannot reach gemmd at ", name_, ": ", Escape(LastCause(failure->what())));
+}
+
+// The daemon learns of a local client's death from its socket, so a forked child must not keep
+// that.
+std::shared_ptr<grpc::Channel> Channel::Open(const Address& address) {
+  if (!address.is_unix()) {
+    return grpc::CreateCustomChannel(address.ToTarget(), grpc::InsecureChannelCredentials(),
+                                     Arguments());
+  }
+  Descriptor socket = ConnectTo(address.socket, SOCK_STREAM | SOCK_NONBLOCK);
+  if (!socket) {
+    const std::string cause = SystemMessage(errno);
+    Fail(ErrorCode::kUnavailable, "cannot reach gemmd at ", name_, ": ", cause);
+  }
+  fork_hook_.emplace(CloseInChild(socket.get()));
+  return grpc::CreateCustomInsecureChannelFromFd("localhost", socket.Release(), Arguments());
 }
 
 Channel::~Channel() {
@@ -105,6 +137,10 @@ void Channel::Check(const grpc::Status& status, const grpc::ClientContext& conte
 Error Channel::Silence() const {
   return {ErrorCode::kDeadlineExceeded,
           Cat("the deadline passed while waiting for gemmd at ", name_)};
+}
+
+void SetDeadline(grpc::ClientContext& context, const Deadline& deadline) {
+  if (deadline) context.set_deadline(std::chrono::system_clock::now() + *TimeLeft(deadline));
 }
 
 }  // namespace gemm

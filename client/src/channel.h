@@ -7,9 +7,11 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 
+#include "client/src/fork_hook.h"
 #include "client/src/link.h"
 #include "gemm/v1/gemm.grpc.pb.h"
 
@@ -37,8 +39,11 @@ class Channel {
   Error Silence() const;
 
  private:
+  std::shared_ptr<grpc::Channel> Open(const Address& address);
+
   const std::string name_;
   const std::function<void()> on_lost_;
+  std::optional<ForkHook> fork_hook_;
   const std::shared_ptr<grpc::Channel> channel_;
   v1::Gemm::Stub stub_;
   grpc::ClientContext session_context_;
@@ -46,5 +51,7 @@ class Channel {
   std::atomic<bool> alive_ = true;
   std::thread reader_;
 };
+
+void SetDeadline(grpc::ClientContext& context, const Deadline& deadline);
 
 }  // namespace gemm

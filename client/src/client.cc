@@ -5,6 +5,7 @@
 
 #include "client/src/product_call.h"
 #include "client/src/session.h"
+#include "client/src/shared_memory.h"
 #include "client/src/stored_access.h"
 #include "client/src/transfer.h"
 #include "common/labels.h"
@@ -29,13 +30,13 @@ void CheckPage(const PageRequest& page) {
 Client::Client(const ClientOptions& options) : session_(Session::Make(options)) {}
 
 Matrix Client::Multiply(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
-  return ProductCall(a, b, options, std::nullopt).Fetch(*session_);
+  return ProductCall(a, b, options, std::nullopt).Fetch(*session_).value();
 }
 
 void Client::MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
                           const MultiplyOptions& options) const {
-  const Matrix result = ProductCall(a, b, options, out).Fetch(*session_);
-  CopyView(out, result.view());
+  const std::optional<Matrix> result = ProductCall(a, b, options, out).Fetch(*session_);
+  if (result) CopyView(out, result->view());
 }
 
 StoredMatrix Client::MultiplyAndKeep(const Operand& a, const Operand& b,
@@ -47,7 +48,18 @@ Job Client::Submit(const Operand& a, const Operand& b, const MultiplyOptions& op
   return ProductCall(a, b, options, std::nullopt).Submit(session_);
 }
 
-Matrix Client::Allocate(const ViewSpec& spec) const { return Matrix(spec); }
+Matrix Client::Allocate(const ViewSpec& spec) const {
+  CheckView("the matrix", PackedSpec(spec));
+  const int64_t bytes = PackedBytes("the matrix", spec);
+  const std::shared_ptr<SharedMemory> memory =
+      session_->Call([this](const Link& link) { return session_->shared_memory(link); });
+  if (!memory || bytes == 0) return Matrix(spec);
+  if (const std::optional<SharedMemory::Use> use = memory->Take(bytes)) {
+    return use->Hold(spec, SharedMemory::Holder::kAllocation);
+  }
+  memory->GiveUp();
+  return Matrix(spec);
+}
 
 Job Client::FindJob(std::string_view id) const {
   const JobStatus job = session_->Call([&](Link& link) { return link.GetJob(std::string(id)); });
@@ -85,8 +97,7 @@ Matrix Client::Get(const StoredMatrix& matrix) const {
   RemoteMatrix& remote = StoredAccess::Remote(matrix);
   CheckView("the matrix", matrix.spec(), StoredAccess::CheckedBytes("the matrix", matrix));
   Retry retry = session_->NewRetry();
-  Matrix result(matrix.spec());
-  Download(*session_, retry, remote.id(), matrix.spec(), result);
+  Matrix result = Fetch(*session_, retry, remote.id(), matrix.spec());
   remote.MarkServed();
   return result;
 }

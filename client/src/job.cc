@@ -95,13 +95,9 @@ Matrix Job::Wait() const {
     throw waited.job.error.value_or(
         Error(ErrorCode::kInternal, "gemmd gave neither a result nor a cause"));
   }
-  Matrix result(remote_->spec());
-  if (waited.data) {
-    Unpack(*waited.data, result);
-  } else {
-    retry.ResetWindow();
-    Download(session, retry, remote_->id(), remote_->spec(), result);
-  }
+  retry.ResetWindow();
+  Matrix result = waited.data ? Unpack(*waited.data, remote_->spec())
+                              : Fetch(session, retry, remote_->id(), remote_->spec());
   remote_->MarkServed();
   return result;
 }

@@ -4,12 +4,12 @@
 #include <google/protobuf/wrappers.pb.h>
 #include <grpcpp/generic/generic_stub.h>
 
-#include <algorithm>
 #include <future>
 #include <utility>
 
 #include "client/src/call_stream.h"
 #include "client/src/channel.h"
+#include "client/src/stripes.h"
 #include "common/text.h"
 #include "proto/wire/convert.h"
 
@@ -25,10 +25,6 @@ Deadline Soon() { return DeadlineAfter(10s); }
 // For calls whose deadline the daemon keeps, and answers with more to say than a timer has.
 Deadline Beyond(const Deadline& deadline) {
   return deadline ? Deadline(*deadline + 10s) : deadline;
-}
-
-void SetDeadline(grpc::ClientContext& context, const Deadline& deadline) {
-  if (deadline) context.set_deadline(std::chrono::system_clock::now() + *TimeLeft(deadline));
 }
 
 template <class Request, class Response>
@@ -70,12 +66,15 @@ Link::JobOrError JobOf(const CallStream::Outcome& outcome) {
 }  // namespace
 
 Link::Link(const LinkOptions& options)
-    : channel_(std::make_unique<Channel>(options)),
-      calls_(std::make_unique<CallStream>(*channel_)) {}
+    : address_(options.address),
+      channel_(std::make_unique<Channel>(options)),
+      calls_(std::make_unique<CallStream>(*channel_)),
+      stripes_(std::make_unique<Stripes>(*channel_, options)) {}
 
 Link::~Link() = default;
 
 bool Link::alive() const { return channel_->alive(); }
+bool Link::answers_all() const { return alive() && !calls_->missed_an_answer(); }
 const std::string& Link::session_id() const { return channel_->greeting().session_id(); }
 const std::string& Link::backend() const { return channel_->greeting().backend(); }
 
@@ -86,7 +85,7 @@ Link::Answer Link::Multiply(const wire::ProductMessage& product, const Deadline&
   v1::MultiplyResponse& response = *tagged.mutable_multiply();
   Answer answer{wire::FromProto(response.view(), "the result"), "", response.matrix_id(),
                 wire::FromProto(response.timings())};
-  if (answer.matrix_id.empty()) answer.data = std::move(*response.mutable_data());
+  if (response.has_data()) answer.data = std::move(*response.mutable_data());
   return answer;
 }
 
@@ -160,45 +159,25 @@ std::vector<std::string> Link::Create(std::span<const wire::NewMatrix> matrices,
 }
 
 void Link::Write(std::span<const Outgoing> parts, const Deadline& deadline, const OnChunk& sent) {
-  grpc::ClientContext context;
-  SetDeadline(context, deadline);
-  v1::WriteMatrixResponse response;
-  const auto stream = channel_->stub().WriteMatrix(&context, &response);
-  v1::WriteMatrixRequest chunk;
-  bool open = true;  // If the stream closes, Finish says why.
-  for (const auto& [id, bytes, range] : parts) {
-    chunk.set_matrix_id(id);
-    for (int64_t offset = range.offset; open && offset < range.end(); offset += wire::kChunkBytes) {
-      std::string& data = *chunk.mutable_data();
-      data.resize(std::min(wire::kChunkBytes, range.end() - offset));
-      bytes.Read(offset, std::as_writable_bytes(std::span(data)));
-      chunk.set_byte_offset(offset);
-      open = stream->Write(chunk);
-      if (open) sent(std::ssize(data));
-    }
-  }
-  stream->WritesDone();
-  channel_->Check(stream->Finish(), context);
+  stripes_->Write(parts, deadline, sent);
 }
 
-void Link::Read(const std::string& id, const ViewSpec& view, int64_t offset,
-                std::span<std::byte> out, const OnChunk& received) {
+void Link::Read(const std::string& id, const ViewSpec& view, std::span<std::byte> out,
+                std::vector<ByteRange>& missing, const OnChunk& received) {
+  stripes_->Read(id, view, out, missing, received);
+}
+
+void Link::ReadInto(const std::string& id, const ViewSpec& view, const RegionRange& region) {
   v1::ReadMatrixRequest request;
   request.set_matrix_id(id);
   *request.mutable_view() = wire::ToProto(view);
-  request.set_byte_offset(offset);
-  request.set_byte_count(std::ssize(out));
+  *request.mutable_region() = wire::ToProto(region);
+  request.set_session_id(session_id());
   grpc::ClientContext context;
   const auto stream = channel_->stub().ReadMatrix(&context, request);
-  size_t done = 0;
-  for (v1::ReadMatrixResponse chunk; stream->Read(&chunk); done += chunk.data().size()) {
-    if (done + chunk.data().size() > out.size()) continue;
-    std::ranges::copy(wire::AsBytes(chunk.data()), out.data() + done);
-    received(std::ssize(chunk.data()));
+  for (v1::ReadMatrixResponse none; stream->Read(&none);) {
   }
   channel_->Check(stream->Finish(), context);
-  if (done != out.size())
-    Fail(ErrorCode::kInternal, "gemmd sent ", done, " bytes, not ", out.size());
 }
 
 wire::FoundMatrix Link::GetMatrix(const std::string& id) {

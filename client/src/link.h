@@ -1,4 +1,5 @@
-// One connection to a daemon: the protocol's calls in plain types, each tried once.
+// One connection to a daemon, and its stripes: the protocol's calls in plain types, each tried
+// once.
 #pragma once
 
 #include <chrono>
@@ -24,6 +25,7 @@ namespace gemm {
 
 class CallStream;
 class Channel;
+class Stripes;
 
 struct LinkOptions {
   Address address;
@@ -31,6 +33,7 @@ struct LinkOptions {
   std::chrono::nanoseconds linger;
   std::function<void()> on_lost;  ///< Called once, on any thread, when the link stops being alive.
   std::stop_token stop;           ///< Ends the attempt to connect.
+  int connections = 1;            ///< For chunks.
 };
 
 /// Thread-safe. Calls block, and throw Error: kUnavailable if the connection was lost.
@@ -53,7 +56,7 @@ class Link {
     ByteRange range;
   };
   using JobOrError = std::variant<JobStatus, Error>;
-  /// Told the size of each chunk that has gone or come.
+  /// Told the size of each chunk that has gone or come, by one thread at a time.
   using OnChunk = std::function<void(int64_t)>;
 
   /// Connects, and opens or resumes a session.
@@ -62,6 +65,9 @@ class Link {
 
   /// False once the daemon or the connection has gone.
   bool alive() const;
+  /// Whether each call that has failed was failed by the daemon, and so cannot still arrive there.
+  bool answers_all() const;
+  const Address& address() const { return address_; }
   const std::string& session_id() const;
   const std::string& backend() const;
 
@@ -85,9 +91,14 @@ class Link {
                                   std::span<const std::string> used_with, const Deadline& deadline);
   void Write(std::span<const Outgoing> parts, const Deadline& deadline, const OnChunk& sent);
 
-  /// Fills `out` with the view's packed elements, from byte `offset` of those on.
-  void Read(const std::string& id, const ViewSpec& view, int64_t offset, std::span<std::byte> out,
-            const OnChunk& received);
+  /// Fills the `missing` ranges of `out` with those of the view's packed elements. If it throws,
+  /// they are what has yet to come.
+  void Read(const std::string& id, const ViewSpec& view, std::span<std::byte> out,
+            std::vector<ByteRange>& missing, const OnChunk& received);
+
+  /// Has the daemon put the view's packed elements in `region`.
+  void ReadInto(const std::string& id, const ViewSpec& view, const RegionRange& region);
+
   wire::FoundMatrix GetMatrix(const std::string& id);
 
   /// Like GetMatrix, and gives the session an id of its own for the matrix.
@@ -102,8 +113,10 @@ class Link {
   bool IsServing();
 
  private:
+  const Address address_;
   std::unique_ptr<Channel> channel_;
   std::unique_ptr<CallStream> calls_;
+  std::unique_ptr<Stripes> stripes_;
 };
 
 }  // namespace gemm

@@ -1,13 +1,27 @@
 #include "gemm/matrix.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <utility>
 
+#include "common/arithmetic.h"
 #include "common/text.h"
 #include "common/view_check.h"
 
 namespace gemm {
+namespace {
+
+// A fault for each small page would take longer than filling the matrix does.
+void AskForHugePages(void* memory, int64_t bytes) {
+  constexpr size_t kHugePage = 2 * kMiB;
+  auto room = static_cast<size_t>(bytes);
+  if (std::align(kHugePage, kHugePage, memory, room) == nullptr) return;
+  madvise(memory, room / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+}  // namespace
 
 Matrix::Matrix(const ViewSpec& spec) : spec_(PackedSpec(spec)) {
   const int64_t bytes = CheckView("the matrix", spec_).End() * SizeOf(spec_.type);
@@ -16,6 +30,7 @@ Matrix::Matrix(const ViewSpec& spec) : spec_(PackedSpec(spec)) {
     Fail(ErrorCode::kTooLarge, "this process cannot allocate ", FormatSize(bytes), " for a ",
          Shape{spec.batch, spec.rows, spec.cols}, " ", spec.type, " matrix");
   }
+  AskForHugePages(memory, bytes);
   owner_.reset(memory, std::free);
   bytes_ = {static_cast<std::byte*>(memory), static_cast<size_t>(bytes)};
 }

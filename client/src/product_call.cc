@@ -1,10 +1,12 @@
 #include "client/src/product_call.h"
 
+#include <algorithm>
 #include <atomic>
 #include <random>
 #include <type_traits>
 #include <vector>
 
+#include "client/src/staging.h"
 #include "client/src/stored_access.h"
 #include "client/src/transfer.h"
 #include "common/labels.h"
@@ -63,14 +65,17 @@ class ProductCall::Attempt {
     const MultiplyOptions& options = call.options_;
     message_.output = {.keep = purpose == Purpose::kKeep, .array_shape = options.array_shape};
     if (!options.name.empty()) message_.output.name = options.name;
-    if (call.inline_) {
-      PackInline();
-    } else {
+    if (Share(purpose)) {
+      transport_ = Transport::kSharedMemory;
+    } else if (call.local_bytes_ > kInlineThreshold) {
+      transport_ = Transport::kStream;
       SendInChunks(purpose);
     }
+    PackTheRest();
   }
 
   Temporaries& held() { return held_; }
+  Transport transport() const { return transport_; }
 
   /// The link that the last call went on.
   const Link& link() const { return *link_; }
@@ -86,6 +91,15 @@ class ProductCall::Attempt {
     return answer;
   }
 
+  /// The result of Multiply, from wherever it is. Nothing if that is the caller's output.
+  std::optional<Matrix> Collect(const Link::Answer& answer) {
+    if (output_in_place_) return std::nullopt;
+    if (message_.output.region) return staging_->TakeResult(call_.result_);
+    if (answer.matrix_id.empty()) return Unpack(answer.data, call_.result_);
+    transport_ = Transport::kStream;
+    return Download(session_, retry_, answer.matrix_id, call_.result_);
+  }
+
   /// Gives an empty `request_id` a value, which later attempts must repeat.
   JobStatus Submit(std::string& request_id) {
     if (request_id.empty()) request_id = NewRequestId();
@@ -96,12 +110,63 @@ class ProductCall::Attempt {
   }
 
  private:
-  void PackInline() {
+  // Puts in shared memory all that is worth it, or else nothing. Returns whether there was any.
+  bool Share(Purpose purpose) {
+    // A job that is submitted again must look the same with shared memory as without.
+    if (purpose == Purpose::kSubmit && call_.local_bytes_ <= kInlineThreshold) return false;
+    const int64_t least = purpose == Purpose::kSubmit ? 0 : kLeastSharedBytes;
+    const bool fetches = purpose == Purpose::kFetch;
+    const bool large_result = fetches && PackedBytes("the result", call_.result_) >= least;
+    if (!large_result && call_.local_bytes_ < least && !session_.has_shared()) return false;
+    const std::shared_ptr<SharedMemory> memory = session_.shared_memory(*session_.link());
+    if (!memory) return false;
+
+    const wire::ProductMessage unshared = message_;
+    staging_.emplace(memory);
+    const bool placed = ShareInputs(purpose, least) && (!fetches || ShareResult(large_result));
+    if (placed && !staging_->empty()) {
+      staging_->Fill();
+      return true;
+    }
+    staging_.reset();
+    message_ = unshared;
+    if (!placed) memory->GiveUp();
+    return false;
+  }
+
+  bool ShareInputs(Purpose purpose, int64_t least_bytes) {
+    return std::ranges::all_of(kInputs, [&](Input input) {
+      const View* view = call_.local_[input];
+      if (view == nullptr) return true;
+      auto place = staging_->InputInPlace(*view, purpose != Purpose::kSubmit);
+      if (!place && PackedBytes(kInputNames[input], view->spec()) < least_bytes) return true;
+      if (!place) place = staging_->RoomForInput(*view);
+      if (place) message_.inputs[input] = {.view = place->view, .region = place->range};
+      return place.has_value();
+    });
+  }
+
+  bool ShareResult(bool large) {
+    std::optional<wire::ViewInRegion>& region = message_.output.region;
+    if (call_.out_) region = staging_->OutputInPlace(*call_.out_);
+    output_in_place_ = region.has_value();
+    if (region || !large) return true;
+    region = staging_->RoomForResult(call_.result_);
+    return region.has_value();
+  }
+
+  // What has no other way goes inline.
+  void PackTheRest() {
     for (const Input input : kInputs) {
-      if (!call_.local_[input]) continue;
-      packed_[input].resize(call_.local_[input]->size());
-      call_.local_[input]->Read(0, packed_[input]);
-      message_.inputs[input]->data = packed_[input];
+      std::optional<wire::OperandMessage>& operand = message_.inputs[input];
+      if (!operand || operand->matrix_id || operand->region) continue;
+      const View& view = *call_.local_[input];
+      operand->data = view.bytes();
+      if (view.spec() == operand->view) continue;
+      const Packer bytes(view);
+      packed_[input].resize(bytes.size());
+      bytes.Read(0, packed_[input]);
+      operand->data = packed_[input];
     }
   }
 
@@ -111,7 +176,7 @@ class ProductCall::Attempt {
     std::vector<std::string> used_with;
     for (const Input input : kInputs) {
       if (call_.stored_[input] != nullptr) used_with.push_back(call_.stored_[input]->id());
-      if (!call_.local_[input]) continue;
+      if (call_.local_[input] == nullptr) continue;
       matrices.push_back({.view = *message_.inputs[input]->view, .single_use = true});
     }
     matrices.push_back({.view = call_.result_,
@@ -124,9 +189,9 @@ class ProductCall::Attempt {
 
     std::vector<Link::Outgoing> parts;
     for (const Input input : kInputs) {
-      const std::optional<Packer>& bytes = call_.local_[input];
-      if (!bytes) continue;
-      parts.push_back({ids[parts.size()], *bytes, {0, bytes->size()}});
+      if (call_.local_[input] == nullptr) continue;
+      const Packer bytes(*call_.local_[input]);
+      parts.push_back({ids[parts.size()], bytes, {0, bytes.size()}});
       message_.inputs[input]->matrix_id = parts.back().matrix_id;
     }
     Upload(session_, retry_, parts);
@@ -135,24 +200,27 @@ class ProductCall::Attempt {
   // Tries again with the operands that have been sent. If the output may have been used up, it
   // leaves that to the next Attempt.
   template <class Send>
-  std::invoke_result_t<Send, Link&> UntilAdmitted(Send send, bool idempotent) {
+  std::invoke_result_t<Send, Link&> UntilAdmitted(Send send, bool submits) {
     std::optional<Error> overload;
     while (true) {
       try {
         link_ = session_.link();
-        return send(*link_);
+        if (!staging_) return send(*link_);
+        return staging_->Call(*link_, submits, [&] { return send(*link_); });
       } catch (const Error& error) {
-        // The same request was valid before. So its job ran out of memory, and used up the output.
-        if (overload && error.code() == ErrorCode::kInvalidArgument) throw Error(*overload);
-        if (!idempotent && error.code() != ErrorCode::kOverloaded) throw;
-        if (!idempotent && message_.output.matrix_id) overload = error;
+        // Its job was accepted, and then ran out of memory.
+        if (overload && error.code() == ErrorCode::kOutputUsedUp) throw Error(*overload);
+        const bool may_repeat = submits ? !staging_ || staging_->intact()
+                                        : error.code() == ErrorCode::kOverloaded && !staging_;
+        if (!may_repeat) throw;
+        overload = error;
         retry_.Pause(error);
       }
     }
   }
 
   void CheckResult(const ViewSpec& view) const {
-    if (view == call_.result_) return;
+    if (PackedSpec(view) == call_.result_) return;
     Fail(ErrorCode::kInternal,
          "gemmd's result does not have the shape and type that were asked for");
   }
@@ -162,24 +230,26 @@ class ProductCall::Attempt {
   Retry& retry_;
   wire::ProductMessage message_;
   PerInput<std::vector<std::byte>> packed_;
+  Transport transport_ = Transport::kInline;
+  std::optional<Staging> staging_;
+  bool output_in_place_ = false;
   std::shared_ptr<Link> link_;
   Temporaries held_;
 };
 
 ProductCall::ProductCall(const Operand& a, const Operand& b, const MultiplyOptions& options,
                          const std::optional<MutableView>& out)
-    : options_(options) {
+    : options_(options), out_(out) {
   const PerInput<const Operand*> operands = {&a, &b, options.c ? &*options.c : nullptr,
                                              options.bias ? &*options.bias : nullptr};
   ProductRequest request{.settings = SettingsOf(options)};
-  PerInput<const View*> views{};
   for (const Input input : kInputs) {
     if (operands[input] == nullptr) continue;
     const auto& source = StoredAccess::Source(*operands[input]);
     if (const auto* view = std::get_if<View>(&source)) {
       request.inputs[input] = {view->spec(), std::ssize(view->bytes())};
       message_.inputs[input] = {.view = PackedSpec(view->spec())};
-      views[input] = view;
+      local_[input] = view;
     } else {
       const auto& stored = std::get<StoredMatrix>(source);
       stored_[input] = &StoredAccess::Remote(stored);
@@ -197,32 +267,25 @@ ProductCall::ProductCall(const Operand& a, const Operand& b, const MultiplyOptio
   message_.settings.result_layout = result_.layout;
   message_.priority = options.priority;
   message_.reproducible = options.reproducible;
-  int64_t local_bytes = 0;
-  for (const Input input : kInputs) {
-    if (views[input] != nullptr) local_bytes += local_[input].emplace(*views[input]).size();
+  for (const View* view : local_) {
+    if (view != nullptr) local_bytes_ += PackedBytes("the operand", view->spec());
   }
-  inline_ = local_bytes <= kInlineThreshold;
 }
 
-Matrix ProductCall::Fetch(Session& session) const {
+std::optional<Matrix> ProductCall::Fetch(Session& session) const {
   RefuseRequestId();
   if (!options_.name.empty() || options_.array_shape) {
     Refuse(options_.name.empty() ? "array_shape" : "name",
            " is set, but only Submit and MultiplyAndKeep store their result");
   }
   Retry retry = session.NewRetry(options_.timeout);
-  Matrix result(result_);
-  RunWhole(session, retry, [&] {
+  return RunWhole(session, retry, [&] {
     Attempt attempt(*this, session, retry, Purpose::kFetch);
     const Link::Answer answer = attempt.Multiply();
-    if (answer.matrix_id.empty()) {
-      Unpack(answer.data, result);
-    } else {
-      Download(session, retry, answer.matrix_id, result_, result);
-    }
-    Succeeded(session, attempt.link(), !answer.matrix_id.empty(), answer.timings);
+    std::optional<Matrix> result = attempt.Collect(answer);
+    Succeeded(session, attempt, answer.timings);
+    return result;
   });
-  return result;
 }
 
 StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
@@ -231,7 +294,7 @@ StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
   return RunWhole(*session, retry, [&] {
     Attempt attempt(*this, *session, retry, Purpose::kKeep);
     const Link::Answer answer = attempt.Multiply();
-    Succeeded(*session, attempt.link(), !inline_, answer.timings);
+    Succeeded(*session, attempt, answer.timings);
     attempt.held().Spare(answer.matrix_id);
     return StoredAccess::Own(session, answer.matrix_id, result_, options_.array_shape);
   });
@@ -251,11 +314,11 @@ void ProductCall::RefuseRequestId() const {
   if (!options_.request_id.empty()) Refuse("request_id is set, but only Submit makes a job");
 }
 
-void ProductCall::Succeeded(Session& session, const Link& link, bool streamed,
+void ProductCall::Succeeded(Session& session, const Attempt& attempt,
                             const Timings& timings) const {
   MarkOperandsServed();
   if (options_.report == nullptr) return;
-  *options_.report = {link.backend(), streamed ? Transport::kStream : Transport::kInline, timings,
+  *options_.report = {attempt.link().backend(), attempt.transport(), timings,
                       session.has_private_daemon()};
 }
 

@@ -20,8 +20,9 @@ class ProductCall {
 
   const ViewSpec& result() const { return result_; }
 
-  /// The result, packed, in the type and layout of `out` if there is one.
-  Matrix Fetch(Session& session) const;
+  /// The result, packed, in the type and layout of `out` if there is one. Nothing if the daemon has
+  /// written it to `out` itself.
+  std::optional<Matrix> Fetch(Session& session) const;
 
   StoredMatrix Keep(const std::shared_ptr<Session>& session) const;
   Job Submit(const std::shared_ptr<Session>& session) const;
@@ -31,14 +32,15 @@ class ProductCall {
   class Attempt;
 
   void RefuseRequestId() const;
-  void Succeeded(Session& session, const Link& link, bool streamed, const Timings& timings) const;
+  void Succeeded(Session& session, const Attempt& attempt, const Timings& timings) const;
   void MarkOperandsServed() const;
 
   const MultiplyOptions options_;
   wire::ProductMessage message_;
-  PerInput<std::optional<Packer>> local_;
+  const std::optional<MutableView> out_;
+  PerInput<const View*> local_{};
   PerInput<RemoteMatrix*> stored_{};
-  bool inline_ = true;
+  int64_t local_bytes_ = 0;
   ViewSpec result_;
 };
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "client/src/shared_memory.h"
 #include "common/text.h"
 
 namespace gemm {
@@ -16,6 +17,7 @@ using namespace std::chrono_literals;
 // How long the daemon keeps the session of a client that is cut off, or dead.
 constexpr std::chrono::seconds kUnixLinger{2};
 constexpr std::chrono::seconds kTcpLinger{10};
+constexpr int kMostConnections = 64;
 constexpr size_t kMostIdsPerDelete = 4096;
 
 std::atomic<pid_t> connected_process = 0;
@@ -50,6 +52,10 @@ std::shared_ptr<Session> Session::Make(const ClientOptions& options) {
   if (options.retry_for < 0s) {
     Refuse("retry_for is ", options.retry_for.count(), " ns, but must not be negative");
   }
+  if (options.connections < 1 || options.connections > kMostConnections) {
+    Refuse("connections is ", options.connections, ", but must lie between 1 and ",
+           kMostConnections);
+  }
   return {new Session(options), [](const Session* session) {
             if (!session->reached_ || !ForkedAfterConnecting()) delete session;
           }};
@@ -73,6 +79,19 @@ std::shared_ptr<Link> Session::link() {
   }
 }
 
+std::shared_ptr<SharedMemory> Session::shared_memory(const Link& link) {
+  if (!link.address().is_unix()) return nullptr;
+  const std::lock_guard lock(attaching_);
+  const std::string& id = link.session_id();
+  if (!shared_memory_ || !shared_memory_->alive() || shared_memory_->session_id() != id) {
+    std::unique_ptr<RegionLink> regions = RegionLink::Open(link.address(), id);
+    if (!regions) return nullptr;
+    shared_memory_ = std::make_shared<SharedMemory>(std::move(regions), id);
+    has_shared_ = true;
+  }
+  return shared_memory_;
+}
+
 std::shared_ptr<Link> Session::LiveLink() {
   const std::lock_guard lock(mutex_);
   return link_ && link_->alive() ? link_ : nullptr;
@@ -85,8 +104,8 @@ std::shared_ptr<Link> Session::Connect(const Address& address, const std::stop_t
     lost_ = true;
     changed_.notify_all();
   };
-  std::shared_ptr<Link> fresh =
-      Open({address, id_, address.is_unix() ? kUnixLinger : kTcpLinger, on_lost, stop});
+  std::shared_ptr<Link> fresh = Open(
+      {address, id_, address.is_unix() ? kUnixLinger : kTcpLinger, on_lost, stop, connections_});
   id_ = fresh->session_id();
   has_private_daemon_ = locator_.is_private();
   std::shared_ptr<Link> old;

@@ -22,6 +22,8 @@
 
 namespace gemm {
 
+class SharedMemory;
+
 /// Thread-safe. A link that is lost is replaced by the next call, or else in the background, so
 /// that the daemon keeps the session. If the daemon no longer has it, a new one takes its place.
 class Session {
@@ -31,6 +33,12 @@ class Session {
 
   /// A link that was alive a moment ago; connects if there is none. Throws Error.
   std::shared_ptr<Link> link();
+
+  /// What the session of `link` shares with its daemon; null if that offers nothing.
+  std::shared_ptr<SharedMemory> shared_memory(const Link& link);
+
+  /// False if no Matrix can lie in shared memory.
+  bool has_shared() const { return has_shared_; }
 
   bool has_private_daemon() const { return has_private_daemon_; }
 
@@ -52,7 +60,7 @@ class Session {
 
  private:
   explicit Session(const ClientOptions& options)
-      : retry_for_(options.retry_for), locator_(options) {}
+      : retry_for_(options.retry_for), connections_(options.connections), locator_(options) {}
 
   std::shared_ptr<Link> LiveLink();
   std::shared_ptr<Link> Connect(const Address& address, const std::stop_token& stop);
@@ -62,8 +70,10 @@ class Session {
   bool Reconnect(const std::stop_token& stop);
 
   const std::chrono::nanoseconds retry_for_;
+  const int connections_;
   std::atomic<bool> reached_ = false;
   std::atomic<bool> has_private_daemon_ = false;
+  std::atomic<bool> has_shared_ = false;
   std::atomic<int64_t> failures_ = 0;
 
   std::mutex connecting_;  // Taken before mutex_. Guards the next three.
@@ -77,6 +87,9 @@ class Session {
   std::vector<std::string> unsent_deletes_;
   std::unique_ptr<TaskQueue> callbacks_;
   std::shared_ptr<Link> link_;
+
+  std::mutex attaching_;  // Guards shared_memory_.
+  std::shared_ptr<SharedMemory> shared_memory_;
 
   std::jthread keeper_;
 };

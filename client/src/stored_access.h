@@ -49,6 +49,16 @@ struct StoredAccess {
     return matrix.bytes_;
   }
 
+  /// A packed matrix in `memory`, which has room for it.
+  static Matrix Adopt(const ViewSpec& spec, std::shared_ptr<void> memory) {
+    Matrix matrix;
+    matrix.spec_ = PackedSpec(spec);
+    matrix.bytes_ = {static_cast<std::byte*>(memory.get()),
+                     static_cast<size_t>(PackedBytes("the matrix", spec))};
+    matrix.owner_ = std::move(memory);
+    return matrix;
+  }
+
   static const std::variant<View, StoredMatrix>& Source(const Operand& operand) {
     return operand.source_;
   }

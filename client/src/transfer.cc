@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/src/staging.h"
+#include "common/view_check.h"
+
 namespace gemm {
 namespace {
 
@@ -42,21 +45,47 @@ void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> part
   });
 }
 
-void Download(Session& session, Retry& retry, const std::string& id, const ViewSpec& view,
-              Matrix& out) {
+Matrix Download(Session& session, Retry& retry, const std::string& id, const ViewSpec& view) {
+  Matrix result(view);
+  const std::span<std::byte> out = result.view().bytes();
+  std::vector<ByteRange> missing = {{0, std::ssize(out)}};
   int64_t done = 0;
   retry.Run([&] {
-    session.link()->Read(id, view, done, out.view().bytes().subspan(done),
+    session.link()->Read(id, view, out, missing,
                          [&](int64_t bytes) { retry.Reached(Retry::kDownload, done += bytes); });
+  });
+  return result;
+}
+
+Matrix Fetch(Session& session, Retry& retry, const std::string& id, const ViewSpec& view) {
+  if (PackedBytes("the matrix", view) < kLeastSharedBytes)
+    return Download(session, retry, id, view);
+  return retry.Run([&] {
+    const std::shared_ptr<Link> link = session.link();
+    const std::shared_ptr<SharedMemory> memory = session.shared_memory(*link);
+    if (!memory) return Download(session, retry, id, view);
+    Staging staging(memory);
+    const std::optional<wire::ViewInRegion> room = staging.RoomForResult(PackedSpec(view));
+    if (!room) {
+      memory->GiveUp();
+      return Download(session, retry, id, view);
+    }
+    staging.Call(*link, false, [&] {
+      link->ReadInto(id, view, room->range);
+      return true;
+    });
+    return staging.TakeResult(view);
   });
 }
 
-void Unpack(const std::string& data, Matrix& result) {
+Matrix Unpack(const std::string& data, const ViewSpec& view) {
+  Matrix result(view);
   const std::span<std::byte> bytes = result.view().bytes();
   if (data.size() != bytes.size()) {
     Fail(ErrorCode::kInternal, "gemmd sent ", data.size(), " bytes, not ", bytes.size());
   }
   std::ranges::copy(wire::AsBytes(data), bytes.begin());
+  return result;
 }
 
 }  // namespace gemm

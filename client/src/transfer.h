@@ -16,12 +16,14 @@ namespace gemm {
 /// Fills new matrices, each of which is one of `parts`.
 void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> parts);
 
-/// Fills `out`, which has the type, shape and layout of `view`, with that view of a matrix.
-void Download(Session& session, Retry& retry, const std::string& id, const ViewSpec& view,
-              Matrix& out);
+/// That view of a matrix, packed, in chunks.
+Matrix Download(Session& session, Retry& retry, const std::string& id, const ViewSpec& view);
 
-/// Copies a result that came inline.
-void Unpack(const std::string& data, Matrix& result);
+/// The same, through shared memory where that can be had.
+Matrix Fetch(Session& session, Retry& retry, const std::string& id, const ViewSpec& view);
+
+/// A result that came inline.
+Matrix Unpack(const std::string& data, const ViewSpec& view);
 
 /// Runs `attempt`, which makes matrices or a job and then uses them. Besides what any call is tried
 /// again for, it starts over if they went with their session or their daemon.

@@ -87,6 +87,10 @@ v1::Output OutputToProto(const OutputMessage& output) {
   if (output.name) message.set_name(*output.name);
   if (output.matrix_id) message.set_matrix_id(*output.matrix_id);
   SetArrayShape(message, output.array_shape);
+  if (output.region) {
+    *message.mutable_region() = ToProto(output.region->range);
+    *message.mutable_view() = ToProto(output.region->view);
+  }
   return message;
 }
 
@@ -94,6 +98,12 @@ OutputMessage OutputFromProto(const v1::Output& message) {
   OutputMessage output{.keep = message.keep(), .array_shape = ArrayShapeOf(message)};
   if (message.has_name()) output.name = message.name();
   if (message.has_matrix_id()) output.matrix_id = message.matrix_id();
+  if (message.has_region() != message.has_view()) {
+    Refuse("the output: a region needs a view, and nothing else takes one");
+  }
+  if (message.has_region()) {
+    output.region = {FromProto(message.region()), FromProto(message.view(), "the output")};
+  }
   return output;
 }
 
@@ -125,6 +135,8 @@ v1::Operand OperandToProto(const OperandMessage& operand) {
   if (operand.view) *message.mutable_view() = ToProto(*operand.view);
   if (operand.matrix_id) {
     message.set_matrix_id(*operand.matrix_id);
+  } else if (operand.region) {
+    *message.mutable_region() = ToProto(*operand.region);
   } else {
     message.set_data(AsString(operand.data));
   }
@@ -137,7 +149,10 @@ OperandMessage OperandFromProto(const v1::Operand& message, std::string_view nam
   if (message.source_case() == v1::Operand::kMatrixId) {
     operand.matrix_id = message.matrix_id();
   } else if (!operand.view) {
-    Refuse(name, ": inline data needs a view, with its type, rows, columns and layout");
+    Refuse(name, message.has_region() ? ": a region" : ": inline data",
+           " needs a view, with its type, rows, columns and layout");
+  } else if (message.has_region()) {
+    operand.region = FromProto(message.region());
   }
   return operand;
 }
@@ -204,6 +219,18 @@ ViewSpec FromProto(const v1::View& view, std::string_view name) {
           .batch = view.has_batch() ? view.batch() : 1,
           .batch_stride = view.batch_stride(),
           .offset = view.offset()};
+}
+
+v1::RegionRange ToProto(const RegionRange& range) {
+  v1::RegionRange message;
+  message.set_region_id(range.id);
+  message.set_byte_offset(range.bytes.offset);
+  message.set_byte_count(range.bytes.count);
+  return message;
+}
+
+RegionRange FromProto(const v1::RegionRange& range) {
+  return {range.region_id(), {range.byte_offset(), range.byte_count()}};
 }
 
 v1::Product ToProto(const ProductMessage& product) {
@@ -381,6 +408,10 @@ v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
   message.set_jobs(info.jobs);
   message.set_max_jobs(info.max_jobs);
   message.set_max_inline_bytes(info.max_inline_bytes);
+  auto& shared = *message.mutable_shared_memory();
+  shared.set_limit_bytes(info.shared_memory.limit_bytes);
+  shared.set_used_bytes(info.shared_memory.used_bytes);
+  shared.set_refusals(info.shared_memory.refusals);
   return message;
 }
 
@@ -394,6 +425,8 @@ ServerInfo FromProto(const v1::GetServerInfoResponse& info) {
                     .jobs = info.jobs(),
                     .max_jobs = info.max_jobs(),
                     .max_inline_bytes = info.max_inline_bytes()};
+  const auto& shared = info.shared_memory();
+  result.shared_memory = {shared.limit_bytes(), shared.used_bytes(), shared.refusals()};
   for (const auto& device : info.devices()) {
     result.devices.push_back({device.name(), device.streams(), MemoryFromProto(device.memory())});
   }

@@ -17,6 +17,9 @@ void RefuseUnknownFields(const google::protobuf::Message& message);
 v1::View ToProto(const ViewSpec& view);
 ViewSpec FromProto(const v1::View& view, std::string_view name);
 
+v1::RegionRange ToProto(const RegionRange& range);
+RegionRange FromProto(const v1::RegionRange& range);
+
 v1::Product ToProto(const ProductMessage& product);
 /// The result borrows the inline data of `product`.
 ProductMessage FromProto(const v1::Product& product);

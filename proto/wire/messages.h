@@ -11,6 +11,7 @@
 
 #include "common/arithmetic.h"
 #include "common/product.h"
+#include "common/region_range.h"
 #include "gemm/job_status.h"
 #include "gemm/listing.h"
 
@@ -34,8 +35,14 @@ inline constexpr std::chrono::milliseconds kKeepalive = std::chrono::seconds(30)
 
 struct OperandMessage {
   std::optional<ViewSpec> view{};
-  std::optional<std::string> matrix_id{};  ///< If absent, the operand is `data`.
-  std::span<const std::byte> data{};       ///< Borrowed.
+  std::optional<std::string> matrix_id{};
+  std::optional<RegionRange> region{};
+  std::span<const std::byte> data{};  ///< If it has neither of those. Borrowed.
+};
+
+struct ViewInRegion {
+  RegionRange range;
+  ViewSpec view;
 };
 
 struct OutputMessage {
@@ -43,6 +50,7 @@ struct OutputMessage {
   std::optional<std::string> name{};
   bool keep = false;
   ArrayShape array_shape{};
+  std::optional<ViewInRegion> region{};
 };
 
 struct ProductMessage {

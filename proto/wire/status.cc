@@ -22,7 +22,7 @@ struct Translation {
 };
 
 // A status without a known reason takes the first row that has it.
-constexpr std::array<Translation, 14> kTranslations = {{
+constexpr std::array<Translation, 15> kTranslations = {{
     {ErrorCode::kInternal, v1::REASON_INTERNAL, grpc::INTERNAL},
     {ErrorCode::kInvalidArgument, v1::REASON_INVALID_ARGUMENT, grpc::INVALID_ARGUMENT},
     {ErrorCode::kNotFound, v1::REASON_NOT_FOUND, grpc::NOT_FOUND},
@@ -37,6 +37,7 @@ constexpr std::array<Translation, 14> kTranslations = {{
     {ErrorCode::kDeviceFailure, v1::REASON_DEVICE_FAILURE, grpc::INTERNAL},
     {ErrorCode::kSystem, v1::REASON_SYSTEM, grpc::INTERNAL},
     {ErrorCode::kExpired, v1::REASON_EXPIRED, grpc::NOT_FOUND},
+    {ErrorCode::kOutputUsedUp, v1::REASON_OUTPUT_USED_UP, grpc::FAILED_PRECONDITION},
 }};
 
 template <class Value>

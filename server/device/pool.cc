@@ -42,11 +42,7 @@ Pool::Block Pool::Take(int64_t bytes) {
   if (Block idle = TakeIdle(bytes)) return idle;
   const int64_t size = BlockSize(bytes);
   const Return to_pool{this, size};
-  {
-    const std::lock_guard lock(mutex_);
-    held_ += size;
-  }
-  FreeIdleAbove(capacity_);
+  CountOutside(size);  // Until it has been allocated.
   for (bool last_try = false;; last_try = true) {
     try {
       return {allocator_.Allocate(size), to_pool};
@@ -59,6 +55,14 @@ Pool::Block Pool::Take(int64_t bytes) {
     }
     FreeIdleAbove(0);  // Another process has memory that the budget counted on.
   }
+}
+
+void Pool::CountOutside(int64_t change) {
+  {
+    const std::lock_guard lock(mutex_);
+    held_ += change;
+  }
+  FreeIdleAbove(capacity_);
 }
 
 int64_t Pool::held() const {

@@ -41,7 +41,10 @@ class Pool {
   /// The same if a block is idle, and otherwise null. Never blocks.
   Block TakeIdle(int64_t bytes);
 
-  /// Bytes taken from the allocator, in use or idle.
+  /// Counts `change` more bytes that are held outside the pool, and frees idle blocks to make way.
+  void CountOutside(int64_t change);
+
+  /// Bytes taken from the allocator, in use or idle, and those that are held outside.
   int64_t held() const;
 
  private:

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "common/text.h"
+#include "common/view_check.h"
 
 namespace gemm {
 namespace {
@@ -59,17 +60,35 @@ size_t OfArrayShape(const ArrayShape& shape) {
   return digest.value();
 }
 
-}  // namespace
-
-size_t FingerprintOf(const MatrixEntry& matrix) {
+size_t OfMatrix(const ViewSpec& view, size_t identity) {
   Digest digest;
-  digest.AddView(matrix.view());
-  digest.Add(matrix.Identity());
+  digest.AddView(view);
+  digest.Add(identity);
   return digest.value();
 }
 
-Fingerprint FingerprintOf(const wire::ProductMessage& product, const std::string& caller,
+// The same as if it had been sent in chunks, as it may be the next time.
+std::optional<size_t> OfRegion(const RegionRange& range, const ViewSpec& view, const Owner& owner,
+                               const Regions& regions) {
+  try {
+    const BufferPtr buffer = regions.Borrow(owner, range);
+    CheckView("the view", view, buffer->size());
+    const Packer bytes(View({buffer->data(), static_cast<size_t>(buffer->size())}, view));
+    return OfMatrix(PackedSpec(view), HashOf(bytes));
+  } catch (const Error&) {
+    return std::nullopt;  // As in FindIfAny.
+  }
+}
+
+}  // namespace
+
+size_t FingerprintOf(const MatrixEntry& matrix) {
+  return OfMatrix(matrix.view(), matrix.Identity());
+}
+
+Fingerprint FingerprintOf(const wire::ProductMessage& product, const Owner& owner,
                           Holdings& holdings) {
+  const std::string& caller = owner.caller;
   const wire::OutputMessage& output = product.output;
   const MatrixPtr named = output.name ? FindIfAny("@" + *output.name, caller, holdings) : nullptr;
   Fingerprint fingerprint;
@@ -78,8 +97,12 @@ Fingerprint FingerprintOf(const wire::ProductMessage& product, const std::string
     const std::optional<wire::OperandMessage>& operand = product.inputs[input];
     digest.Add(operand.has_value());
     if (!operand) continue;
-    if (operand->view) digest.AddView(*operand->view);
-    if (!operand->matrix_id) {
+    if (operand->view)
+      digest.AddView(operand->region ? PackedSpec(*operand->view) : *operand->view);
+    if (operand->region) {
+      fingerprint.matrices[input] =
+          OfRegion(*operand->region, *operand->view, owner, holdings.regions);
+    } else if (!operand->matrix_id) {
       digest.AddText({reinterpret_cast<const char*>(operand->data.data()), operand->data.size()});
     } else if (Ids::Is(Ids::kMatrix, *operand->matrix_id)) {
       if (const MatrixPtr matrix = FindIfAny(*operand->matrix_id, caller, holdings)) {

@@ -88,6 +88,7 @@ MultiplyResult Frontend::Collect(const Owner& owner, const wire::OutputMessage& 
                                  MatrixPtr result) {
   MultiplyResult collected;
   collected.view = result->view();
+  if (output.region) return collected;
   if (!output.keep && (output.matrix_id || output.name)) {
     collected.matrix_id = output.matrix_id.value_or("@" + output.name.value_or(""));
   } else if (!output.keep && result->size() <= wire::kMaxInlineBytes) {
@@ -178,7 +179,7 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
 }
 
 void Frontend::Write(const std::string& caller, const std::string& reference, int64_t offset,
-                     std::span<const std::byte> data) {
+                     Pieces data) {
   const MatrixPtr matrix = holdings_.Find(caller, reference);
   About(Describe(reference), [&] { matrix->Write(offset, data); });
 }
@@ -218,6 +219,19 @@ void Frontend::Read(const std::string& caller, const std::string& reference,
   }
   race->on_cancel.emplace(cancel, [finish, &same = *race] { finish(same, true); });
   matrix->buffer().WhenSettled([finish, race] { finish(*race, false); });
+}
+
+void Frontend::CopyToRegion(const Owner& owner, const RegionRange& to, const Packer& bytes,
+                            const ByteRange& range, std::function<void()> done) {
+  const auto target = std::make_shared<BufferPtr>(holdings_.regions.Borrow(owner, to));
+  if (to.bytes.count != range.count) {
+    Refuse("the region's range has ", to.bytes.count, " bytes, but ", range.count, " are read");
+  }
+  copies_.Post([target, bytes, range, done = std::move(done)] {
+    bytes.Read(range.offset, {(*target)->data(), static_cast<size_t>(range.count)});
+    target->reset();
+    done();
+  });
 }
 
 void Frontend::WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply) {
@@ -302,7 +316,8 @@ ServerInfo Frontend::Info() const {
                   .host_memory = holdings_.store.host_info(),
                   .jobs = scheduler_.places().used(),
                   .max_jobs = scheduler_.places().limit(),
-                  .max_inline_bytes = wire::kMaxInlineBytes};
+                  .max_inline_bytes = wire::kMaxInlineBytes,
+                  .shared_memory = holdings_.regions.info()};
   for (const auto& device : backend_.devices) {
     info.devices.push_back(
         {device->name(), device->lane_count(), holdings_.store.device(info.devices.size()).info()});

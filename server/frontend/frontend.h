@@ -30,8 +30,8 @@ struct FrontendOptions {
 
 struct MultiplyResult {
   ViewSpec view;
-  BufferPtr data;  ///< If the result goes inline; otherwise it is the matrix below.
-  std::string matrix_id;
+  BufferPtr data;         ///< If the result goes inline.
+  std::string matrix_id;  ///< If it is stored.
   bool id_is_new = false;
   Timings timings;
 };
@@ -70,12 +70,19 @@ class Frontend {
   void CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> matrices,
                       std::span<const std::string> used_with, std::stop_token cancel,
                       Reply<std::vector<std::string>> reply);
+  void Write(const std::string& caller, const std::string& reference, int64_t offset, Pieces data);
   void Write(const std::string& caller, const std::string& reference, int64_t offset,
-             std::span<const std::byte> data);
+             std::span<const std::byte> data) {
+    Write(caller, reference, offset, Pieces(&data, 1));
+  }
 
   /// The matrix's buffer, once it is ready and on the host.
   void Read(const std::string& caller, const std::string& reference, const std::stop_token& cancel,
             Reply<BufferPtr> reply);
+
+  /// Fills `to` with `range` of `bytes`, and then calls `done`, on a thread for long copies.
+  void CopyToRegion(const Owner& owner, const RegionRange& to, const Packer& bytes,
+                    const ByteRange& range, std::function<void()> done);
 
   /// If `owner` has a session, that gets an id for the matrix.
   wire::FoundMatrix GetMatrix(const Owner& owner, const std::string& reference);
@@ -88,6 +95,12 @@ class Frontend {
   std::string Attach(const Owner& owner, Duration linger);
   void Detach(const Owner& owner);
 
+  /// Throws unless `owner` names a session that is open, or none.
+  void CheckOwner(const Owner& owner) const { holdings_.catalog.CheckOwner(owner); }
+
+  /// Some of its calls block.
+  Regions& regions() { return holdings_.regions; }
+
   ServerInfo Info() const;
   const std::string& backend_name() const { return backend_.name; }
 
@@ -99,7 +112,8 @@ class Frontend {
   const Backend& backend_;
   Clock& clock_;
   Holdings holdings_;
-  TaskQueue workers_{4};
+  TaskQueue workers_{4, std::chrono::microseconds(250)};
+  TaskQueue copies_{2};
   Scheduler scheduler_;
   Intake intake_;
 };

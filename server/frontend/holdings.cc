@@ -19,10 +19,9 @@ bool Holdings::Delete(const std::string& caller, const std::string& reference) {
 }
 
 std::vector<BufferPtr> Holdings::Reserve(std::span<const BufferSpec> specs,
-                                         std::vector<MatrixPtr> used) {
+                                         std::vector<MatrixPtr> used, int64_t held) {
   std::ranges::sort(used);
   used.erase(std::ranges::unique(used).begin(), used.end());
-  int64_t held = 0;
   for (const MatrixPtr& matrix : used) held += Pool::BlockSize(matrix->size());
   try {
     return store.Reserve(specs, held);

@@ -11,6 +11,7 @@
 #include "server/store/catalog.h"
 #include "server/store/ids.h"
 #include "server/store/names.h"
+#include "server/store/regions.h"
 #include "server/store/store.h"
 
 namespace gemm {
@@ -19,6 +20,7 @@ namespace gemm {
 struct Holdings {
   Holdings(Devices devices, const StoreOptions& budgets, Clock& clock, Duration time_to_live)
       : store(devices, budgets),
+        regions(store, *devices.front(), budgets.shared_bytes),
         catalog(ids, clock, time_to_live),
         jobs(ids, clock, time_to_live) {}
 
@@ -27,10 +29,13 @@ struct Holdings {
   /// False if the caller has no such thing.
   bool Delete(const std::string& caller, const std::string& reference);
 
-  /// Store::Reserve, for a request that also uses the matrices in `used`.
-  std::vector<BufferPtr> Reserve(std::span<const BufferSpec> specs, std::vector<MatrixPtr> used);
+  /// Store::Reserve, for a request that also uses the matrices in `used`, and `held` bytes of
+  /// regions.
+  std::vector<BufferPtr> Reserve(std::span<const BufferSpec> specs, std::vector<MatrixPtr> used,
+                                 int64_t held = 0);
 
   Store store;
+  Regions regions;
   Ids ids;
   Catalog catalog;
   Names names;

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -28,7 +29,20 @@ int64_t InlineBytes(const wire::ProductMessage& product) {
   return bytes;
 }
 
-void CheckCall(const IncomingProduct& call) {
+// The least that its operands take of their regions.
+int64_t SharedBytes(const wire::ProductMessage& product) {
+  std::map<std::string_view, int64_t> longest;
+  for (const auto& operand : product.inputs) {
+    if (!operand || !operand->region) continue;
+    int64_t& bytes = longest[operand->region->id];
+    bytes = std::max(bytes, operand->region->bytes.count);
+  }
+  int64_t total = 0;
+  for (const auto& [id, bytes] : longest) total += bytes;
+  return total;
+}
+
+void CheckCall(const IncomingProduct& call, bool blocking) {
   if (const int64_t bytes = InlineBytes(call.product); bytes > wire::kMaxInlineBytes) {
     Fail(ErrorCode::kTooLarge, "the product has ", bytes, " bytes inline, but at most ",
          wire::kMaxInlineBytes, " may be; send operands with CreateMatrix and WriteMatrix");
@@ -38,6 +52,20 @@ void CheckCall(const IncomingProduct& call) {
   if (output.name) About("the output", [&] { CheckName(*output.name); });
   if (output.matrix_id && output.array_shape) {
     Refuse("the output: a matrix gets its array shape when it is created");
+  }
+  if (output.region &&
+      (!blocking || output.matrix_id || output.name || output.keep || output.array_shape)) {
+    Refuse("the output: a region is for Multiply, and what is written there is not stored");
+  }
+}
+
+// The ranges have been checked against their regions.
+void RefuseOverlap(const wire::ProductMessage& product) {
+  for (const Input input : kInputs) {
+    const std::optional<wire::OperandMessage>& operand = product.inputs[input];
+    if (operand && operand->region && operand->region->Overlaps(product.output.region->range)) {
+      Refuse("its range overlaps that of ", kInputNames[input], ", and inputs never change");
+    }
   }
 }
 
@@ -80,10 +108,9 @@ struct Intake::Preparation {
 
 JobStatus Intake::Accept(IncomingProduct call, std::optional<Blocking> blocking) {
   holdings_.catalog.CheckOwner(call.owner);
-  CheckCall(call);
-  const Fingerprint fingerprint = call.request_id.empty()
-                                      ? Fingerprint()
-                                      : FingerprintOf(call.product, call.owner.caller, holdings_);
+  CheckCall(call, blocking.has_value());
+  const Fingerprint fingerprint =
+      call.request_id.empty() ? Fingerprint() : FingerprintOf(call.product, call.owner, holdings_);
   const auto preparation = std::make_shared<Preparation>();
   preparation->storage = std::move(call.storage);
 
@@ -111,7 +138,7 @@ void Intake::PostAllocation(std::span<const BufferPtr> buffers, std::function<vo
   (slow ? large_allocations_ : small_allocations_).Post(std::move(task));
 }
 
-// Looks up the stored matrices, and checks the product.
+// Looks up the stored matrices and regions, and checks the product.
 Intake::Resolved Intake::Resolve(const IncomingProduct& call, bool blocking) {
   const wire::ProductMessage& message = call.product;
   const std::string& caller = call.owner.caller;
@@ -121,6 +148,13 @@ Intake::Resolved Intake::Resolve(const IncomingProduct& call, bool blocking) {
   for (const Input input : kInputs) {
     const std::optional<wire::OperandMessage>& operand = message.inputs[input];
     if (!operand) continue;
+    if (operand->region) {
+      stored[input] = About(kInputNames[input],
+                            [&] { return holdings_.regions.Borrow(call.owner, *operand->region); });
+      stored[input]->Settle();
+      request.inputs[input] = {operand->view.value(), stored[input]->size()};
+      continue;
+    }
     if (!operand->matrix_id) {
       request.inputs[input] = {operand->view.value(), std::ssize(operand->data)};
       continue;
@@ -143,8 +177,15 @@ Intake::Resolved Intake::Resolve(const IncomingProduct& call, bool blocking) {
     resolved.result =
         About("the output", [&] { return holdings_.Find(caller, *output.matrix_id); });
     resolved.stored.push_back(resolved.result);
-    request.output = {resolved.result->view(), resolved.result->size()};
+  } else if (output.region) {
+    About("the output", [&] {
+      resolved.result =
+          std::make_shared<MatrixEntry>(output.region->view, std::nullopt,
+                                        holdings_.regions.Borrow(call.owner, output.region->range));
+      RefuseOverlap(message);
+    });
   }
+  if (resolved.result) request.output = {resolved.result->view(), resolved.result->size()};
   resolved.result_is_reusable = !blocking || output.keep || output.name;
 
   resolved.job = {.owner = call.owner,
@@ -175,7 +216,7 @@ void Intake::Reserve(const IncomingProduct& call, Resolved& resolved, Preparatio
     specs.push_back({PackedBytes("the result", job.product.result), resolved.result_is_reusable});
   }
   // First, so that a job that can never fit is not told to come back.
-  preparation.buffers = holdings_.Reserve(specs, resolved.stored);
+  preparation.buffers = holdings_.Reserve(specs, resolved.stored, SharedBytes(call.product));
   resolved.place = scheduler_.Admit();
 
   preparation.allocated = std::ranges::all_of(preparation.buffers, &Buffer::TryAllocate);
@@ -203,8 +244,9 @@ JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved, Fingerpr
   JobRequest& job = resolved.job;
   const wire::OutputMessage& output = call.product.output;
   // The last that can fail: from here on others may wait for this job, so it must be submitted.
-  job.output = About(Cat("the output: ", Describe(output.matrix_id.value_or(""))),
-                     [&] { return resolved.result->ClaimAsOutput(); });
+  const auto claim = [&] { return resolved.result->ClaimAsOutput(); };
+  job.output =
+      output.matrix_id ? About(Cat("the output: ", Describe(*output.matrix_id)), claim) : claim();
   if (output.name) fingerprint.result = FingerprintOf(*resolved.result);
 
   std::stop_source stop;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.

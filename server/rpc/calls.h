@@ -40,7 +40,7 @@ inline v1::MultiplyResponse ToResponse(const MultiplyResult& result) {
   *response.mutable_timings() = wire::ToProto(result.timings);
   if (result.data) {
     response.set_data(BytesOf(*result.data));
-  } else {
+  } else if (!result.matrix_id.empty()) {
     response.set_matrix_id(result.matrix_id);
   }
   return response;

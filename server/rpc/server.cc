@@ -6,6 +6,7 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <chrono>
@@ -53,6 +54,13 @@ RpcServer::RpcServer(std::span<const Listener> listeners, Frontend& frontend)
     builder.AddListeningPort(address.is_unix() ? address.ToTarget() : address.ToString(),
                              grpc::InsecureServerCredentials(), &ports[addresses_.size()]);
     addresses_.push_back(address);
+    if (address.is_unix() && frontend.regions().info().limit_bytes > 0) {
+      try {
+        region_sockets_.emplace_back(address, frontend);
+      } catch (const Error& error) {
+        spdlog::warn("clients get no shared memory, and stream instead: {}", error.what());
+      }
+    }
     all += Cat(all.empty() ? "" : " and ", Quote(address.ToString()));
   }
   server_ = builder.BuildAndStart();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "common/address.h"
 #include "server/frontend/frontend.h"
 #include "server/rpc/listener.h"
+#include "server/rpc/region_socket.h"
 
 namespace grpc {
 class Server;
@@ -15,7 +17,7 @@ class Service;
 
 namespace gemm {
 
-/// Serves gemm.v1.Gemm, health and reflection.
+/// Serves gemm.v1.Gemm, health and reflection, and regions beside each unix socket.
 class RpcServer {
  public:
   /// Throws unless it can listen on all of `listeners`.
@@ -29,6 +31,7 @@ class RpcServer {
 
  private:
   std::vector<Address> addresses_;
+  std::list<RegionSocket> region_sockets_;
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -8,6 +8,7 @@
 #include "server/rpc/calls.h"
 #include "server/rpc/reactors.h"
 #include "server/rpc/stream_call.h"
+#include "server/rpc/transfer_calls.h"
 
 namespace gemm {
 namespace {
@@ -16,8 +17,7 @@ using Bytes = grpc::ByteBuffer;
 using Context = grpc::CallbackServerContext;
 using MatrixIds = std::vector<std::string>;
 
-// No transport proves an identity, so all who can connect are one caller.
-std::string CallerOf(const Context& /*context*/) { return "anonymous"; }
+std::string CallerOf(const Context& /*context*/) { return kAnonymous; }
 
 Peer PeerOf(const Context& context) { return {CallerOf(context), context.peer()}; }
 

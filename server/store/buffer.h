@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "server/store/arena.h"
@@ -28,6 +29,10 @@ class Buffer : public Settlement {
   Buffer(const BufferSpec& spec, Arena& host, Budget::Share bytes, Budget::Share count)
       : spec_(spec), host_(&host), count_(std::move(count)), lease_{std::move(bytes), {}} {}
 
+  /// Lies in a region, which `keeper` keeps. A client can write there, so it is never reusable.
+  Buffer(std::span<std::byte> bytes, std::shared_ptr<const void> keeper)
+      : spec_{std::ssize(bytes)}, keeper_(std::move(keeper)), borrowed_(bytes.data()) {}
+
   /// Stands for a result that never came to be, and holds no memory.
   Buffer(int64_t bytes, const Error& failure) : spec_{bytes} { Settle(failure); }
 
@@ -41,7 +46,7 @@ class Buffer : public Settlement {
     return lease_.block != nullptr;
   }
 
-  std::byte* data() const { return lease_.block.get(); }
+  std::byte* data() const { return borrowed_ != nullptr ? borrowed_ : lease_.block.get(); }
   int64_t size() const { return spec_.bytes; }
   bool reusable() const { return spec_.reusable; }
 
@@ -54,6 +59,8 @@ class Buffer : public Settlement {
   Arena* const host_ = nullptr;
   const Budget::Share count_{};
   Lease lease_{};
+  const std::shared_ptr<const void> keeper_{};
+  std::byte* const borrowed_ = nullptr;
   std::atomic<bool> on_host_ = true;
 };
 

@@ -3,31 +3,34 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
-#include <string_view>
 
 #include "common/text.h"
 
 namespace gemm {
 
-void MatrixEntry::Write(int64_t offset, std::span<const std::byte> data) {
-  const int64_t bytes = std::ssize(data);
+void MatrixEntry::Write(int64_t offset, Pieces data) {
+  int64_t bytes = 0;
+  for (const auto piece : data) bytes += std::ssize(piece);
   if (offset < 0 || offset > size() - bytes) {
     Refuse("a chunk of ", bytes, " bytes at offset ", offset, " does not lie inside its ", size(),
            " bytes");
   }
-  if (bytes > 0 && !TryWriteFresh(offset, data)) WriteAgain(offset, data);
+  if (bytes == 0 || TryWriteFresh({offset, bytes}, data)) return;
+  std::vector<std::byte> joined;
+  for (const auto piece : data) joined.insert(joined.end(), piece.begin(), piece.end());
+  WriteAgain(offset, joined);
 }
 
 // Any number of these copy at once.
-bool MatrixEntry::TryWriteFresh(int64_t offset, std::span<const std::byte> data) {
-  const ByteRange range{offset, std::ssize(data)};
+bool MatrixEntry::TryWriteFresh(const ByteRange& range, Pieces data) {
   const std::shared_lock copying(copying_);
   std::unique_lock lock(mutex_);
   if (claimed_by_job_) Refuse("it is a product's output, and cannot be written");
-  if (GapsLocked(offset, range.end()) != std::vector{range}) return false;
+  if (GapsLocked(range.offset, range.end()) != std::vector{range}) return false;
   ClaimLocked(range);
   lock.unlock();
-  std::ranges::copy(data, buffer_->data() + offset);
+  std::byte* to = buffer_->data() + range.offset;
+  for (const auto piece : data) to = std::ranges::copy(piece, to).out;
   lock.lock();
   CountLocked(range.count);
   return true;
@@ -92,24 +95,16 @@ void MatrixEntry::CountLocked(int64_t bytes) {
 }
 
 size_t MatrixEntry::Identity() const {
-  constexpr int64_t kSamples = 256;
-  constexpr int64_t kSampleBytes = 64;
   const std::lock_guard lock(mutex_);
   if (buffer_->reusable() || claimed_by_job_ || written_ < size()) return serial_;
-  const std::string_view bytes(reinterpret_cast<const char*>(buffer_->data()), size());
-  if (size() <= kMiB) return std::hash<std::string_view>()(bytes);
-  std::string sample;
-  for (int64_t i = 0; i < kSamples; ++i) {
-    sample += bytes.substr((size() - kSampleBytes) * i / (kSamples - 1), kSampleBytes);
-  }
-  return std::hash<std::string>()(sample);
+  return HashOf(Packer(View({buffer_->data(), static_cast<size_t>(size())}, view_)));
 }
 
 BufferPtr MatrixEntry::ClaimAsOutput() {
   const std::lock_guard lock(mutex_);
   if (buffer_->state() == Buffer::State::kFailed) {
-    Refuse("it was used up by a product that failed (", buffer_->failure().what(),
-           "); create another");
+    Fail(ErrorCode::kOutputUsedUp, "it was used up by a product that failed (",
+         buffer_->failure().what(), "); create another");
   }
   if (claimed_by_job_ || !ranges_.empty()) {
     Refuse("it has been filled before, and matrices never change");

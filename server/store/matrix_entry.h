@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "common/arithmetic.h"
+#include "common/packing.h"
 #include "gemm/view.h"
 #include "server/store/buffer.h"
 
@@ -43,13 +44,14 @@ class MatrixEntry {
 
   /// Copies `data` in, whole or not at all, in any order and from any number of threads. Bytes that
   /// were written before must be the same. The last byte makes the matrix ready.
-  void Write(int64_t offset, std::span<const std::byte> data);
+  void Write(int64_t offset, Pieces data);
+  void Write(int64_t offset, std::span<const std::byte> data) { Write(offset, Pieces(&data, 1)); }
 
   /// What writes have yet to fill, in order.
   std::vector<ByteRange> Missing() const;
 
-  /// Differs from that of any other matrix; but one that was written for a single use has a hash of
-  /// its bytes, or beyond 1 MiB of a sample, so that it is known when it is sent again.
+  /// Differs from that of any other matrix; but one that was written for a single use has the
+  /// HashOf its bytes, so that it is known when it is sent again.
   size_t Identity() const;
 
   /// Makes a job its producer, which must settle the buffer. Nothing may have been written.
@@ -60,7 +62,7 @@ class MatrixEntry {
   BufferPtr AsInput() const;
 
  private:
-  bool TryWriteFresh(int64_t offset, std::span<const std::byte> data);
+  bool TryWriteFresh(const ByteRange& range, Pieces data);
   void WriteAgain(int64_t offset, std::span<const std::byte> data);
   std::vector<ByteRange> GapsLocked(int64_t begin, int64_t end) const;
   void ClaimLocked(const ByteRange& gap);

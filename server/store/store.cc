@@ -12,22 +12,28 @@ Store::Store(Devices devices, const StoreOptions& options)
   }
 }
 
+Budget::Share Store::ReserveBytes(int64_t bytes, int64_t held) {
+  Budget& budget = host_.budget();
+  if (bytes + held > budget.limit()) {
+    Fail(ErrorCode::kTooLarge, "the request needs ", FormatSize(bytes + held),
+         " of the daemon's memory, but its --host-memory is ", FormatSize(budget.limit()));
+  }
+  std::optional<Budget::Share> reservation = budget.TryTake(bytes);
+  if (!reservation) {
+    ++shortages_;
+    Fail(ErrorCode::kOverloaded, "the request needs ", FormatSize(bytes),
+         " of the daemon's memory, but ", FormatSize(budget.used()), " of its --host-memory of ",
+         FormatSize(budget.limit()), " are in use");
+  }
+  return std::move(*reservation);
+}
+
 std::vector<BufferPtr> Store::Reserve(std::span<const BufferSpec> specs, int64_t held) {
   int64_t total = 0;
   for (const BufferSpec& spec : specs) {
     total = CheckedMulAdd(1, Pool::BlockSize(spec.bytes), total, "the request");
   }
-  Budget& budget = host_.budget();
-  if (total + held > budget.limit()) {
-    Fail(ErrorCode::kTooLarge, "the request needs ", FormatSize(total + held),
-         " of the daemon's memory, but its --host-memory is ", FormatSize(budget.limit()));
-  }
-  std::optional<Budget::Share> reservation = budget.TryTake(total);
-  if (!reservation) {
-    Fail(ErrorCode::kOverloaded, "the request needs ", FormatSize(total),
-         " of the daemon's memory, but ", FormatSize(budget.used()), " of its --host-memory of ",
-         FormatSize(budget.limit()), " are in use");
-  }
+  Budget::Share reservation = ReserveBytes(total, held);
   std::optional<Budget::Share> count = buffers_.TryTake(std::ssize(specs));
   if (!count) {
     Fail(ErrorCode::kOverloaded, "the daemon holds ", buffers_.used(),
@@ -42,7 +48,7 @@ std::vector<BufferPtr> Store::Reserve(std::span<const BufferSpec> specs, int64_t
   std::vector<BufferPtr> buffers;
   buffers.reserve(specs.size());
   for (const BufferSpec& spec : specs) {
-    Budget::Share bytes = reservation->Split(Pool::BlockSize(spec.bytes));
+    Budget::Share bytes = reservation.Split(Pool::BlockSize(spec.bytes));
     buffers.emplace_back(new Buffer(spec, host_, std::move(bytes), count->Split(1)), destroy);
   }
   return buffers;

@@ -1,6 +1,7 @@
 // The only source of memory for matrices, on the host and on the devices.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -22,6 +23,7 @@ struct StoreOptions {
   std::vector<int64_t> device_bytes;  ///< One for each device.
   /// What is known about a buffer can take more memory than a small buffer does.
   int64_t max_buffers = int64_t{1} << 18;
+  int64_t shared_bytes = 0;  ///< The part of `host_bytes` that regions may take.
 };
 
 /// Thread-safe. It must outlive its buffers.
@@ -37,16 +39,24 @@ class Store {
   /// Reserves and allocates them. May block while the pool grows.
   std::vector<BufferPtr> CreateBuffers(std::span<const BufferSpec> specs);
 
+  /// `bytes` of the host budget. Throws as Reserve does.
+  Budget::Share ReserveBytes(int64_t bytes, int64_t held = 0);
+
+  /// How often the host budget had no room at present.
+  int64_t shortages() const { return shortages_; }
+
   /// The devices that have a filled replica of `buffer`.
   std::vector<int> DevicesWith(const Buffer& buffer) const;
 
   DeviceMemory& device(size_t index) { return devices_[index]; }
   const DeviceMemory& device(size_t index) const { return devices_[index]; }
+  Pool& host_pool() { return host_.pool(); }
   MemoryInfo host_info() const { return host_.info(); }
 
  private:
   Arena host_;
   Budget buffers_;
+  std::atomic<int64_t> shortages_ = 0;
   std::deque<DeviceMemory> devices_;
 };
 

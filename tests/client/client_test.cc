@@ -35,7 +35,10 @@ std::vector<T> Ramp(size_t count, T first = 0) {
 
 class ClientTest : public testing::Test {
  protected:
-  int64_t BytesInUse() const { return client_.Info().host_memory.used_bytes; }
+  int64_t BytesInUse() const {
+    const ServerInfo info = client_.Info();
+    return info.host_memory.used_bytes - info.shared_memory.used_bytes;
+  }
 
   TestDaemon daemon_{{"--backend", "cpu", "--host-memory", "64MiB"}};
   const Client& client_ = daemon_.client();
@@ -143,18 +146,23 @@ TEST_F(ClientTest, OneBufferAsBothOperandsAndTheOutput) {
 
 TEST_F(ClientTest, TheTransportFollowsTheSizeAndLeavesNothingBehind) {
   const std::vector<float> ones(2'000'000, 1);
-  const auto transport = [&](int64_t m, int64_t n, int64_t k) {
+  const auto transport = [&](const Client& client, int64_t m, int64_t n, int64_t k) {
     Report report;
     const Matrix d =
-        client_.Multiply(RowMajor(std::span(ones).first(m * k), m, k),
-                         RowMajor(std::span(ones).first(k * n), k, n), {.report = &report});
+        client.Multiply(RowMajor(std::span(ones).first(m * k), m, k),
+                        RowMajor(std::span(ones).first(k * n), k, n), {.report = &report});
     EXPECT_THAT(Elements<float>(d), Each(k));
-    EXPECT_EQ(BytesInUse(), 0);
+    const ServerInfo info = client.Info();
+    EXPECT_EQ(info.host_memory.used_bytes, info.shared_memory.used_bytes);
     return report.transport;
   };
-  EXPECT_EQ(transport(64, 64, 64), Transport::kInline);
-  EXPECT_EQ(transport(1, 1, 2'000'000), Transport::kStream);
-  EXPECT_EQ(transport(1500, 1500, 1), Transport::kStream);
+  const TestDaemon remote({"--backend", "cpu", "--listen", "127.0.0.1:0"});
+  for (const auto& [client, large] : {std::pair(client_, Transport::kSharedMemory),
+                                      std::pair(remote.client(), Transport::kStream)}) {
+    EXPECT_EQ(transport(client, 64, 64, 64), Transport::kInline);
+    EXPECT_EQ(transport(client, 1, 1, 2'000'000), large);
+    EXPECT_EQ(transport(client, 1500, 1500, 1), large);
+  }
 }
 
 TEST_F(ClientTest, AFailureLeavesTheOutputAsItWas) {

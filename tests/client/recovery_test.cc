@@ -32,7 +32,7 @@ class Recovery : public testing::Test {
 // No connection lasts for a whole transfer, so one that started over would never end.
 TEST_F(Recovery, TransfersResumeWhereTheConnectionBroke) {
   const Relay relay(address_, 6 * kMiB, Relay::Fault::kCut);
-  const Client client(relay.address());
+  const Client client({.server = relay.address(), .connections = 1});
   const StoredMatrix earlier = client.Put(small_.view());
   const Ints large = Ints::Of(2000, 3000, random_);
   const StoredMatrix stored = client.Put(large.view());
@@ -44,6 +44,47 @@ TEST_F(Recovery, TransfersResumeWhereTheConnectionBroke) {
   const Ints column = Ints::Of(3000, 1, random_);
   EXPECT_EQ(Values(client.Multiply(large.view(), column.view())), large * column);
   EXPECT_EQ(Values(client.Get(earlier)), small_);
+}
+
+TEST_F(Recovery, StripedTransfersResumeToo) {
+  const Relay relay(address_, 3 * kMiB, Relay::Fault::kCut);
+  const Client client({.server = relay.address(), .connections = 3});
+  const Ints large = Ints::Of(2000, 3000, random_);
+  const StoredMatrix stored = client.Put(large.view());
+  const int uploading = relay.faults();
+  EXPECT_GE(uploading, 3);
+  EXPECT_EQ(Values(client.Get(stored)), large);
+  EXPECT_GE(relay.faults() - uploading, 3);
+}
+
+TEST_F(Recovery, ChunksGoOnAllConnectionsAndSmallCallsOnOne) {
+  const Relay relay({address_});
+  const Client client({.server = relay.address(), .connections = 4});
+  EXPECT_EQ(Values(client.Multiply(small_.view(), small_.view())), small_ * small_);
+  EXPECT_EQ(relay.connections(), 1);
+  const Ints large = Ints::Of(3001, 2999, random_);
+  const StoredMatrix stored = client.Put(large.view());
+  EXPECT_EQ(relay.connections(), 4);
+  // One that comes late may find the work done.
+  EXPECT_TRUE(Eventually([&] {
+    EXPECT_EQ(Values(client.Get(client.Put(large.view()))), large);
+    return relay.busy() == 8;
+  }));
+  EXPECT_EQ(relay.connections(), 4);
+  EXPECT_REFUSED(Client({.connections = 0}), "between 1 and 64");
+}
+
+TEST_F(Recovery, ConnectionsThatReachAnotherDaemonAreLeftOut) {
+  const TestDaemon other;
+  for (const int connections : {2, 8}) {
+    const Relay balancer({address_, other.address()});
+    const Client client(
+        {.server = balancer.address(), .retry_for = 0s, .connections = connections});
+    const Ints large = Ints::Of(2500, 2000, random_);
+    EXPECT_EQ(Values(client.Get(client.Put(large.view()))), large);
+    EXPECT_EQ(balancer.connections(), connections);
+  }
+  EXPECT_EQ(other.client().Info().host_memory.pooled_bytes, 0);
 }
 
 TEST_F(Recovery, ANarrowBlockIsFetchedWithoutWhatLiesBetweenItsRows) {

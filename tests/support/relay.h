@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "common/descriptor.h"
 #include "tests/support/process.h"
@@ -19,14 +20,25 @@ class Relay {
   };
 
   /// Each connection has the fault once it has carried `bytes` in one direction.
-  Relay(const std::string& daemon, int64_t bytes, Fault fault);
+  Relay(const std::string& daemon, int64_t bytes, Fault fault)
+      : Relay(std::vector{daemon}, bytes, fault) {}
+
+  /// Connections go to each daemon in turn, as through a load balancer.
+  explicit Relay(std::vector<std::string> daemons, int64_t bytes = INT64_MAX,
+                 Fault fault = Fault::kCut);
   ~Relay();
 
   std::string address() const { return "unix:" + folder_ / "s"; }
   int faults() const { return faults_; }
+  size_t connections() const { return connections_; }
+
+  /// How many directions of its connections have carried a chunk's worth of bytes.
+  int busy() const { return busy_; }
 
  private:
-  void Serve(const std::string& daemon);
+  static constexpr int64_t kBusyBytes = 256 << 10;
+
+  void Serve(const std::vector<std::string>& daemons);
   void Carry(int from, int to);
 
   const int64_t bytes_;
@@ -34,6 +46,8 @@ class Relay {
   TemporaryFolder folder_;
   Descriptor listener_;
   std::atomic<int> faults_ = 0;
+  std::atomic<int> busy_ = 0;
+  std::atomic<size_t> connections_ = 0;
   std::jthread thread_;
 };
 

@@ -55,6 +55,7 @@ class Matrix {
 
  private:
   friend class Operand;
+  friend struct StoredAccess;
 
   void CheckType(ElementType type) const;
   size_t IndexOf(int64_t row, int64_t col, int64_t batch_index) const;

@@ -21,6 +21,7 @@ enum class ErrorCode {
   kSystem,            ///< The operating system refused something, such as a write.
   kInternal,          ///< A fault in gemmd itself.
   kExpired,           ///< The job has ended, and has since been forgotten.
+  kOutputUsedUp,      ///< An earlier product failed to fill the matrix that was given as output.
 };
 
 /// The one exception type of the client and the daemon.

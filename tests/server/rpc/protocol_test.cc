@@ -364,7 +364,9 @@ TEST_F(OneJobTest, AFullQueueRefusesAndAnAbandonedCallCancelsItsJob) {
   // A job that is cancelled while its operands are being copied in leaves them to that task.
   EXPECT_TRUE(Eventually([&] { return BytesInUse() == before; })) << BytesInUse();
   EXPECT_THAT(Read(created_.matrix_ids(0)), HasSubstr("REASON_DEPENDENCY_FAILED false"));
-  EXPECT_THAT(Multiply(endless), IsRefusal("used up by a product that failed"));
+  EXPECT_THAT(Multiply(endless),
+              testing::AllOf(testing::StartsWith("9 REASON_OUTPUT_USED_UP false: "),
+                             testing::HasSubstr("used up by a product that failed")));
   EXPECT_EQ(Multiply(OuterProduct(1, 1)), "");
 }
 

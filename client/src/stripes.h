@@ -1,0 +1,44 @@
+// Chunks of large matrices, on several connections at once: one is limited by a core at each end.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "client/src/link.h"
+
+namespace gemm {
+
+/// Thread-safe. The further connections are made when a transfer first needs them. Each resumes the
+/// session of the first, so one that leads to another daemon is refused there, and is left out.
+class Stripes {
+ public:
+  Stripes(Channel& first, LinkOptions options);
+
+  /// As Link's.
+  void Write(std::span<const Link::Outgoing> parts, const Deadline& deadline,
+             const Link::OnChunk& sent);
+  void Read(const std::string& id, const ViewSpec& view, std::span<std::byte> out,
+            std::vector<ByteRange>& missing, const Link::OnChunk& received);
+
+ private:
+  struct Extra {
+    std::mutex mutex;  // Guards the others.
+    std::shared_ptr<Channel> channel;
+    Deadline left_out_until;
+  };
+  class Progress;
+
+  int64_t CountFor(int64_t bytes) const;
+  std::shared_ptr<Channel> Connect(Extra& extra);
+  void Run(int64_t count, Progress& progress, const std::function<void(Channel&)>& work);
+
+  Channel& first_;
+  LinkOptions options_;
+  std::vector<Extra> extras_;
+};
+
+}  // namespace gemm

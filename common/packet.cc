@@ -1,0 +1,85 @@
+#include "common/packet.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+namespace gemm {
+namespace {
+
+// `attach` is bind or connect.
+Descriptor Open(const std::filesystem::path& path, int type,
+                int (*attach)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
+  if (path.native().size() >= sizeof name.sun_path) {
+    errno = ENAMETOOLONG;
+    return Descriptor();
+  }
+  path.native().copy(name.sun_path, sizeof name.sun_path);
+  Descriptor opened(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
+  const auto* address = reinterpret_cast<const sockaddr*>(&name);
+  if (!opened || TEMP_FAILURE_RETRY(attach(opened.get(), address, sizeof name)) != 0) {
+    return Descriptor();
+  }
+  return opened;
+}
+
+// A message with room for one descriptor.
+struct Envelope {
+  Envelope(char* bytes, size_t size) : data{bytes, size} {
+    header.msg_iov = &data;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = CMSG_LEN(sizeof(int));  // The padding would take a second one.
+  }
+
+  iovec data;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+};
+
+}  // namespace
+
+Descriptor ConnectTo(const std::filesystem::path& path, int type) {
+  return Open(path, type, connect);
+}
+
+Descriptor ListenAt(const std::filesystem::path& path, int type) {
+  Descriptor bound = Open(path, type, bind);
+  if (bound && listen(bound.get(), SOMAXCONN) != 0) return Descriptor();
+  return bound;
+}
+
+bool SendPacket(const Descriptor& socket, std::string_view bytes, const Descriptor& file) {
+  Envelope envelope(const_cast<char*>(bytes.data()), bytes.size());
+  cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  rights->cmsg_len = CMSG_LEN(sizeof(int));
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  const int number = file.get();
+  std::memcpy(CMSG_DATA(rights), &number, sizeof number);
+  if (!file) envelope.header.msg_controllen = 0;
+  return TEMP_FAILURE_RETRY(sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL)) >= 0;
+}
+
+std::optional<Packet> ReceivePacket(const Descriptor& socket) {
+  Packet packet{std::string(4096, '\0'), Descriptor()};
+  Envelope envelope(packet.bytes.data(), packet.bytes.size());
+  const ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC));
+  if (got < 0) return std::nullopt;
+  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS &&
+      rights->cmsg_len == CMSG_LEN(sizeof(int))) {
+    int number = -1;
+    std::memcpy(&number, CMSG_DATA(rights), sizeof number);
+    packet.file = Descriptor(number);
+  }
+  if (got == 0 || (envelope.header.msg_flags & MSG_TRUNC) != 0) return std::nullopt;
+  packet.bytes.resize(got);
+  return packet;
+}
+
+}  // namespace gemm

@@ -1,0 +1,71 @@
+// Pinned memory that the daemon shares with local clients.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "common/descriptor.h"
+#include "common/region_range.h"
+#include "common/task_queue.h"
+#include "gemm/server_info.h"
+#include "server/store/owner.h"
+#include "server/store/store.h"
+
+namespace gemm {
+
+/// Thread-safe. It must outlive the buffers that it lends. A region is one session's: for any other
+/// owner, and once it has been released, the calls throw kNotFound.
+///
+/// A client can write its regions at any time, so they hold matrix elements and nothing else.
+class Regions {
+ public:
+  /// Each takes one of the mappings that a process may have.
+  static constexpr int64_t kMostRegions = 16384;
+
+  struct Created {
+    std::string id;
+    Descriptor file;  ///< Sealed, so that the client cannot take pages from under the daemon.
+  };
+
+  Regions(Store& store, Device& device, int64_t limit_bytes)
+      : store_(store), device_(device), bytes_(limit_bytes) {}
+
+  /// These three may block. Create throws kOverloaded or kTooLarge if there is no room. The pages
+  /// are left for the client to touch first, so that they are charged to it.
+  Created Create(const Owner& owner, int64_t bytes);
+  void Pin(const Owner& owner, const std::string& id);
+  void Release(const Owner& owner, const std::string& id);
+
+  /// A pending buffer in a pinned region, which lasts at least as long.
+  BufferPtr Borrow(const Owner& owner, const RegionRange& range) const;
+
+  /// Whether any such buffer is left.
+  bool InUse(const Owner& owner, const std::string& id) const;
+
+  /// Grows whenever host memory or a region is refused for now.
+  int64_t shortages() const { return shortages_ + store_.shortages(); }
+
+  void CountRefusal() { ++refusals_; }
+  SharedMemoryInfo info() const { return {bytes_.limit(), bytes_.used(), refusals_}; }
+
+ private:
+  class Region;
+
+  std::shared_ptr<Region> Find(const Owner& owner, const std::string& id) const;
+
+  Store& store_;
+  Device& device_;
+  Budget bytes_;
+  Budget count_{kMostRegions};
+  std::atomic<int64_t> shortages_ = 0;
+  std::atomic<int64_t> refusals_ = 0;
+  TaskQueue unpinning_{1};    // That is slow, and the scheduler may be the last to let go.
+  mutable std::mutex mutex_;  // Guards regions_.
+  std::map<std::string, std::shared_ptr<Region>> regions_;
+};
+
+}  // namespace gemm

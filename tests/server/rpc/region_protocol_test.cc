@@ -1,0 +1,212 @@
+// Regions and chunks, as a program with generated stubs and a socket meets them.
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include "common/mapping.h"
+#include "common/packet.h"
+#include "proto/wire/chunk.h"
+#include "tests/server/rpc/protocol_test.h"
+#include "tests/support/random.h"
+
+namespace gemm::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+class RegionProtocol : public ProtocolTest {
+ protected:
+  struct Session {
+    explicit Session(Stub& stub) : stream(stub.OpenSession(&context, {})) {
+      v1::OpenSessionResponse greeting;
+      EXPECT_TRUE(stream->Read(&greeting));
+      id = greeting.session_id();
+    }
+    ~Session() { context.TryCancel(); }
+
+    grpc::ClientContext context;
+    std::unique_ptr<grpc::ClientReader<v1::OpenSessionResponse>> stream;
+    std::string id;
+  };
+
+  RegionProtocol() : ProtocolTest({"--backend", "cpu", "--host-memory", "64MiB"}) {
+    EXPECT_EQ(Tell(socket_, "attach: '", session_.id, "'"), "");
+    EXPECT_EQ(Tell(socket_, "create: 4096"), "");
+    region_ = answer_.region_id();
+    mapping_.emplace(file_, 4096);
+    EXPECT_EQ(Tell(socket_, "pin: '", region_, "'"), "");
+    std::ranges::copy(std::array<float, 4>{1, 2, 3, 4}, floats().begin());
+  }
+
+  Descriptor Connect() {
+    return ConnectTo(Address::Parse(daemon_.address()).RegionPath(), SOCK_SEQPACKET);
+  }
+
+  // The message of its failure.
+  template <class... Parts>
+  std::string Tell(const Descriptor& socket, const Parts&... text) {
+    SendPacket(socket, Parse<v1::RegionRequest>(Cat(text...)).SerializeAsString(), Descriptor());
+    Packet packet = ReceivePacket(socket).value();
+    EXPECT_TRUE(answer_.ParseFromString(packet.bytes));
+    if (packet.file) file_ = std::move(packet.file);
+    return answer_.failure().message();
+  }
+
+  std::span<float> floats() { return {reinterpret_cast<float*>(mapping_->bytes().data()), 1024}; }
+
+  std::string Place(int64_t offset, int64_t count, const std::string& view = "") {
+    return Cat("{ region { region_id: '", region_, "' byte_offset: ", offset,
+               " byte_count: ", count, " } view { ", kF32Rows, " rows: 2 columns: 2 ", view,
+               " } }");
+  }
+
+  // The first four floats, squared into the output, with `changes`.
+  v1::MultiplyRequest Square(const std::string& changes = "") {
+    return With(
+        Parse<v1::MultiplyRequest>(Cat("session_id: '", session_.id, "' product { a ", Place(0, 16),
+                                       " b ", Place(0, 16), " output ", Place(256, 16), " }")),
+        changes);
+  }
+
+  const Session session_{stub_};
+  Descriptor socket_ = Connect();
+  v1::RegionResponse answer_;
+  Descriptor file_;
+  std::string region_;
+  std::optional<Mapping> mapping_;
+};
+
+TEST_F(RegionProtocol, AProductIsReadAndWrittenInPlace) {
+  ASSERT_EQ(Multiply(Square("output " + Place(256, 24, "leading_dimension: 3 offset: 1"))), "");
+  EXPECT_THAT(floats().subspan(64, 7), ElementsAre(0, 7, 10, 0, 15, 22, 0));
+  EXPECT_EQ(result_.result_case(), v1::MultiplyResponse::RESULT_NOT_SET);
+  EXPECT_EQ(Tell(socket_, "check: '", region_, "'"), "");
+  EXPECT_FALSE(answer_.in_use());
+}
+
+TEST_F(RegionProtocol, ItIsSealed) {
+  EXPECT_NE(ftruncate(file_.get(), 0), 0);
+  EXPECT_NE(ftruncate(file_.get(), 8192), 0);
+  EXPECT_NE(fcntl(file_.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE), 0);
+}
+
+TEST_F(RegionProtocol, EveryViewIsCheckedAgainstItsRegion) {
+  for (const std::string matrix : {"a ", "b ", "c ", "output "}) {
+    for (const auto& [place, words] : std::vector<std::pair<std::string, std::string>>{
+             {Place(4096, 16), "do not lie inside the region's 4096 bytes"},
+             {Place(-256, 16), "do not lie inside"},
+             {Place(512, -16), "do not lie inside"},
+             {Place(512, INT64_MAX), "do not lie inside"},
+             {Place(INT64_MAX - 255, 512), "do not lie inside"},
+             {Place(516, 16), "a multiple of 256"},
+             {Place(512, 12), "has 16 bytes, but its buffer has 12"},
+             {Place(3840, 256, "leading_dimension: 63"), "needs 260 bytes"},
+             {Place(3840, 256, "offset: 61"), "needs 260 bytes"}}) {
+      EXPECT_THAT(Multiply(Square(matrix + place)), IsRefusal(words)) << matrix << place;
+    }
+  }
+  EXPECT_THAT(Multiply(Square("c " + Place(256, 16))), IsRefusal("overlaps that of C"));
+  EXPECT_THAT(Multiply(Square("output { name: 'd' }")), IsRefusal("is not stored"));
+  v1::SubmitJobResponse job;
+  EXPECT_THAT(Call(&Stub::SubmitJob, AsJob(Square()), job), IsRefusal("is for Multiply"));
+  v1::MultiplyRequest viewless = Square();
+  viewless.mutable_product()->mutable_output()->clear_view();
+  EXPECT_THAT(Multiply(viewless), IsRefusal("a region needs a view"));
+  EXPECT_THAT(floats().subspan(4), testing::Each(0));
+}
+
+TEST_F(RegionProtocol, AStoredMatrixIsReadIntoARangeOfItsSize) {
+  ASSERT_EQ(Create({F32View(1, 2)}), "");
+  const std::string id = created_.matrix_ids(0);
+  ASSERT_EQ(Write(id, 0, Bytes({5, 6})), "");
+  const auto into = [&](int64_t offset, int64_t count) {
+    return Read(id, Cat("session_id: '", session_.id, "' region { region_id: '", region_,
+                        "' byte_offset: ", offset, " byte_count: ", count, " }"));
+  };
+  EXPECT_THAT(into(256, 4), IsRefusal("has 4 bytes, but 8 are read"));
+  EXPECT_THAT(into(4096, 8), IsRefusal("do not lie inside"));
+  EXPECT_EQ(into(256, 8), "");
+  EXPECT_THAT(floats().subspan(64, 3), ElementsAre(5, 6, 0));
+  EXPECT_EQ(read_, "");
+}
+
+TEST_F(RegionProtocol, ARegionIsItsSessionsAloneAndEndsWithItsConnection) {
+  const Session other(stub_);
+  for (const std::string& session : {other.id, std::string()}) {
+    v1::MultiplyRequest request = Square();
+    request.set_session_id(session);
+    EXPECT_THAT(Multiply(request), StartsWith("5 REASON_NOT_FOUND"));
+  }
+  const Descriptor second = Connect();
+  EXPECT_EQ(Tell(second, "attach: '", session_.id, "'"), "");
+  EXPECT_THAT(Tell(second, "release: '", region_, "'"), HasSubstr("has no region"));
+  EXPECT_EQ(Multiply(Square()), "");
+
+  socket_ = Descriptor();
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
+  EXPECT_THAT(Multiply(Square()), StartsWith("5 REASON_NOT_FOUND"));
+}
+
+TEST_F(RegionProtocol, WrongCallsAreRefusedAndLoseNothing) {
+  const Descriptor second = Connect();
+  EXPECT_THAT(Tell(second, "create: 4096"), HasSubstr("attach must come first"));
+  EXPECT_THAT(Tell(second, "attach: '000000000000-s1'"), HasSubstr("the server restarted"));
+  EXPECT_THAT(Tell(socket_, "attach: '", session_.id, "'"), HasSubstr("once"));
+  EXPECT_THAT(Tell(socket_, "create: -1"), HasSubstr("at least 1"));
+  EXPECT_THAT(Tell(socket_, "create: ", INT64_MAX), HasSubstr("--shared-memory of 32 MiB"));
+  SendPacket(socket_, "\xff\xff", file_);
+  EXPECT_THAT(ReceivePacket(socket_).value().bytes, HasSubstr("not a RegionRequest"));
+  EXPECT_EQ(Multiply(Square()), "");
+
+  EXPECT_EQ(Tell(socket_, "create: 1"), "");
+  region_ = answer_.region_id();
+  EXPECT_THAT(Multiply(Square()), HasSubstr("has not been pinned"));
+  for (int regions = 2; regions < 256; ++regions) ASSERT_EQ(Tell(socket_, "create: 1"), "");
+  EXPECT_THAT(Tell(socket_, "create: 1"), HasSubstr("256 regions, which is its limit"));
+}
+
+// Fields come in any order and may repeat, slices are cut anywhere, and bytes may be damaged.
+TEST(Chunk, IsReadAsProtobufReadsIt) {
+  Random random(5);
+  int valid = 0;
+  for (int i = 0; i < 2000; ++i) {
+    std::string bytes;
+    for (int64_t fields = random.Between(0, 5); fields > 0; --fields) {
+      v1::WriteMatrixRequest one;
+      const std::string text(random.Between(1, 300), static_cast<char>(random.Between('a', 'z')));
+      if (random.OneIn(2)) one.set_data(text);
+      if (random.OneIn(3)) one.set_matrix_id(text.substr(0, 9));
+      if (random.OneIn(3)) one.set_byte_offset(random.Between(1, INT32_MAX));
+      bytes += one.SerializeAsString();
+    }
+    if (random.OneIn(4)) bytes.resize(random.Between(0, std::ssize(bytes)));
+    if (random.OneIn(4) && !bytes.empty()) bytes[0] = static_cast<char>(random.Between(0, 127));
+    std::vector<grpc::Slice> slices;
+    for (size_t at = 0; at < bytes.size(); at += slices.back().size()) {
+      slices.emplace_back(bytes.substr(at, random.Between(1, 100)));
+    }
+
+    v1::WriteMatrixRequest expected;
+    v1::WriteMatrixRequest head;
+    const auto read = [&] {
+      const wire::Chunk chunk({slices.data(), slices.size()}, 3, head);
+      std::string data;
+      for (const auto piece : chunk.pieces()) data += wire::AsString(piece);
+      EXPECT_EQ(chunk.size(), std::ssize(data));
+      head.set_data(data);
+    };
+    if (!expected.ParseFromString(bytes)) {
+      EXPECT_THROW(read(), Error) << "case " << i;
+      continue;
+    }
+    ++valid;
+    read();
+    ASSERT_EQ(head.SerializeAsString(), expected.SerializeAsString()) << "case " << i;
+  }
+  EXPECT_GT(valid, 1000);
+  EXPECT_LT(valid, 1900);
+}
+
+}  // namespace
+}  // namespace gemm::test
