@@ -29,6 +29,10 @@ class Allocator {
   virtual void Free(std::byte* memory, int64_t bytes) noexcept = 0;
 };
 
+/// How long the threads that feed and watch a device stay awake after their last work: a caller who
+/// sends one small job after another is back by then.
+inline constexpr std::chrono::microseconds kSpinBetweenJobs(400);
+
 /// A lane's queues. Each runs its operations in order, and the three overlap.
 enum Queue : size_t { kUploadQueue, kComputeQueue, kDownloadQueue };
 inline constexpr size_t kQueues = 3;

@@ -1,9 +1,11 @@
-// The five things that a device can do. Every product is a sequence of them.
+// The things that a device can do. Every product is a sequence of them.
 #pragma once
 
 #include <cstddef>
 #include <variant>
+#include <vector>
 
+#include "common/arithmetic.h"
 #include "common/strided.h"
 #include "gemm/activation.h"
 #include "gemm/scalar.h"
@@ -33,6 +35,27 @@ struct Upload {
 struct Download {
   Tile to;
   Tile from;
+};
+
+/// Up to this size, starting a copy takes longer than making it.
+inline constexpr int64_t kSmallCopyBytes = 256 * kKiB;
+
+/// Between tiles of the same type and shape, in any layouts. `from` may broadcast.
+struct TileCopy {
+  Tile to;
+  Tile from;
+
+  int64_t bytes() const { return to.view.shape.elements() * SizeOf(to.view.type); }
+};
+
+/// One or more copies of a few MiB at most, at the cost of one: to the device, from it or the host.
+struct Gather {
+  std::vector<TileCopy> copies;
+};
+
+/// Likewise, from the device to the host.
+struct Scatter {
+  std::vector<TileCopy> copies;
 };
 
 /// Converts, transposes and pads on the device. Where `to` is larger, it is filled with zeros.
@@ -67,6 +90,6 @@ struct Finish {
   Activation activation = Activation::kNone;
 };
 
-using Operation = std::variant<Upload, Download, Repack, Multiply, Finish>;
+using Operation = std::variant<Upload, Download, Gather, Scatter, Repack, Multiply, Finish>;
 
 }  // namespace gemm

@@ -14,13 +14,20 @@
 
 namespace gemm {
 
+/// Copies that go before and after a plan. It may use what they touch on its compute queue only.
+struct Envelope {
+  Gather before{};
+  Scatter after{};
+};
+
 /// Not thread-safe: its owner brings the completions back to its own thread.
 class Run {
  public:
   /// Called on a device thread for each step; the owner must pass both values to Complete.
   using Notify = std::function<void(int64_t step, Completion completion)>;
 
-  Run(const Tiling& tiling, const Addresses& addresses, size_t most_in_flight, Notify notify);
+  Run(const Tiling& tiling, const Addresses& addresses, Envelope envelope, size_t most_in_flight,
+      Notify notify);
 
   /// Gives `lane` steps until there is none, or enough are in flight. It may be another lane than
   /// before only if none is in flight.
@@ -46,10 +53,14 @@ class Run {
     std::chrono::nanoseconds Timings::* phase;
   };
 
+  void Advance();
+
   Plan plan_;
+  Scatter after_;
   size_t most_in_flight_;
   Notify notify_;
   std::optional<Step> next_;
+  std::optional<Step> planned_;  // The plan's first step that has not been next.
   std::map<int64_t, InFlight> in_flight_;
   std::optional<Error> error_;
   Timings timings_;

@@ -176,7 +176,7 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
 }
 
 void Dispatcher::Start(Work& work, size_t device, Placement placement) {
-  work.run.emplace(placement.tiling, placement.addresses,
+  work.run.emplace(placement.tiling, placement.addresses, Envelope(),
                    devices_[device]->traits().steps_in_flight,
                    [this, post = post_, id = work.id](int64_t step, Completion completion) {
                      post([this, id, step, completion = std::move(completion)] {

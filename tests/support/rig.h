@@ -33,6 +33,7 @@ class Rig {
   explicit Rig(const RigOptions& options = {});
 
   TestDevice& device(size_t index = 0) { return dynamic_cast<TestDevice&>(*devices_.at(index)); }
+  FakeClock& clock() { return clock_; }
   Store& store() { return store_; }
   Scheduler& scheduler() { return scheduler_; }
 

@@ -39,6 +39,13 @@ class TestDevice::WrappedLane final : public Lane {
       const Strided& view = download->to.view;
       device_.downloaded_bytes_ += view.shape.elements() * SizeOf(view.type);
     }
+    if (const auto* gather = std::get_if<Gather>(&operation)) {
+      for (const TileCopy& copy : gather->copies) device_.uploaded_bytes_ += copy.bytes();
+    }
+    if (const auto* scatter = std::get_if<Scatter>(&operation)) {
+      for (const TileCopy& copy : scatter->copies) device_.downloaded_bytes_ += copy.bytes();
+    }
+    if (std::holds_alternative<Multiply>(operation)) ++device_.multiplies_;
     if (this == &device_.urgent_lane()) ++device_.urgent_operations_;
     const bool fails = device_.operations_++ == device_.failing_operation_;
     return inner_.Enqueue(queue, operation, after,

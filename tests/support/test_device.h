@@ -42,6 +42,7 @@ class TestDevice final : public Device {
   void Release();
 
   int64_t operations() const { return operations_; }
+  int64_t multiplies() const { return multiplies_; }
   int64_t urgent_operations() const { return urgent_operations_; }
   int64_t allocations() const { return allocations_; }  ///< On the device and on the host.
   int64_t uploaded_bytes() const { return uploaded_bytes_; }
@@ -72,6 +73,7 @@ class TestDevice final : public Device {
   std::function<void()> before_allocating_ = [] {};
   std::function<void()> after_operating_ = [] {};
   std::atomic<int64_t> operations_ = 0;
+  std::atomic<int64_t> multiplies_ = 0;
   std::atomic<int64_t> urgent_operations_ = 0;
   std::atomic<int64_t> allocations_ = 0;
   std::atomic<int64_t> uploaded_bytes_ = 0;

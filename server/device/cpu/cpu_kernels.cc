@@ -109,6 +109,12 @@ void MultiplyWithBlas(const Multiply& op) {
 void Run(const Upload& op) { CopyElements(op.to.base, op.to.view, op.from.base, op.from.view); }
 void Run(const Download& op) { CopyElements(op.to.base, op.to.view, op.from.base, op.from.view); }
 
+void Run(const std::vector<TileCopy>& copies) {
+  for (const auto& [to, from] : copies) CopyElements(to.base, to.view, from.base, from.view);
+}
+void Run(const Gather& op) { Run(op.copies); }
+void Run(const Scatter& op) { Run(op.copies); }
+
 void Run(const Repack& op) {
   VisitSumType(op.from.view.type, [&]<class Value>(Value) {
     ForEachElement(op.to.view.shape,

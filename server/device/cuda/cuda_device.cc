@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "common/spin.h"
 #include "common/text.h"
 #include "server/device/cuda/cuda_lane.h"
 #include "server/device/cuda/cuda_traits.h"
@@ -118,12 +119,13 @@ class CudaDevice final : public Device {
   // context error.
   void Poll(const std::stop_token& stop) {
     CheckRelease(cudaSetDevice(ordinal_));
+    const auto spin = AffordableSpin(kSpinBetweenJobs);
     auto last_progress = std::chrono::steady_clock::now();
     while (!stop.stop_requested()) {
       int completed = 0;
       for (const auto& lane : lanes_) completed += lane->Poll();
       const bool idle = (in_flight_ -= completed) == 0;
-      if (idle) in_flight_.wait(0);
+      if (idle && !SpinUntil(spin, [this] { return in_flight_ != 0; })) in_flight_.wait(0);
       const auto now = std::chrono::steady_clock::now();
       if (idle || completed > 0) last_progress = now;
       if (now - last_progress > 200us) std::this_thread::sleep_for(20us);

@@ -3,14 +3,17 @@
 #include <utility>
 
 #include "common/text.h"
+#include "server/device/cuda/copy_kernel.h"
 #include "server/device/cuda/kernels.h"
 
 namespace gemm {
 namespace {
 
-// The copy engines know no priorities, so a small copy would wait there for milliseconds behind
-// large ones. On the urgent lane, a kernel copies up to this much.
-constexpr int64_t kMostBytesByKernel = 256 * kKiB;
+using std::chrono::steady_clock;
+
+// An event costs about half as much as a launch. So the end of one operation is the start of the
+// next if that follows within this time, which is the most that it can be charged too much.
+constexpr std::chrono::microseconds kBackToBack(5);
 
 Stream NewStream(bool urgent) {
   int usual = 0;
@@ -37,12 +40,14 @@ Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<cons
   InFlight entry;
   entry.number = ticket.number;
   entry.done = std::move(done);
+  const bool follows = steady_clock::now() - kBackToBack < std::exchange(end_recorded_at_[queue], {});
   try {
     Check(cudaSetDevice(ordinal_), "cudaSetDevice");
     for (const Ticket& earlier : after) WaitFor(stream, earlier);
-    entry.start = Record(stream);
-    Launch(stream, operation);
+    if (!follows || !after.empty()) entry.start = Record(stream);
+    Launch(queue, operation);
     entry.end = Record(stream);
+    end_recorded_at_[queue] = steady_clock::now();
   } catch (const std::exception&) {
     // Part of it may have been queued, so it completes only when the stream has drained.
     entry.error = CurrentError();
@@ -78,11 +83,16 @@ void CudaLane::WaitFor(cudaStream_t stream, const Ticket& ticket) {
   Check(cudaStreamWaitEvent(stream, earlier.end.get()), "cudaStreamWaitEvent");
 }
 
-void CudaLane::Launch(cudaStream_t stream, const Operation& operation) {
+void CudaLane::Launch(Queue queue, const Operation& operation) {
+  cudaStream_t stream = streams_[queue].get();
   if (const auto* upload = std::get_if<Upload>(&operation)) {
-    Copy(stream, upload->to, upload->from, cudaMemcpyHostToDevice);
+    Transfer(queue, {upload->to, upload->from}, cudaMemcpyHostToDevice);
   } else if (const auto* download = std::get_if<Download>(&operation)) {
-    Copy(stream, download->to, download->from, cudaMemcpyDeviceToHost);
+    Transfer(queue, {download->to, download->from}, cudaMemcpyDeviceToHost);
+  } else if (const auto* gather = std::get_if<Gather>(&operation)) {
+    Check(LaunchCopies(gather->copies, cudaMemcpyHostToDevice, stream), "the copy kernel");
+  } else if (const auto* scatter = std::get_if<Scatter>(&operation)) {
+    Check(LaunchCopies(scatter->copies, cudaMemcpyDeviceToHost, stream), "the copy kernel");
   } else if (const auto* repack = std::get_if<Repack>(&operation)) {
     Check(LaunchRepack(*repack, stream), "the repack kernel");
   } else if (const auto* finish = std::get_if<Finish>(&operation)) {
@@ -98,8 +108,15 @@ void CudaLane::Launch(cudaStream_t stream, const Operation& operation) {
   }
 }
 
-void CudaLane::Copy(cudaStream_t stream, const Tile& to, const Tile& from,
-                    cudaMemcpyKind kind) const {
+void CudaLane::Transfer(Queue queue, const TileCopy& copy, cudaMemcpyKind kind) const {
+  cudaStream_t stream = streams_[queue].get();
+  // Between kernels, a kernel is sooner done than a turn to a copy engine and back. And the engines
+  // know no priorities, so an urgent copy would wait there for milliseconds behind large ones.
+  if (copy.bytes() <= kSmallCopyBytes && (urgent_ || queue == kComputeQueue)) {
+    Check(LaunchCopies({&copy, 1}, kind, stream), "the copy kernel");
+    return;
+  }
+  const auto& [to, from] = copy;
   const CopyRuns runs = FindRuns(to.view, from.view);
   const auto width = static_cast<size_t>(runs.run_bytes);
 
@@ -115,8 +132,6 @@ void CudaLane::Copy(cudaStream_t stream, const Tile& to, const Tile& from,
   }
   const CopyRuns::Repeat rows =
       longest != nullptr ? std::exchange(*longest, {}) : CopyRuns::Repeat{};
-  const bool by_kernel =
-      urgent_ && to.view.shape.elements() * SizeOf(to.view.type) <= kMostBytesByKernel;
 
   for (int64_t i = 0; i < loops[0].count * loops[1].count * loops[2].count; ++i) {
     std::byte* target = to.first();
@@ -127,9 +142,7 @@ void CudaLane::Copy(cudaStream_t stream, const Tile& to, const Tile& from,
       source += rest % loop.count * loop.from_pitch;
       rest /= loop.count;
     }
-    if (by_kernel) {
-      Check(LaunchCopy(target, source, runs.run_bytes, rows, stream), "the copy kernel");
-    } else if (rows.count == 1) {
+    if (rows.count == 1) {
       Check(cudaMemcpyAsync(target, source, width, kind, stream), "cudaMemcpyAsync");
     } else {
       Check(cudaMemcpy2DAsync(target, static_cast<size_t>(rows.to_pitch), source,
@@ -162,7 +175,8 @@ bool CudaLane::CompleteOldest(Queue queue) {
     try {
       Check(status, "an operation on the GPU");
       float milliseconds = 0;
-      Check(cudaEventElapsedTime(&milliseconds, oldest.start.get(), oldest.end.get()),
+      const Event& start = oldest.start ? oldest.start : latest_end_[queue];
+      Check(cudaEventElapsedTime(&milliseconds, start.get(), oldest.end.get()),
             "cudaEventElapsedTime");
       completion.busy = std::chrono::nanoseconds(static_cast<int64_t>(milliseconds * 1e6));
     } catch (const Error& error) {
@@ -171,6 +185,7 @@ bool CudaLane::CompleteOldest(Queue queue) {
   }
 
   lock.lock();
+  std::swap(oldest.end, latest_end_[queue]);
   for (Event* event : {&oldest.start, &oldest.end}) {
     if (*event) spare_events_.push_back(std::move(*event));
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -30,7 +31,7 @@ class CudaLane final : public Lane {
  private:
   struct InFlight {
     uint64_t number = 0;
-    Event start;
+    Event start;  // Null if the end of the operation before it serves.
     Event end;  // Null if it could not be recorded; the stream itself is then polled.
     std::optional<Error> error;
     std::function<void(Completion)> done;
@@ -38,8 +39,8 @@ class CudaLane final : public Lane {
 
   Event Record(cudaStream_t stream);
   void WaitFor(cudaStream_t stream, const Ticket& ticket);
-  void Launch(cudaStream_t stream, const Operation& operation);
-  void Copy(cudaStream_t stream, const Tile& to, const Tile& from, cudaMemcpyKind kind) const;
+  void Launch(Queue queue, const Operation& operation);
+  void Transfer(Queue queue, const TileCopy& copy, cudaMemcpyKind kind) const;
   bool CompleteOldest(Queue queue);
 
   const int ordinal_;
@@ -49,6 +50,8 @@ class CudaLane final : public Lane {
   std::array<Stream, kQueues> streams_;
   Blas blas_;
   std::array<uint64_t, kQueues> issued_{};
+  std::array<std::chrono::steady_clock::time_point, kQueues> end_recorded_at_{};
+  std::array<Event, kQueues> latest_end_;  // Of the operations that have completed. The poller's.
   std::mutex mutex_;  // Guards in_flight_ and spare_events_.
   std::array<std::deque<InFlight>, kQueues> in_flight_;
   std::vector<Event> spare_events_;

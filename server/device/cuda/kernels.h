@@ -10,10 +10,6 @@ namespace gemm {
 cudaError_t LaunchRepack(const Repack& op, cudaStream_t stream);
 cudaError_t LaunchFinish(const Finish& op, cudaStream_t stream);
 
-/// Copies `rows` of `width` bytes. Either side may be pinned host memory.
-cudaError_t LaunchCopy(std::byte* to, const std::byte* from, int64_t width,
-                       const CopyRuns::Repeat& rows, cudaStream_t stream);
-
 /// For i32 and i64, in any layout and size.
 cudaError_t LaunchIntegerMultiply(const Multiply& op, cudaStream_t stream);
 

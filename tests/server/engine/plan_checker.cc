@@ -49,6 +49,8 @@ void PlanChecker::Follow(const Step& step) {
         } else if constexpr (std::is_same_v<Op, Finish>) {
           for (const Tile& tile : {op.sums, op.c, op.bias}) Touch(tile, false);
           Touch(op.d, true);
+        } else if constexpr (std::is_same_v<Op, Gather> || std::is_same_v<Op, Scatter>) {
+          ADD_FAILURE() << "a plan has no table of copies";
         } else {
           if (!std::is_same_v<Op, Repack>) {
             EXPECT_EQ(op.to.view.shape, op.from.view.shape);

@@ -20,7 +20,7 @@ TestProduct Square(int64_t size, double value = 1) {
   return {operand, operand, {ElementType::kF32, {1, size, size}}};
 }
 
-constexpr size_t kStepsOfASmallJob = 4;
+constexpr size_t kStepsOfASmallJob = 3;
 
 TEST(Scheduler, AFullQueueRefusesAtOnceAndRecovers) {
   Rig rig({.lanes = 1, .max_jobs = 2});
