@@ -63,14 +63,14 @@ PerInput<std::optional<size_t>> AddInputs(const JobRequest& job, const DeviceMem
 
 bool FillsOutput(const JobRequest& job) {
   const Strided& d = job.product.d;
-  return !d.shape.empty() && d.shape.elements() * SizeOf(d.type) == job.output->size();
+  return job.output && !d.shape.empty() && d.shape.elements() * SizeOf(d.type) == job.output->size();
 }
 
 // `inputs` and `output` are indexes of the grant's replicas.
 Addresses AddressesOf(const JobRequest& job, const DeviceMemory::Grant& grant,
                       const PerInput<std::optional<size_t>>& inputs, std::optional<size_t> output) {
-  Addresses addresses{.output = output ? grant.replica(*output) : job.output->data(),
-                      .scratch = grant.scratch()};
+  Addresses addresses{.scratch = grant.scratch()};
+  if (job.output) addresses.output = output ? grant.replica(*output) : job.output->data();
   for (const Input input : kInputs) {
     Addresses::Source& source = addresses.inputs[input];
     if (job.inputs[input]) source.host = job.inputs[input]->data();
@@ -89,10 +89,10 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
     inputs = AddInputs(job, memory, replicas);
     if (FillsOutput(job)) output = replicas.TryAdd(job.output);
   }
-  Residency residency{.output = traits.shares_host_memory || output};
+  Residency residency{.output = traits.shares_host_memory || output || !job.output};
   std::vector<BufferPtr> to_save;
   for (const Input input : kInputs) {
-    residency.inputs[input] = traits.shares_host_memory || inputs[input];
+    residency.inputs[input] = traits.shares_host_memory || inputs[input] || !job.inputs[input];
     const BufferPtr& buffer = job.inputs[input];
     if (!buffer || buffer->on_host()) continue;
     if (!inputs[input] || memory.AddressOf(*buffer) == nullptr) to_save.push_back(buffer);

@@ -43,6 +43,7 @@ ResidentBytes FindResident(const JobRequest& job, const DeviceMemory& memory);
 int64_t PassingAllowance(const DeviceMemory& memory);
 
 /// Plans the job and takes all of its device memory. It never has to wait for an idle device.
+/// A matrix without a buffer counts as being on the device, and the caller fills in its address.
 PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,
                           const Claim& claim);
 
