@@ -6,6 +6,12 @@
 #include "common/text.h"
 
 namespace gemm {
+namespace {
+
+// Charging takes time for each member, so a group pays in parts of this size, and at its end.
+constexpr std::chrono::milliseconds kGroupPayment(1);
+
+}  // namespace
 
 Dispatcher::Dispatcher(Devices devices, Store& store, Clock& clock, WriteBacks& write_backs,
                        Poster post)
@@ -26,66 +32,115 @@ void Dispatcher::Add(JobId id, const JobRequest& request, Time submitted) {
   Work& work = work_[id];
   work.id = id;
   work.request = &request;
-  work.flow = {request.priority, request.owner};
   work.submitted = submitted;
-  shares_.Add(work.flow, id);
+  File(work);
 }
 
 void Dispatcher::Refile(JobId id) {
   Work& work = work_.at(id);
-  shares_.Remove(work.flow, id);
-  work.flow = {work.request->priority, work.request->owner};
-  shares_.Add(work.flow, id);
-  if (work.run) shares_.Start(work.flow, id);
+  StopSeekingPartners(work);
+  shares_.Remove(work.key, id);
+  File(work);
+}
+
+void Dispatcher::File(Work& work) {
+  work.key = {work.request->priority, work.request->owner};
+  work.flow = shares_.Add(work.key, work.id);
+  if (work.task != nullptr) {
+    shares_.Start(work.key, work.id);
+  } else if (!work.failure) {
+    work.ways = WaysToJoin(*work.request, devices_.front()->traits());
+    for (const WayToJoin& way : work.ways) partners_.Add(way, work.flow, work.id);
+  }
+}
+
+void Dispatcher::StopSeekingPartners(Work& work) {
+  for (const WayToJoin& way : work.ways) partners_.Remove(way, work.flow, work.id);
+  work.ways.clear();
 }
 
 Timings Dispatcher::Stop(JobId id, const Error& cause) {
   Work& work = work_.at(id);
-  if (work.run) {
-    work.run->Stop(cause);
-  } else if (!work.failure) {
+  if (work.failure) return TimingsOf(work);
+  if (Task* task = work.task) {
+    work.failure = task->run->error().value_or(cause);
+    if (--task->wanted_by == 0) task->run->Stop(cause);
+    LeaveIfOver(*task);
+  } else {
     work.failure = cause;
+    StopSeekingPartners(work);
+    leaving_.push_back(id);
   }
-  LeaveIfOver(work);
   return TimingsOf(work);
 }
 
 void Dispatcher::Dispatch() {
   ChargeUsers();
   claims_.assign(devices_.size(), {});
-  for (const Turn& turn : shares_.Order()) Serve(turn);
+  order_ = shares_.Order();
+  for (const Turn& turn : order_) Serve(turn);
 }
 
 std::vector<Dispatcher::Ended> Dispatcher::TakeEnded() {
   std::vector<Ended> ended;
-  for (const JobId id : std::exchange(leaving_, {})) ended.push_back(Remove(id));
+  const auto remove = [&](const Work& work, const std::optional<Error>& error) {
+    const JobId id = work.id;
+    ended.push_back({id, {work.failure ? work.failure : error, TimingsOf(work)}});
+    shares_.Remove(work.key, id);
+    work_.erase(id);
+  };
+  for (const JobId id : std::exchange(leaving_, {})) {
+    const Work& work = work_.at(id);
+    if (work.task == nullptr) {
+      remove(work, std::nullopt);
+      continue;
+    }
+    Task& task = *work.task;
+    Release(task);
+    for (const Work* member : task.members) remove(*member, task.run->error());
+    tasks_.erase(id);
+  }
   return ended;
 }
 
-// Jobs that use a device at the same time pay equal parts of that time.
+// Tasks that use a device at the same time pay equal parts of that time.
 void Dispatcher::ChargeUsers() {
   const Time now = clock_.Now();
   const Duration elapsed = now - std::exchange(charged_until_, now);
   if (elapsed == Duration::zero()) return;
   for (const Lanes& lanes : lanes_) {
-    for (const Work* work : lanes.users) {
-      shares_.Charge(work->flow, elapsed / std::ssize(lanes.users));
+    for (Task* task : lanes.users) {
+      task->unpaid += elapsed / std::ssize(lanes.users);
+      if (task->members.size() == 1 || task->unpaid >= kGroupPayment) Pay(*task);
     }
   }
 }
 
-// Nothing of a flow overtakes its oldest job that cannot start.
+void Dispatcher::Pay(Task& task) {
+  const std::chrono::duration<double, Duration::period> time = std::exchange(task.unpaid, {});
+  if (time.count() == 0) return;
+  int64_t weight = 0;  // Of the members of one flow, which follow each other.
+  for (size_t i = 0; i < task.members.size(); ++i) {
+    const Work& member = *task.members[i];
+    weight += member.weight;
+    if (i + 1 < task.members.size() && task.members[i + 1]->flow == member.flow) continue;
+    shares_.Charge(member.key,
+                   std::chrono::round<Duration>(time * std::exchange(weight, 0) / task.weight));
+  }
+}
+
+// Nothing of a flow overtakes its oldest job that cannot start, except as another job's partner.
 void Dispatcher::Serve(const Turn& turn) {
   for (const JobId id : turn.flow->started) {
-    Work& work = work_.at(id);
-    if (!MayIssue(turn, work.device)) continue;
-    Claims& claims = claims_[work.device];
+    Task& task = *work_.at(id).task;
+    if (!MayIssue(turn, task.device)) continue;
+    Claims& claims = claims_[task.device];
     if (claims.leader == nullptr) claims.leader = &turn;
-    if (!work.run->has_steps()) continue;
+    if (!task.run->has_steps()) continue;
     // One whose priority was only lent leaves the urgent lane.
-    if (turn.priority != Priority::kHigh && OnUrgentLane(work)) continue;
-    if (HasLane(work, work.device)) {
-      Issue(work);
+    if (turn.priority != Priority::kHigh && OnUrgentLane(task)) continue;
+    if (task.lane != nullptr || HasFreeLane(turn, task.device)) {
+      Issue(turn, task);
     } else {
       claims.lane_wanted = true;
     }
@@ -108,14 +163,13 @@ bool Dispatcher::MayIssue(const Turn& turn, size_t device) const {
   return !claims.lane_wanted && (claims.leader == nullptr || !turn.YieldsTo(*claims.leader));
 }
 
-bool Dispatcher::HasLane(const Work& work, size_t device) const {
+bool Dispatcher::HasFreeLane(const Turn& turn, size_t device) const {
   const Lanes& lanes = lanes_[device];
-  return work.lane != nullptr || !lanes.free.empty() ||
-         (work.flow.priority == Priority::kHigh && lanes.urgent_free);
+  return !lanes.free.empty() || (turn.priority == Priority::kHigh && lanes.urgent_free);
 }
 
-bool Dispatcher::OnUrgentLane(const Work& work) const {
-  return work.lane == &devices_[work.device]->urgent_lane();
+bool Dispatcher::OnUrgentLane(const Task& task) const {
+  return task.lane == &devices_[task.device]->urgent_lane();
 }
 
 // A job goes where an input's only copy is. Otherwise it prefers the device that holds most of its
@@ -135,10 +189,24 @@ std::vector<size_t> Dispatcher::Candidates(const Work& work) const {
   return candidates;
 }
 
+// Two groups at once would each read all of a large matrix, and each take twice as long. So while
+// one has steps in flight, the jobs that arrive gather for the next, until that is full.
+bool Dispatcher::WaitsForNextGroup(const Work& work, size_t device) const {
+  if (work.ways.empty() || !work.ways.front().shares_much) return false;
+  const JoinKey& key = work.ways.front().key;
+  const auto is_partner = [&](const Task* task) {
+    return task->shares_much == key && task->members.front()->key.priority == work.key.priority;
+  };
+  return std::ranges::any_of(lanes_[device].users, is_partner) &&
+         !partners_.Overflows(key, MostGroupBytes(devices_[device]->traits()));
+}
+
 bool Dispatcher::TryStart(const Turn& turn, Work& work) {
-  const std::vector<size_t> candidates = Candidates(work);
-  return std::ranges::any_of(candidates,
-                             [&](size_t device) { return TryStartOn(device, turn, work); });
+  for (const size_t device : Candidates(work)) {
+    if (WaitsForNextGroup(work, device)) return false;
+    if (TryStartOn(device, turn, work)) return true;
+  }
+  return false;
 }
 
 bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
@@ -148,7 +216,7 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
   // It begins at once on the urgent lane, even while a lower priority has its burst.
   const bool jumps = urgent && first && lanes_[device].urgent_free;
   if (!jumps && !MayIssue(turn, device)) return false;
-  if (!HasLane(work, device)) {
+  if (!HasFreeLane(turn, device)) {
     claims.lane_wanted = true;
     return false;
   }
@@ -159,40 +227,95 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
   if (claims.memory_wanted && (!jumps || claims.memory_wanted == Priority::kHigh)) {
     claim.allowance = PassingAllowance(store_.device(device)) - lanes_[device].passing_bytes;
   }
-  PlacementAttempt attempt;
+  Attempt attempt{.members = {&work}};
+  PlacementAttempt& placed = attempt.memory.product;
   if (work.saves == 0) {
-    attempt = TryPlace(*work.request, devices_[device]->traits(), store_.device(device), claim);
+    if (std::optional<Attempt> joined = TryJoin(device, turn, work, claim)) {
+      attempt = std::move(*joined);
+    } else {
+      placed = TryPlace(*work.request, devices_[device]->traits(), store_.device(device), claim);
+    }
   }
-  if (!attempt.placement) {
-    Save(work, attempt.to_save);
+  if (!placed.placement) {
+    Save(work, placed.to_save);
     // A flow that has a job running does not keep others from theirs.
     if (first) claims.memory_wanted = std::max(claims.memory_wanted, std::optional(turn.priority));
     return false;
   }
-  if (claim.allowance) work.passing_bytes = attempt.placement->bytes;
   if (claims.leader == nullptr) claims.leader = &turn;
-  Start(work, device, std::move(*attempt.placement));
+  const int64_t passing_bytes = claim.allowance ? placed.placement->bytes : 0;
+  Task& task = Start(device, std::move(attempt));
+  task.passing_bytes = passing_bytes;
+  lanes_[device].passing_bytes += passing_bytes;
+  if (task.run->has_steps()) Issue(turn, task);
+  LeaveIfOver(task);
   return true;
 }
 
-void Dispatcher::Start(Work& work, size_t device, Placement placement) {
-  work.run.emplace(placement.tiling, placement.addresses, Envelope(),
+// Gives nothing if the job is to run alone: it has no partner, or there is no room for its group.
+std::optional<Dispatcher::Attempt> Dispatcher::TryJoin(size_t device, const Turn& turn,
+                                                       const Work& work, const Claim& claim) {
+  if (claim.allowance) return std::nullopt;
+  const DeviceTraits& traits = devices_[device]->traits();
+  DeviceMemory& memory = store_.device(device);
+  const int64_t most_bytes = std::min(MostGroupBytes(traits), memory.Room(claim.urgent) / 8);
+  for (const WayToJoin& way : work.ways) {
+    const std::vector<JobId> ids = partners_.Find(way.key, turn, order_, most_bytes, [&](JobId id) {
+      const Work& partner = work_.at(id);
+      return partner.saves == 0 && CanGather(*partner.request, way.axis, memory);
+    });
+    if (ids.size() < 2) continue;
+    Attempt attempt;
+    std::vector<const JobRequest*> requests;
+    for (const JobId id : ids) {
+      requests.push_back(attempt.members.emplace_back(&work_.at(id))->request);
+    }
+    try {
+      attempt.memory = TryPlaceGroup(requests, way.axis, traits, memory, claim);
+    } catch (const Error&) {
+      break;  // Alone it needs less, and fails with the cause if that was not the trouble.
+    }
+    const auto& [placement, to_save] = attempt.memory.product;
+    if (placement || !to_save.empty()) return attempt;
+    break;
+  }
+  return std::nullopt;
+}
+
+Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
+  Placement& placement = *attempt.memory.product.placement;
+  const Work& first = *attempt.members.front();
+  Task& task = tasks_[first.id];
+  // A task outlives its steps, and so the messages about them.
+  task.run.emplace(placement.tiling, placement.addresses, std::move(attempt.memory.block.copies),
                    devices_[device]->traits().steps_in_flight,
-                   [this, post = post_, id = work.id](int64_t step, Completion completion) {
-                     post([this, id, step, completion = std::move(completion)] {
-                       Complete(id, step, completion);
+                   [this, post = post_, same = &task](int64_t step, Completion completion) {
+                     post([this, same, step, completion = std::move(completion)] {
+                       Complete(*same, step, completion);
                      });
                    });
-  work.grant = std::move(placement.grant);
-  work.keeps_output = placement.keeps_output;
-  work.device = device;
-  work.queued = clock_.Now() - work.submitted;
+  task.members = std::move(attempt.members);
+  task.wanted_by = std::ssize(task.members);
+  task.device = device;
+  task.grant = std::move(placement.grant);
+  task.block = std::move(attempt.memory.block.grant);
+  task.keeps_output = placement.keeps_output;
+  if (!first.ways.empty() && first.ways.front().shares_much) {
+    task.shares_much = first.ways.front().key;
+  }
   ++lanes_[device].started;
-  lanes_[device].passing_bytes += work.passing_bytes;
-  shares_.Start(work.flow, work.id);
-  if (work.request->on_start) work.request->on_start(work.queued);
-  if (work.run->has_steps()) Issue(work);
-  LeaveIfOver(work);
+
+  const Time now = clock_.Now();
+  for (Work* member : task.members) {
+    StopSeekingPartners(*member);
+    member->task = &task;
+    member->queued = now - member->submitted;
+    if (task.block) member->weight = member->request->product.d.shape.elements();
+    task.weight += member->weight;
+    shares_.Start(member->key, member->id);
+    if (member->request->on_start) member->request->on_start(member->queued);
+  }
+  return task;
 }
 
 void Dispatcher::Save(Work& work, const std::vector<BufferPtr>& buffers) {
@@ -207,60 +330,53 @@ void Dispatcher::Save(Work& work, const std::vector<BufferPtr>& buffers) {
   }
 }
 
-void Dispatcher::Issue(Work& work) {
-  Lanes& lanes = lanes_[work.device];
-  if (work.lane == nullptr) {
-    if (work.flow.priority == Priority::kHigh && std::exchange(lanes.urgent_free, false)) {
-      work.lane = &devices_[work.device]->urgent_lane();
+void Dispatcher::Issue(const Turn& turn, Task& task) {
+  Lanes& lanes = lanes_[task.device];
+  if (task.lane == nullptr) {
+    if (turn.priority == Priority::kHigh && std::exchange(lanes.urgent_free, false)) {
+      task.lane = &devices_[task.device]->urgent_lane();
     } else {
-      work.lane = lanes.free.back();
+      task.lane = lanes.free.back();
       lanes.free.pop_back();
     }
-    lanes.users.push_back(&work);
+    lanes.users.push_back(&task);
   }
-  work.run->Issue(*work.lane);
+  task.run->Issue(*task.lane);
 }
 
-void Dispatcher::Complete(JobId id, int64_t step, const Completion& completion) {
-  Work& work = work_.at(id);
-  work.run->Complete(step, completion);
-  if (work.run->in_flight()) return;
+void Dispatcher::Complete(Task& task, int64_t step, const Completion& completion) {
+  task.run->Complete(step, completion);
+  if (task.run->in_flight()) return;
   ChargeUsers();
-  Lanes& lanes = lanes_[work.device];
-  if (OnUrgentLane(work)) {
+  Pay(task);
+  Lanes& lanes = lanes_[task.device];
+  if (OnUrgentLane(task)) {
     lanes.urgent_free = true;
   } else {
-    lanes.free.push_back(work.lane);
+    lanes.free.push_back(task.lane);
   }
-  work.lane = nullptr;
-  std::erase(lanes.users, &work);
-  LeaveIfOver(work);
+  task.lane = nullptr;
+  std::erase(lanes.users, &task);
+  LeaveIfOver(task);
 }
 
-void Dispatcher::LeaveIfOver(Work& work) {
-  const bool over = work.run ? work.run->over() : work.failure.has_value();
-  if (over && !std::exchange(work.leaving, true)) leaving_.push_back(work.id);
+void Dispatcher::LeaveIfOver(Task& task) {
+  if (task.run->over() && !std::exchange(task.leaving, true)) {
+    leaving_.push_back(task.members.front()->id);
+  }
 }
 
-Dispatcher::Ended Dispatcher::Remove(JobId id) {
-  const Work& work = work_.at(id);
-  Ended ended{id, {work.run ? work.run->error() : work.failure, TimingsOf(work)}};
-  if (work.run) {
-    --lanes_[work.device].started;
-    lanes_[work.device].passing_bytes -= work.passing_bytes;
-  }
-  if (!ended.outcome.error) {
-    work.grant->KeepReplicas();
-    if (work.keeps_output) work.request->output->set_on_host(false);
-  }
-  shares_.Remove(work.flow, id);
-  work_.erase(id);
-  return ended;
+void Dispatcher::Release(Task& task) {
+  --lanes_[task.device].started;
+  lanes_[task.device].passing_bytes -= task.passing_bytes;
+  if (task.run->error()) return;
+  task.grant->KeepReplicas();
+  if (task.keeps_output) task.members.front()->request->output->set_on_host(false);
 }
 
 Timings Dispatcher::TimingsOf(const Work& work) const {
-  if (!work.run) return {.queued = clock_.Now() - work.submitted};
-  Timings timings = work.run->timings();
+  if (work.task == nullptr) return {.queued = clock_.Now() - work.submitted};
+  Timings timings = work.task->run->timings();
   timings.queued = work.queued;
   return timings;
 }

@@ -11,7 +11,9 @@
 #include "common/clock.h"
 #include "server/engine/run.h"
 #include "server/jobs/fair_share.h"
+#include "server/jobs/group_placement.h"
 #include "server/jobs/job.h"
+#include "server/jobs/partners.h"
 #include "server/jobs/placement.h"
 #include "server/jobs/write_backs.h"
 #include "server/store/store.h"
@@ -22,6 +24,9 @@ namespace gemm {
 ///
 /// A job takes all of its device memory when it starts, and keeps it to its end. It has a lane only
 /// while it has steps in flight, so it gives way by being given no more steps.
+///
+/// A small job that starts takes along the waiting ones that it can be joined with. They are one
+/// task on the device, which gets steps in the turn of any of them and is paid for by all.
 class Dispatcher {
  public:
   /// A job that has left, and holds nothing on any device.
@@ -39,6 +44,7 @@ class Dispatcher {
   void Refile(JobId id);
 
   /// Gives it no more steps, and returns its timings so far. It leaves once none is in flight.
+  /// A member of a group leaves with the others, whose steps go on.
   Timings Stop(JobId id, const Error& cause);
 
   /// Starts and continues what can be. Call it after events, and after TakeEnded has returned any.
@@ -47,28 +53,48 @@ class Dispatcher {
   std::vector<Ended> TakeEnded();
 
  private:
+  struct Task;
   struct Work {
     JobId id = 0;
     const JobRequest* request = nullptr;
-    FlowKey flow{};
+    FlowKey key{};
+    const FairShare::Flow* flow = nullptr;
     Time submitted{};
-    int saves = 0;  // Write-backs that it waits for.
-    bool leaving = false;
-    std::optional<Error> failure{};  // If it has not started.
+    std::vector<WayToJoin> ways{};  // Under which it is among partners_.
+    int saves = 0;                  // Write-backs that it waits for.
+    std::optional<Error> failure{};
 
+    Task* task = nullptr;
     Duration queued{};
+    int64_t weight = 1;  // Its part in what the task pays.
+  };
+  // One job, or a group of joined ones, that has started.
+  struct Task {
+    std::vector<Work*> members;
+    int64_t wanted_by = 0;  // Members that have not been stopped.
+    int64_t weight = 0;
+    std::optional<JoinKey> shares_much{};
+    Duration unpaid{};
+    bool leaving = false;
+
     size_t device = 0;
     Lane* lane = nullptr;
     std::unique_ptr<DeviceMemory::Grant> grant{};
+    std::unique_ptr<DeviceMemory::Grant> block{};
     bool keeps_output = false;
     int64_t passing_bytes = 0;  // What it holds, if it passed a job that waited for memory.
     std::optional<Run> run{};
   };
+  // The jobs that are to start, and what they got.
+  struct Attempt {
+    std::vector<Work*> members{};
+    GroupAttempt memory{};
+  };
   struct Lanes {
     std::vector<Lane*> free;
     bool urgent_free = true;
-    std::vector<Work*> users;
-    int started = 0;  // Jobs, paused ones too.
+    std::vector<Task*> users;
+    int started = 0;  // Tasks, paused ones too.
     int64_t passing_bytes = 0;
   };
   // What earlier turns of one pass have claimed on a device.
@@ -79,20 +105,26 @@ class Dispatcher {
   };
   using Turn = FairShare::Turn;
 
+  void File(Work& work);
+  void StopSeekingPartners(Work& work);
   void ChargeUsers();
+  void Pay(Task& task);
   void Serve(const Turn& turn);
   bool MayIssue(const Turn& turn, size_t device) const;
-  bool HasLane(const Work& work, size_t device) const;
-  bool OnUrgentLane(const Work& work) const;
+  bool HasFreeLane(const Turn& turn, size_t device) const;
+  bool OnUrgentLane(const Task& task) const;
   std::vector<size_t> Candidates(const Work& work) const;
+  bool WaitsForNextGroup(const Work& work, size_t device) const;
   bool TryStart(const Turn& turn, Work& work);
   bool TryStartOn(size_t device, const Turn& turn, Work& work);
-  void Start(Work& work, size_t device, Placement placement);
+  std::optional<Attempt> TryJoin(size_t device, const Turn& turn, const Work& work,
+                                 const Claim& claim);
+  Task& Start(size_t device, Attempt attempt);
   void Save(Work& work, const std::vector<BufferPtr>& buffers);
-  void Issue(Work& work);
-  void Complete(JobId id, int64_t step, const Completion& completion);
-  void LeaveIfOver(Work& work);
-  Ended Remove(JobId id);
+  void Issue(const Turn& turn, Task& task);
+  void Complete(Task& task, int64_t step, const Completion& completion);
+  void LeaveIfOver(Task& task);
+  void Release(Task& task);
   Timings TimingsOf(const Work& work) const;
 
   const Devices devices_;
@@ -101,9 +133,12 @@ class Dispatcher {
   WriteBacks& write_backs_;
   const Poster post_;
   FairShare shares_;
+  Partners partners_;
   std::map<JobId, Work> work_;
-  std::vector<JobId> leaving_;
+  std::map<JobId, Task> tasks_;  // By their first members.
+  std::vector<JobId> leaving_;   // Jobs that never started, and the first members of tasks.
   std::vector<Lanes> lanes_;
+  std::vector<FairShare::Turn> order_;  // Of the current pass, like claims_.
   std::vector<Claims> claims_;
   Time charged_until_;
 };

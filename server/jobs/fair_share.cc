@@ -76,8 +76,10 @@ FairShare::Flow& FairShare::FlowOf(const FlowKey& key) {
   return LevelOf(key).callers.members.at(key.owner.caller).body.members.at(key.owner.session).body;
 }
 
-void FairShare::Add(const FlowKey& key, JobId job) {
-  LevelOf(key).callers.Join(key.owner.caller).Join(key.owner.session).queued.insert(job);
+const FairShare::Flow* FairShare::Add(const FlowKey& key, JobId job) {
+  Flow& flow = LevelOf(key).callers.Join(key.owner.caller).Join(key.owner.session);
+  flow.queued.insert(job);
+  return &flow;
 }
 
 void FairShare::Start(const FlowKey& key, JobId job) {

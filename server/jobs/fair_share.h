@@ -43,7 +43,8 @@ class FairShare {
     bool YieldsTo(const Turn& earlier) const;
   };
 
-  void Add(const FlowKey& key, JobId job);
+  /// The flow stays where it is for as long as it has jobs.
+  const Flow* Add(const FlowKey& key, JobId job);
   void Start(const FlowKey& key, JobId job);
   void Remove(const FlowKey& key, JobId job);
 

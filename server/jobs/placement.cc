@@ -63,7 +63,8 @@ PerInput<std::optional<size_t>> AddInputs(const JobRequest& job, const DeviceMem
 
 bool FillsOutput(const JobRequest& job) {
   const Strided& d = job.product.d;
-  return job.output && !d.shape.empty() && d.shape.elements() * SizeOf(d.type) == job.output->size();
+  return job.output && !d.shape.empty() &&
+         d.shape.elements() * SizeOf(d.type) == job.output->size();
 }
 
 // `inputs` and `output` are indexes of the grant's replicas.

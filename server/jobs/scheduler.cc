@@ -34,7 +34,9 @@ struct Scheduler::Job {
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   Clock::Alarm deadline;
   Time submitted;
-  std::vector<std::string> sponsors;  // The request's session is one of these.
+  // Whose shares it may use. If none of them has a client, it uses its connection's, or else the
+  // one that is common to its caller's jobs.
+  std::vector<std::string> sponsors;
   // How often each priority is asked for, by the job itself and by those that wait for it. The
   // request has the highest.
   std::array<int64_t, 3> demands{};
@@ -52,7 +54,8 @@ Scheduler::Scheduler(Devices devices, Store& store, Clock& clock, int64_t max_jo
     : clock_(clock),
       places_(max_jobs),
       write_backs_(devices, store, poster()),
-      dispatcher_(devices, store, clock, write_backs_, poster()) {}
+      dispatcher_(devices, store, clock, write_backs_, poster()),
+      thread_(1, kSpinBetweenJobs) {}
 
 Scheduler::~Scheduler() {
   std::promise<void> empty;
@@ -99,27 +102,31 @@ void Scheduler::BringToHost(BufferPtr buffer, WriteBacks::Done done) {
 }
 
 void Scheduler::CountStream(std::string session, int change) {
-  Post([this, session = std::move(session), change] {
+  thread_.Post([this, session = std::move(session), change] {
     streams_[session] += change;
     if (streams_[session] == 0) streams_.erase(session);
-    for (const auto& [id, job] : jobs_) {
-      if (std::ranges::count(job->sponsors, session) > 0) Reassign(*job);
-    }
+    const auto found = sponsored_.find(session);
+    if (found == sponsored_.end()) return;
+    for (const JobId id : found->second) Reassign(*jobs_.at(id));
   });
 }
 
 void Scheduler::Sponsor(std::weak_ptr<const Buffer> output, std::string session) {
-  Post([this, output = std::move(output), session = std::move(session)] {
+  thread_.Post([this, output = std::move(output), session = std::move(session)] {
     AddSponsor(output.lock().get(), session);
   });
 }
 
-// One pass over the jobs serves all the messages that were waiting with this one.
 void Scheduler::Post(std::function<void()> message) {
   thread_.Post([this, message = std::move(message)] {
     message();
-    if (!std::exchange(dispatch_posted_, true)) thread_.Post([this] { Dispatch(); });
+    DispatchSoon();
   });
+}
+
+// One pass over the jobs serves all the messages that are waiting now.
+void Scheduler::DispatchSoon() {
+  if (!std::exchange(dispatch_posted_, true)) thread_.Post([this] { Dispatch(); });
 }
 
 void Scheduler::PostForJob(JobId id, std::function<void(Job&)> message) {
@@ -138,8 +145,9 @@ void Scheduler::Accept(const std::shared_ptr<Job>& job) {
   producers_.emplace(job->request.output.get(), job.get());
   if (const std::string session = job->request.owner.session; !session.empty()) {
     AddSponsor(job->request.output.get(), session);
+  } else {
+    Reassign(*job);
   }
-  Reassign(*job);
   Relend(*job, std::nullopt, job->request.priority);
   const auto cancel = [this](Job& same) {
     Stop(same, Error(ErrorCode::kCancelled, "the job was cancelled"));
@@ -170,14 +178,24 @@ void Scheduler::AddSponsor(const Buffer* output, const std::string& session) {
     // Waiters that have gone do not pile up. A few stay, since they may resume.
     constexpr size_t kManySponsors = 16;
     if (job.sponsors.size() >= kManySponsors) {
+      const std::string first = job.sponsors.front();
       std::erase_if(job.sponsors, [&](const std::string& sponsor) {
-        return sponsor != job.sponsors.front() && !streams_.contains(sponsor);
+        const bool gone = sponsor != first && !streams_.contains(sponsor);
+        if (gone) DropSponsor(job, sponsor);
+        return gone;
       });
     }
     job.sponsors.push_back(session);
+    sponsored_[session].insert(job.id);
     Reassign(job);
     for (const BufferPtr& input : job.request.inputs) awaited.push_back(input.get());
   }
+}
+
+void Scheduler::DropSponsor(const Job& job, const std::string& session) {
+  const auto found = sponsored_.find(session);
+  found->second.erase(job.id);
+  if (found->second.empty()) sponsored_.erase(found);
 }
 
 void Scheduler::Reassign(Job& job) {
@@ -187,7 +205,9 @@ void Scheduler::Reassign(Job& job) {
   const std::string& share = sponsored ? *sponsor : job.request.connection;
   if (job.request.owner.session == share) return;
   job.request.owner.session = share;
-  if (job.dispatched) dispatcher_.Refile(job.id);
+  if (!job.dispatched) return;
+  dispatcher_.Refile(job.id);
+  DispatchSoon();
 }
 
 // Changes what `job` asks of the jobs that it waits for, and so on up their chains.
@@ -258,6 +278,8 @@ void Scheduler::Dispatch() {
 // Returns whether there was any.
 bool Scheduler::EndLeavers() {
   std::vector<Dispatcher::Ended> ended = dispatcher_.TakeEnded();
+  // Telling the owners of a group takes long enough to give the device its next work first.
+  if (ended.size() > 1) dispatcher_.Dispatch();
   for (auto& [id, outcome] : ended) End(*jobs_.at(id), std::move(outcome));
   return !ended.empty();
 }
@@ -283,6 +305,7 @@ void Scheduler::End(Job& job, JobOutcome outcome) {
   Relend(job, job.request.priority, std::nullopt);
   // The message that brought the job may still hold it, so it is emptied by hand.
   producers_.erase(job.request.output.get());
+  for (const std::string& session : job.sponsors) DropSponsor(job, session);
   job.on_cancel.reset();
   job.deadline = {};
   job.request = {};

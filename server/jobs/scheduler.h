@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "common/clock.h"
@@ -57,11 +58,13 @@ class Scheduler {
 
   // Runs `message` on the scheduler's thread, and soon after starts whatever can start.
   void Post(std::function<void()> message);
+  void DispatchSoon();
   void PostForJob(JobId id, std::function<void(Job&)> message);
   Poster poster();
 
   void Accept(const std::shared_ptr<Job>& job);
   void AddSponsor(const Buffer* output, const std::string& session);
+  void DropSponsor(const Job& job, const std::string& session);
   void Reassign(Job& job);
   void Relend(const Job& job, std::optional<Priority> from, std::optional<Priority> to);
   void CheckInputs(Job& job);
@@ -79,11 +82,12 @@ class Scheduler {
   JobId last_id_ = 0;
   std::map<JobId, std::shared_ptr<Job>> jobs_;
   std::map<const Buffer*, Job*> producers_;
-  std::map<std::string, int> streams_;  // Of each session that has any.
+  std::map<std::string, int> streams_;                // Of each session that has any.
+  std::map<std::string, std::set<JobId>> sponsored_;  // The jobs that each session sponsors.
   bool dispatch_posted_ = false;
   std::function<void()> when_empty_;  // Set while stopping.
 
-  TaskQueue thread_{1};
+  TaskQueue thread_;
 };
 
 }  // namespace gemm

@@ -99,7 +99,8 @@ Entry EntryOf(std::byte* to, const std::byte* from, const CopyRuns& runs) {
 
 }  // namespace
 
-cudaError_t LaunchCopies(std::span<const TileCopy> copies, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t LaunchCopies(std::span<const TileCopy> copies, cudaMemcpyKind kind,
+                         cudaStream_t stream) {
   std::array<Entry, kLongTable> entries;
   size_t count = 0;
   for (const TileCopy& copy : copies) {

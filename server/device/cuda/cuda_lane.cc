@@ -40,7 +40,8 @@ Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<cons
   InFlight entry;
   entry.number = ticket.number;
   entry.done = std::move(done);
-  const bool follows = steady_clock::now() - kBackToBack < std::exchange(end_recorded_at_[queue], {});
+  const bool follows =
+      steady_clock::now() - kBackToBack < std::exchange(end_recorded_at_[queue], {});
   try {
     Check(cudaSetDevice(ordinal_), "cudaSetDevice");
     for (const Ticket& earlier : after) WaitFor(stream, earlier);

@@ -32,7 +32,7 @@ class CudaLane final : public Lane {
   struct InFlight {
     uint64_t number = 0;
     Event start;  // Null if the end of the operation before it serves.
-    Event end;  // Null if it could not be recorded; the stream itself is then polled.
+    Event end;    // Null if it could not be recorded; the stream itself is then polled.
     std::optional<Error> error;
     std::function<void(Completion)> done;
   };
@@ -52,7 +52,7 @@ class CudaLane final : public Lane {
   std::array<uint64_t, kQueues> issued_{};
   std::array<std::chrono::steady_clock::time_point, kQueues> end_recorded_at_{};
   std::array<Event, kQueues> latest_end_;  // Of the operations that have completed. The poller's.
-  std::mutex mutex_;  // Guards in_flight_ and spare_events_.
+  std::mutex mutex_;                       // Guards in_flight_ and spare_events_.
   std::array<std::deque<InFlight>, kQueues> in_flight_;
   std::vector<Event> spare_events_;
 };

@@ -30,17 +30,20 @@ class SharingTest : public testing::Test {
     rig_->device().Hold();
   }
 
+  // Reproducible jobs are never joined, so each of these needs a turn of its own.
   std::string Small(Priority priority = kNormal, const char* caller = kCaller) {
-    return rig_->Submit(small_, small_, {.priority = priority}, caller);
+    return rig_->Submit(small_, small_, {.priority = priority, .reproducible = true}, caller);
   }
 
-  std::vector<std::string> Many(size_t count, const Owner& owner) {
+  std::string Submit(const Owner& owner, const ServiceRig::Source& a, bool joins = false) {
+    IncomingProduct call = ServiceRig::Call(a, small_, {.reproducible = !joins});
+    call.owner = owner;
+    return rig_->frontend().Submit(std::move(call)).id;
+  }
+
+  std::vector<std::string> Many(size_t count, const Owner& owner, bool join = false) {
     std::vector<std::string> ids(count);
-    for (std::string& id : ids) {
-      IncomingProduct call = ServiceRig::Call(small_, small_);
-      call.owner = owner;
-      id = rig_->frontend().Submit(std::move(call)).id;
-    }
+    for (std::string& id : ids) id = Submit(owner, small_, join);
     return ids;
   }
 
@@ -112,11 +115,6 @@ TEST_F(SharingTest, SessionsShareAlikeAndThoseWithoutAClientCountAsOne) {
 TEST_F(SharingTest, AJobThatWasLeftUsesTheShareOfWhoeverWaitsForIt) {
   Start();
   Occupy();
-  const auto submit = [&](const Owner& owner, const std::string& a) {
-    IncomingProduct call = ServiceRig::Call(a, small_);
-    call.owner = owner;
-    return rig_->frontend().Submit(std::move(call)).id;
-  };
   const auto poll = [&](const Owner& waiter, const std::string& id) {
     Expected<WaitResult> waited;
     rig_->frontend().WaitJob(waiter, id, 0s, false, {}, waited.reply());
@@ -127,7 +125,7 @@ TEST_F(SharingTest, AJobThatWasLeftUsesTheShareOfWhoeverWaitsForIt) {
   const Owner impatient = NewSession();
   const auto many = Many(100, gone);
   const auto left = Many(4, gone);
-  const std::string chained = submit(gone, left[0]);
+  const std::string chained = Submit(gone, left[0]);
   poll(impatient, chained);
   poll(patient, chained);
   for (int i = 0; i < 40; ++i) {
@@ -135,7 +133,7 @@ TEST_F(SharingTest, AJobThatWasLeftUsesTheShareOfWhoeverWaitsForIt) {
     poll(passing, chained);
     rig_->frontend().Detach(passing);
   }
-  submit(patient, left[1]);
+  Submit(patient, left[1]);
   rig_->frontend().GetMatrix(patient, left[2]);
   rig_->frontend().Detach(gone);
   rig_->frontend().Detach(impatient);
@@ -144,6 +142,23 @@ TEST_F(SharingTest, AJobThatWasLeftUsesTheShareOfWhoeverWaitsForIt) {
   rig_->device().Release();
   for (const std::string& id : {chained, left[1], left[2]}) EXPECT_LE(Ahead(many, {id}), 10);
   EXPECT_EQ(Ahead(many, {left[3]}), 100);
+}
+
+// The first caller leads the group but pays only a fourth of it, and so goes first again.
+TEST_F(SharingTest, EachCallerPaysItsPartOfAGroup) {
+  Start();
+  Occupy();
+  const Owner first{"a", ""};
+  const Owner second{"b", ""};
+  const auto joined = Many(1, first, true);
+  const auto partners = Many(3, second, true);
+  const auto next_of_first = Many(2, first);
+  const auto next_of_second = Many(1, second);
+  Settle();
+  rig_->device().Release();
+  EXPECT_EQ(StartOf(joined[0], "a"), StartOf(partners[2], "b"));
+  EXPECT_LT(StartOf(next_of_first[0], "a"), StartOf(next_of_second[0], "b"));
+  EXPECT_LT(StartOf(next_of_second[0], "b"), StartOf(next_of_first[1], "a"));
 }
 
 TEST_F(SharingTest, HigherPrioritiesGoFirstAndLowerOnesDoNotStarve) {

@@ -1,2 +1,2 @@
 target_sources(core_tests PRIVATE
-  fair_share_test.cc scheduler_test.cc)
+  fair_share_test.cc join_test.cc scheduler_test.cc)

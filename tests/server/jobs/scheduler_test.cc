@@ -38,6 +38,7 @@ TEST(Scheduler, EachLaneRunsAJobAndAWaitingJobHoldsNoDeviceMemory) {
   Rig rig({.lanes = 2});
   rig.device().Hold();
   auto first = rig.Submit(rig.Prepare(Square(4)));
+  rig.device().WaitUntilHolding(kStepsOfASmallJob);
   auto second = rig.Submit(rig.Prepare(Square(4)));
   rig.device().WaitUntilHolding(2 * kStepsOfASmallJob);
   const int64_t held = rig.store().device(0).info().pooled_bytes;
@@ -139,6 +140,7 @@ TEST(Scheduler, AReusableInputIsUploadedOnceAndDrawsJobsToItsDevice) {
   // The first device is busy, so the weights go to the second.
   rig.device(0).Hold();
   auto busy = rig.Submit(rig.Prepare(product));
+  rig.device(0).WaitUntilHolding(1);
   run_with_weights();
   rig.device(0).Release();
   EXPECT_FALSE(busy.get().error);
