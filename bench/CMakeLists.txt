@@ -1,12 +1,22 @@
-if(GEMM_HAS_CUDA)
-  add_executable(engine_bench engine_bench.cc)
-  target_link_libraries(engine_bench PRIVATE gemm_core CUDA::cudart CUDA::cublas)
-endif()
-
-# These start a gemmd of their own.
 add_executable(soak soak.cc soak_user.cc)
 add_executable(capped_bench capped_bench.cc)
-foreach(program soak capped_bench)
+
+add_executable(measure
+  measure/bare_tcp.cc measure/callers.cc measure/gemmd.cc measure/grpc_echo.cc measure/main.cc
+  measure/memory.cc measure/openblas.cc measure/trial.cc)
+target_link_libraries(measure PRIVATE
+  gemm_cli gRPC::grpc++ PkgConfig::OpenBLAS nlohmann_json::nlohmann_json)
+if(GEMM_HAS_CUDA)
+  target_sources(measure PRIVATE measure/cuda.cc)
+  target_compile_definitions(measure PRIVATE GEMM_HAS_CUDA)
+  target_link_libraries(measure PRIVATE gemm_device CUDA::cudart CUDA::cublas)
+endif()
+
+# Each starts a gemmd of its own.
+foreach(program soak capped_bench measure)
   target_link_libraries(${program} PRIVATE gemm_client_static)
   add_dependencies(${program} gemmd)
 endforeach()
+
+add_test(NAME Compare COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/compare_test.py")
+set_tests_properties(Compare PROPERTIES ENVIRONMENT "GEMM_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")

@@ -18,14 +18,28 @@ namespace gemm::bench {
 
 using Random = std::mt19937_64;
 
-/// Starts the gemmd in GEMM_BIN, or else the one beside this program, on a socket of its own.
-inline DaemonProcess StartDaemon(const std::vector<std::string>& flags) {
+inline std::filesystem::path ThisProgram() {
+  return std::filesystem::read_symlink("/proc/self/exe");
+}
+
+/// The gemmd in GEMM_BIN, or else the one beside this program.
+inline std::filesystem::path DaemonProgram() {
   const char* given = std::getenv("GEMM_BIN");
-  const std::filesystem::path folder =
-      given != nullptr ? given : std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  const std::filesystem::path folder = given != nullptr ? given : ThisProgram().parent_path();
+  return std::filesystem::absolute(folder / "gemmd");
+}
+
+/// A unix socket that nobody else uses.
+inline std::string PrivateAddress() {
+  const std::vector<std::string> arguments = DaemonProcess::PrivateArguments();
+  return *std::next(std::ranges::find(arguments, "--listen"));
+}
+
+/// Starts gemmd on a socket of its own.
+inline DaemonProcess StartDaemon(const std::vector<std::string>& flags) {
   std::vector<std::string> arguments = DaemonProcess::PrivateArguments();
   arguments.insert(arguments.end(), flags.begin(), flags.end());
-  return {std::filesystem::absolute(folder / "gemmd"), arguments};
+  return {DaemonProgram(), arguments};
 }
 
 /// Row-major f64 integers from -8 to 7, whose products are exact in any order of summation.

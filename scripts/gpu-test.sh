@@ -6,7 +6,7 @@
 # tests      the product tests, in the engine and through a real gemmd
 # huge       the cases of several GiB, and every shape in bench/shapes.csv, through gemmd
 # sanitizer  the small cases through gemmd, under compute-sanitizer
-# bench      the engine's time against the floor
+# bench      gemmd against its peers; the figures go to GEMM_BENCH_OUT, or build/compare.json
 # capped     a product larger than the device's budget, and urgent products beside it
 # soak       64 clients for two minutes
 #
@@ -38,7 +38,7 @@ run() {
       sanitize memcheck 'SweepTest*Gpu*:ProductTest*Gpu*' &&
         sanitize racecheck 'SweepTest*Gpu_i32:SweepTest*Gpu_i64'
       ;;
-    bench) "$bin/engine_bench" ;;
+    bench) mkdir -p build && bench/compare.py --out "${GEMM_BENCH_OUT:-build/compare.json}" ;;
     capped) GEMMD_BACKEND=cuda "$bin/capped_bench" ;;
     soak) "$bin/soak" --seconds 120 -- --backend cuda ;;
     *) echo "gpu-test.sh: $1 is not tests, huge, sanitizer, bench, capped or soak" >&2 && exit 2 ;;

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the format of all C++ and CUDA, and runs clang-tidy on all C++ and shellcheck on the scripts.
+# Checks the format, and runs shellcheck on the scripts, ruff and mypy on Python, and clang-tidy on C++.
 # clang cannot parse CUDA 13, so the .cu files have nvcc's warnings as errors instead.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -8,6 +8,8 @@ scripts/install.sh lint
 scripts/build.sh all
 scripts/format.sh --check
 shellcheck .ci/run scripts/*.sh tests/*.sh
+scripts/python-tool.sh ruff check --quiet
+scripts/python-tool.sh mypy --strict
 
 # Without the toolkit, the files that include its headers are not built.
 git ls-files -z '*.cc' | while IFS= read -r -d '' file; do

@@ -1,7 +1,7 @@
 add_library(gemm_cli STATIC
   ../formats/convert.cc ../formats/file.cc ../formats/npy.cc ../formats/number.cc
   ../formats/text_table.cc
-  array.cc axes.cc operand_text.cc result_writer.cc terminal.cc)
+  array.cc axes.cc operand_text.cc result_writer.cc spot_check.cc terminal.cc)
 target_link_libraries(gemm_cli PUBLIC gemm_client_static fmt::fmt)
 
 add_executable(gemm-client

@@ -1,0 +1,108 @@
+// gemmd, as one client sees it.
+#include <algorithm>
+#include <set>
+
+#include "bench/harness.h"
+#include "bench/measure/subjects.h"
+#include "client/cli/transport_name.h"
+#include "common/element.h"
+#include "common/text.h"
+
+namespace gemm::bench {
+namespace {
+
+// `run` takes the options for its product. If the runs differ in transport, all are named.
+template <class Run>
+Measurements RepeatWithReport(const Trial& trial, Run run) {
+  Report report;
+  const MultiplyOptions options{.report = &report};
+  std::set<Transport> transports;
+  Measurement measurement = trial.Repeat([&] {
+    const double time = run(options);
+    transports.insert(report.transport);
+    return time;
+  });
+  for (const Transport transport : transports) {
+    measurement.transport +=
+        Cat(measurement.transport.empty() ? "" : "+", TransportName(transport));
+  }
+  return {measurement};
+}
+
+Measurements TimeInto(const Trial& trial, const Client& client, const MutableView& out,
+                      const Operand& a, const Operand& b) {
+  return RepeatWithReport(trial, [&](const MultiplyOptions& options) {
+    const double time = Milliseconds([&] { client.MultiplyInto(out, a, b, options); });
+    trial.check.CheckAndSpoil(out.bytes());
+    return time;
+  });
+}
+
+Matrix AllocateCopy(const Client& client, const View& view) {
+  Matrix matrix = client.Allocate(view.spec());
+  std::ranges::copy(view.bytes(), matrix.view().bytes().begin());
+  return matrix;
+}
+
+}  // namespace
+
+Daemons::Running::Running(const std::string& address, const std::string& backend)
+    : process(DaemonProgram(), {"--listen", address, "--backend", backend, "--log-level", "error"}),
+      client(process.address().ToString()) {
+  client.Info();
+}
+
+const Daemons::Running& Daemons::Local() {
+  if (!local_) local_ = Fresh();
+  return *local_;
+}
+
+const Daemons::Running& Daemons::OverTcp() {
+  if (!over_tcp_) over_tcp_ = std::make_unique<Running>("127.0.0.1:0", backend_);
+  return *over_tcp_;
+}
+
+std::unique_ptr<Daemons::Running> Daemons::Fresh() const {
+  return std::make_unique<Running>(PrivateAddress(), backend_);
+}
+
+Measurements TimeMultiply(const Trial& trial, const Client& client) {
+  return RepeatWithReport(trial, [&](const MultiplyOptions& options) {
+    Matrix result;
+    const double time = Milliseconds([&] { result = client.Multiply(trial.a, trial.b, options); });
+    trial.check.CheckAndSpoil(result.view().bytes());
+    return time;
+  });
+}
+
+Measurements TimeMultiplyInto(const Trial& trial, const Client& client) {
+  std::vector<std::byte> out(trial.result_bytes());
+  return TimeInto(trial, client, {out, trial.check.result()}, trial.a, trial.b);
+}
+
+Measurements TimeAllocated(const Trial& trial, const Client& client) {
+  const Matrix a = AllocateCopy(client, trial.a);
+  const Matrix b = AllocateCopy(client, trial.b);
+  Matrix out = client.Allocate(trial.check.result());
+  return TimeInto(trial, client, out.view(), a, b);
+}
+
+Measurements TimeStored(const Trial& trial, const Client& client) {
+  const StoredMatrix a = client.Put(trial.a);
+  const StoredMatrix b = client.Put(trial.b);
+  Matrix one({.type = trial.check.result().type, .rows = 1, .cols = 1});
+  StoreElement(one.type(), one.view().bytes().data(), 0, 1);
+  return {trial.Repeat([&] {
+    Report report;
+    const StoredMatrix result = client.MultiplyAndKeep(a, b, {.report = &report});
+    // A product with 1 fetches the spots, and leaves the rest on the device.
+    const Matrix spots = client.Multiply(result.Viewed(trial.check.spots()), one);
+    trial.check.CheckSpots(spots.view().bytes());
+    if (report.timings.computing.count() <= 0) {
+      Fail(ErrorCode::kInternal, "the daemon reported no time for computing");
+    }
+    return std::chrono::duration<double, std::milli>(report.timings.computing).count();
+  })};
+}
+
+}  // namespace gemm::bench

@@ -1,0 +1,179 @@
+"""The parts of the comparison: what each measures, and its rows with their targets."""
+
+from dataclasses import dataclass, replace
+
+from problems import Problem, Step, real_shapes, square
+from rows import Results, Row, speed_over
+
+
+@dataclass(frozen=True)
+class Part:
+    steps: list[Step]
+    rows: list[Row]
+
+
+SHARED = "shared-memory"
+LARGE = [square(dtype, n) for n in (4096, 8192) for dtype in ("f32", "f64")]
+SWEEP = [square("f32", 2**power) for power in range(6, 14)]
+I8 = [
+    replace(square("i8", 4096), name=f"i8 4096 {'nt'[a]}{'nt'[b]}", trans_a=a, trans_b=b)
+    for a in (0, 1)
+    for b in (0, 1)
+]
+
+
+def ordinary() -> Part:
+    work = "large, ordinary arrays"
+    peers = "PyTorch or CuPy"
+    speed = speed_over("torch", "cupy")
+    return Part(
+        [Step(["gemmd", "gemmd-into", "torch", "cupy", "torch-staged"], LARGE)],
+        [
+            Row(work, peers, "gemmd", LARGE, speed, must=2, aim=3, transport=SHARED),
+            Row(f"{work}, into a kept one", peers, "gemmd-into", LARGE, speed, transport=SHARED),
+            Row(work, "PyTorch, staged by hand", "gemmd", LARGE, speed_over("torch-staged")),
+        ],
+    )
+
+
+def allocated() -> Part:
+    def over_floor(r: Results, subject: str, p: Problem) -> float:
+        return r.ms(subject, p) / max(r.ms("cublas", p), r.ms("cuda-upload", p))
+
+    row = Row(
+        "large, client-allocated",
+        "the floor",
+        "gemmd-allocated",
+        LARGE,
+        over_floor,
+        transport=SHARED,
+    )
+    return Part(
+        [Step(["gemmd-allocated", "cublas", "cuda-upload", "cublasxt", "torch-pinned"], LARGE)],
+        [
+            replace(row, must=1.6, aim=1.2, at_most=True),
+            replace(row, against="cuBLASXt", ratio=speed_over("cublasxt"), must=1.3, aim=2),
+            replace(
+                row, against="PyTorch, pinned", ratio=speed_over("torch-pinned"), must=1.3, aim=2
+            ),
+        ],
+    )
+
+
+def tcp() -> Part:
+    one = [square("f32", 4096)]
+    row = Row(
+        "large, over TCP",
+        "bare TCP",
+        "gemmd-tcp",
+        LARGE,
+        speed_over("bare-tcp"),
+        transport="stream",
+    )
+    unary = replace(row, work="f32 4096, over TCP", against="PyTorch behind grpcio", problems=one)
+    return Part(
+        [Step(["gemmd-tcp", "bare-tcp"], LARGE), Step(["torch-grpc"], one)],
+        [
+            replace(row, must=0.3, aim=0.6),
+            replace(unary, ratio=speed_over("torch-grpc"), must=8, aim=20),
+        ],
+    )
+
+
+def small() -> Part:
+    def over_both(r: Results, subject: str, p: Problem) -> float:
+        return r.ms(subject, p) / (r.ms("grpc-echo", p) + r.ms("cuda-round-trip", p))
+
+    one = [Problem("f32 64 alone", 64, 64, 64)]
+    row = Row("f32 64, one at a time", "gRPC echo + CUDA", "gemmd", one, over_both, at_most=True)
+    return Part(
+        [Step(["gemmd", "grpc-echo", "cuda-round-trip"], one, seconds=0.4)],
+        [replace(row, must=1.5, aim=1.1)],
+    )
+
+
+def callers() -> Part:
+    one = [Problem("64 vectors by f32 16384", 64, 16384, 16384)]
+    speed = speed_over("cublas-by-row")
+    return Part(
+        [Step(["gemmd-callers", "cublas-by-row"], one)],
+        [Row("64 callers", "a cuBLAS call a job", "gemmd-callers", one, speed, must=3, aim=10)],
+    )
+
+
+def shapes() -> Part:
+    every = real_shapes()
+    row = Row("shapes.csv", "cublasGemmEx", "gemmd-stored", every, speed_over("cublas"))
+    return Part(
+        [Step(["gemmd-stored", "cublas"], every, seconds=0.02)],
+        [
+            replace(row, must=0.97, aim=1.2),
+            replace(row, work="shapes.csv, the worst", combine=min, must=0.8),
+        ],
+    )
+
+
+def awkward() -> Part:
+    speed = speed_over("cublas")
+
+    def where_slow(r: Results, subject: str, p: Problem) -> float | None:
+        slow = r.ms("cublas", p) > 2 * min(r.ms("cublas", layout) for layout in I8)
+        return speed(r, subject, p) if slow else None
+
+    bf16 = [square("bf16", 4095)]
+    row = Row("i8 4096, the worst layout", "cublasGemmEx", "gemmd-stored", I8, speed, combine=min)
+    return Part(
+        [Step(["gemmd-stored", "cublas"], bf16 + I8, seconds=0.02)],
+        [
+            replace(row, work="bf16 4095", problems=bf16, must=2.5, aim=4),
+            replace(row, work="i8 4096, where cuBLAS is slow", ratio=where_slow, must=5, aim=9),
+            row,
+        ],
+    )
+
+
+def i32() -> Part:
+    one = [square("i32", 4096)]
+    speed = speed_over("cupy-resident")
+    return Part(
+        [Step(["gemmd-stored", "cupy-resident"], one)],
+        [Row("i32 4096", "CuPy", "gemmd-stored", one, speed, must=0.7, aim=3)],
+    )
+
+
+def cpu() -> Part:
+    def over_openblas(r: Results, subject: str, p: Problem) -> float:
+        return r.ms(subject, p) / r.ms("openblas", p)
+
+    one = [Problem("f32 4096 on the CPU", 4096, 4096, 4096)]
+    work = "CPU device, f32 4096"
+    row = Row(work, "OpenBLAS", "gemmd", one, over_openblas, at_most=True, transport=SHARED)
+    return Part(
+        [Step(["gemmd", "gemmd-allocated", "openblas"], one, seconds=1, backend="cpu")],
+        [
+            replace(row, must=1.15, aim=1.03),
+            replace(row, work=f"{work}, client-allocated", subject="gemmd-allocated"),
+        ],
+    )
+
+
+def memory() -> Part:
+    def held(r: Results, subject: str, p: Problem) -> float:
+        size: dict[str, int] = r.find(subject, p)[0]["bytes"]
+        return (size["peak"] - size["idle"]) / size["product"]
+
+    row = Row("memory, large, the worst", "operands and result", "gemmd-memory", LARGE, held)
+    return Part(
+        [Step(["gemmd-memory"], LARGE)],
+        [replace(row, must=1.2, at_most=True, combine=max, transport=SHARED)],
+    )
+
+
+def sweep() -> Part:
+    return Part([Step(["gemmd", "torch", "numpy"], SWEEP, seconds=0.05)], [])
+
+
+PARTS = {
+    part.__name__: part()
+    for part in (ordinary, allocated, tcp, small, callers, shapes, awkward, i32, cpu, memory, sweep)
+}
