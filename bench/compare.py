@@ -22,11 +22,23 @@ from rows import Record, Results
 HERE = Path(__file__).resolve().parent
 BIN = Path(os.environ.get("GEMM_BIN", HERE.parent / "build" / "bin"))
 IN_PYTHON = ("torch", "cupy", "numpy")  # How the subjects of python_peers.py begin.
+CORETYPE = "OPENBLAS_CORETYPE"
+TUNING = ("GEMMD_", "OPENBLAS_", "OMP_", "CUPY_", "NVIDIA_TF32")
 WITHOUT_GPU = ("gemmd", "openblas", "bare-tcp", "grpc-echo")
 
 
 def output_of(*command: str | Path) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+def choose_openblas_kernels() -> None:
+    """OpenBLAS takes a processor that is newer than itself for a Prescott, and is then several
+    times slower. That would hide gemmd's overhead, so both are told better."""
+    if "Prescott" in output_of(BIN / "measure", "cpu"):
+        features = Path("/proc/cpuinfo").read_text().split()
+        for feature, kernels in (("avx512vl", "SkylakeX"), ("avx2", "Haswell")):
+            if feature in features:
+                os.environ.setdefault(CORETYPE, kernels)
 
 
 def describe_host(backend: str) -> Record:
@@ -145,11 +157,13 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> bool:
     arguments = parse_arguments()
     names = list(dict.fromkeys(arguments.parts or PARTS))
+    choose_openblas_kernels()
     report: Record = {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "backend": arguments.backend,
         "shrink": arguments.shrink,
         **describe_host(arguments.backend),
+        "environment": {k: v for k, v in os.environ.items() if k.startswith(TUNING)},
         "seconds": {},
         "failures": [],
         "rows": [],
@@ -169,6 +183,7 @@ def main() -> bool:
             save()
             collect(name, [str(BIN / "measure"), str(step.backend), *words_of(step)], report)
     if python_steps:
+        os.environ.pop(CORETYPE, None)  # NumPy has a later OpenBLAS of its own.
         save()
         collect("python", [sys.executable, str(HERE / "python_peers.py"), *python_steps], report)
 

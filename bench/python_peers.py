@@ -7,6 +7,7 @@ import json
 import multiprocessing
 import struct
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -121,6 +122,7 @@ def serve_torch(parent: Connection, parents_end: Connection) -> None:
     parents_end.close()
     parent.recv()
     grpc, torch = library("grpc"), library("torch")
+    warnings.filterwarnings("ignore", "The given buffer is not writable")  # It is only read.
 
     @cache
     def prepare(m: int, n: int, k: int) -> tuple[Array, Array]:

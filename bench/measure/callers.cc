@@ -8,6 +8,7 @@ namespace {
 
 // In one run. Each waits for the one before it.
 constexpr int kJobsEach = 32;
+constexpr int64_t kSpotsEach = 16;
 
 struct Caller {
   Client client;
@@ -28,7 +29,8 @@ Measurements TimeCallers(const Trial& trial, const Daemons::Running& daemon) {
   for (int64_t i = 0; i < all.rows; ++i) {
     const Client client(daemon.process.address().ToString());
     const View vector(trial.a.bytes().subspan(i * BytesOf(row), BytesOf(row)), row);
-    callers.push_back({client, vector, client.Find("weights"), SpotCheck(vector, trial.b)});
+    callers.push_back(
+        {client, vector, client.Find("weights"), SpotCheck(vector, trial.b, kSpotsEach)});
   }
 
   const auto call = [&](int64_t i) {

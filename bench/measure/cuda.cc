@@ -14,7 +14,6 @@ namespace gemm::bench {
 namespace {
 
 constexpr size_t kWorkspaceBytes = 32 * kMiB;  // What cuBLAS asks for on Hopper and later.
-constexpr int64_t kLeastBlock = 1024;
 
 using DeviceMemory = Owned<void*, cudaFree>;
 
@@ -195,7 +194,7 @@ Measurements TimeXt(const Trial& trial, Gemm gemm) {
   const T one = 1;
   const T zero = 0;
   Measurements measurements;
-  for (int64_t block = std::min(n, kLeastBlock); block <= n; block *= 2) {
+  for (const int64_t block : {CeilDiv(n, 4), CeilDiv(n, 2), n}) {
     const auto xt =
         Make<Owned<cublasXtHandle_t, cublasXtDestroy>>("cublasXtCreate", cublasXtCreate);
     int device = 0;

@@ -12,8 +12,6 @@
 namespace gemm {
 namespace {
 
-constexpr int64_t kMostSpots = 128;
-
 // SplitMix64, which can start anywhere in its sequence.
 uint64_t RandomBits(uint64_t position) {
   uint64_t bits = position * 0x9e3779b97f4a7c15;
@@ -99,9 +97,9 @@ SpotCheck::Expected Dot(const Row<T>& x, const Row<T>& y, int64_t k, ElementType
 }
 
 // Evenly spaced and ending at the last element, with a step that visits different columns.
-ViewSpec SpotsIn(const ViewSpec& result) {
+ViewSpec SpotsIn(const ViewSpec& result, int64_t most) {
   const int64_t elements = result.batch * result.rows * result.cols;
-  const int64_t count = std::min(elements, kMostSpots);
+  const int64_t count = std::min(elements, most);
   int64_t step = count == 1 ? 1 : (elements - 1) / (count - 1);
   while (std::gcd(step, result.cols) != 1) --step;
   return {.type = result.type,
@@ -130,12 +128,12 @@ void FillRandomly(const MutableView& view, uint64_t seed) {
   });
 }
 
-SpotCheck::SpotCheck(const View& a, const View& b)
+SpotCheck::SpotCheck(const View& a, const View& b, int64_t most_spots)
     : result_{.type = DefaultResultType(a.spec().type),
               .rows = a.spec().rows,
               .cols = b.spec().cols,
               .batch = a.spec().batch},
-      spots_(SpotsIn(result_)),
+      spots_(SpotsIn(result_, most_spots)),
       expected_(spots_.rows) {
   OnAllCores(spots_.rows, [&](int64_t begin, int64_t end) {
     for (int64_t spot = begin; spot < end; ++spot) {

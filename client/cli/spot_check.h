@@ -14,14 +14,14 @@ namespace gemm {
 /// Fills a packed view, on all cores: uniformly in [-1, 1), or over an integer type's whole range.
 void FillRandomly(const MutableView& view, uint64_t seed);
 
-/// Knows up to 128 elements of A B, spread over all of it, in extended precision.
+/// Knows a few elements of A B, spread over all of it, in extended precision.
 ///
 /// Integers must match exactly. The bound for other types holds for random data only: rounding
 /// errors then mostly cancel, so it is far below the worst case, and catches TF32 in place of f32.
 class SpotCheck {
  public:
   /// `a` and `b` are packed and not empty, and have one type and batch count. They are not kept.
-  SpotCheck(const View& a, const View& b);
+  SpotCheck(const View& a, const View& b, int64_t most_spots = 128);
 
   /// The product: packed, row-major, and of the default type.
   const ViewSpec& result() const { return result_; }
