@@ -5,7 +5,8 @@ add_library(gemm_cli STATIC
 target_link_libraries(gemm_cli PUBLIC gemm_client_static fmt::fmt)
 
 add_executable(gemm-client
-  main.cc job_commands.cc matrix_commands.cc product_commands.cc
+  main.cc bench_command.cc host_blas.cc job_commands.cc matrix_commands.cc product_commands.cc
   status_commands.cc json_records.cc text_records.cc)
 target_compile_definitions(gemm-client PRIVATE GEMM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gemm-client PRIVATE gemm_cli CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(gemm-client PRIVATE
+  gemm_cli CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -12,6 +12,12 @@
 
 namespace gemm {
 
+struct BenchOptions {
+  ElementType type = ElementType::kF32;
+  int64_t max_size = 4096;
+  std::optional<std::string> blas;
+};
+
 /// The command line. Each command has a few of these, and leaves the others as they are.
 struct Arguments {
   ClientOptions client;
@@ -23,6 +29,7 @@ struct Arguments {
   std::optional<std::chrono::nanoseconds> wait_for;
   std::optional<ElementType> stored_type;
   std::vector<std::string> to_remove;
+  BenchOptions bench;
 };
 
 enum ExitStatus { kSuccess = 0, kFailure = 1, kWrongInput = 2, kStillRunning = 3 };
@@ -44,5 +51,6 @@ ExitStatus RunRm(const Arguments& arguments);
 
 ExitStatus RunInfo(const Arguments& arguments);
 ExitStatus RunHealth(const Arguments& arguments);
+ExitStatus RunBench(const Arguments& arguments);
 
 }  // namespace gemm

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/cli/records.h"
+#include "client/cli/transport_name.h"
 #include "common/labels.h"
 
 namespace gemm {
@@ -81,8 +82,19 @@ Json Fields(const MemoryInfo& memory) {
           {"pooled_bytes", memory.pooled_bytes}};
 }
 
+Json Fields(const SharedMemoryInfo& memory) {
+  return {{"limit_bytes", memory.limit_bytes},
+          {"used_bytes", memory.used_bytes},
+          {"refusals", memory.refusals}};
+}
+
 Json Fields(const DeviceInfo& device) {
   return {{"name", device.name}, {"streams", device.streams}, {"memory", Fields(device.memory)}};
+}
+
+template <class Value>
+Json OrNull(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
 }
 
 template <class Item>
@@ -99,7 +111,7 @@ std::string ToJson(const ArrayRecord& array) { return Dump(Fields(array)); }
 std::string ToJson(const ProductRecord& product) {
   Json json = Fields(product.result);
   json["backend"] = product.report.backend;
-  json["transport"] = product.report.transport == Transport::kInline ? "inline" : "stream";
+  json["transport"] = TransportName(product.report.transport);
   json["seconds"]["total"] = Seconds(product.total);
   json["seconds"].update(Fields(product.report.timings));
   return Dump(json);
@@ -128,7 +140,26 @@ std::string ToJson(const ServerInfo& info) {
                {"host_memory", Fields(info.host_memory)},
                {"jobs", info.jobs},
                {"max_jobs", info.max_jobs},
-               {"max_inline_bytes", info.max_inline_bytes}});
+               {"max_inline_bytes", info.max_inline_bytes},
+               {"shared_memory", Fields(info.shared_memory)}});
+}
+
+std::string ToJson(const BenchRecord& bench) {
+  Json sizes = Json::array();
+  for (const BenchRecord::Size& size : bench.sizes) {
+    sizes.push_back({{"n", size.n},
+                     {"seconds", size.server.count()},
+                     {"gflops", bench.Gigaflops(size)},
+                     {"gb_per_second", bench.GigabytesPerSecond(size)},
+                     {"transport", TransportName(size.transport)},
+                     {"cpu_seconds", size.cpu ? Json(size.cpu->count()) : Json()}});
+  }
+  return Dump({{"dtype", Name(bench.type)},
+               {"backend", bench.server.backend},
+               {"blas", OrNull(bench.blas)},
+               {"sizes", sizes},
+               {"faster_from", OrNull(bench.FasterFrom())},
+               {"notes", bench.notes}});
 }
 
 }  // namespace gemm

@@ -4,6 +4,7 @@
 
 #include "client/cli/array.h"
 #include "client/cli/commands.h"
+#include "client/cli/host_blas.h"
 #include "client/formats/number.h"
 #include "common/command_line.h"
 #include "common/labels.h"
@@ -53,6 +54,19 @@ Priority ParsePriority(const std::string& text) {
     if (text == Name(priority)) return priority;
   }
   Refuse(Quote(text), " is not low, normal or high");
+}
+
+ElementType ParseBlasType(const std::string& text) {
+  const ElementType type = ParseElementType(text);
+  HostBlas::RoutineFor(type);
+  return type;
+}
+
+int64_t ParseMaxSize(const std::string& text) {
+  constexpr int64_t kMost = 32768;
+  const int64_t size = ParseInteger(text);
+  if (size < 1 || size > kMost) Refuse(size, " must lie between 1 and ", kMost);
+  return size;
 }
 
 template <class Target, class Parse>
@@ -140,6 +154,15 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
 
   add("info", RunInfo, "Show the daemon's devices, memory and limits");
   add("health", RunHealth, "Exit with 0 if the daemon is serving");
+
+  CLI::App& bench = add("bench", RunBench, "Time the server against this CPU, by size");
+  BenchOptions& options = arguments.bench;
+  Add(bench, "--dtype", "TYPE", options.type, ParseBlasType, "f32 (the default), f64, c64 or c128");
+  Add(bench, "--max-size", "N", options.max_size, ParseMaxSize, "The largest n; default: 4096");
+  Add(bench, "--timeout", "TIME", arguments.options.timeout, ParseDuration,
+      "For each product; default: 30s");
+  Add(bench, "--blas", "LIBRARY", options.blas, NotEmpty,
+      Cat("This CPU's BLAS; default: ", HostBlas::kDefaultLibrary));
 }
 
 int Main(int argc, const char* const* argv) {

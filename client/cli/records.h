@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/cli/axes.h"
+#include "client/cli/bench_record.h"
 #include "gemm/client.h"
 
 namespace gemm {
@@ -40,6 +41,7 @@ std::string ToJson(const JobStatus& job);
 std::string ToJson(const std::vector<JobStatus>& jobs);
 std::string ToJson(const std::vector<MatrixInfo>& matrices);
 std::string ToJson(const ServerInfo& info);
+std::string ToJson(const BenchRecord& bench);
 
 /// Whole lines, with no control characters from the daemon.
 std::string Describe(const HealthRecord& health);
@@ -47,6 +49,7 @@ std::string Describe(const JobStatus& job);
 std::string Describe(const std::vector<JobStatus>& jobs);
 std::string Describe(const std::vector<MatrixInfo>& matrices);
 std::string Describe(const ServerInfo& info);
+std::string Describe(const BenchRecord& bench);
 
 /// Tells standard error what was computed and on which back end. `details` follow that.
 void NoteResult(const ViewSpec& result, const ServerInfo& server, const std::string& details = "");

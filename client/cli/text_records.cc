@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "client/cli/records.h"
+#include "client/cli/transport_name.h"
 #include "common/labels.h"
 #include "common/text.h"
 #include "common/view_check.h"
@@ -50,6 +51,39 @@ std::string PlaceText(const MatrixInfo& matrix) {
 
 std::string UsageText(const MemoryInfo& memory) {
   return Cat(FormatSize(memory.used_bytes), " of ", FormatSize(memory.limit_bytes), " in use");
+}
+
+std::string UsageText(const SharedMemoryInfo& memory) {
+  return Cat(UsageText(MemoryInfo{memory.limit_bytes, memory.used_bytes}), "; ", memory.refusals,
+             memory.refusals == 1 ? " refusal" : " refusals");
+}
+
+// Whole lines of at most 80 columns, broken at spaces where there are any.
+std::string Wrap(std::string_view paragraph) {
+  constexpr size_t kColumns = 80;
+  std::string rest = EscapeWhole(paragraph);
+  std::string text;
+  while (rest.size() > kColumns) {
+    const size_t space = rest.rfind(' ', kColumns);
+    text += rest.substr(0, std::min(space, kColumns)) + '\n';
+    rest.erase(0, space == std::string::npos ? kColumns : space + 1);
+  }
+  return text + rest + '\n';
+}
+
+std::string BenchTable(const BenchRecord& bench) {
+  static constexpr std::string_view kLine = "{:>5} {:>10} {:>9} {:>7}  {:<13} {:>11} {:>9}\n";
+  std::string text = fmt::format(kLine, "n", "server ms", "GFLOP/s", "GB/s", "transport",
+                                 "this CPU ms", "speed-up");
+  const auto fixed = [](double value, int digits) { return fmt::format("{:.{}f}", value, digits); };
+  for (const BenchRecord::Size& size : bench.sizes) {
+    text += fmt::format(kLine, size.n, fixed(size.server.count() * 1000, 3),
+                        fixed(bench.Gigaflops(size), 1), fixed(bench.GigabytesPerSecond(size), 2),
+                        TransportName(size.transport),
+                        size.cpu ? fixed(size.cpu->count() * 1000, 3) : "-",
+                        size.cpu ? fixed(*size.cpu / size.server, 2) + "x" : "-");
+  }
+  return text;
 }
 
 std::string BackendNote(const ServerInfo& info) {
@@ -119,8 +153,25 @@ std::string Describe(const ServerInfo& info) {
                                            UsageText(device.memory))});
   }
   rows.push_back({"host memory", UsageText(info.host_memory)});
+  rows.push_back({"shared memory", UsageText(info.shared_memory)});
   rows.push_back({"jobs", Cat(info.jobs, " of ", info.max_jobs)});
   return Align(std::move(rows));
+}
+
+std::string Describe(const BenchRecord& bench) {
+  const ServerInfo& server = bench.server;
+  std::string text = Wrap(Cat("product   ", bench.type, ", n x n, from and to ordinary memory"));
+  text += Wrap(Cat("server    ", server.backend, BackendNote(server),
+                   server.devices.empty() ? "" : ": " + server.devices.front().name));
+  if (bench.blas) text += Wrap("this CPU  " + *bench.blas);
+  text += '\n' + BenchTable(bench) + '\n';
+  if (const std::optional<int64_t> n = bench.FasterFrom()) {
+    text += Cat("The server beats this CPU from n = ", *n, ".\n");
+  } else if (bench.blas) {
+    text += "The server does not beat this CPU at the largest size that both ran.\n";
+  }
+  for (const std::string& note : bench.notes) text += Wrap(note);
+  return text;
 }
 
 void NoteResult(const ViewSpec& result, const ServerInfo& server, const std::string& details) {

@@ -74,7 +74,14 @@ TEST_F(CliMultiply, JsonNamesTheBackEndAndTheTransport) {
 }
 
 TEST_F(CliTest, InfoAndHealth) {
-  EXPECT_THAT(Run({"info"}).out, HasSubstr("backend      cpu\n"));
+  EXPECT_THAT(Run({"info"}).out, HasSubstr("backend        cpu\n"));
+  const SharedMemoryInfo shared = daemon_.client().Info().shared_memory;
+  EXPECT_THAT(Run({"info"}).out,
+              HasSubstr(Cat("shared memory  0 B of ", FormatSize(shared.limit_bytes),
+                            " in use; 0 refusals\n")));
+  EXPECT_EQ(
+      nlohmann::json::parse(Run({"--json", "info"}).out)["shared_memory"],
+      nlohmann::json({{"limit_bytes", shared.limit_bytes}, {"used_bytes", 0}, {"refusals", 0}}));
   EXPECT_EQ(nlohmann::json::parse(Run({"--json", "info"}).out)["boot_id"],
             daemon_.client().Info().boot_id);
   EXPECT_EQ(Run({"health"}).out, "serving\n");
@@ -137,6 +144,7 @@ TEST(PrivateDaemon, ServesMultiplyAloneAndLeavesNothingBehind) {
 TEST(PrivateDaemon, IsNotStartedForWhatMustLast) {
   const TemporaryFolder folder;
   const std::vector<Words> calls = {{"info"},
+                                    {"bench"},
                                     {"multiply", "@w", "[1]"},
                                     {"multiply", "[1]", "[1]", "--c", "job:1"},
                                     {"multiply", "[1]", "[1]", "-o", "@y"},
