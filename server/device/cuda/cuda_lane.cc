@@ -46,7 +46,7 @@ Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<cons
     Check(cudaSetDevice(ordinal_), "cudaSetDevice");
     for (const Ticket& earlier : after) WaitFor(stream, earlier);
     if (!follows || !after.empty()) entry.start = Record(stream);
-    Launch(queue, operation);
+    Launch(stream, operation);
     entry.end = Record(stream);
     end_recorded_at_[queue] = steady_clock::now();
   } catch (const std::exception&) {
@@ -84,12 +84,11 @@ void CudaLane::WaitFor(cudaStream_t stream, const Ticket& ticket) {
   Check(cudaStreamWaitEvent(stream, earlier.end.get()), "cudaStreamWaitEvent");
 }
 
-void CudaLane::Launch(Queue queue, const Operation& operation) {
-  cudaStream_t stream = streams_[queue].get();
+void CudaLane::Launch(cudaStream_t stream, const Operation& operation) {
   if (const auto* upload = std::get_if<Upload>(&operation)) {
-    Transfer(queue, {upload->to, upload->from}, cudaMemcpyHostToDevice);
+    Transfer(stream, {upload->to, upload->from}, cudaMemcpyHostToDevice);
   } else if (const auto* download = std::get_if<Download>(&operation)) {
-    Transfer(queue, {download->to, download->from}, cudaMemcpyDeviceToHost);
+    Transfer(stream, {download->to, download->from}, cudaMemcpyDeviceToHost);
   } else if (const auto* gather = std::get_if<Gather>(&operation)) {
     Check(LaunchCopies(gather->copies, cudaMemcpyHostToDevice, stream), "the copy kernel");
   } else if (const auto* scatter = std::get_if<Scatter>(&operation)) {
@@ -109,11 +108,10 @@ void CudaLane::Launch(Queue queue, const Operation& operation) {
   }
 }
 
-void CudaLane::Transfer(Queue queue, const TileCopy& copy, cudaMemcpyKind kind) const {
-  cudaStream_t stream = streams_[queue].get();
-  // Between kernels, a kernel is sooner done than a turn to a copy engine and back. And the engines
-  // know no priorities, so an urgent copy would wait there for milliseconds behind large ones.
-  if (copy.bytes() <= kSmallCopyBytes && (urgent_ || queue == kComputeQueue)) {
+void CudaLane::Transfer(cudaStream_t stream, const TileCopy& copy, cudaMemcpyKind kind) const {
+  // The copy engines know no priorities, so a small urgent copy would wait there for milliseconds
+  // behind large ones.
+  if (urgent_ && copy.bytes() <= kSmallCopyBytes) {
     Check(LaunchCopies({&copy, 1}, kind, stream), "the copy kernel");
     return;
   }

@@ -39,8 +39,8 @@ class CudaLane final : public Lane {
 
   Event Record(cudaStream_t stream);
   void WaitFor(cudaStream_t stream, const Ticket& ticket);
-  void Launch(Queue queue, const Operation& operation);
-  void Transfer(Queue queue, const TileCopy& copy, cudaMemcpyKind kind) const;
+  void Launch(cudaStream_t stream, const Operation& operation);
+  void Transfer(cudaStream_t stream, const TileCopy& copy, cudaMemcpyKind kind) const;
   bool CompleteOldest(Queue queue);
 
   const int ordinal_;
