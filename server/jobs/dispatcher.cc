@@ -267,6 +267,7 @@ std::optional<Dispatcher::Attempt> Dispatcher::TryJoin(size_t device, const Turn
     if (ids.size() < 2) continue;
     Attempt attempt;
     std::vector<const JobRequest*> requests;
+    requests.reserve(ids.size());
     for (const JobId id : ids) {
       requests.push_back(attempt.members.emplace_back(&work_.at(id))->request);
     }

@@ -24,6 +24,11 @@ Error DependencyFailure(Input input, const Error& failure) {
   return {ErrorCode::kDependencyFailed, Cat(kInputNames[input], kLead, cause)};
 }
 
+// A device that computes on the host needs every core.
+Duration SpinTime(Devices devices) {
+  return devices.front()->traits().shares_host_memory ? Duration::zero() : kSpinBetweenJobs;
+}
+
 }  // namespace
 
 struct Scheduler::Job {
@@ -55,7 +60,7 @@ Scheduler::Scheduler(Devices devices, Store& store, Clock& clock, int64_t max_jo
       places_(max_jobs),
       write_backs_(devices, store, poster()),
       dispatcher_(devices, store, clock, write_backs_, poster()),
-      thread_(1, kSpinBetweenJobs) {}
+      thread_(1, SpinTime(devices)) {}
 
 Scheduler::~Scheduler() {
   std::promise<void> empty;

@@ -175,9 +175,13 @@ class StressClient {
   bool chained_ = false;
 };
 
-void Stress(bool cuda) {
-  ServiceRig rig(
-      {.cuda = cuda, .tiny_steps = true, .devices = 2, .lanes = 2, .device_bytes = 128 * kKiB});
+// Each job is a pipeline; or else it is small, and a few of them fit in a group.
+constexpr RigOptions kPipelines{.tiny_steps = true, .devices = 2, .device_bytes = 128 * kKiB};
+constexpr RigOptions kGroups{.devices = 2, .lanes = 1, .device_bytes = 640 * kKiB};
+
+void Stress(RigOptions options, bool cuda) {
+  options.cuda = cuda;
+  ServiceRig rig(options);
   Random random(5);
   Common common{Ints::Of(kSize, kSize, random)};
   for (int32_t& value : common.base.values) value %= 1000;
@@ -196,11 +200,13 @@ void Stress(bool cuda) {
   for (const size_t device : {0, 1}) EXPECT_GT(rig.device(device).downloaded_bytes(), 0);
 }
 
-TEST(Stress, OnTwoCpuDevices) { Stress(false); }
+TEST(Stress, OnTwoCpuDevices) { Stress(kPipelines, false); }
+TEST(Stress, JoinedOnTwoCpuDevices) { Stress(kGroups, false); }
 
 TEST(Stress, OnOneGpuOpenedTwice) {
   SKIP_WITHOUT_GPU();
-  Stress(true);
+  Stress(kPipelines, true);
+  Stress(kGroups, true);
 }
 
 }  // namespace

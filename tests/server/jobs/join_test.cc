@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "common/text.h"
+#include "common/view_check.h"
 #include "server/jobs/partners.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
@@ -38,10 +39,11 @@ class Jobs {
   void Submit() {
     const auto stopped = std::make_shared<std::promise<void>>();
     std::promise<void> go;
-    rig_.scheduler().BringToHost(outputs_.back(), [stopped, went = go.get_future().share()](auto) {
-      stopped->set_value();
-      went.wait();
-    });
+    rig_.scheduler().BringToHost(outputs_.back(),
+                                 [stopped, went = go.get_future().share()](const auto&) {
+                                   stopped->set_value();
+                                   went.wait();
+                                 });
     stopped->get_future().wait();
     for (JobRequest& request : std::exchange(requests_, {})) {
       outcomes_.push_back(rig_.Submit(std::move(request)).share());
@@ -55,7 +57,7 @@ class Jobs {
     const std::optional<Error>& error = Wait(index).error;
     EXPECT_FALSE(error) << error->what();
     const auto copied = std::make_shared<std::promise<void>>();
-    rig_.scheduler().BringToHost(outputs_[index], [copied](auto) { copied->set_value(); });
+    rig_.scheduler().BringToHost(outputs_[index], [copied](const auto&) { copied->set_value(); });
     copied->get_future().wait();
     CopyOut(*outputs_[index], products_[index].out);
     return products_[index];
@@ -167,6 +169,33 @@ class JoinTest : public testing::TestWithParam<On> {
 };
 
 INSTANTIATE_TEST_SUITE_P(, JoinTest, testing::Values(On::kCpu, On::kCopyingCpu, On::kGpu), NameOf);
+
+TEST_P(JoinTest, CopiesOfATableMayChangeLayoutsAndStrides) {
+  Rig rig(With({}));
+  for (const ElementType type : kElementTypes) {
+    const Shape shape{random_.Between(2, 80), random_.Between(2, 9), random_.Between(2, 9)};
+    TestMatrix from = TestMatrix::Scattered(type, shape, random_);
+    from.Fill([&](const Shape&) { return Wide(static_cast<long double>(random_.Between(0, 8))); });
+    TestMatrix to = TestMatrix::Scattered(type, shape, random_);
+    const std::array buffers = {rig.NewBuffer(from), rig.NewBuffer(to)};
+    const Tile source{buffers[0]->data(), CheckView("from", from.view().spec())};
+    const Tile target{buffers[1]->data(), CheckView("to", to.view().spec())};
+    const auto memory = rig.store().device(0).TryGrant(buffers[0]->size(), {}, false);
+    const Layout other =
+        source.view.layout() == Layout::kRowMajor ? Layout::kColMajor : Layout::kRowMajor;
+    const Tile packed{memory.grant->scratch(), Strided::Packed(type, shape, other)};
+    for (const Operation& operation :
+         {Operation(Gather{{{packed, source}}}), Operation(Scatter{{{target, packed}}})}) {
+      const auto done = std::make_shared<std::promise<Completion>>();
+      rig.device().lane(0).Enqueue(kComputeQueue, operation, {},
+                                   [done](Completion end) { done->set_value(std::move(end)); });
+      ASSERT_FALSE(done->get_future().get().error);
+    }
+    CopyOut(*buffers[1], to);
+    EXPECT_EQ(to.Values(), from.Values()) << Name(type);
+    EXPECT_TRUE(to.PaddingIsIntact()) << Name(type);
+  }
+}
 
 TEST_P(JoinTest, AGroupOfAnyTypeAndLayoutsIsOneMultiply) {
   Rig rig(With({}));
