@@ -23,6 +23,7 @@ HERE = Path(__file__).resolve().parent
 BIN = Path(os.environ.get("GEMM_BIN", HERE.parent / "build" / "bin"))
 IN_PYTHON = ("torch", "cupy", "numpy")  # How the subjects of python_peers.py begin.
 CORETYPE = "OPENBLAS_CORETYPE"
+KERNELS = {"avx512vl": "SkylakeX", "avx2": "Haswell"}  # The best first.
 TUNING = ("GEMMD_", "OPENBLAS_", "OMP_", "CUPY_", "NVIDIA_TF32")
 WITHOUT_GPU = ("gemmd", "openblas", "bare-tcp", "grpc-echo")
 
@@ -31,14 +32,17 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
+def cpu_features() -> list[str]:
+    words = Path("/proc/cpuinfo").read_text().split()
+    return [feature for feature in KERNELS if feature in words]
+
+
 def choose_openblas_kernels() -> None:
     """OpenBLAS takes a processor that is newer than itself for a Prescott, and is then several
     times slower. That would hide gemmd's overhead, so both are told better."""
     if "Prescott" in output_of(BIN / "measure", "cpu"):
-        features = Path("/proc/cpuinfo").read_text().split()
-        for feature, kernels in (("avx512vl", "SkylakeX"), ("avx2", "Haswell")):
-            if feature in features:
-                os.environ.setdefault(CORETYPE, kernels)
+        for feature in cpu_features():
+            os.environ.setdefault(CORETYPE, KERNELS[feature])
 
 
 def describe_host(backend: str) -> Record:
@@ -46,6 +50,7 @@ def describe_host(backend: str) -> Record:
     models = (line.partition(": ")[2] for line in cpuinfo if line.startswith("model name"))
     hardware = {
         "cpu": next(models, platform.machine()),
+        "cpu_features": cpu_features(),
         "cores": len(os.sched_getaffinity(0)),
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
     }

@@ -170,7 +170,8 @@ def memory() -> Part:
 
 
 def sweep() -> Part:
-    return Part([Step(["gemmd", "torch", "numpy"], SWEEP, seconds=0.05)], [])
+    # NumPy's threads can share one core for a tenth of a second before the kernel spreads them.
+    return Part([Step(["gemmd", "torch"], SWEEP, 0.05), Step(["numpy"], SWEEP, 0.4)], [])
 
 
 PARTS = {

@@ -193,8 +193,9 @@ def main() -> bool:
     all_right = True
     for line, wanted in work.items():
         problem = Problem.parse(line)
-        trial = Trial(problem, max(seconds for _, seconds in wanted))
-        for name, _ in wanted:
+        trial = Trial(problem)
+        for name, seconds in wanted:
+            trial.seconds = seconds
             try:
                 records = list(subjects[name](trial))
             except Exception as error:  # The other peers can still be measured.

@@ -45,8 +45,8 @@ def milliseconds(body: Callable[[], object]) -> float:
 
 
 class Trial:
-    def __init__(self, problem: Problem, seconds: float) -> None:
-        self.seconds = seconds
+    def __init__(self, problem: Problem) -> None:
+        self.seconds = 0.0  # How long to go on, once there are enough runs.
         self.a = random_matrix(problem.m, problem.k, problem.dtype, 1)
         self.b = random_matrix(problem.k, problem.n, problem.dtype, 2)
         self.out = random_matrix(problem.m, problem.n, problem.dtype, 3)  # Its pages are touched.

@@ -1,4 +1,6 @@
 // gemmd, shared by many clients.
+#include <barrier>
+
 #include "bench/measure/subjects.h"
 #include "client/cli/parallel.h"
 #include "common/text.h"
@@ -17,6 +19,23 @@ struct Caller {
   SpotCheck check;
 };
 
+// From when all threads have started.
+double MillisecondsForEachJob(const std::vector<Caller>& callers) {
+  std::chrono::steady_clock::time_point start;
+  std::barrier gate(std::ssize(callers),
+                    [&]() noexcept { start = std::chrono::steady_clock::now(); });
+  OnThreads(std::ssize(callers), [&](int64_t i) {
+    const Caller& caller = callers[i];
+    gate.arrive_and_wait();
+    for (int job = 0; job < kJobsEach; ++job) {
+      Matrix result = caller.client.Multiply(caller.vector, caller.weights);
+      caller.check.CheckAndSpoil(result.view().bytes());
+    }
+  });
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  return time.count() / static_cast<double>(callers.size() * kJobsEach);
+}
+
 }  // namespace
 
 Measurements TimeCallers(const Trial& trial, const Daemons::Running& daemon) {
@@ -33,15 +52,7 @@ Measurements TimeCallers(const Trial& trial, const Daemons::Running& daemon) {
         {client, vector, client.Find("weights"), SpotCheck(vector, trial.b, kSpotsEach)});
   }
 
-  const auto call = [&](int64_t i) {
-    const Caller& caller = callers[i];
-    for (int job = 0; job < kJobsEach; ++job) {
-      Matrix result = caller.client.Multiply(caller.vector, caller.weights);
-      caller.check.CheckAndSpoil(result.view().bytes());
-    }
-  };
-  const auto jobs = static_cast<double>(all.rows * kJobsEach);
-  return {trial.Repeat([&] { return Milliseconds([&] { OnThreads(all.rows, call); }) / jobs; })};
+  return {trial.Repeat([&] { return MillisecondsForEachJob(callers); })};
 }
 
 }  // namespace gemm::bench

@@ -90,9 +90,12 @@ class Resident {
   // `from` is laid out as the trial's operands.
   void Upload(std::span<const std::byte> from) const {
     const size_t a_bytes = trial_.a.bytes().size();
-    if (a_bytes == b_offset_) return Copy(a(), from.data(), from.size());
-    Copy(a(), from.data(), a_bytes);
-    Copy(b(), from.data() + a_bytes, from.size() - a_bytes);
+    if (a_bytes == b_offset_) {
+      Copy(a(), from.data(), from.size());
+    } else {
+      Copy(a(), from.data(), a_bytes);
+      Copy(b(), from.data() + a_bytes, from.size() - a_bytes);
+    }
   }
 
   void Copy(void* to, const void* from, size_t bytes) const {

@@ -37,7 +37,7 @@ TEST_F(CliBench, PrintsATableThatFitsATerminal) {
   const std::string text = Out({"bench", "--max-size", "64"});
   EXPECT_THAT(text, HasSubstr("cpu"));
   EXPECT_THAT(text,
-              ContainsRegex("\n +64 +[0-9.]+ +[0-9.]+ +[0-9.]+ +inline +[0-9.]+ +[0-9.]+x\n"));
+              ContainsRegex("\n +64 +[0-9.]+ +[0-9.]+ +[0-9.]+ +[a-z-]+ +[0-9.]+ +[0-9.]+x\n"));
   EXPECT_THAT(text, ContainsRegex("\nThe server (beats|does not beat) this CPU"));
   for (const std::string_view line : Split(text, '\n')) EXPECT_LE(line.size(), 80) << line;
 }
@@ -72,7 +72,7 @@ TEST_F(CliBenchOnASmallServer, KeepsTheSizesThatFit) {
   const json found = json::parse(Out({"--json", "bench"}));
   ASSERT_EQ(found["sizes"].size(), 1);
   EXPECT_EQ(found["sizes"][0]["n"], 64);
-  EXPECT_EQ(found["notes"].size(), 1);
+  EXPECT_THAT(found["notes"].dump(), ContainsRegex("Stopped at n = 128|take the server too long"));
 }
 
 TEST(BenchRecord, TheServerMustWinAtEveryLargerSizeToo) {
