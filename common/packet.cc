@@ -1,14 +1,22 @@
 #include "common/packet.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <cstring>
+
+#include "common/arithmetic.h"
+#include "common/spin.h"
 
 namespace gemm {
 namespace {
+
+constexpr int64_t kMostBytes = 192 * kKiB;
 
 // `attach` is bind or connect.
 Descriptor Open(const std::filesystem::path& path, int type,
@@ -53,6 +61,13 @@ Descriptor ListenAt(const std::filesystem::path& path, int type) {
   return bound;
 }
 
+int64_t MostPacketBytes(const Descriptor& socket) {
+  int room = 0;
+  socklen_t size = sizeof room;
+  getsockopt(socket.get(), SOL_SOCKET, SO_SNDBUF, &room, &size);
+  return std::min(kMostBytes, room - kKiB);
+}
+
 bool SendPacket(const Descriptor& socket, std::string_view bytes, const Descriptor& file) {
   Envelope envelope(const_cast<char*>(bytes.data()), bytes.size());
   cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
@@ -62,14 +77,32 @@ bool SendPacket(const Descriptor& socket, std::string_view bytes, const Descript
   const int number = file.get();
   std::memcpy(CMSG_DATA(rights), &number, sizeof number);
   if (!file) envelope.header.msg_controllen = 0;
-  return TEMP_FAILURE_RETRY(sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL)) >= 0;
+  return TEMP_FAILURE_RETRY(sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL | MSG_DONTWAIT)) >=
+         0;
+}
+
+bool AwaitPacket(const Descriptor& socket,
+                 std::optional<std::chrono::steady_clock::time_point> deadline) {
+  const auto ready_within = [&](int64_t milliseconds) {
+    pollfd watched{.fd = socket.get(), .events = POLLIN, .revents = 0};
+    return poll(&watched, 1, static_cast<int>(std::min<int64_t>(milliseconds, INT_MAX))) > 0;
+  };
+  if (LookOut([&] { return ready_within(0); })) return true;
+  while (true) {
+    const auto left =
+        deadline ? *deadline - std::chrono::steady_clock::now() : std::chrono::years(1);
+    if (left.count() <= 0) return ready_within(0);
+    if (ready_within(std::chrono::ceil<std::chrono::milliseconds>(left).count())) return true;
+  }
 }
 
 std::optional<Packet> ReceivePacket(const Descriptor& socket) {
-  Packet packet{std::string(4096, '\0'), Descriptor()};
+  const ssize_t size = TEMP_FAILURE_RETRY(recv(socket.get(), nullptr, 0, MSG_PEEK | MSG_TRUNC));
+  if (size <= 0 || size > kMostBytes) return std::nullopt;
+  Packet packet{std::string(size, '\0'), Descriptor()};
   Envelope envelope(packet.bytes.data(), packet.bytes.size());
   const ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC));
-  if (got < 0) return std::nullopt;
+  if (got != size) return std::nullopt;
   const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
   if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS &&
       rights->cmsg_len == CMSG_LEN(sizeof(int))) {
@@ -77,8 +110,6 @@ std::optional<Packet> ReceivePacket(const Descriptor& socket) {
     std::memcpy(&number, CMSG_DATA(rights), sizeof number);
     packet.file = Descriptor(number);
   }
-  if (got == 0 || (envelope.header.msg_flags & MSG_TRUNC) != 0) return std::nullopt;
-  packet.bytes.resize(got);
   return packet;
 }
 

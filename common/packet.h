@@ -1,6 +1,8 @@
 // Unix sockets, and packets on them that may carry a file descriptor.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -19,10 +21,18 @@ struct Packet {
   Descriptor file;
 };
 
-/// False if the connection has failed. `file` may be empty.
+/// The largest packet that `socket` can send, and that ReceivePacket takes.
+int64_t MostPacketBytes(const Descriptor& socket);
+
+/// Never blocks. False if the connection has failed, or its other end does not read. `file` may be
+/// empty.
 bool SendPacket(const Descriptor& socket, std::string_view bytes, const Descriptor& file);
 
-/// Nothing if the connection has ended or failed, or the packet exceeds 4 KiB.
+/// Waits until ReceivePacket would not block, at first without sleeping. False at `deadline`.
+bool AwaitPacket(const Descriptor& socket,
+                 std::optional<std::chrono::steady_clock::time_point> deadline);
+
+/// Nothing if the connection has ended or failed, or the packet is too large.
 std::optional<Packet> ReceivePacket(const Descriptor& socket);
 
 }  // namespace gemm

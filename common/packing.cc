@@ -11,7 +11,7 @@ namespace gemm {
 namespace {
 
 // What one thread copies at a time: enough to repay waking it.
-constexpr int64_t kGrainBytes = 512 * kKiB;
+constexpr int64_t kGrainBytes = 1 * kMiB;
 
 // Calls `visit(at, box, done)` for the boxes that cover `count` elements from the `first`, row by
 // row. Each is as large as it can be: whole matrices, whole rows, or a part of one row.
@@ -74,7 +74,8 @@ size_t HashOf(const Packer& bytes) {
   const int64_t each = whole ? bytes.size() : 64;
   std::string sample(samples * each, '\0');
   for (int64_t i = 0; i < samples; ++i) {
-    const int64_t offset = whole ? 0 : (bytes.size() - each) / (samples - 1) * i;
+    const int64_t last = bytes.size() - each;
+    const int64_t offset = i == samples - 1 ? last : last / (samples - 1) * i;
     bytes.Read(RoundDown(offset, bytes.element_size()),
                std::as_writable_bytes(std::span(sample)).subspan(i * each, each));
   }

@@ -1,9 +1,10 @@
 // Waiting without sleeping, for when waking a thread would take longer than the wait.
 #pragma once
 
-#include <sched.h>
-
+#include <atomic>
 #include <chrono>
+
+#include "common/parallel.h"
 
 namespace gemm {
 
@@ -11,10 +12,7 @@ namespace gemm {
 /// that it waits for from running.
 inline std::chrono::nanoseconds AffordableSpin(std::chrono::nanoseconds wanted) {
   constexpr int kLeastCores = 6;
-  cpu_set_t cores;
-  const bool few =
-      sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) < kLeastCores;
-  return few ? std::chrono::nanoseconds::zero() : wanted;
+  return UsableCores() < kLeastCores ? std::chrono::nanoseconds::zero() : wanted;
 }
 
 /// Returns whether `ready()` came true within `time`. It does not yield, since on a busy machine
@@ -29,6 +27,19 @@ bool SpinUntil(std::chrono::nanoseconds time, Condition ready) {
 #endif
   }
   return true;
+}
+
+/// Whether some thread of this process is in LookOut.
+inline std::atomic<bool> looking_out = false;
+
+/// Spins for about as long as a small product takes there and back, unless another thread does.
+template <class Condition>
+bool LookOut(Condition ready) {
+  const auto time = AffordableSpin(std::chrono::microseconds(400));
+  if (time.count() == 0 || looking_out.exchange(true)) return false;
+  const bool seen = SpinUntil(time, ready);
+  looking_out = false;
+  return seen;
 }
 
 }  // namespace gemm

@@ -12,7 +12,8 @@ add_library(gemm_frontend STATIC
 target_compile_definitions(gemm_frontend PUBLIC GEMM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemm_frontend PUBLIC gemm_core spdlog::spdlog)
 
-add_library(gemm_rpc STATIC rpc/listener.cc rpc/region_socket.cc rpc/server.cc rpc/service.cc)
+add_library(gemm_rpc STATIC
+  rpc/listener.cc rpc/local_calls.cc rpc/local_socket.cc rpc/server.cc rpc/service.cc)
 target_link_libraries(gemm_rpc PUBLIC gemm_frontend gemm_wire gRPC::grpc++_reflection)
 
 add_executable(gemmd main.cc daemon.cc options.cc)

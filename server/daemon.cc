@@ -1,5 +1,6 @@
 #include "server/daemon.h"
 
+#include <malloc.h>
 #include <semaphore.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
@@ -57,12 +58,19 @@ void Announce(const RpcServer& server, int ready_fd) {
   }
 }
 
-// A client takes up to nine descriptors, and the usual soft limit is 1024.
+// A client takes up to ten descriptors, and the usual soft limit is 1024.
 void RaiseDescriptorLimit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// gRPC takes new buffers for each chunk. malloc would give their pages back each time, and the
+// faults cost a fifth of a transfer's rate.
+void KeepMessageBuffers() {
+  mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
+  mallopt(M_TRIM_THRESHOLD, std::getenv("X_TRIM") ? std::atoi(std::getenv("X_TRIM")) : 8 * kMiB);
 }
 
 sem_t stop_requests;
@@ -97,6 +105,7 @@ void RunDaemon(const DaemonOptions& options) {
   spdlog::set_level(spdlog::level::from_str(options.log_level));
   HandleSignals();
   RaiseDescriptorLimit();
+  KeepMessageBuffers();
   umask(077);  // Sockets are for this user alone.
 
   const std::vector<Listener> listeners = ClaimAddresses(options);

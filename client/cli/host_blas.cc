@@ -2,10 +2,10 @@
 
 #include <dlfcn.h>
 
-#include <cstdlib>
 #include <string_view>
 
 #include "common/element.h"
+#include "common/openblas_kernels.h"
 #include "common/text.h"
 
 namespace gemm {
@@ -31,25 +31,10 @@ std::string_view KernelsOf(void* handle) {
   return name != nullptr ? name() : "";
 }
 
-const char* BestKernels() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512vl")) return "SkylakeX";
-  if (__builtin_cpu_supports("avx2")) return "Haswell";
-#endif
-  return nullptr;
-}
-
-// OpenBLAS takes a processor that is newer than itself for a Prescott, and is then several times
-// slower. It reads the variable only while it is being loaded.
 void* OpenAtItsBest(const std::string& library) {
-  constexpr const char* kVariable = "OPENBLAS_CORETYPE";
   void* handle = Open(library);
-  const char* best = BestKernels();
-  if (KernelsOf(handle) != "Prescott" || best == nullptr || std::getenv(kVariable) != nullptr) {
-    return handle;
-  }
+  if (!NameBetterOpenBlasKernels(KernelsOf(handle))) return handle;
   dlclose(handle);
-  setenv(kVariable, best, 1);
   return Open(library);
 }
 

@@ -7,19 +7,6 @@
 #include "proto/wire/convert.h"
 
 namespace gemm {
-namespace {
-
-// A small product is answered about as soon as a sleeping thread wakes. One thread of the process
-// at a time does this.
-void LookOutFor(const std::atomic<bool>& answered) {
-  static const auto kTime = AffordableSpin(std::chrono::microseconds(300));
-  static std::atomic<bool> taken = false;
-  if (taken.exchange(true)) return;
-  SpinUntil(kTime, [&] { return answered.load(); });
-  taken = false;
-}
-
-}  // namespace
 
 CallStream::CallStream(Channel& channel)
     : channel_(channel), stream_(channel.stub().PrepareAsyncMultiplyStream(&context_, &events_)) {
@@ -58,7 +45,7 @@ v1::MultiplyStreamResponse CallStream::Call(v1::MultiplyStreamRequest request,
     waiting->promise.set_value(std::move(outcome));
     waiting->over = true;
   });
-  LookOutFor(waiting->over);
+  LookOut([&] { return waiting->over.load(); });
   if (deadline && future.wait_until(*deadline) != std::future_status::ready) {
     missed_an_answer_ = true;
     throw channel_.Silence();

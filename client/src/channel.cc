@@ -31,6 +31,18 @@ grpc::ChannelArguments Arguments() {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // They would keep a copy of each message.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, static_cast<int>(wire::kKeepalive.count()));
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (const char* x = std::getenv("X_FRAME")) {
+    arguments.SetInt(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, std::atoi(x));
+  }
+  if (const char* x = std::getenv("X_LOOK")) {
+    arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, std::atoi(x));
+  }
+  if (std::getenv("X_NOBDP")) {
+    arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  }
+  if (const char* x = std::getenv("X_WBUF")) {
+    arguments.SetInt(GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, std::atoi(x));
+  }
   return arguments;
 }
 
@@ -122,16 +134,17 @@ Error Channel::ErrorOf(const grpc::Status& status, const grpc::ClientContext& co
     // gRPC has each of these for a call that was cut off, by the network or by a daemon's end.
     case grpc::CANCELLED:
     case grpc::UNAVAILABLE:
-    case grpc::UNKNOWN:
-      MarkLost();
-      return {ErrorCode::kUnavailable,
-              Cat("lost gemmd at ", name_, ": ", Escape(LastCause(error.what())))};
+    case grpc::UNKNOWN: MarkLost(); return Loss(LastCause(error.what()));
     default: return error;
   }
 }
 
 void Channel::Check(const grpc::Status& status, const grpc::ClientContext& context) {
   if (!status.ok()) throw ErrorOf(status, context);
+}
+
+Error Channel::Loss(std::string_view cause) const {
+  return {ErrorCode::kUnavailable, Cat("lost gemmd at ", name_, ": ", Escape(cause))};
 }
 
 Error Channel::Silence() const {

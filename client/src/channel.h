@@ -35,6 +35,9 @@ class Channel {
   /// Throws that Error, if the call failed.
   void Check(const grpc::Status& status, const grpc::ClientContext& context);
 
+  /// The Error of a call that was cut off.
+  Error Loss(std::string_view cause) const;
+
   /// The Error of a call whose deadline passed with no word from the daemon.
   Error Silence() const;
 

@@ -4,11 +4,13 @@
 #include <google/protobuf/wrappers.pb.h>
 #include <grpcpp/generic/generic_stub.h>
 
+#include <algorithm>
 #include <future>
 #include <utility>
 
 #include "client/src/call_stream.h"
 #include "client/src/channel.h"
+#include "client/src/local_connection.h"
 #include "client/src/stripes.h"
 #include "common/text.h"
 #include "proto/wire/convert.h"
@@ -46,11 +48,23 @@ Request RequestFor(const PageRequest& page) {
   return request;
 }
 
+v1::Product WithTimeout(const wire::ProductMessage& product, const Deadline& deadline) {
+  v1::Product message = wire::ToProto(product);
+  if (deadline) message.set_timeout_ns(TimeLeft(deadline)->count());
+  return message;
+}
+
+Link::Answer AnswerOf(v1::MultiplyResponse& response) {
+  Link::Answer answer{wire::FromProto(response.view(), "the result"), "", response.matrix_id(),
+                      wire::FromProto(response.timings())};
+  if (response.has_data()) answer.data = std::move(*response.mutable_data());
+  return answer;
+}
+
 template <class Request>
 void SetProduct(Request& request, const wire::ProductMessage& product, const std::string& session,
                 const Deadline& deadline) {
-  *request.mutable_product() = wire::ToProto(product);
-  if (deadline) request.mutable_product()->set_timeout_ns(TimeLeft(deadline)->count());
+  *request.mutable_product() = WithTimeout(product, deadline);
   request.set_session_id(session);
 }
 
@@ -78,15 +92,37 @@ bool Link::answers_all() const { return alive() && !calls_->missed_an_answer(); 
 const std::string& Link::session_id() const { return channel_->greeting().session_id(); }
 const std::string& Link::backend() const { return channel_->greeting().backend(); }
 
-Link::Answer Link::Multiply(const wire::ProductMessage& product, const Deadline& deadline) {
+Link::Answer Link::Multiply(const wire::ProductMessage& product, int64_t answer_bytes,
+                            const Deadline& deadline) {
+  if (auto answer = MultiplyLocally(product, answer_bytes, deadline)) return std::move(*answer);
   v1::MultiplyStreamRequest request;
   SetProduct(*request.mutable_multiply(), product, session_id(), deadline);
-  v1::MultiplyStreamResponse tagged = calls_->Call(std::move(request), Beyond(deadline));
-  v1::MultiplyResponse& response = *tagged.mutable_multiply();
-  Answer answer{wire::FromProto(response.view(), "the result"), "", response.matrix_id(),
-                wire::FromProto(response.timings())};
-  if (response.has_data()) answer.data = std::move(*response.mutable_data());
-  return answer;
+  return AnswerOf(*calls_->Call(std::move(request), Beyond(deadline)).mutable_multiply());
+}
+
+// gRPC hands a call from thread to thread at both ends, which takes longer than a small product
+// does. Nothing if the call is too large, or another is on that connection.
+std::optional<Link::Answer> Link::MultiplyLocally(const wire::ProductMessage& product,
+                                                  int64_t answer_bytes, const Deadline& deadline) {
+  constexpr int64_t kAllButData = 8 * kKiB;
+  const std::unique_lock lock(local_mutex_, std::try_to_lock);
+  if (!lock) return std::nullopt;
+  if (!local_) local_ = LocalConnection::Open(address_, session_id());
+  LocalConnection* local = local_->get();
+  if (local == nullptr || !local->alive() ||
+      std::max(wire::InlineBytes(product), answer_bytes) + kAllButData > local->most_bytes()) {
+    return std::nullopt;
+  }
+  v1::LocalRequest request;
+  *request.mutable_multiply() = WithTimeout(product, deadline);
+  v1::LocalResponse response;
+  if (!local->Ask(request, response, Beyond(deadline))) {
+    channel_->MarkLost();
+    if (TimeLeft(Beyond(deadline)) == 0s) throw channel_->Silence();
+    throw channel_->Loss("it closed the connection");
+  }
+  if (response.has_failure()) throw wire::FromProto(response.failure());
+  return AnswerOf(*response.mutable_multiply());
 }
 
 JobStatus Link::SubmitJob(const wire::ProductMessage& product, const std::string& request_id,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <stop_token>
@@ -25,6 +26,7 @@ namespace gemm {
 
 class CallStream;
 class Channel;
+class LocalConnection;
 class Stripes;
 
 struct LinkOptions {
@@ -71,8 +73,10 @@ class Link {
   const std::string& session_id() const;
   const std::string& backend() const;
 
-  /// These two send the time left until `deadline` as the product's timeout.
-  Answer Multiply(const wire::ProductMessage& product, const Deadline& deadline);
+  /// These two send the time left until `deadline` as the product's timeout. `answer_bytes` is
+  /// the most of the result that may come inline.
+  Answer Multiply(const wire::ProductMessage& product, int64_t answer_bytes,
+                  const Deadline& deadline);
   JobStatus SubmitJob(const wire::ProductMessage& product, const std::string& request_id,
                       const Deadline& deadline);
 
@@ -113,10 +117,15 @@ class Link {
   bool IsServing();
 
  private:
+  std::optional<Answer> MultiplyLocally(const wire::ProductMessage& product, int64_t answer_bytes,
+                                        const Deadline& deadline);
+
   const Address address_;
   std::unique_ptr<Channel> channel_;
   std::unique_ptr<CallStream> calls_;
   std::unique_ptr<Stripes> stripes_;
+  std::mutex local_mutex_;  // Held for a call on local_, which is null if there is none to be had.
+  std::optional<std::unique_ptr<LocalConnection>> local_;
 };
 
 }  // namespace gemm

@@ -82,8 +82,12 @@ class ProductCall::Attempt {
 
   /// The matrix that the answer names, if any, joins those that are held.
   Link::Answer Multiply() {
-    const auto send = [this](Link& link) {
-      return retry_.Await([&] { return link.Multiply(message_, retry_.deadline()); }, kMostLosses);
+    const wire::OutputMessage& output = message_.output;
+    const bool comes_inline = !output.region && !output.matrix_id && !output.keep;
+    const int64_t bytes = comes_inline ? PackedBytes("the result", call_.result_) : 0;
+    const auto send = [&](Link& link) {
+      return retry_.Await([&] { return link.Multiply(message_, bytes, retry_.deadline()); },
+                          kMostLosses);
     };
     Link::Answer answer = UntilAdmitted(send, false);
     if (!answer.matrix_id.empty() && !message_.output.matrix_id) held_.Add(answer.matrix_id);

@@ -1,4 +1,4 @@
-// The connection to a daemon's region socket: RegionRequest's calls in plain types.
+// LocalRequest's calls about regions, in plain types.
 #pragma once
 
 #include <atomic>
@@ -7,16 +7,11 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 
-#include "client/src/fork_hook.h"
-#include "common/address.h"
-#include "common/descriptor.h"
+#include "client/src/local_connection.h"
 
 namespace gemm {
-
-namespace v1 {
-class RegionRequest;
-}  // namespace v1
 
 /// Thread-safe. Calls block, and never throw Error: whatever goes wrong here, the client streams,
 /// and hears of a lost daemon that way. A call without an answer in time ends the connection.
@@ -27,12 +22,13 @@ class RegionLink {
     Descriptor file;  ///< Empty if this process may open no more files.
   };
 
-  /// Null unless the daemon at `address` has a region socket, and has this session.
+  /// Null unless the daemon at `address` shares memory, and has this session.
   static std::unique_ptr<RegionLink> Open(const Address& address, const std::string& session);
 
-  explicit RegionLink(Descriptor socket);
+  explicit RegionLink(std::unique_ptr<LocalConnection> connection)
+      : connection_(std::move(connection)) {}
 
-  bool alive() const { return alive_; }
+  bool alive() const { return connection_->alive(); }
 
   std::optional<Created> Create(int64_t bytes);
   bool Pin(const std::string& id, int64_t bytes);
@@ -50,13 +46,11 @@ class RegionLink {
   struct Answer;
 
   // Nothing if it was refused. `bytes` is how much the daemon has to work on.
-  std::optional<Answer> Ask(const v1::RegionRequest& request, int64_t bytes = 0);
+  std::optional<Answer> Ask(const v1::LocalRequest& request, int64_t bytes = 0);
 
-  Descriptor socket_;
+  const std::unique_ptr<LocalConnection> connection_;
   std::mutex mutex_;  // Held for a call.
-  std::atomic<bool> alive_ = true;
   std::atomic<int64_t> shortages_ = 0;
-  ForkHook fork_hook_;
 };
 
 }  // namespace gemm

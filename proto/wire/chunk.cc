@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -59,7 +60,47 @@ std::vector<std::span<const std::byte>> Cut(const std::vector<grpc::Slice>& slic
   return pieces;
 }
 
+// Buffers for chunks that gRPC has sent. malloc would give their pages back to the system.
+class SpareBuffers {
+ public:
+  static grpc::Slice Take(int64_t bytes) {
+    if (bytes != ChunkBytes()) return grpc::Slice(static_cast<size_t>(bytes));
+    std::unique_lock lock(All().mutex);
+    std::vector<void*>& spare = All().spare;
+    void* buffer = spare.empty() ? operator new(bytes) : spare.back();
+    if (!spare.empty()) spare.pop_back();
+    return {buffer, static_cast<size_t>(bytes), Return};
+  }
+
+ private:
+  static constexpr size_t kMostSpare = 32;
+  struct Kept {
+    std::mutex mutex;  // Guards spare.
+    std::vector<void*> spare;
+  };
+
+  // Never destroyed, since gRPC's threads run until the process ends.
+  static Kept& All() {
+    static auto* const kept = new Kept;
+    return *kept;
+  }
+
+  static void Return(void* buffer) {
+    const std::lock_guard lock(All().mutex);
+    if (All().spare.size() < kMostSpare) {
+      All().spare.push_back(buffer);
+    } else {
+      operator delete(buffer);
+    }
+  }
+};
+
 }  // namespace
+
+int64_t ChunkBytes() {
+  static const int64_t n = std::getenv("X_CHUNK") ? std::atoi(std::getenv("X_CHUNK")) : kChunkBytes;
+  return n;
+}
 
 grpc::ByteBuffer MakeChunk(const google::protobuf::MessageLite& head, int field,
                            const Packer& bytes, const ByteRange& range) {
@@ -71,7 +112,7 @@ grpc::ByteBuffer MakeChunk(const google::protobuf::MessageLite& head, int field,
     output.WriteTag(TagOf(field));
     output.WriteVarint64(range.count);
   }
-  const std::array slices = {grpc::Slice(front), grpc::Slice(static_cast<size_t>(range.count))};
+  const std::array slices = {grpc::Slice(front), SpareBuffers::Take(range.count)};
   bytes.Read(range.offset, std::as_writable_bytes(std::span(const_cast<uint8_t*>(slices[1].begin()),
                                                             slices[1].size())));
   return {slices.data(), slices.size()};

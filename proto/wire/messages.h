@@ -62,6 +62,12 @@ struct ProductMessage {
   bool reproducible = false;
 };
 
+inline int64_t InlineBytes(const ProductMessage& product) {
+  int64_t bytes = 0;
+  for (const auto& operand : product.inputs) bytes += operand ? std::ssize(operand->data) : 0;
+  return bytes;
+}
+
 struct NewMatrix {
   ViewSpec view;
   bool single_use = false;

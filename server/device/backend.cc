@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "server/device/cpu/cpu_device.h"
+#include "server/device/cpu/cpu_kernels.h"
 #include "server/device/cuda/cuda_device.h"
 
 namespace gemm {
@@ -19,6 +20,7 @@ Backend OpenBackend(BackendChoice choice, const std::vector<int>& ordinals, int 
     if (choice == BackendChoice::kCuda) Fail(ErrorCode::kDeviceFailure, backend.note);
   }
   backend.name = "cpu";
+  ChooseCpuKernels();
   for (size_t i = 0; i < ordinals.size(); ++i) backend.devices.push_back(OpenCpuDevice(lanes));
   return backend;
 }

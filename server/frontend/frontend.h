@@ -112,7 +112,7 @@ class Frontend {
   const Backend& backend_;
   Clock& clock_;
   Holdings holdings_;
-  TaskQueue workers_{4, std::chrono::microseconds(250)};
+  TaskQueue workers_{4, kSpinBetweenJobs};
   TaskQueue copies_{2};
   Scheduler scheduler_;
   Intake intake_;

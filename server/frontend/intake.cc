@@ -23,12 +23,6 @@ void Log(const std::string& id, const ViewSpec& result, const JobOutcome& outcom
               Name(result.type), outcome.error ? outcome.error->what() : "done");
 }
 
-int64_t InlineBytes(const wire::ProductMessage& product) {
-  int64_t bytes = 0;
-  for (const auto& operand : product.inputs) bytes += operand ? std::ssize(operand->data) : 0;
-  return bytes;
-}
-
 // The least that its operands take of their regions.
 int64_t SharedBytes(const wire::ProductMessage& product) {
   std::map<std::string_view, int64_t> longest;

@@ -8,7 +8,7 @@
 #include "common/address.h"
 #include "server/frontend/frontend.h"
 #include "server/rpc/listener.h"
-#include "server/rpc/region_socket.h"
+#include "server/rpc/local_socket.h"
 
 namespace grpc {
 class Server;
@@ -31,7 +31,7 @@ class RpcServer {
 
  private:
   std::vector<Address> addresses_;
-  std::list<RegionSocket> region_sockets_;
+  std::list<LocalSocket> local_sockets_;
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> server_;
 };

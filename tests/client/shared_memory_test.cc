@@ -142,7 +142,9 @@ TEST_F(Shared, ARegionIsReusedOnlyOnceItsJobHasLetGo) {
 
 // Its steps in flight are over when the call throws, and the matrix stays in shared memory.
 void CheckNothingIsWrittenAfterADeadline(const Client& client, int64_t k) {
-  const std::vector<std::byte> ones(2 * k, std::byte{1});
+  Matrix operand = client.Allocate({.type = ElementType::kI8, .rows = 2, .cols = k});
+  const std::span<std::byte> ones = operand.view().bytes();
+  std::ranges::fill(ones, std::byte{1});
   Matrix out = client.Allocate({.type = ElementType::kI32, .rows = 1, .cols = 1, .batch = k});
   for (int round = 0; round < 3; ++round) {
     EXPECT_ERROR(client.MultiplyInto(out.view(), Endless(ones), Endless(ones),
@@ -230,6 +232,23 @@ TEST_F(Shared, AllocationsOutliveTheirDaemonAsOrdinaryMemory) {
   client_.MultiplyInto(d.view(), a, b_.view(), {.report = &report});
   EXPECT_EQ(Values(d), a_ * b_);
   EXPECT_EQ(report.transport, Transport::kSharedMemory);
+}
+
+// The first call has the connection beside gRPC's, and the others go round it.
+TEST_F(Shared, ALongMultiplyHoldsUpNoOtherAndCanBeCancelled) {
+  const Matrix operand = client_.Allocate({.type = ElementType::kI8, .rows = 2, .cols = kMiB});
+  const View vectors = Endless(operand.view().bytes());
+  auto endless = std::async(std::launch::async, [&] {
+    return ErrorOf([&] {
+      client_.Multiply(vectors, vectors,
+                       {.transpose_b = true, .priority = Priority::kLow, .timeout = 1h});
+    });
+  });
+  ASSERT_TRUE(Eventually([&] { return client_.Info().jobs == 1; }));
+  EXPECT_EQ(Check(client_, a_, b_), Transport::kSharedMemory);
+  client_.FindJob(client_.ListJobs().items.at(0).id).Cancel();
+  EXPECT_TRUE(IsError(endless.get(), ErrorCode::kCancelled));
+  EXPECT_EQ(Check(client_, a_, b_), Transport::kSharedMemory);
 }
 
 TEST_F(Shared, ItCanBeTurnedOff) {

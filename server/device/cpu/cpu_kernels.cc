@@ -8,8 +8,15 @@
 #include <vector>
 
 #include "common/arithmetic.h"
+#include "common/openblas_kernels.h"
 #include "common/text.h"
 #include "server/device/elementwise.h"
+
+// An OpenBLAS that was built for several processors chooses among them with these.
+extern "C" {
+[[gnu::weak]] void gotoblas_dynamic_init();
+[[gnu::weak]] void gotoblas_dynamic_quit();
+}
 
 namespace gemm {
 namespace {
@@ -146,6 +153,13 @@ void Run(const Finish& op) {
 
 void RunOnCpu(const Operation& operation) {
   std::visit([](const auto& op) { Run(op); }, operation);
+}
+
+void ChooseCpuKernels() {
+  if (gotoblas_dynamic_init == nullptr || !NameBetterOpenBlasKernels(openblas_get_corename()))
+    return;
+  gotoblas_dynamic_quit();
+  gotoblas_dynamic_init();
 }
 
 int CpuCores() {

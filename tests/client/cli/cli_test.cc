@@ -69,7 +69,7 @@ TEST_F(CliMultiply, JsonNamesTheBackEndAndTheTransport) {
     return nlohmann::json::parse(Multiply({a, "random:600x1", "-o", folder_ / "d.npy", "--json"}));
   };
   EXPECT_EQ(record("random:1x600")["transport"], "inline");
-  EXPECT_EQ(record("random:600x600")["transport"], "stream");
+  EXPECT_EQ(record("random:600x600")["transport"], "shared-memory");
   EXPECT_EQ(record("random:1x600")["backend"], "cpu");
 }
 

@@ -46,7 +46,7 @@ class RegionProtocol : public ProtocolTest {
   // The message of its failure.
   template <class... Parts>
   std::string Tell(const Descriptor& socket, const Parts&... text) {
-    SendPacket(socket, Parse<v1::RegionRequest>(Cat(text...)).SerializeAsString(), Descriptor());
+    SendPacket(socket, Parse<v1::LocalRequest>(Cat(text...)).SerializeAsString(), Descriptor());
     Packet packet = ReceivePacket(socket).value();
     EXPECT_TRUE(answer_.ParseFromString(packet.bytes));
     if (packet.file) file_ = std::move(packet.file);
@@ -71,7 +71,7 @@ class RegionProtocol : public ProtocolTest {
 
   const Session session_{stub_};
   Descriptor socket_ = Connect();
-  v1::RegionResponse answer_;
+  v1::LocalResponse answer_;
   Descriptor file_;
   std::string region_;
   std::optional<Mapping> mapping_;
@@ -156,7 +156,7 @@ TEST_F(RegionProtocol, WrongCallsAreRefusedAndLoseNothing) {
   EXPECT_THAT(Tell(socket_, "create: -1"), HasSubstr("at least 1"));
   EXPECT_THAT(Tell(socket_, "create: ", INT64_MAX), HasSubstr("--shared-memory of 32 MiB"));
   SendPacket(socket_, "\xff\xff", file_);
-  EXPECT_THAT(ReceivePacket(socket_).value().bytes, HasSubstr("not a RegionRequest"));
+  EXPECT_THAT(ReceivePacket(socket_).value().bytes, HasSubstr("not a LocalRequest"));
   EXPECT_EQ(Multiply(Square()), "");
 
   EXPECT_EQ(Tell(socket_, "create: 1"), "");
@@ -164,6 +164,35 @@ TEST_F(RegionProtocol, WrongCallsAreRefusedAndLoseNothing) {
   EXPECT_THAT(Multiply(Square()), HasSubstr("has not been pinned"));
   for (int regions = 2; regions < 256; ++regions) ASSERT_EQ(Tell(socket_, "create: 1"), "");
   EXPECT_THAT(Tell(socket_, "create: 1"), HasSubstr("256 regions, which is its limit"));
+}
+
+TEST_F(RegionProtocol, TheSocketTakesProductsToo) {
+  const auto multiply = [&](const v1::MultiplyRequest& request) {
+    return Tell(socket_, "multiply { ", request.product().DebugString(), " }");
+  };
+  EXPECT_EQ(multiply(OuterProduct(1, 3)), "");
+  EXPECT_THAT(Floats(answer_.multiply().data()), ElementsAre(2, 2, 2));
+  EXPECT_EQ(multiply(Square()), "");
+  EXPECT_THAT(floats().subspan(64, 4), ElementsAre(7, 10, 15, 22));
+  EXPECT_THAT(multiply(With(OuterProduct(2, 3), "transpose_a: true")), HasSubstr("must match"));
+  EXPECT_THAT(multiply(OuterProduct(500, 500)), HasSubstr("a packet may have at most"));
+  EXPECT_EQ(BytesInUse(), 4096);
+}
+
+TEST_F(RegionProtocol, ClosingTheSocketCancelsItsProductEvenWithACallUnread) {
+  EXPECT_EQ(Tell(socket_, "create: 2000000"), "");
+  region_ = answer_.region_id();
+  EXPECT_EQ(Tell(socket_, "pin: '", region_, "'"), "");
+  v1::LocalRequest request;
+  v1::Product& product = *request.mutable_multiply() = EndlessProduct().product();
+  for (v1::Operand* operand : {product.mutable_a(), product.mutable_b()}) {
+    operand->mutable_region()->set_region_id(region_);
+    operand->mutable_region()->set_byte_count(2'000'000);
+  }
+  for (int i = 0; i < 2; ++i) SendPacket(socket_, request.SerializeAsString(), Descriptor());
+  ASSERT_TRUE(Eventually([&] { return daemon_.client().Info().jobs == 1; }));
+  socket_ = Descriptor();
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
 }
 
 // Fields come in any order and may repeat, slices are cut anywhere, and bytes may be damaged.

@@ -1,4 +1,5 @@
-// The socket beside a unix address, where clients get regions: gRPC cannot pass a descriptor.
+// The socket beside a unix address, for what gRPC cannot do: pass a descriptor, and answer a
+// small product without a hand-over between threads.
 #pragma once
 
 #include <atomic>
@@ -12,17 +13,16 @@
 
 namespace gemm {
 
-/// Serves RegionRequest. Its calls block, so each connection has a thread.
-class RegionSocket {
+/// Serves LocalRequest. Its calls block, so each connection has a thread.
+class LocalSocket {
  public:
-  static constexpr size_t kMostConnections = 1024;
-  static constexpr size_t kMostRegionsPerConnection = 256;
+  static constexpr size_t kMostConnections = 2048;
 
   /// `address` must be this daemon's. Throws kSystem.
-  RegionSocket(const Address& address, Frontend& frontend);
+  LocalSocket(const Address& address, Frontend& frontend);
 
   /// Closes all connections, and so releases their regions.
-  ~RegionSocket();
+  ~LocalSocket();
 
  private:
   struct Connection {

@@ -1,0 +1,58 @@
+#include "client/src/local_connection.h"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include "common/packet.h"
+#include "gemm/v1/gemm.pb.h"
+
+namespace gemm {
+
+std::unique_ptr<LocalConnection> LocalConnection::Open(const Address& address,
+                                                       const std::string& session) {
+  if (!address.is_unix()) return nullptr;
+  // It lies beside the socket itself, and not beside a link to that.
+  std::error_code error;
+  Address real = address;
+  if (std::filesystem::is_symlink(address.socket, error)) {
+    real.socket = std::filesystem::canonical(address.socket, error);
+  }
+  Descriptor socket =
+      error ? Descriptor() : ConnectTo(real.RegionPath(), SOCK_SEQPACKET | SOCK_NONBLOCK);
+  if (!socket) return nullptr;
+  auto connection = std::make_unique<LocalConnection>(std::move(socket));
+  v1::LocalRequest request;
+  request.set_attach(session);
+  v1::LocalResponse response;
+  if (!connection->Ask(request, response, DeadlineAfter(std::chrono::seconds(10))) ||
+      response.has_failure()) {
+    return nullptr;
+  }
+  connection->most_bytes_ =
+      std::min(response.max_packet_bytes(), MostPacketBytes(connection->socket_));
+  return connection;
+}
+
+// A child that kept the socket would hide its parent's death from the daemon.
+LocalConnection::LocalConnection(Descriptor socket)
+    : socket_(std::move(socket)), fork_hook_({.in_child = [this] {
+        alive_ = false;
+        socket_ = Descriptor();
+      }}) {}
+
+std::optional<Descriptor> LocalConnection::Ask(const v1::LocalRequest& request,
+                                               v1::LocalResponse& response,
+                                               const Deadline& deadline) {
+  if (alive_ && SendPacket(socket_, request.SerializeAsString(), Descriptor()) &&
+      AwaitPacket(socket_, deadline)) {
+    std::optional<Packet> packet = ReceivePacket(socket_);
+    if (packet && response.ParseFromString(packet->bytes)) return std::move(packet->file);
+  }
+  if (alive_.exchange(false)) shutdown(socket_.get(), SHUT_RDWR);
+  return std::nullopt;
+}
+
+}  // namespace gemm
