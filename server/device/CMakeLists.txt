@@ -7,7 +7,8 @@ if(NOT GEMM_HAS_CUDA)
   return()
 endif()
 
-add_library(gemm_kernels STATIC cuda/copy_kernel.cu cuda/elementwise_kernels.cu cuda/integer_kernel.cu)
+add_library(gemm_kernels STATIC cuda/byte_kernel.cu cuda/copy_kernel.cu
+  cuda/elementwise_kernels.cu cuda/integer_kernel.cu cuda/realign_kernel.cu)
 target_link_libraries(gemm_kernels PRIVATE gemm_common)
 target_compile_options(gemm_kernels PRIVATE --expt-relaxed-constexpr
   --Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror)

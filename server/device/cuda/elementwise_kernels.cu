@@ -43,6 +43,7 @@ __global__ void FinishKernel(const Finish op, const Sum alpha, const Sum beta,
 }  // namespace
 
 cudaError_t LaunchRepack(const Repack& op, cudaStream_t stream) {
+  if (OnlyRealigns(op)) return LaunchRealign(op, stream);
   const Grid<kEdge> grid(op.to.view.shape);
   VisitSumType(op.from.view.type, [&](auto tag) {
     RepackKernel<decltype(tag)><<<grid.blocks, dim3(kEdge, kLines), 0, stream>>>(op, grid);

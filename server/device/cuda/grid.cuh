@@ -19,6 +19,17 @@ struct Grid {
             int64_t{blockIdx.x % across} * kEdge};
   }
 
+  /// The same in another order, in which the blocks that run together share more of their factors.
+  __device__ Shape OriginInBands() const {
+    constexpr unsigned kBand = 12;
+    const unsigned id = blockIdx.x % (down * across);
+    const unsigned top = id / across / kBand * kBand;
+    const unsigned height = min(kBand, down - top);
+    const unsigned in_band = id - (top * across);
+    return {blockIdx.x / across / down, int64_t{top + (in_band % height)} * kEdge,
+            int64_t{in_band / height} * kEdge};
+  }
+
   unsigned down;
   unsigned across;
   unsigned blocks;

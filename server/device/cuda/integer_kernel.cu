@@ -67,7 +67,12 @@ __global__ void __launch_bounds__(kSide* kSide)
 }  // namespace
 
 cudaError_t LaunchIntegerMultiply(const Multiply& op, cudaStream_t stream) {
-  const Grid<kEdge> grid(op.d.view.shape);
+  const Shape& shape = op.d.view.shape;
+  const bool wide = shape.rows > kEdge / 2 && shape.cols > kEdge / 2;
+  if (wide && op.a.view.shape.cols > kDepth && HasByteKernel()) {
+    return LaunchByteMultiply(op, stream);
+  }
+  const Grid<kEdge> grid(shape);
   const auto kernel =
       op.d.view.type == ElementType::kI32 ? IntegerKernel<uint32_t> : IntegerKernel<uint64_t>;
   kernel<<<grid.blocks, dim3(kSide, kSide), 0, stream>>>(op.d, op.a, op.b.Transposed(),

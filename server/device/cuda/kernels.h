@@ -10,11 +10,19 @@ namespace gemm {
 cudaError_t LaunchRepack(const Repack& op, cudaStream_t stream);
 cudaError_t LaunchFinish(const Finish& op, cudaStream_t stream);
 
+/// LaunchRepack's faster way, for real types where nothing is converted or transposed.
+bool OnlyRealigns(const Repack& op);
+cudaError_t LaunchRealign(const Repack& op, cudaStream_t stream);
+
 /// Copies `rows` of `width` bytes. Either side may be pinned host memory.
 cudaError_t LaunchCopy(std::byte* to, const std::byte* from, int64_t width,
                        const CopyRuns::Repeat& rows, cudaStream_t stream);
 
 /// For i32 and i64, in any layout and size.
 cudaError_t LaunchIntegerMultiply(const Multiply& op, cudaStream_t stream);
+
+/// LaunchIntegerMultiply's way for all but narrow products, if the current device has it.
+bool HasByteKernel();
+cudaError_t LaunchByteMultiply(const Multiply& op, cudaStream_t stream);
 
 }  // namespace gemm
