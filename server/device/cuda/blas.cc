@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "common/type_rules.h"
 #include "common/view_check.h"
+#include "server/device/cuda/known_faults.h"
 
 namespace gemm {
 namespace {
@@ -81,10 +82,17 @@ int32_t Setting(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigA
   return value;
 }
 
-// CUDA's release notes, 6580689: algorithm 66 can answer wrongly if its split does not divide k.
-bool KnownToBeWrong(const cublasLtMatmulAlgo_t& algorithm, int64_t k) {
-  const int32_t splits = Setting(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
-  return Setting(algorithm, CUBLASLT_ALGO_CONFIG_ID) == 66 && splits > 1 && k % splits != 0;
+// Narrow types need cuBLASLt, where the algorithm and its reduction can be vetted. For a plain real
+// matrix it is merely quicker to launch, since its choice is cached.
+bool WantsLt(const Multiply& op) {
+  const ElementType type = op.a.view.type;
+  const Shape& d = op.d.view.shape;
+  return SizeOf(type) < 4 || (!IsComplex(type) && d.batch == 1 && d.rows > 1 && d.cols > 1);
+}
+
+LtAlgorithm Describe(const cublasLtMatmulAlgo_t& algorithm) {
+  return {.id = Setting(algorithm, CUBLASLT_ALGO_CONFIG_ID),
+          .splits_of_k = Setting(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM)};
 }
 
 }  // namespace
@@ -102,9 +110,8 @@ void Blas::Run(const Multiply& op) {
   VisitSumType(op.a.view.type, [&]<class Sum>(Sum) {
     alignas(16) const Sum alpha = ScalarAs<Sum>(op.alpha);  // As cuDoubleComplex is aligned.
     alignas(16) const Sum beta = Convert<Sum>(op.accumulate ? 1 : 0);
-    // Narrow types go through cuBLASLt, where the algorithm and its reduction can be vetted.
+    if (WantsLt(op) && RunWithLt(op, &alpha, &beta)) return;
     if (SizeOf(op.a.view.type) >= 4) return RunWithCublas(op, &alpha, &beta);
-    if (RunWithLt(op, &alpha, &beta)) return;
     // Some versions take some types only one matrix at a time.
     for (int64_t i = 0; i < op.d.view.shape.batch; ++i) {
       Multiply one = op;
@@ -131,6 +138,15 @@ bool Blas::HasKernel(ElementType type) {
 
 void Blas::RunWithCublas(const Multiply& op, const void* alpha, const void* beta) {
   const BlasProblem p = Describe(op);
+  if (p.batch == 1) {
+    Check(
+        cublasGemmEx_64(cublas_.get(), p.left.operation, p.right.operation, p.m, p.n, p.k, alpha,
+                        op.b.first(), p.left.type, p.left.leading_dimension, op.a.first(),
+                        p.right.type, p.right.leading_dimension, beta, op.d.first(), p.result.type,
+                        p.result.leading_dimension, p.compute, CUBLAS_GEMM_DEFAULT),
+        "cublasGemmEx");
+    return;
+  }
   Check(cublasGemmStridedBatchedEx_64(
             cublas_.get(), p.left.operation, p.right.operation, p.m, p.n, p.k, alpha, op.b.first(),
             p.left.type, p.left.leading_dimension, p.left.batch_stride, op.a.first(), p.right.type,
@@ -207,7 +223,8 @@ std::optional<cublasLtMatmulAlgo_t> Blas::ChooseAlgorithm(const BlasProblem& pro
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) break;
     Check(status, "cublasLtMatmulAlgoGetHeuristic");
     for (const auto& candidate : std::span(candidates).first(static_cast<size_t>(found))) {
-      if (candidate.state == CUBLAS_STATUS_SUCCESS && !KnownToBeWrong(candidate.algo, problem.k)) {
+      if (candidate.state == CUBLAS_STATUS_SUCCESS &&
+          !KnownToBeWrong(Describe(candidate.algo), problem.k)) {
         return candidate.algo;
       }
     }
