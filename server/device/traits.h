@@ -19,6 +19,8 @@ struct Kernel {
   std::optional<ElementType> narrow_type{};
   /// m, n, k, offsets and strides are multiples of this power of two.
   int64_t multiple = 1;
+  /// It is several times slower unless they are multiples of this one, m aside if A is row-major.
+  int64_t fast_multiple = 1;
   /// A is row-major and B is column-major.
   bool k_contiguous = false;
   /// The most that m, n and k may be.
@@ -38,6 +40,10 @@ struct DeviceTraits {
   size_t steps_in_flight = 16;
   /// Panels narrower than this copy and multiply slowly.
   int64_t least_panel = 256;
+  /// A step goes through this many times more bytes of the device's own memory than it may move.
+  int64_t local_speedup = 64;
+  /// Work that is too much for a step is cut along k down to this depth, before D is cut.
+  int64_t least_slab = int64_t{1} << 16;
   /// The most matrices in one Multiply.
   int64_t max_batch = 32768;
   std::array<Kernel, kElementTypes.size()> kernels{};

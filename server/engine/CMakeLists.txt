@@ -1,2 +1,2 @@
 target_sources(gemm_core PRIVATE
-  fold.cc plan.cc run.cc tiling.cc)
+  fold.cc plan.cc route.cc run.cc tiling.cc)

@@ -16,7 +16,13 @@ bool Carries(int64_t& position, int64_t step, int64_t end) {
 }  // namespace
 
 Plan::Plan(const Tiling& tiling, const Addresses& addresses)
-    : tiling_(tiling), addresses_(addresses) {}
+    : tiling_(tiling), addresses_(addresses) {
+  for (size_t index = 0; index < 2; ++index) {
+    const Factor& factor = tiling.factors[index];
+    if (factor.form && addresses.inputs[factor.input].must_make_form)
+      sides_[index].unmade.emplace();
+  }
+}
 
 std::optional<Step> Plan::Next() {
   while (ready_.empty()) {
@@ -31,9 +37,10 @@ std::optional<Step> Plan::Next() {
 // turn, the finished part of the block grows as a square and the device is soon kept busy.
 bool Plan::PlanMore() {
   if (tiling_.d.shape.empty()) return false;
-  if (PlanFill() || PlanNextPiece()) return true;
+  if (PlanFill() || PlanForm() || PlanNextPiece()) return true;
   const auto& [a, b] = sides_;
   if (a.arrived == a.extent && b.arrived == b.extent && !NextSlab()) return false;
+  if (PlanLead()) return true;
 
   const bool turn_of_a =
       tiling_.b_first ? b.arrived == b.extent : a.arrived * b.extent <= b.arrived * a.extent;
@@ -63,6 +70,48 @@ bool Plan::PlanFill() {
     return true;
   }
   return false;
+}
+
+bool Plan::PlanForm() {
+  const size_t index = sides_[0].unmade ? 0 : 1;
+  std::optional<Shape>& next = sides_[index].unmade;
+  const Factor& factor = tiling_.factors[index];
+  if (!next || !factor.form) return false;
+  const Form& form = *factor.form;
+  const Shape& step = factor.form_step;
+  const auto part = [&](const Strided& view) {
+    return view.Block(*next, {std::min(step.batch, view.shape.batch - next->batch),
+                              std::min(step.rows, view.shape.rows - next->rows), view.shape.cols});
+  };
+  Add(kComputeQueue, Repack{{addresses_.inputs[factor.input].form, part(form.to)},
+                            Locate(factor.input, part(form.from)),
+                            form.round_to,
+                            form.conjugate});
+  if (Carries(next->rows, step.rows, form.to.shape.rows) &&
+      Carries(next->batch, step.batch, form.to.shape.batch)) {
+    next.reset();
+  }
+  return true;
+}
+
+// Takes one thin slab off the front of the only slab, and adds its product to all of the sums.
+bool Plan::PlanLead() {
+  if (first_k_ >= tiling_.lead) return false;
+  depth_ = tiling_.lead_slab;
+  for (const Side& side : sides_) {
+    const Shape part{1, side.extent, depth_};
+    Add(kUploadQueue, Upload{side.slab.Block({}, part), side.source.Block({}, part)});
+  }
+  PlanMultiply(SumsOf({}, block_), {}, kNoStep);
+  for (Side& side : sides_) {
+    for (Tile* tile : {&side.source, &side.slab}) {
+      const Shape& shape = tile->view.shape;
+      *tile = tile->Block({0, 0, depth_}, {1, shape.rows, shape.cols - depth_});
+    }
+  }
+  first_k_ += depth_;
+  depth_ = tiling_.k - first_k_;
+  return true;
 }
 
 bool Plan::NextSlab() {
@@ -101,6 +150,7 @@ void Plan::OpenSide(size_t index, int64_t first_row, int64_t rows) {
   side.loaded = origin;
   const int64_t batch = broadcast ? 1 : block_.batch;
   side.source = Locate(factor.input, factor.view.Block(origin, {batch, rows, depth_}));
+  if (factor.form) side.source.base = addresses_.inputs[factor.input].form;
   side.slab = side.source;
   if (factor.slabs.slots == 0) return;
 
@@ -153,47 +203,58 @@ bool Plan::PlanNextPiece() {
   return true;
 }
 
-// `origin` is counted within the block.
+// Here and in SumsOf, `origin` is counted within the block.
 void Plan::PlanPiece(const Shape& origin, const Shape& extent) {
   const Tiling& t = tiling_;
-  const auto pad = [&](const Shape& shape) {
-    return Shape{shape.batch, t.Padded(shape.rows), t.Padded(shape.cols)};
-  };
   Tile sums;
+  int64_t summed = kNoStep;
   if (t.sums.slots > 0) {
-    const bool whole_block = t.slab != t.k;
-    sums = InScratch(t.sums, 0, SumType(t.product.compute_type), pad(whole_block ? block_ : extent),
-                     Layout::kRowMajor)
-               .Block(whole_block ? origin : Shape{}, pad(extent));
-    PlanMultiply(sums, origin, kNoStep);
+    sums = SumsOf(origin, extent);
+    summed = PlanMultiply(sums, origin, kNoStep);
     if (first_k_ + depth_ < t.k) return;
-    sums = sums.Block({}, extent);
   }
 
   const Shape at{block_origin_.batch, block_origin_.rows + origin.rows,
                  block_origin_.cols + origin.cols};
   const auto write = [&](const Tile& d, int64_t after) {
+    if (t.realigns) return Add(kComputeQueue, Repack{d, sums, t.d.type}, after);
     return t.finishes ? PlanFinish(d, sums, at, after) : PlanMultiply(d, origin, after);
   };
   const Tile result{addresses_.output, t.d.Block(at, extent)};
   if (!t.downloads) {
     write(result, kNoStep);
-    return;
+  } else if (t.lead > 0) {
+    Add(kDownloadQueue, Download{result, sums}, summed);
+  } else {
+    const Slot slot = Take(outbox_, t.outbox, t.d.type,
+                           t.finishes || t.realigns ? extent : Pad(extent), Layout::kRowMajor);
+    const Tile out = slot.tile.Block({}, extent);
+    *slot.last_reader = Add(kDownloadQueue, Download{result, out}, write(out, *slot.last_reader));
   }
-  const Slot out =
-      Take(outbox_, t.outbox, t.d.type, t.finishes ? extent : pad(extent), Layout::kRowMajor);
-  const int64_t written = write(out.tile, *out.last_reader);
-  *out.last_reader = Add(kDownloadQueue, Download{result, out.tile.Block({}, extent)}, written);
 }
 
+Shape Plan::Pad(const Shape& shape) const {
+  return {shape.batch, tiling_.Padded(shape.rows), tiling_.Padded(shape.cols)};
+}
+
+Tile Plan::SumsOf(const Shape& origin, const Shape& extent) const {
+  const Tiling& t = tiling_;
+  const bool whole_block = t.slab != t.k || t.lead > 0;
+  return InScratch(t.sums, 0, t.realigns ? t.d.type : SumType(t.product.compute_type),
+                   Pad(whole_block ? block_ : extent), Layout::kRowMajor)
+      .Block(whole_block ? origin : Shape{}, extent);
+}
+
+// Also writes as much of the padding around `d` as the kernel needs.
 int64_t Plan::PlanMultiply(const Tile& d, const Shape& origin, int64_t after) {
-  const Shape& shape = d.view.shape;
+  const Shape shape{d.view.shape.batch, RoundUp(d.view.shape.rows, tiling_.row_multiple),
+                    tiling_.Padded(d.view.shape.cols)};
   const int64_t depth = tiling_.Padded(depth_);
   // A slab of one matrix has a batch stride of 0, and so broadcasts.
   const Tile a = sides_[0].slab.Block({0, origin.rows, 0}, {shape.batch, shape.rows, depth});
   const Tile bt = sides_[1].slab.Block({0, origin.cols, 0}, {shape.batch, shape.cols, depth});
   const int64_t number = Add(kComputeQueue,
-                             Multiply{.d = d,
+                             Multiply{.d = d.Block({}, shape),
                                       .a = a,
                                       .b = bt.Transposed(),
                                       .alpha = tiling_.finishes ? 1 : tiling_.product.alpha,

@@ -18,6 +18,8 @@ struct Addresses {
     std::byte* host = nullptr;
     std::byte* device = nullptr;  ///< The whole buffer, if the input is resident.
     int64_t bytes_to_fill = 0;    ///< Its size, if the plan must first copy it there.
+    std::byte* form = nullptr;    ///< If the tiling gives it one.
+    bool must_make_form = false;
   };
   PerInput<Source> inputs{};
   std::byte* output = nullptr;
@@ -55,6 +57,7 @@ class Plan {
   struct Side {
     Ring slabs;
     Ring inbox;
+    std::optional<Shape> unmade;  // Where the rest of its form begins, if that is to be made.
     std::optional<Shape> loaded;  // The origin of what the latest slot holds.
     Tile source;
     Tile slab;                       // Padded.
@@ -74,6 +77,8 @@ class Plan {
 
   bool PlanMore();
   bool PlanFill();
+  bool PlanForm();
+  bool PlanLead();
   bool NextSlab();
   void OpenSide(size_t index, int64_t first_row, int64_t rows);
   void BringPanel(size_t index, int64_t first_row, int64_t rows);
@@ -83,6 +88,8 @@ class Plan {
   int64_t PlanMultiply(const Tile& d, const Shape& origin, int64_t after);
   int64_t PlanFinish(const Tile& d, const Tile& sums, const Shape& at, int64_t after);
 
+  Shape Pad(const Shape& shape) const;
+  Tile SumsOf(const Shape& origin, const Shape& extent) const;
   Tile Locate(Input input, const Strided& view) const;
   Tile InScratch(const Area& area, int64_t slot, ElementType type, const Shape& shape,
                  Layout layout) const;

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "common/text.h"
 #include "server/device/device.h"
-#include "server/engine/fold.h"
+#include "server/engine/route.h"
 
 namespace gemm {
 namespace {
@@ -28,68 +27,6 @@ int64_t Half(int64_t extent, int64_t multiple) {
   return PartSize(extent, RoundUp(CeilDiv(extent, 2), multiple), multiple);
 }
 
-bool LeadingDimensionFits(const Strided& view) {
-  return view.leading_dimension() * SizeOf(view.type) < kLeadingBytesLimit;
-}
-
-void ChooseRoute(Factor& factor, const Tiling& tiling, bool resident) {
-  const Strided& view = factor.view;
-  const Kernel& kernel = tiling.kernel;
-  const auto aligned = [&](int64_t count) { return count % kernel.multiple == 0; };
-  const bool usable_form = view.type == kernel.operand_type &&
-                           Holds(tiling.product.compute_type, view.type) && !factor.conjugate &&
-                           aligned(view.shape.rows) && aligned(view.shape.cols) &&
-                           (!kernel.k_contiguous || view.layout() == Layout::kRowMajor);
-  const bool usable_place = aligned(view.offset) && aligned(view.leading_dimension()) &&
-                            aligned(view.batch_stride) && LeadingDimensionFits(view);
-  factor.uploads = !resident;
-  factor.repacks = !usable_form || (resident && !usable_place);
-}
-
-// All that does not depend on the size of the tiles.
-Tiling Orient(const Product& given, const Kernel& kernel, const Residency& residency) {
-  const Product product = FoldBatch(given);
-  Tiling tiling;
-  tiling.product = given;
-  tiling.kernel = kernel;
-  tiling.k = product.k();
-  tiling.downloads = !residency.output;
-  const bool flip = product.d.layout() == Layout::kColMajor;
-  const auto oriented = [&](const Strided& view) { return flip ? view.Transposed() : view; };
-  tiling.d = oriented(product.d);
-  if (tiling.k > 0) {
-    tiling.factors = {
-        Factor{.input = kA, .view = *product.inputs[kA], .conjugate = product.conjugate_a},
-        Factor{.input = kB,
-               .view = product.inputs[kB]->Transposed(),
-               .conjugate = product.conjugate_b}};
-    if (flip) std::swap(tiling.factors[0], tiling.factors[1]);
-    for (Factor& factor : tiling.factors) {
-      ChooseRoute(factor, tiling, residency.inputs[factor.input]);
-    }
-  }
-  for (const Input input : {kC, kBias}) {
-    if (!product.inputs[input]) continue;
-    tiling.addends[input - kC] = {.input = input,
-                                  .view = oriented(*product.inputs[input]),
-                                  .uploads = !residency.inputs[input]};
-  }
-  return tiling;
-}
-
-bool MultiplyCanWriteResult(const Tiling& tiling) {
-  const Product& product = tiling.product;
-  const Kernel& kernel = tiling.kernel;
-  const Strided& d = tiling.d;
-  const bool plain = tiling.k > 0 && tiling.slab == tiling.k && !tiling.addends[0] &&
-                     !tiling.addends[1] && product.activation == Activation::kNone &&
-                     (!IsInteger(product.compute_type) || product.alpha == 1);
-  const bool typed = d.type == SumType(product.compute_type) || d.type == kernel.narrow_type;
-  const bool placed = tiling.downloads ? d.shape.cols % kernel.multiple == 0
-                                       : kernel.multiple == 1 && LeadingDimensionFits(d);
-  return plain && typed && placed;
-}
-
 // Sizes the tiles of one product on one device.
 class Tiler {
  public:
@@ -97,21 +34,11 @@ class Tiler {
       : tiling_(oriented),
         traits_(traits),
         budget_(budget),
-        multiple_(tiling_.kernel.multiple),
+        multiple_(tiling_.multiple),
         sum_bytes_(SizeOf(SumType(tiling_.product.compute_type))),
-        result_bytes_(std::max(sum_bytes_, SizeOf(tiling_.d.type))) {
-    // Per matrix of the batch; a broadcast factor moves once for a whole group.
-    matrix_bytes_ = PaddedBytes(tiling_.d, result_bytes_);
-    double largest = 0;
-    for (const Factor& factor : tiling_.factors) {
-      const double bytes = PaddedBytes(factor.view, ElementBytes(factor));
-      largest = std::max(largest, bytes);
-      if (factor.view.batch_stride != 0) matrix_bytes_ = std::max(matrix_bytes_, bytes);
-    }
-    largest = std::max(largest, matrix_bytes_ * static_cast<double>(tiling_.d.shape.batch));
-    const int64_t wanted = AtMost(largest / kPipelineParts, traits.most_step_bytes);
-    step_bytes_ = std::min(std::max(wanted, traits.least_step_bytes), budget / kPipelineParts);
-  }
+        result_bytes_(std::max(sum_bytes_, SizeOf(tiling_.d.type))),
+        local_bytes_(traits.most_step_bytes * traits.local_speedup),
+        step_bytes_(std::min(WantedStepBytes(), budget / kPipelineParts)) {}
 
   Tiling Choose() {
     const Shape& shape = tiling_.d.shape;
@@ -127,7 +54,7 @@ class Tiler {
       for (tiling_.slab = deepest;; tiling_.slab = Half(tiling_.slab, multiple_)) {
         if (Fits()) {
           ShrinkWhatIsReadOnce();
-          ChooseOrder();
+          if (!TryLead()) ChooseOrder();
           return tiling_;
         }
         if (tiling_.slab <= thinnest || tiling_.group > 1) break;
@@ -159,45 +86,79 @@ class Tiler {
   }
   int64_t GroupOf(const Strided& view) const { return view.batch_stride == 0 ? 1 : tiling_.group; }
 
+  // Whether it goes through the scratch memory.
+  static bool Moves(const Factor& factor) { return factor.uploads || factor.repacks; }
+  bool ResultMoves() const { return tiling_.finishes || tiling_.realigns || tiling_.downloads; }
+  int64_t StepBytes(bool moves) const { return moves ? step_bytes_ : local_bytes_; }
+
+  // Short steps serve only to overlap copies with computing.
+  int64_t WantedStepBytes() const {
+    const Tiling& t = tiling_;
+    const bool copies = t.downloads || t.factors[0].uploads || t.factors[1].uploads ||
+                        (t.addends[0] && t.addends[0]->uploads);
+    if (!copies) return traits_.most_step_bytes;
+    const auto batch = static_cast<double>(t.d.shape.batch);
+    double largest = batch * PaddedBytes(t.d, result_bytes_);
+    for (const Factor& factor : t.factors) {
+      if (!Moves(factor)) continue;
+      const double bytes = PaddedBytes(factor.view, ElementBytes(factor));
+      largest = std::max(largest, factor.view.batch_stride != 0 ? batch * bytes : bytes);
+    }
+    return std::max(AtMost(largest / kPipelineParts, traits_.most_step_bytes),
+                    traits_.least_step_bytes);
+  }
+
   int64_t LargestGroup() const {
     // Narrow matrices take their time in reading the factors, not in arithmetic.
     constexpr double kWorkOfARead = 32;
     double work = PaddedBytes(tiling_.d, 1) * static_cast<double>(tiling_.Padded(tiling_.k));
-    for (const Factor& factor : tiling_.factors) work += kWorkOfARead * PaddedBytes(factor.view, 1);
-    const double most = std::min(static_cast<double>(step_bytes_) / matrix_bytes_,
-                                 static_cast<double>(tiling_.kernel.step_work) / (work + 1));
+    double most =
+        static_cast<double>(StepBytes(ResultMoves())) / PaddedBytes(tiling_.d, result_bytes_);
+    for (const Factor& factor : tiling_.factors) {
+      work += kWorkOfARead * PaddedBytes(factor.view, 1);
+      // A broadcast factor moves once for a whole group.
+      const int64_t bytes = StepBytes(Moves(factor) && factor.view.batch_stride != 0);
+      most = std::min(most, static_cast<double>(bytes) /
+                                std::max(PaddedBytes(factor.view, ElementBytes(factor)), 1.0));
+    }
+    most = std::min(most, static_cast<double>(tiling_.kernel.step_work) / (work + 1));
     return PartSize(tiling_.d.shape.batch, AtMost(most, traits_.max_batch), 1);
   }
 
-  // The most of k with which the narrowest panel still moves in one step.
+  // The most of k with which the narrowest panel still takes one step, and pieces stay large.
   int64_t DeepestSlab() const {
-    int64_t most = tiling_.kernel.max_edge;
-    for (const Factor& factor : tiling_.factors) {
-      const int64_t rows = tiling_.Padded(std::min(factor.block, traits_.least_panel));
-      most = std::min(most, traits_.most_step_bytes / (rows * ElementBytes(factor)));
+    const Tiling& t = tiling_;
+    // Thin slabs are free only where the result can hold the sums.
+    const bool free = !ResultMoves() && t.d.type == SumType(t.product.compute_type);
+    int64_t most = std::max(t.kernel.step_work / t.factors[0].block / t.factors[1].block,
+                            free ? traits_.least_slab : DeviceTraits().least_slab);
+    most = std::min(most, t.kernel.max_edge);
+    for (const Factor& factor : t.factors) {
+      const int64_t rows = t.Padded(std::min(factor.block, traits_.least_panel));
+      const int64_t bytes = Moves(factor) ? traits_.most_step_bytes : local_bytes_;
+      most = std::min(most, bytes / (rows * ElementBytes(factor)));
     }
-    return PartSize(tiling_.k, most, multiple_);
+    return PartSize(t.k, most, multiple_);
   }
 
   // Derives panels and pieces from the group, block and slab, and lays out the scratch memory.
   bool Fits() {
     Tiling& t = tiling_;
     const Shape& shape = t.d.shape;
-    const int64_t depth = std::max<int64_t>(t.Padded(t.slab), 1);
+    const int64_t depth = std::max<int64_t>(t.Padded(t.slab - t.lead), 1);
     const int64_t block_elements = t.Padded(t.factors[0].block) * t.Padded(t.factors[1].block);
-    t.finishes = !MultiplyCanWriteResult(t);
-    int64_t piece = t.kernel.step_work / (t.group * depth);
-    if (t.finishes || t.downloads) piece = std::min(piece, step_bytes_ / (t.group * result_bytes_));
+    ChooseEnding(t);
+    const int64_t piece = std::min(t.kernel.step_work / (t.group * depth),
+                                   StepBytes(ResultMoves()) / (t.group * result_bytes_));
     t.piece_elements = std::clamp(piece, multiple_ * multiple_, block_elements);
 
     t.single_piece = t.group == shape.batch && t.slab == t.k && t.piece_elements == block_elements;
     for (size_t side = 0; side < 2; ++side) {
       Factor& factor = t.factors[side];
-      factor.panel = factor.block;
-      if (factor.uploads || factor.repacks) {
-        const int64_t rows = step_bytes_ / (GroupOf(factor.view) * depth * ElementBytes(factor));
-        factor.panel = PartSize(factor.block, std::max(rows, traits_.least_panel), multiple_);
-      }
+      const int64_t row_bytes = GroupOf(factor.view) * depth * ElementBytes(factor);
+      factor.panel =
+          PartSize(factor.block,
+                   std::max(StepBytes(Moves(factor)) / row_bytes, traits_.least_panel), multiple_);
       if (factor.panel != (side == 0 ? shape.rows : shape.cols)) t.single_piece = false;
     }
 
@@ -206,9 +167,11 @@ class Tiler {
     for (std::optional<Addend>& addend : t.addends) {
       if (addend) LayOut(*addend);
     }
-    const int64_t sums = t.slab == t.k ? t.piece_elements : block_elements;
-    t.sums = NewArea(t.finishes && t.k > 0 ? 1 : 0, t.group * sums * sum_bytes_);
-    t.outbox = NewArea(t.downloads ? 3 : 0, t.group * t.piece_elements * SizeOf(t.d.type));
+    const int64_t sums = t.slab == t.k && t.lead == 0 ? t.piece_elements : block_elements;
+    const bool has_sums = (t.finishes && t.k > 0) || t.realigns || t.lead > 0;
+    t.sums = NewArea(has_sums ? 1 : 0, t.group * sums * sum_bytes_);
+    t.outbox =
+        NewArea(t.downloads && t.lead == 0 ? 3 : 0, t.group * t.piece_elements * SizeOf(t.d.type));
     return t.scratch_bytes <= budget_;
   }
 
@@ -219,25 +182,71 @@ class Tiler {
     for (size_t side = 0; side < 2; ++side) {
       const Factor& other = fitting.factors[1 - side];
       Factor& factor = tiling_.factors[side];
-      if (other.panel == other.view.shape.rows && factor.block > 4 * factor.panel) {
+      if (Moves(factor) && other.panel == other.view.shape.rows &&
+          factor.block > 4 * factor.panel) {
         factor.block = 2 * factor.panel;
         if (!Fits()) tiling_ = fitting;
       }
     }
   }
 
-  // Where multiplying a panel of A by all of B takes about as long as uploading that panel, the
-  // link is the limit, and it is faster with whole rows than with the narrow panels of B and D.
+  // Whether multiplying a panel of A by all of B takes no longer than about uploading that panel.
+  bool LinkIsTheLimit() const {
+    const auto& [a, b] = tiling_.factors;
+    return a.uploads && b.uploads && a.block >= b.block &&
+           traits_.most_step_bytes / ElementBytes(a) * b.block <= tiling_.kernel.step_work;
+  }
+
+  // The link is faster with whole rows than with the narrow panels of B and D.
   void ChooseOrder() {
     auto& [a, b] = tiling_.factors;
-    tiling_.b_first =
-        a.uploads && b.uploads && a.block >= b.block &&
-        traits_.most_step_bytes / ElementBytes(a) * b.block <= tiling_.kernel.step_work;
+    tiling_.b_first = LinkIsTheLimit();
     a.upload_depth = b.upload_depth = tiling_.slab;
     if (tiling_.b_first && !b.repacks && b.view.layout() == Layout::kColMajor) {
       b.upload_depth = CeilDiv(tiling_.slab, CeilDiv(b.block, b.panel));
       b.panel = b.block;
     }
+  }
+
+  // The first panels complete too little of D to keep the device busy, but a slab of k is work on
+  // all of it.
+  bool TryLead() {
+    // Parts of rows that are this far apart copy too slowly to be worth it, if the link is the
+    // limit.
+    constexpr int64_t kLongRowBytes = 64 * kKiB;
+    Tiling& t = tiling_;
+    auto& [a, b] = t.factors;
+    const auto whole = [](const Factor& factor) {
+      return factor.uploads && !factor.repacks && factor.block == factor.view.shape.rows;
+    };
+    if (!whole(a) || !whole(b) || t.d.shape.batch > 1 || t.slab != t.k || !t.downloads ||
+        t.finishes || t.realigns || t.d.type != SumType(t.product.compute_type) ||
+        (LinkIsTheLimit() && b.block * ElementBytes(b) >= kLongRowBytes)) {
+      return false;
+    }
+    // Multiply-adds for each byte uploaded: this product's, and what the device does in a step.
+    const int64_t intensity = a.block * b.block / ((a.block + b.block) * ElementBytes(a));
+    const int64_t balance = CeilDiv(t.kernel.step_work, traits_.most_step_bytes);
+    const int64_t slab = RoundDown(
+        std::min({4 * traits_.least_panel, t.kernel.step_work / (a.block * b.block),
+                  traits_.most_step_bytes / (std::max(a.block, b.block) * ElementBytes(a))}),
+        std::max(traits_.least_panel, multiple_));
+    if (4 * intensity < balance || slab == 0) return false;
+    // A quarter of k, and less where that is more work than the wait for the first panels.
+    const int64_t lead = RoundDown(t.k / 4 / std::max<int64_t>(intensity / balance, 1), slab);
+    if (lead == 0) return false;
+
+    const Tiling without = t;
+    const int64_t step_bytes = step_bytes_;
+    t.lead = lead;
+    t.lead_slab = slab;
+    a.upload_depth = b.upload_depth = t.slab;
+    // With no wait at the start, larger and more efficient pieces pay.
+    step_bytes_ = std::min(2 * step_bytes, traits_.most_step_bytes);
+    if (Fits()) return true;
+    t = without;
+    step_bytes_ = step_bytes;
+    return false;
   }
 
   void LayOut(Factor& factor) {
@@ -247,7 +256,7 @@ class Tiler {
                        group >= factor.view.Distinct().shape.batch;
     const int slabs = whole ? 1 : 2;
     factor.slabs =
-        NewArea(factor.uploads || factor.repacks ? slabs : 0,
+        NewArea(Moves(factor) ? slabs : 0,
                 group * t.Padded(factor.block) * t.Padded(t.slab) * SizeOf(t.kernel.operand_type));
     factor.inbox = NewArea(factor.uploads && factor.repacks ? 2 : 0,
                            group * factor.panel * t.slab * SizeOf(factor.view.type));
@@ -274,22 +283,21 @@ class Tiler {
   const int64_t multiple_;
   const int64_t sum_bytes_;
   const int64_t result_bytes_;
-  double matrix_bytes_ = 0;
-  int64_t step_bytes_ = 0;
+  const int64_t local_bytes_;  // What a step may go through where it lies.
+  int64_t step_bytes_;         // What it may move.
 };
 
 }  // namespace
 
 Shape Tiling::PieceOf(int64_t rows, int64_t cols) const {
   const auto square = static_cast<int64_t>(std::sqrt(static_cast<double>(piece_elements)));
-  const int64_t height =
-      PartSize(rows, std::max(square, piece_elements / Padded(cols)), kernel.multiple);
-  return {group, height, PartSize(cols, piece_elements / Padded(height), kernel.multiple)};
+  const int64_t height = PartSize(rows, std::max(square, piece_elements / Padded(cols)), multiple);
+  return {group, height, PartSize(cols, piece_elements / Padded(height), multiple)};
 }
 
 Tiling ChooseTiling(const Product& product, const DeviceTraits& traits, const Residency& residency,
                     int64_t budget) {
-  const Tiling tiling = Orient(product, traits.kernel(product.compute_type), residency);
+  const Tiling tiling = ChooseRoutes(product, traits, residency);
   if (product.d.shape.empty()) return tiling;
   return Tiler(tiling, traits, budget).Choose();
 }

@@ -12,6 +12,7 @@
 
 #include "common/product.h"
 #include "server/device/traits.h"
+#include "server/store/form.h"
 
 namespace gemm {
 
@@ -22,6 +23,8 @@ inline constexpr int64_t kLeastDeviceBudget = 64 * kKiB;
 struct Residency {
   PerInput<bool> inputs{};
   bool output = false;
+  /// The factors among those inputs that may be repacked as a whole, into a form that is kept.
+  PerInput<bool> keeps_form{};
 };
 
 /// Equal slots in a job's scratch memory, used in turn.
@@ -38,7 +41,9 @@ struct Factor {
   bool conjugate = false;
   bool uploads = false;  ///< If it neither uploads nor repacks, it is multiplied where it lies.
   bool repacks = false;
-  int64_t block = 0;  ///< Rows of `view` in a block, and in a panel.
+  std::optional<Form> form{};  ///< If there is one, `view` looks into that and not the input.
+  Shape form_step{};           ///< The most of it that one step makes.
+  int64_t block = 0;           ///< Rows of `view` in a block, and in a panel.
   int64_t panel = 0;
   int64_t upload_depth = 0;  ///< How much of k one step uploads of a panel that is not repacked.
   Area slabs{};
@@ -57,6 +62,8 @@ struct Addend {
 struct Tiling {
   Product product;  ///< As given; the views below are the ones to use.
   Kernel kernel;
+  int64_t multiple = 1;  ///< The kernel's fast multiple where that pays, and else its plain one.
+  int64_t row_multiple = 1;  ///< For the rows of A and D: the plain one if A is row-major.
   Strided d;
   int64_t k = 0;
   std::array<Factor, 2> factors;  ///< With k = 0 they only give the size of a block.
@@ -66,15 +73,21 @@ struct Tiling {
   int64_t slab = 0;
   int64_t piece_elements = 0;  ///< The most in one matrix of a piece, padding included.
 
+  /// This much of k is summed over all of D first, `lead_slab` at a time, so that the device has
+  /// work from the start. Panels then bring the rest, and pieces are downloaded from the sums.
+  int64_t lead = 0;
+  int64_t lead_slab = 0;
+
   bool b_first = false;   ///< All of B arrives before A; otherwise their panels take turns.
   bool finishes = false;  ///< Otherwise Multiply writes the result itself.
+  bool realigns = false;  ///< It does so in `sums`, from where a Repack moves it.
   bool downloads = false;
   bool single_piece = false;  ///< Nothing could overlap.
-  Area sums{};                ///< A piece; or a whole block, if there are several slabs.
+  Area sums{};                ///< A piece; or a whole block, with several slabs or a lead.
   Area outbox{};
   int64_t scratch_bytes = 0;
 
-  int64_t Padded(int64_t extent) const { return RoundUp(extent, kernel.multiple); }
+  int64_t Padded(int64_t extent) const { return RoundUp(extent, multiple); }
 
   /// The largest piece of a strip of `rows` x `cols`.
   Shape PieceOf(int64_t rows, int64_t cols) const;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/engine/route.h"
+
 namespace gemm {
 namespace {
 
@@ -13,25 +15,28 @@ class Replicas {
  public:
   // If `room` is what other jobs leave, the replicas that they hold are paid for.
   Replicas(const DeviceMemory& memory, int64_t room, bool left_by_others)
-      : memory_(memory),
+      : memory_(&memory),
         left_(room),
         least_left_(std::max(room / 4, kLeastDeviceBudget)),
         left_by_others_(left_by_others) {}
 
-  // Its index among buffers(). One that another job is uploading just now gets none.
+  // Its index among buffers().
   std::optional<size_t> TryAdd(const BufferPtr& buffer) {
-    const Presence presence = memory_.PresenceOf(*buffer);
-    if (!buffer->reusable() || presence == Presence::kFilling) return std::nullopt;
-    const bool paid = std::ranges::count(buffers_, buffer) > 0 ||
-                      (left_by_others_ && presence == Presence::kInUse);
-    const int64_t cost = paid ? 0 : Pool::BlockSize(buffer->size());
-    if (left_ - cost < least_left_) return std::nullopt;
-    left_ -= cost;
+    if (!TryPay(*buffer, std::nullopt, std::ranges::count(buffers_, buffer) > 0)) return {};
     buffers_.push_back(buffer);
     return buffers_.size() - 1;
   }
 
+  // Its index among the grant's replicas. Forms are added after all the buffers.
+  std::optional<size_t> TryAdd(const DeviceMemory::BufferForm& form) {
+    if (!TryPay(*form.buffer, form.form, std::ranges::count(forms_, form) > 0)) return {};
+    forms_.push_back(form);
+    return buffers_.size() + forms_.size() - 1;
+  }
+
   const std::vector<BufferPtr>& buffers() const { return buffers_; }
+  const std::vector<DeviceMemory::BufferForm>& forms() const { return forms_; }
+  int64_t bytes() const { return bytes_; }
 
   // Tiles leave a quarter of the rest, so that another caller's job can start beside this one.
   int64_t scratch_budget() const {
@@ -39,17 +44,34 @@ class Replicas {
   }
 
  private:
-  const DeviceMemory& memory_;
+  // A replica that another job is filling just now cannot be had.
+  bool TryPay(const Buffer& buffer, const std::optional<Form>& form, bool named_before) {
+    const Presence presence = memory_->PresenceOf(buffer, form);
+    if (!buffer.reusable() || presence == Presence::kFilling) return false;
+    const bool paid = named_before || (left_by_others_ && presence == Presence::kInUse);
+    const int64_t bytes = Pool::BlockSize(form ? form->bytes() : buffer.size());
+    const int64_t cost = paid ? 0 : bytes;
+    if (left_ - cost < least_left_) return false;
+    left_ -= cost;
+    bytes_ += bytes;
+    return true;
+  }
+
+  const DeviceMemory* memory_;
+  int64_t bytes_ = 0;
   int64_t left_;
-  const int64_t least_left_;
-  const bool left_by_others_;
+  int64_t least_left_;
+  bool left_by_others_;
   std::vector<BufferPtr> buffers_;
+  std::vector<DeviceMemory::BufferForm> forms_;
 };
 
+// Places among a grant's replicas.
+using Indexes = PerInput<std::optional<size_t>>;
+
 // What is there already comes first.
-PerInput<std::optional<size_t>> AddInputs(const JobRequest& job, const DeviceMemory& memory,
-                                          Replicas& replicas) {
-  PerInput<std::optional<size_t>> indexes;
+Indexes AddInputs(const JobRequest& job, const DeviceMemory& memory, Replicas& replicas) {
+  Indexes indexes;
   for (const bool absent : {false, true}) {
     for (const Input input : kInputs) {
       const BufferPtr& buffer = job.inputs[input];
@@ -61,19 +83,48 @@ PerInput<std::optional<size_t>> AddInputs(const JobRequest& job, const DeviceMem
   return indexes;
 }
 
+// Adds the forms that the factors want, and leaves in `residency` which of them may have one.
+Indexes AddForms(const JobRequest& job, const DeviceTraits& traits, Residency& residency,
+                 Replicas& replicas) {
+  PerInput<bool>& keeps = residency.keeps_form;
+  for (const Input input : {kA, kB}) {
+    keeps[input] = residency.inputs[input] && job.inputs[input] && job.inputs[input]->reusable();
+  }
+  // Without its form, one factor may change what pays for the other, so both are asked again.
+  while (keeps[kA] || keeps[kB]) {
+    Replicas trial = replicas;
+    Indexes indexes;
+    bool fit = true;
+    const Tiling routes = ChooseRoutes(job.product, traits, residency);
+    for (const Factor& factor : routes.factors) {
+      if (!factor.form) continue;
+      indexes[factor.input] =
+          trial.TryAdd(DeviceMemory::BufferForm{job.inputs[factor.input], *factor.form});
+      if (!indexes[factor.input]) fit = keeps[factor.input] = false;
+    }
+    if (!fit) continue;
+    replicas = std::move(trial);
+    return indexes;
+  }
+  return {};
+}
+
 bool FillsOutput(const JobRequest& job) {
   const Strided& d = job.product.d;
   return !d.shape.empty() && d.shape.elements() * SizeOf(d.type) == job.output->size();
 }
 
-// `inputs` and `output` are indexes of the grant's replicas.
 Addresses AddressesOf(const JobRequest& job, const DeviceMemory::Grant& grant,
-                      const PerInput<std::optional<size_t>>& inputs, std::optional<size_t> output) {
+                      const Indexes& inputs, const Indexes& forms, std::optional<size_t> output) {
   Addresses addresses{.output = output ? grant.replica(*output) : job.output->data(),
                       .scratch = grant.scratch()};
   for (const Input input : kInputs) {
     Addresses::Source& source = addresses.inputs[input];
     if (job.inputs[input]) source.host = job.inputs[input]->data();
+    if (const std::optional<size_t> form = forms[input]) {
+      source.form = grant.replica(*form);
+      source.must_make_form = grant.must_fill(*form);
+    }
     if (!inputs[input]) continue;
     source.device = grant.replica(*inputs[input]);
     source.bytes_to_fill = grant.must_fill(*inputs[input]) ? job.inputs[input]->size() : 0;
@@ -83,7 +134,7 @@ Addresses AddressesOf(const JobRequest& job, const DeviceMemory::Grant& grant,
 
 PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const DeviceTraits& traits,
                            DeviceMemory& memory, const Claim& claim) {
-  PerInput<std::optional<size_t>> inputs;
+  Indexes inputs;
   std::optional<size_t> output;
   if (!traits.shares_host_memory && !job.reproducible) {
     inputs = AddInputs(job, memory, replicas);
@@ -99,14 +150,16 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
   }
   if (!to_save.empty()) return {.to_save = std::move(to_save)};
 
+  const Indexes forms = job.reproducible ? Indexes() : AddForms(job, traits, residency, replicas);
   const Tiling tiling = ChooseTiling(job.product, traits, residency, replicas.scratch_budget());
-  int64_t bytes = tiling.scratch_bytes > 0 ? Pool::BlockSize(tiling.scratch_bytes) : 0;
-  for (const BufferPtr& buffer : replicas.buffers()) bytes += Pool::BlockSize(buffer->size());
+  const int64_t bytes =
+      replicas.bytes() + (tiling.scratch_bytes > 0 ? Pool::BlockSize(tiling.scratch_bytes) : 0);
   if (bytes > claim.allowance.value_or(bytes)) return {};
-  auto [grant, victims] = memory.TryGrant(tiling.scratch_bytes, replicas.buffers(), claim.urgent);
+  auto [grant, victims] =
+      memory.TryGrant(tiling.scratch_bytes, replicas.buffers(), claim.urgent, replicas.forms());
   if (!grant) return {.to_save = std::move(victims)};
 
-  const Addresses addresses = AddressesOf(job, *grant, inputs, output);
+  const Addresses addresses = AddressesOf(job, *grant, inputs, forms, output);
   return {.placement = Placement{tiling, addresses, std::move(grant), output.has_value(), bytes}};
 }
 

@@ -24,19 +24,19 @@ void DeviceMemory::Grant::KeepReplicas() {
   for (const Pin& pin : pins_) pin.replica->filled = true;
 }
 
-DeviceMemory::Presence DeviceMemory::PresenceOf(const Buffer& buffer) const {
+DeviceMemory::Presence DeviceMemory::PresenceOf(const Buffer& buffer,
+                                                const std::optional<Form>& form) const {
   const std::lock_guard lock(mutex_);
-  const auto found = by_buffer_.find(&buffer);
-  if (found == by_buffer_.end()) return Presence::kAbsent;
-  if (!found->second->filled) return Presence::kFilling;
-  return found->second->users > 0 ? Presence::kInUse : Presence::kPresent;
+  const auto found = FindLocked(buffer, form);
+  if (!found) return Presence::kAbsent;
+  if (!(*found)->filled) return Presence::kFilling;
+  return (*found)->users > 0 ? Presence::kInUse : Presence::kPresent;
 }
 
 std::byte* DeviceMemory::AddressOf(const Buffer& buffer) const {
   const std::lock_guard lock(mutex_);
-  const auto found = by_buffer_.find(&buffer);
-  const bool present = found != by_buffer_.end() && found->second->filled;
-  return present ? found->second->lease.block.get() : nullptr;
+  const auto found = FindLocked(buffer, std::nullopt);
+  return found && (*found)->filled ? (*found)->lease.block.get() : nullptr;
 }
 
 int64_t DeviceMemory::Limit(bool urgent) const {
@@ -51,7 +51,8 @@ int64_t DeviceMemory::Room(bool urgent) const {
 }
 
 DeviceMemory::Attempt DeviceMemory::TryGrant(int64_t scratch_bytes,
-                                             std::span<const BufferPtr> buffers, bool urgent) {
+                                             std::span<const BufferPtr> buffers, bool urgent,
+                                             std::span<const BufferForm> forms) {
   auto grant = std::make_unique<Grant>(*this);
   Budget& budget = arena_.budget();
   Budget::Share reservation;
@@ -60,36 +61,53 @@ DeviceMemory::Attempt DeviceMemory::TryGrant(int64_t scratch_bytes,
     const std::lock_guard lock(mutex_);
     grant->scratch_bytes_ = scratch_bytes > 0 ? Pool::BlockSize(scratch_bytes) : 0;
     granted_ += grant->scratch_bytes_;
-    const int64_t needed = grant->scratch_bytes_ + PinLocked(buffers, *grant);
+    int64_t needed = grant->scratch_bytes_;
+    for (const BufferPtr& buffer : buffers) needed += PinLocked(buffer, std::nullopt, *grant);
+    for (const auto& [buffer, form] : forms) needed += PinLocked(buffer, form, *grant);
     if (needed > 0 && granted_ > Limit(urgent)) return {};
     if (needed > 0) {
       std::vector<BufferPtr> to_save = EvictLocked(budget.used() + needed - Limit(urgent), held);
       if (!to_save.empty()) return {.to_save = std::move(to_save)};
     }
+    for (const BufferForm& form : forms) LimitFormsLocked(*form.buffer);
     reservation = budget.TryTake(needed).value();
   }
   if (scratch_bytes > 0) grant->scratch_ = arena_.Take(reservation, scratch_bytes);
   for (const Grant::Pin& pin : grant->pins_) {
-    if (pin.must_fill) pin.replica->lease = arena_.Take(reservation, pin.buffer->size());
+    if (pin.must_fill) pin.replica->lease = arena_.Take(reservation, pin.replica->block_bytes);
   }
   return {.grant = std::move(grant)};
 }
 
-// Returns the bytes that the new replicas need.
-int64_t DeviceMemory::PinLocked(std::span<const BufferPtr> buffers, Grant& grant) {
-  int64_t needed = 0;
-  for (const BufferPtr& buffer : buffers) {
-    const auto [entry, is_new] = by_buffer_.try_emplace(buffer.get());
-    Replicas::iterator& replica = entry->second;
-    if (is_new) {
-      replica = replicas_.insert(replicas_.end(),
-                                 {buffer.get(), buffer, Pool::BlockSize(buffer->size())});
-      needed += replica->block_bytes;
-    }
-    if (replica->users++ == 0) granted_ += replica->block_bytes;
-    grant.pins_.push_back({buffer, replica, is_new});
+std::optional<DeviceMemory::Replicas::iterator> DeviceMemory::FindLocked(
+    const Buffer& buffer, const std::optional<Form>& form) const {
+  const auto own = by_buffer_.find(&buffer);
+  if (own == by_buffer_.end()) return std::nullopt;
+  const auto found = std::ranges::find(own->second, form, &Replica::form);
+  return found != own->second.end() ? std::optional(*found) : std::nullopt;
+}
+
+// Returns the bytes that the replica needs, if it is new.
+int64_t DeviceMemory::PinLocked(const BufferPtr& buffer, const std::optional<Form>& form,
+                                Grant& grant) {
+  const auto found = FindLocked(*buffer, form);
+  const int64_t bytes = Pool::BlockSize(form ? form->bytes() : buffer->size());
+  const auto replica =
+      found ? *found : replicas_.insert(replicas_.end(), {buffer.get(), buffer, form, bytes});
+  if (!found) by_buffer_[buffer.get()].push_back(replica);
+  if (replica->users++ == 0) granted_ += bytes;
+  grant.pins_.push_back({buffer, replica, !found});
+  return found ? 0 : bytes;
+}
+
+void DeviceMemory::LimitFormsLocked(const Buffer& buffer) {
+  const std::vector<Replicas::iterator>& own = by_buffer_.at(&buffer);
+  if (std::ranges::count_if(own, [](auto one) { return one->form.has_value(); }) <= kMostForms) {
+    return;
   }
-  return needed;
+  const auto idle =
+      std::ranges::find_if(own, [](auto one) { return one->form && one->users == 0; });
+  if (idle != own.end()) DropLocked(*idle);
 }
 
 // Frees `bytes`, which the idle replicas have. If some of those that must go are the only copies of
@@ -101,6 +119,7 @@ std::vector<BufferPtr> DeviceMemory::EvictLocked(int64_t bytes, std::vector<Buff
     if (replica->users > 0) continue;
     bytes -= replica->block_bytes;
     victims.push_back(replica);
+    if (replica->form) continue;
     const BufferPtr& buffer = held.emplace_back(replica->buffer.lock());
     if (buffer && !buffer->on_host()) to_save.push_back(buffer);
   }
@@ -112,13 +131,15 @@ std::vector<BufferPtr> DeviceMemory::EvictLocked(int64_t bytes, std::vector<Buff
 
 void DeviceMemory::Forget(const Buffer& buffer) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = by_buffer_.find(&buffer); found != by_buffer_.end()) {
-    DropLocked(found->second);
-  }
+  const auto own = by_buffer_.extract(&buffer);
+  if (!own) return;
+  for (const Replicas::iterator replica : own.mapped()) replicas_.erase(replica);
 }
 
 void DeviceMemory::DropLocked(Replicas::iterator replica) {
-  by_buffer_.erase(replica->key);
+  const auto own = by_buffer_.find(replica->key);
+  std::erase(own->second, replica);
+  if (own->second.empty()) by_buffer_.erase(own);
   replicas_.erase(replica);
 }
 

@@ -1,4 +1,5 @@
 // One device's budget: jobs' scratch memory, and replicas of buffers, which it evicts as needed.
+// A replica is a buffer as it was given, or a repacked form of it, which is never its only copy.
 #pragma once
 
 #include <cstddef>
@@ -6,12 +7,14 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "server/store/arena.h"
 #include "server/store/buffer.h"
+#include "server/store/form.h"
 
 namespace gemm {
 
@@ -20,6 +23,7 @@ class DeviceMemory {
   struct Replica {
     const Buffer* key = nullptr;
     std::weak_ptr<Buffer> buffer;
+    std::optional<Form> form;
     int64_t block_bytes = 0;
     Lease lease{};
     bool filled = false;
@@ -28,6 +32,15 @@ class DeviceMemory {
   using Replicas = std::list<Replica>;  // Least recently used first.
 
  public:
+  /// A buffer with more forms than this loses the oldest that is idle.
+  static constexpr int kMostForms = 64;
+
+  struct BufferForm {
+    BufferPtr buffer;
+    Form form;
+    bool operator==(const BufferForm&) const = default;
+  };
+
   /// All the device memory of one job. Drop it only when the device is done with it.
   class Grant {
    public:
@@ -38,7 +51,7 @@ class DeviceMemory {
 
     std::byte* scratch() const { return scratch_.block.get(); }
 
-    /// The replica of the `index`th buffer that was asked for.
+    /// The `index`th replica that was asked for, counting the buffers and then the forms.
     std::byte* replica(size_t index) const { return pins_[index].replica->lease.block.get(); }
 
     /// Whether that replica is new, and this job must fill it.
@@ -72,7 +85,7 @@ class DeviceMemory {
 
   DeviceMemory(Allocator& allocator, int64_t limit) : arena_(allocator, limit) {}
 
-  Presence PresenceOf(const Buffer& buffer) const;
+  Presence PresenceOf(const Buffer& buffer, const std::optional<Form>& form = {}) const;
 
   /// Where its filled replica is, or null. Only a grant, or its being the buffer's only copy, keeps
   /// it there.
@@ -84,24 +97,28 @@ class DeviceMemory {
   /// What one more grant may add, once idle replicas have made way. It can be negative.
   int64_t Room(bool urgent) const;
 
-  /// Scratch memory and a replica of each of `buffers`. None of them is kFilling; one may be named
-  /// twice. Throws if the device's own allocation fails.
-  Attempt TryGrant(int64_t scratch_bytes, std::span<const BufferPtr> buffers, bool urgent);
+  /// Scratch memory and a replica of each of `buffers` and `forms`. None of them is kFilling; one
+  /// may be named twice. Throws if the device's own allocation fails.
+  Attempt TryGrant(int64_t scratch_bytes, std::span<const BufferPtr> buffers, bool urgent,
+                   std::span<const BufferForm> forms = {});
 
-  /// Drops the replica of a buffer that is being destroyed.
+  /// Drops the replicas of a buffer that is being destroyed.
   void Forget(const Buffer& buffer);
 
   MemoryInfo info() const { return arena_.info(); }
 
  private:
-  int64_t PinLocked(std::span<const BufferPtr> buffers, Grant& grant);
+  std::optional<Replicas::iterator> FindLocked(const Buffer& buffer,
+                                               const std::optional<Form>& form) const;
+  int64_t PinLocked(const BufferPtr& buffer, const std::optional<Form>& form, Grant& grant);
+  void LimitFormsLocked(const Buffer& buffer);
   std::vector<BufferPtr> EvictLocked(int64_t bytes, std::vector<BufferPtr>& held);
   void DropLocked(Replicas::iterator replica);
 
   Arena arena_;
   mutable std::mutex mutex_;  // Guards all that follows.
   Replicas replicas_;
-  std::unordered_map<const Buffer*, Replicas::iterator> by_buffer_;
+  std::unordered_map<const Buffer*, std::vector<Replicas::iterator>> by_buffer_;
   int64_t granted_ = 0;  // Scratch memory, and the replicas that have users.
 };
 

@@ -125,8 +125,12 @@ DeviceTraits CpuTraits() {
   DeviceTraits traits;
   traits.shares_host_memory = true;
   traits.steps_in_flight = 3;  // They all go to one queue.
+  traits.local_speedup = 4;
+  // OpenBLAS packs its operands anew in each call: all of them twice if D is cut in four, but no
+  // more than in one call if k is cut.
+  traits.least_slab = 512;
   for (const ElementType type : kElementTypes) {
-    // Steps are tens of milliseconds here: OpenBLAS packs its operands anew in each call.
+    // Steps are tens of milliseconds here.
     const int64_t work_per_core =
         (int64_t{1} << (IsInteger(type) ? 26 : 30)) / (IsComplex(type) ? 4 : 1);
     traits.kernel(type) = {.operand_type = SumType(type), .step_work = work_per_core * CpuCores()};

@@ -8,15 +8,17 @@ DeviceTraits TraitsOf(const cudaDeviceProp& properties, CudaLane& lane) {
   const auto work = [](int power) { return int64_t{1} << power; };
   DeviceTraits traits;
   for (const ElementType type : {kF64, kF32}) traits.kernel(type) = {.operand_type = type};
-  for (const ElementType type : {kC128, kC64, kI32}) {
+  for (const ElementType type : {kC128, kC64}) {
     traits.kernel(type) = {.operand_type = type, .step_work = work(34)};
   }
-  traits.kernel(kI64) = {.operand_type = kI64, .step_work = work(33)};
+  // Our own kernels do not split k, so its length alone can make a step long.
+  traits.kernel(kI32) = {.operand_type = kI32, .max_edge = 65536, .step_work = work(36)};
+  traits.kernel(kI64) = {.operand_type = kI64, .max_edge = 65536, .step_work = work(34)};
 
   // Tensor cores want rows of 16 bytes, and take 8-bit operands with k contiguous only.
   for (const ElementType type : {kF16, kBF16}) {
     traits.kernel(type) = {
-        .operand_type = type, .narrow_type = type, .multiple = 8, .step_work = work(40)};
+        .operand_type = type, .narrow_type = type, .fast_multiple = 8, .step_work = work(40)};
   }
   if (properties.major < 8) traits.kernel(kBF16) = traits.kernel(kF32);
   // cuBLASLt may refuse a longer edge; and one call's sums cannot overflow, so none saturates.

@@ -1,7 +1,10 @@
 #include "server/device/cuda/cuda_device.h"
 
+#include "server/device/cuda/known_faults.h"
+#include "server/engine/tiling.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
+#include "tests/support/reference.h"
 #include "tests/support/rig.h"
 
 namespace gemm::test {
@@ -20,6 +23,93 @@ TEST(GpuDevice, RunningOutOfMemoryIsRecoverable) {
   TestProduct product{threes, threes, threes};
   rig.Run(product);
   EXPECT_THAT(product.out.Values(), testing::Each(18));
+}
+
+TEST(KnownFaults, Algorithm66IsShunnedWhereItsSplitDoesNotDivideK) {
+  EXPECT_TRUE(KnownToBeWrong({.id = 66, .splits_of_k = 3}, 4096));
+  EXPECT_TRUE(KnownToBeWrong({.id = 66, .splits_of_k = 2}, 4095));
+  EXPECT_FALSE(KnownToBeWrong({.id = 66, .splits_of_k = 4}, 4096));
+  EXPECT_FALSE(KnownToBeWrong({.id = 66, .splits_of_k = 1}, 4095));
+  EXPECT_FALSE(KnownToBeWrong({.id = 66, .splits_of_k = 0}, 4095));
+  EXPECT_FALSE(KnownToBeWrong({.id = 21, .splits_of_k = 3}, 4096));
+}
+
+// T is unsigned. With `extreme`, every byte of every element makes the largest product.
+template <class T>
+void ExpectWrappingProduct(Rig& rig, ElementType type, const Shape& d, int64_t k, bool extreme,
+                           Random& random) {
+  constexpr T kTop = T{1} << ((8 * sizeof(T)) - 1);
+  const auto matrix = [&](int64_t rows, int64_t cols, std::vector<T>& values) {
+    TestMatrix result = TestMatrix::Scattered(type, {1, rows, cols}, random);
+    values.resize(rows * cols);
+    result.Fill([&](const Shape& at) {
+      T& value = values[(at.rows * cols) + at.cols];
+      const auto any = static_cast<T>(random.Bits());
+      value = extreme ? ~T{0} : random.From<T>({any, any, any, kTop, kTop - 1, ~T{0}});
+      return Wide(static_cast<std::make_signed_t<T>>(value));
+    });
+    return result;
+  };
+  std::vector<T> a;
+  std::vector<T> b;
+  TestProduct product{.a = matrix(d.rows, k, a),
+                      .b = matrix(k, d.cols, b),
+                      .out = TestMatrix::Scattered(type, d, random),
+                      .stored = {random.OneIn(2), random.OneIn(2)}};
+  rig.Run(product);
+  int64_t wrong = 0;
+  ForEachIndex(d, [&](const Shape& at) {
+    T sum = 0;
+    for (int64_t i = 0; i < k; ++i) sum += a[(at.rows * k) + i] * b[(i * d.cols) + at.cols];
+    wrong += product.out.Get(at) != Wide(static_cast<std::make_signed_t<T>>(sum)) ? 1 : 0;
+  });
+  EXPECT_EQ(wrong, 0) << product.Describe();
+  EXPECT_TRUE(product.out.PaddingIsIntact());
+}
+
+TEST(GpuDevice, IntegersOfFullRangeWrapExactlyOnTheTensorCores) {
+  SKIP_WITHOUT_GPU();
+  Rig rig({.cuda = true});
+  Random random(1);
+  const auto both = [&](const Shape& d, int64_t k, bool extreme) {
+    ExpectWrappingProduct<uint32_t>(rig, ElementType::kI32, d, k, extreme, random);
+    ExpectWrappingProduct<uint64_t>(rig, ElementType::kI64, d, k, extreme, random);
+  };
+  for (int i = 0; i < 24; ++i) {
+    const int64_t unit = i % 3 == 0 ? 4 : 1;  // Rows of whole quads are read by wider loads.
+    const auto size = [&] { return RoundUp(random.Between(33, 270), unit); };
+    both({1, size(), size()}, size(), i % 8 == 7);
+  }
+  both({1, 33, 35}, 70'001, true);
+}
+
+// Large enough for aligned copies to pay.
+TEST(GpuDevice, HalfPrecisionInOddShapesIsAlignedAndStaysExact) {
+  SKIP_WITHOUT_GPU();
+  Rig rig({.cuda = true});
+  Random random(2);
+  for (int i = 0; i < 8; ++i) {
+    const ElementType type = i % 2 == 0 ? ElementType::kF16 : ElementType::kBF16;
+    const auto matrix = [&](int64_t rows, int64_t cols) {
+      TestMatrix result = TestMatrix::Scattered(type, {1, rows, cols}, random);
+      result.Fill([&](const Shape&) { return Wide(random.Between(-2, 2)); });
+      return result;
+    };
+    const auto size = [&] { return random.Between(1250, 1350) | 1; };
+    const Shape d{1, size(), size()};
+    const int64_t k = size();
+    TestProduct product{.a = matrix(d.rows, k),
+                        .b = matrix(k, d.cols),
+                        .out = {type, d, i < 4 ? Layout::kRowMajor : Layout::kColMajor},
+                        .settings = {.alpha = 2, .compute_type = type},
+                        .stored = {i % 4 != 0, i % 3 != 0},
+                        .exact = true};
+    const Tiling tiling =
+        ChooseTiling(Canonicalize(product.Request()), rig.device().traits(), {}, kGiB);
+    EXPECT_TRUE(tiling.realigns || tiling.kernel.fast_multiple == 1);
+    rig.Run(product);
+    EXPECT_TRUE(MatchesReference(product, true));
+  }
 }
 
 // Rows further apart than cudaMemcpy2D and cuBLASLt allow.

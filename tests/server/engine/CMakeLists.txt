@@ -1,2 +1,2 @@
 target_sources(core_tests PRIVATE
-  plan_checker.cc plan_test.cc)
+  forms_test.cc plan_checker.cc plan_test.cc)

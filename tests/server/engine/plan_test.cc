@@ -1,11 +1,14 @@
 #include "server/engine/plan.h"
 
 #include <map>
+#include <utility>
 
 #include "common/view_check.h"
 #include "server/device/cpu/cpu_device.h"
+#include "server/device/cpu/cpu_kernels.h"
 #include "tests/server/engine/plan_checker.h"
 #include "tests/support/errors.h"
+#include "tests/support/reference.h"
 #include "tests/support/test_device.h"
 #include "tests/support/test_product.h"
 
@@ -15,10 +18,14 @@ namespace {
 DeviceTraits RandomTraits(Random& random) {
   DeviceTraits traits = random.OneIn(4) ? CpuTraits() : CopyingTraits();
   if (!random.OneIn(4)) traits = WithTinySteps(traits);
+  traits.least_slab = random.From({16, 512});
   for (const ElementType type : kElementTypes) {
     Kernel& kernel = traits.kernel(type);
     if (random.OneIn(2)) kernel.operand_type = type;
     if (random.OneIn(2) && !IsInteger(type)) kernel.narrow_type = DefaultResultType(type);
+    if (!kernel.k_contiguous && random.OneIn(2)) {
+      kernel.fast_multiple = std::exchange(kernel.multiple, 1);
+    }
     if (random.OneIn(4)) kernel.max_edge = 32;
     kernel.step_work = int64_t{1} << random.Between(12, 24);
   }
@@ -28,19 +35,32 @@ DeviceTraits RandomTraits(Random& random) {
 TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
   Random random(1);
   std::map<std::string, int> seen;
-  for (int i = 0; i < 1500 && !HasFailure(); ++i) {
+  for (int i = 0; i < 3000 && !HasFailure(); ++i) {
     const TestProduct test = RandomProduct(random.From(kElementTypes), 0, 70, random);
     SCOPED_TRACE(Cat("case ", i, "\n", test.Describe()));
     const DeviceTraits traits = RandomTraits(random);
-    const Residency residency{test.stored, traits.shares_host_memory};
+    const Residency residency{test.stored, traits.shares_host_memory || random.OneIn(4)};
     const int64_t budget = kLeastDeviceBudget * random.From({1, 1, 2, 100});
     const Tiling tiling = ChooseTiling(Canonicalize(test.Request()), traits, residency, budget);
     EXPECT_LE(tiling.scratch_bytes, budget);
 
     PlanChecker checker(test.Request(), tiling, residency);
     Plan plan(tiling, checker.addresses());
-    while (const std::optional<Step> step = plan.Next()) checker.Follow(*step);
+    bool summed_in_result = false;
+    while (std::optional<Step> step = plan.Next()) {
+      // A slab that is added to the result is followed as one that only reads it.
+      const auto* multiply = std::get_if<Multiply>(&step->operation);
+      if (multiply != nullptr && multiply->accumulate &&
+          multiply->d.base == checker.addresses().output) {
+        summed_in_result = true;
+        step->operation = Finish{
+            .d = {}, .sums = multiply->d, .c = multiply->a, .bias = multiply->b, .sum_type = {}};
+      }
+      checker.Follow(*step);
+    }
     checker.ExpectResultWrittenOnce();
+    seen["slabs summed in the result"] += summed_in_result ? 1 : 0;
+    seen["realigned"] += tiling.realigns ? 1 : 0;
 
     const Factor& left = tiling.factors[0];
     seen["one piece"] += tiling.single_piece ? 1 : 0;
@@ -52,6 +72,46 @@ TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
     seen["panels"] += left.panel < left.block ? 1 : 0;
   }
   for (const auto& [kind, count] : seen) EXPECT_GE(count, 5) << "too few cases with " << kind;
+}
+
+TEST(Plan, APipelineThatLeadsWithSlabsOfKHasNoRacesAndIsRight) {
+  Random random(3);
+  int led = 0;
+  for (int i = 0; i < 60 && !HasFailure(); ++i) {
+    const ElementType type = random.From({ElementType::kF32, ElementType::kC64, ElementType::kI32});
+    const auto matrix = [&](int64_t rows, int64_t cols) {
+      TestMatrix result = TestMatrix::Scattered(type, {1, rows, cols}, random);
+      result.Fill([&](const Shape&) { return Wide(random.Between(-3, 3)); });
+      return result;
+    };
+    const Shape d{1, random.Between(24, 48), random.Between(24, 48)};
+    const int64_t k = random.Between(128, 160);
+    TestProduct test{.a = matrix(d.rows, k),
+                     .b = matrix(k, d.cols),
+                     .out = TestMatrix::Scattered(type, d, random),
+                     .settings = {.alpha = IsInteger(type) ? 1 : 2, .compute_type = type},
+                     .exact = true};
+    SCOPED_TRACE(test.Describe());
+    DeviceTraits traits = WithTinySteps(CopyingTraits());
+    traits.least_panel = 4;
+    traits.kernel(type).step_work = int64_t{1} << random.Between(15, 17);
+    const Tiling tiling = ChooseTiling(Canonicalize(test.Request()), traits, {}, kMiB);
+    led += tiling.lead > tiling.lead_slab ? 1 : 0;
+
+    PlanChecker checker(test.Request(), tiling, {});
+    Plan checked(tiling, checker.addresses());
+    while (const std::optional<Step> step = checked.Next()) checker.Follow(*step);
+    checker.ExpectResultWrittenOnce();
+
+    std::vector<std::byte> scratch(tiling.scratch_bytes, std::byte{0xff});
+    const auto base = [](TestMatrix& of) { return of.view().bytes().data(); };
+    Plan plan(tiling, {.inputs = {{{.host = base(test.a)}, {.host = base(test.b)}}},
+                       .output = base(test.out),
+                       .scratch = scratch.data()});
+    while (const std::optional<Step> step = plan.Next()) RunOnCpu(step->operation);
+    EXPECT_TRUE(MatchesReference(test, false));
+  }
+  EXPECT_GE(led, 10);
 }
 
 Product Sized(ElementType type, const Shape& d, int64_t k) {
@@ -97,22 +157,26 @@ TEST(Plan, ALargeProductIsAPipelineThatMovesEachByteOnce) {
             AnyAddresses());
   int64_t uploaded = 0;
   int64_t downloaded = 0;
-  int64_t uploaded_before_first_download = 0;
+  int64_t work = 0;
   while (const std::optional<Step> step = plan.Next()) {
     if (const auto* upload = std::get_if<Upload>(&step->operation)) {
       EXPECT_EQ(step->queue, kUploadQueue);
       uploaded += upload->to.view.shape.elements();
     } else if (const auto* download = std::get_if<Download>(&step->operation)) {
       EXPECT_EQ(step->queue, kDownloadQueue);
-      if (downloaded == 0) uploaded_before_first_download = uploaded;
       downloaded += download->to.view.shape.elements();
     } else {
-      EXPECT_TRUE(std::holds_alternative<Multiply>(step->operation));
+      const auto& multiply = std::get<Multiply>(step->operation);
+      if (work == 0) {  // It begins early, and with work on all of D.
+        EXPECT_LE(uploaded, 2 * 8192 * 8192 / 8);
+        EXPECT_EQ(multiply.d.view.shape, (Shape{1, 8192, 8192}));
+      }
+      work += multiply.d.view.shape.elements() * multiply.a.view.shape.cols;
     }
   }
   EXPECT_EQ(uploaded, 2 * 8192 * 8192);
   EXPECT_EQ(downloaded, 8192 * 8192);
-  EXPECT_LE(uploaded_before_first_download, uploaded / 16);
+  EXPECT_EQ(work, int64_t{8192} * 8192 * 8192);
 }
 
 TEST(Plan, AProductThatTheLinkLimitsMovesWholeRows) {
@@ -172,6 +236,70 @@ TEST(Plan, AStrideTooLongForTheLibraryIsRepacked) {
   };
   EXPECT_FALSE(repacks(kLeadingBytesLimit - 8));
   EXPECT_TRUE(repacks(kLeadingBytesLimit));
+}
+
+// The sizes of a GPU's steps, with tensor cores for bf16.
+DeviceTraits GpuLikeTraits() {
+  DeviceTraits traits;
+  traits.kernel(ElementType::kF32).operand_type = ElementType::kF32;
+  traits.kernel(ElementType::kBF16) = {.operand_type = ElementType::kBF16,
+                                       .narrow_type = ElementType::kBF16,
+                                       .fast_multiple = 8,
+                                       .step_work = int64_t{1} << 40};
+  return traits;
+}
+
+constexpr Residency kAllStored{{true, true}, true, {true, true}};
+
+// The steps of a job whose replicas are all there.
+std::vector<Operation> WarmSteps(const Product& product, const DeviceTraits& traits) {
+  Plan plan(ChooseTiling(product, traits, kAllStored, 16 * kGiB), AnyAddresses());
+  std::vector<Operation> operations;
+  while (const std::optional<Step> step = plan.Next()) operations.push_back(step->operation);
+  return operations;
+}
+
+TEST(Plan, StoredOperandsAreNotCutOrCopiedWhereThatGainsNothing) {
+  using enum ElementType;
+  for (const Product& product :
+       {Sized(kF32, {1, 512, 8}, 500'000), Sized(kBF16, {32, 4096, 4096}, 128),
+        Sized(kBF16, {1, 1, 128'256}, 4096), Sized(kBF16, {1, 4095, 4096}, 4096),
+        Sized(kBF16, {1, 35, 1500}, 2560), Sized(kBF16, {1, 1, 40'001}, 40'001)}) {
+    SCOPED_TRACE(Cat(product.d.shape));
+    EXPECT_EQ(WarmSteps(product, GpuLikeTraits()).size(), 1);
+    const Tiling tiling = ChooseTiling(product, GpuLikeTraits(), kAllStored, 16 * kGiB);
+    EXPECT_FALSE(tiling.factors[0].form || tiling.factors[1].form);
+  }
+}
+
+TEST(Plan, ALargeOddProductIsMultipliedAlignedAndThenMoved) {
+  const std::vector<Operation> steps =
+      WarmSteps(Sized(ElementType::kBF16, {1, 4095, 4095}, 4095), GpuLikeTraits());
+  ASSERT_EQ(steps.size(), 2);
+  const auto& multiply = std::get<Multiply>(steps[0]);
+  for (const Tile& tile : {multiply.a, multiply.b, multiply.d}) {
+    EXPECT_EQ(tile.view.type, ElementType::kBF16);
+    EXPECT_EQ(tile.view.shape.cols, 4096);
+    EXPECT_EQ(tile.view.leading_dimension(), 4096);
+  }
+  EXPECT_EQ(std::get<Repack>(steps[1]).to.view.leading_dimension(), 4095);
+}
+
+TEST(Plan, AHugeStoredMatrixIsReadInShortSteps) {
+  const Product product = Sized(ElementType::kF32, {1, 1 << 17, 1}, 1 << 17);
+  for (const Operation& step : WarmSteps(product, GpuLikeTraits())) {
+    EXPECT_LE(std::get<Multiply>(step).a.view.shape.elements() * 4, 4 * kGiB);
+  }
+}
+
+TEST(Plan, TheCpuCutsKSoThatNothingIsPackedTwice) {
+  DeviceTraits traits = CpuTraits();
+  traits.kernel(ElementType::kF32).step_work = int64_t{1} << 34;
+  const auto steps = WarmSteps(Sized(ElementType::kF32, {1, 4096, 4096}, 4096), traits);
+  EXPECT_EQ(steps.size(), 4);
+  for (const Operation& step : steps) {
+    EXPECT_EQ(std::get<Multiply>(step).d.view.shape, (Shape{1, 4096, 4096}));
+  }
 }
 
 TEST(Plan, ABudgetTooSmallForAnyTileIsNamed) {

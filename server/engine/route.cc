@@ -1,0 +1,147 @@
+#include "server/engine/route.h"
+
+#include <utility>
+
+#include "server/engine/fold.h"
+
+namespace gemm {
+namespace {
+
+// Sizes are in floating point here, since padding or overlap can take them past 64 bits.
+double Elements(const Shape& shape) {
+  return static_cast<double>(shape.batch) * static_cast<double>(shape.rows) *
+         static_cast<double>(shape.cols);
+}
+
+// Whether Multiply takes the view where it lies.
+bool IsPlaced(const Strided& view, int64_t multiple, int64_t row_multiple) {
+  const int64_t leading = view.leading_dimension();
+  return (view.offset | leading | view.batch_stride | view.shape.cols) % multiple == 0 &&
+         view.shape.rows % row_multiple == 0 && leading * SizeOf(view.type) < kLeadingBytesLimit;
+}
+
+// Whether an upload to a padded tile writes all that Multiply reads, and leaves no gaps between
+// matrices, which would make it slow.
+bool UploadsWhole(const Strided& view, int64_t multiple, int64_t row_multiple) {
+  return view.shape.cols % multiple == 0 &&
+         view.shape.rows % (view.batch_stride != 0 ? multiple : row_multiple) == 0;
+}
+
+// Replaces the factor's view by one of its form, unless the form's rows are too long for a step.
+void UseForm(Factor& factor, const Tiling& tiling, int64_t step_bytes) {
+  const Kernel& kernel = tiling.kernel;
+  const bool flip = !kernel.k_contiguous && factor.view.layout() == Layout::kColMajor;
+  Strided from = flip ? factor.view.Transposed() : factor.view;
+  if (from.batch_stride == 0) from.shape.batch = 1;
+  const Shape padded{from.shape.batch, tiling.Padded(from.shape.rows),
+                     tiling.Padded(from.shape.cols)};
+  const int64_t size = SizeOf(kernel.operand_type);
+  const int64_t rows = RoundDown(step_bytes / size / padded.cols, tiling.multiple);
+  if (rows == 0 || Elements(padded) * static_cast<double>(size) > kMaxBufferBytes) return;
+
+  const Strided to = Strided::Packed(kernel.operand_type, padded, Layout::kRowMajor);
+  factor.form = {from, to, tiling.product.compute_type, factor.conjugate};
+  factor.form_step = {std::max<int64_t>(rows / padded.rows, 1), rows, padded.cols};
+  factor.view = (flip ? to.Transposed() : to).Block({}, factor.view.shape);
+  factor.conjugate = factor.repacks = false;
+}
+
+Tiling Orient(const Product& given, const Kernel& kernel, const Residency& residency) {
+  const Product product = FoldBatch(given);
+  Tiling tiling;
+  tiling.product = given;
+  tiling.kernel = kernel;
+  tiling.slab = tiling.k = product.k();
+  tiling.downloads = !residency.output;
+  const bool flip = product.d.layout() == Layout::kColMajor;
+  const auto oriented = [&](const Strided& view) { return flip ? view.Transposed() : view; };
+  tiling.d = oriented(product.d);
+  if (tiling.k > 0) {
+    tiling.factors = {Factor{.input = kA,
+                             .view = *product.inputs[kA],
+                             .conjugate = product.conjugate_a,
+                             .uploads = !residency.inputs[kA]},
+                      Factor{.input = kB,
+                             .view = product.inputs[kB]->Transposed(),
+                             .conjugate = product.conjugate_b,
+                             .uploads = !residency.inputs[kB]}};
+    if (flip) std::swap(tiling.factors[0], tiling.factors[1]);
+  }
+  for (const Input input : {kC, kBias}) {
+    if (!product.inputs[input]) continue;
+    tiling.addends[input - kC] = {.input = input,
+                                  .view = oriented(*product.inputs[input]),
+                                  .uploads = !residency.inputs[input]};
+  }
+  return tiling;
+}
+
+Tiling Routed(Tiling tiling, int64_t multiple, const DeviceTraits& traits,
+              const Residency& residency) {
+  const Kernel& kernel = tiling.kernel;
+  tiling.multiple = multiple;
+  tiling.row_multiple =
+      tiling.factors[0].view.layout() == Layout::kRowMajor ? kernel.multiple : multiple;
+  ChooseEnding(tiling);
+  if (tiling.k == 0) return tiling;
+  for (size_t side = 0; side < 2; ++side) {
+    Factor& factor = tiling.factors[side];
+    const Strided& view = factor.view;
+    const bool usable = view.type == kernel.operand_type &&
+                        Holds(tiling.product.compute_type, view.type) && !factor.conjugate &&
+                        (!kernel.k_contiguous || view.layout() == Layout::kRowMajor);
+    const auto fits = factor.uploads ? UploadsWhole : IsPlaced;
+    factor.repacks = !usable || !fits(view, multiple, side == 0 ? tiling.row_multiple : multiple);
+    if (factor.repacks && !factor.uploads && residency.keeps_form[factor.input]) {
+      UseForm(factor, tiling, traits.most_step_bytes);
+    }
+  }
+  return tiling;
+}
+
+// Whether the kernel's fast path repays the copies that `fast` makes and `plain` does not. The
+// costs are in multiply-adds on the slow path.
+bool AligningPays(const Tiling& plain, const Tiling& fast) {
+  constexpr double kCostOfMoreSteps = 1 << 30;
+  constexpr double kCostOfAnElement = 128;
+  constexpr double kUsesOfAForm = 8;
+  double copied = fast.realigns && !plain.realigns ? Elements(fast.d.shape) : 0;
+  for (size_t side = 0; side < 2; ++side) {
+    const Factor& given = plain.factors[side];
+    const Factor& aligned = fast.factors[side];
+    if (given.repacks || given.form) continue;
+    if (aligned.repacks) copied += Elements(given.view.Distinct().shape);
+    if (aligned.form) copied += Elements(given.view.Distinct().shape) / kUsesOfAForm;
+  }
+  const double work = Elements(fast.d.shape) * static_cast<double>(fast.k);
+  return copied == 0 || work > kCostOfMoreSteps + (kCostOfAnElement * copied);
+}
+
+}  // namespace
+
+void ChooseEnding(Tiling& tiling) {
+  const Product& product = tiling.product;
+  const Strided& d = tiling.d;
+  const bool plain = tiling.k > 0 && !tiling.addends[0] && !tiling.addends[1] &&
+                     product.activation == Activation::kNone &&
+                     (!IsInteger(product.compute_type) || product.alpha == 1);
+  const bool holds_sums = d.type == SumType(product.compute_type);
+  const bool placed = tiling.downloads ? d.shape.cols % tiling.multiple == 0
+                                       : IsPlaced(d, tiling.multiple, tiling.row_multiple);
+  const bool typed = tiling.slab == tiling.k ? holds_sums || d.type == tiling.kernel.narrow_type
+                                             : holds_sums && placed && !tiling.downloads;
+  tiling.finishes = !plain || !typed;
+  tiling.realigns = !tiling.finishes && !placed;
+}
+
+Tiling ChooseRoutes(const Product& product, const DeviceTraits& traits,
+                    const Residency& residency) {
+  const Kernel& kernel = traits.kernel(product.compute_type);
+  const Tiling oriented = Orient(product, kernel, residency);
+  const Tiling plain = Routed(oriented, kernel.multiple, traits, residency);
+  if (kernel.fast_multiple <= kernel.multiple) return plain;
+  const Tiling fast = Routed(oriented, kernel.fast_multiple, traits, residency);
+  return AligningPays(plain, fast) ? fast : plain;
+}
+
+}  // namespace gemm

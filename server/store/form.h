@@ -1,0 +1,28 @@
+#pragma once
+
+#include <tuple>
+
+#include "common/strided.h"
+
+namespace gemm {
+
+/// What a repacked replica holds: one view of its buffer, as Repack writes it to another.
+struct Form {
+  Strided from;
+  Strided to;  ///< Packed by rows, and padded with zeros where it is larger.
+  ElementType round_to = ElementType::kF64;
+  bool conjugate = false;
+
+  int64_t bytes() const { return to.End() * SizeOf(to.type); }
+
+  bool operator==(const Form& other) const {
+    const auto fields = [](const Strided& view) {
+      return std::tie(view.type, view.shape, view.offset, view.batch_stride, view.row_stride,
+                      view.col_stride);
+    };
+    return fields(from) == fields(other.from) && fields(to) == fields(other.to) &&
+           round_to == other.round_to && conjugate == other.conjugate;
+  }
+};
+
+}  // namespace gemm
