@@ -50,7 +50,8 @@ class FormsTest : public testing::TestWithParam<Where> {
 
   DeviceMemory& memory() { return rig_->store().device(0); }
   int64_t Used() { return memory().info().used_bytes; }
-  int64_t WarmSteps() { return GetParam().options.copying ? 2 : 1; }  // Multiply, and download.
+  // Multiply, and download.
+  static int64_t WarmSteps() { return GetParam().options.copying ? 2 : 1; }
 
   Random random_{1};
   TestProduct product_{.a = {ElementType::kF8E5M2, {1, kEdge, kEdge}},
@@ -110,7 +111,7 @@ TEST_P(FormsTest, AreNotKeptFromAJobThatFailed) {
 }
 
 TEST_P(FormsTest, AreNotKeptFromAJobThatWasCancelled) {
-  std::stop_source stop;
+  std::stop_source stop;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
   JobRequest request = Request();
   request.cancel = stop.get_token();
   rig_->device().Hold();

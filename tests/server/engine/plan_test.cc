@@ -32,6 +32,22 @@ DeviceTraits RandomTraits(Random& random) {
   return traits;
 }
 
+// Says whether a slab was added to the result. Such a step is followed as one that only reads it.
+bool FollowPlan(const Tiling& tiling, PlanChecker& checker) {
+  Plan plan(tiling, checker.addresses());
+  bool summed_in_result = false;
+  while (std::optional<Step> step = plan.Next()) {
+    const auto* op = std::get_if<Multiply>(&step->operation);
+    if (op != nullptr && op->accumulate && op->d.base == checker.addresses().output) {
+      summed_in_result = true;
+      step->operation =
+          Finish{.d = {}, .sums = op->d, .c = op->a, .bias = op->b, .sum_type = op->d.view.type};
+    }
+    checker.Follow(*step);
+  }
+  return summed_in_result;
+}
+
 TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
   Random random(1);
   std::map<std::string, int> seen;
@@ -45,19 +61,7 @@ TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
     EXPECT_LE(tiling.scratch_bytes, budget);
 
     PlanChecker checker(test.Request(), tiling, residency);
-    Plan plan(tiling, checker.addresses());
-    bool summed_in_result = false;
-    while (std::optional<Step> step = plan.Next()) {
-      // A slab that is added to the result is followed as one that only reads it.
-      const auto* multiply = std::get_if<Multiply>(&step->operation);
-      if (multiply != nullptr && multiply->accumulate &&
-          multiply->d.base == checker.addresses().output) {
-        summed_in_result = true;
-        step->operation = Finish{
-            .d = {}, .sums = multiply->d, .c = multiply->a, .bias = multiply->b, .sum_type = {}};
-      }
-      checker.Follow(*step);
-    }
+    const bool summed_in_result = FollowPlan(tiling, checker);
     checker.ExpectResultWrittenOnce();
     seen["slabs summed in the result"] += summed_in_result ? 1 : 0;
     seen["realigned"] += tiling.realigns ? 1 : 0;
@@ -99,8 +103,7 @@ TEST(Plan, APipelineThatLeadsWithSlabsOfKHasNoRacesAndIsRight) {
     led += tiling.lead > tiling.lead_slab ? 1 : 0;
 
     PlanChecker checker(test.Request(), tiling, {});
-    Plan checked(tiling, checker.addresses());
-    while (const std::optional<Step> step = checked.Next()) checker.Follow(*step);
+    FollowPlan(tiling, checker);
     checker.ExpectResultWrittenOnce();
 
     std::vector<std::byte> scratch(tiling.scratch_bytes, std::byte{0xff});
