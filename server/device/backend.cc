@@ -20,7 +20,7 @@ Backend OpenBackend(BackendChoice choice, const std::vector<int>& ordinals, int 
     if (choice == BackendChoice::kCuda) Fail(ErrorCode::kDeviceFailure, backend.note);
   }
   backend.name = "cpu";
-  ChooseCpuKernels();
+  TuneOpenBlas();
   for (size_t i = 0; i < ordinals.size(); ++i) backend.devices.push_back(OpenCpuDevice(lanes));
   return backend;
 }

@@ -41,6 +41,9 @@ inline constexpr size_t kQueues = 3;
 struct Ticket {
   Queue queue = kComputeQueue;
   uint64_t number = 0;
+  /// It could not be begun, and will complete with the cause. What was to read its output must not
+  /// be queued, since that memory still holds what an earlier job left.
+  bool refused = false;
 };
 
 struct Completion {

@@ -72,6 +72,10 @@ void Run::Issue(Lane& lane) {
                                          notify(step, std::move(done));
                                        });
     in_flight_.emplace(next_->number, InFlight{ticket, PhaseOf(next_->operation)});
+    if (ticket.refused) {
+      next_.reset();
+      return;
+    }
   }
 }
 

@@ -125,12 +125,20 @@ class Tiler {
     return PartSize(tiling_.d.shape.batch, AtMost(most, traits_.max_batch), 1);
   }
 
+  // Each step ends with a part of the device idle, so they are longer where no copy waits for them.
+  int64_t StepWork() const {
+    const auto& [a, b] = tiling_.factors;
+    const bool alone =
+        !traits_.shares_host_memory && !a.uploads && !b.uploads && !tiling_.downloads;
+    return tiling_.kernel.step_work * (alone ? 2 : 1);
+  }
+
   // The most of k with which the narrowest panel still takes one step, and pieces stay large.
   int64_t DeepestSlab() const {
     const Tiling& t = tiling_;
     // Thin slabs are free only where the result can hold the sums.
     const bool free = !ResultMoves() && t.d.type == SumType(t.product.compute_type);
-    int64_t most = std::max(t.kernel.step_work / t.factors[0].block / t.factors[1].block,
+    int64_t most = std::max(StepWork() / t.factors[0].block / t.factors[1].block,
                             free ? traits_.least_slab : DeviceTraits().least_slab);
     most = std::min(most, t.kernel.max_edge);
     for (const Factor& factor : t.factors) {
@@ -148,7 +156,7 @@ class Tiler {
     const int64_t depth = std::max<int64_t>(t.Padded(t.slab - t.lead), 1);
     const int64_t block_elements = t.Padded(t.factors[0].block) * t.Padded(t.factors[1].block);
     ChooseEnding(t);
-    const int64_t piece = std::min(t.kernel.step_work / (t.group * depth),
+    const int64_t piece = std::min(StepWork() / (t.group * depth),
                                    StepBytes(ResultMoves()) / (t.group * result_bytes_));
     t.piece_elements = std::clamp(piece, multiple_ * multiple_, block_elements);
 

@@ -147,6 +147,7 @@ void Dispatcher::Serve(const Turn& turn) {
   }
   while (!turn.flow->queued.empty()) {
     Work& work = work_.at(*turn.flow->queued.begin());
+    if (work.failure) return;  // It is about to leave.
     try {
       if (!TryStart(turn, work)) return;
     } catch (const std::exception&) {

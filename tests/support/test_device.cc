@@ -48,15 +48,16 @@ class TestDevice::WrappedLane final : public Lane {
     if (std::holds_alternative<Multiply>(operation)) ++device_.multiplies_;
     if (this == &device_.urgent_lane()) ++device_.urgent_operations_;
     const bool fails = device_.operations_++ == device_.failing_operation_;
-    return inner_.Enqueue(queue, operation, after,
-                          [&device = device_, fails, done](Completion end) {
-                            if (fails)
-                              end.error = Error(ErrorCode::kDeviceFailure, "injected fault");
-                            device.Deliver([&device, done, end] {
-                              device.after_operating_();
-                              done(end);
-                            });
-                          });
+    Ticket ticket =
+        inner_.Enqueue(queue, operation, after, [&device = device_, fails, done](Completion end) {
+          if (fails) end.error = Error(ErrorCode::kDeviceFailure, "injected fault");
+          device.Deliver([&device, done, end] {
+            device.after_operating_();
+            done(end);
+          });
+        });
+    ticket.refused = ticket.refused || (fails && device_.fails_at_launch_);
+    return ticket;
   }
 
  private:

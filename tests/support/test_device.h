@@ -28,6 +28,8 @@ class TestDevice final : public Device {
   /// After `count` more of them, one operation fails; or all allocations do.
   void FailOperationAfter(int64_t count) { failing_operation_ = operations_ + count; }
   void FailAllocationsAfter(int64_t count) { failing_allocation_ = allocations_ + count; }
+  /// From now on, an operation that fails says so as it is queued.
+  void FailAtLaunch() { fails_at_launch_ = true; }
   void StopFailing() { failing_operation_ = failing_allocation_ = kNever; }
 
   /// Calls `hook` before each allocation. Set it before any can happen.
@@ -80,6 +82,7 @@ class TestDevice final : public Device {
   std::atomic<int64_t> downloaded_bytes_ = 0;
   std::atomic<int64_t> failing_operation_ = kNever;
   std::atomic<int64_t> failing_allocation_ = kNever;
+  std::atomic<bool> fails_at_launch_ = false;
   std::mutex mutex_;  // Guards holding_ and held_.
   std::condition_variable changed_;
   bool holding_ = false;

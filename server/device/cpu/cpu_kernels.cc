@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <thread>
 #include <vector>
 
@@ -12,10 +13,13 @@
 #include "common/text.h"
 #include "server/device/elementwise.h"
 
-// An OpenBLAS that was built for several processors chooses among them with these.
+// OpenBLAS reads its settings as it is loaded. With these, where a build has them, it does so
+// again.
 extern "C" {
 [[gnu::weak]] void gotoblas_dynamic_init();
 [[gnu::weak]] void gotoblas_dynamic_quit();
+[[gnu::weak]] void openblas_read_env();
+[[gnu::weak]] int blas_thread_shutdown_();
 }
 
 namespace gemm {
@@ -41,7 +45,13 @@ void ForEachBlock(const Shape& shape, int64_t work, const Body& body) {
     }
   };
   std::vector<std::jthread> helpers;
-  for (int64_t share = 1; share < threads; ++share) helpers.emplace_back(run_share, share);
+  for (int64_t share = 1; share < threads; ++share) {
+    try {
+      helpers.emplace_back(run_share, share);
+    } catch (const std::exception&) {
+      run_share(share);  // Later steps are queued already, and count on this one's output.
+    }
+  }
   run_share(0);
 }
 
@@ -155,11 +165,19 @@ void RunOnCpu(const Operation& operation) {
   std::visit([](const auto& op) { Run(op); }, operation);
 }
 
-void ChooseCpuKernels() {
-  if (gotoblas_dynamic_init == nullptr || !NameBetterOpenBlasKernels(openblas_get_corename()))
-    return;
-  gotoblas_dynamic_quit();
-  gotoblas_dynamic_init();
+void TuneOpenBlas() {
+  if (gotoblas_dynamic_init != nullptr && NameBetterOpenBlasKernels(openblas_get_corename())) {
+    gotoblas_dynamic_quit();
+    gotoblas_dynamic_init();
+  }
+  // After a product its threads spin for 2^28 cycles, on the cores that clients need for their
+  // copies. 2^20 bridge the gap between two steps. The next product starts the threads again.
+  constexpr const char* kSpin = "OPENBLAS_THREAD_TIMEOUT";
+  if (openblas_read_env != nullptr && blas_thread_shutdown_ != nullptr &&
+      std::getenv(kSpin) == nullptr && setenv(kSpin, "20", 1) == 0) {
+    openblas_read_env();
+    blas_thread_shutdown_();
+  }
 }
 
 int CpuCores() {

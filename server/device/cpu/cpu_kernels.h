@@ -9,8 +9,8 @@ namespace gemm {
 /// Runs one operation to its end. A large one uses every core.
 void RunOnCpu(const Operation& operation);
 
-/// Corrects OpenBLAS's choice of kernels, if need be. Call it before any operation runs.
-void ChooseCpuKernels();
+/// Corrects those of OpenBLAS's settings that the user has not made. Call it before any operation.
+void TuneOpenBlas();
 
 int CpuCores();
 std::string CpuName();

@@ -90,6 +90,26 @@ bool WantsLt(const Multiply& op) {
   return SizeOf(type) < 4 || (!IsComplex(type) && d.batch == 1 && d.rows > 1 && d.cols > 1);
 }
 
+// A column's leading dimension of 1 would rule out the kernels for aligned operands. So a matrix
+// times a vector becomes the transposed product, whose vectors are rows.
+Multiply WithVectorsAsRows(const Multiply& op) {
+  const Shape& d = op.d.view.shape;
+  if (SizeOf(op.a.view.type) != 2 || d.cols != 1 || d.rows == 1 || op.d.view.row_stride != 1 ||
+      op.b.view.row_stride != 1) {
+    return op;
+  }
+  const auto as_row = [](const Tile& column) {
+    Tile row = column.Transposed();
+    row.view.row_stride = row.view.shape.cols;
+    return row;
+  };
+  Multiply flipped = op;
+  flipped.d = as_row(op.d);
+  flipped.a = as_row(op.b);
+  flipped.b = op.a.Transposed();
+  return flipped;
+}
+
 LtAlgorithm Describe(const cublasLtMatmulAlgo_t& algorithm) {
   return {.id = Setting(algorithm, CUBLASLT_ALGO_CONFIG_ID),
           .splits_of_k = Setting(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM)};
@@ -106,7 +126,8 @@ Blas::Blas(cudaStream_t stream)
   Check(cublasSetWorkspace(cublas_.get(), workspace_.get(), kWorkspaceBytes), "cublasSetWorkspace");
 }
 
-void Blas::Run(const Multiply& op) {
+void Blas::Run(const Multiply& given) {
+  const Multiply op = WithVectorsAsRows(given);
   VisitSumType(op.a.view.type, [&]<class Sum>(Sum) {
     alignas(16) const Sum alpha = ScalarAs<Sum>(op.alpha);  // As cuDoubleComplex is aligned.
     alignas(16) const Sum beta = Convert<Sum>(op.accumulate ? 1 : 0);

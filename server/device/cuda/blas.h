@@ -39,7 +39,7 @@ class Blas {
   explicit Blas(cudaStream_t stream);
 
   /// Queues a product of any operand type but i32 and i64.
-  void Run(const Multiply& op);
+  void Run(const Multiply& given);
 
   /// Whether cuBLASLt multiplies this operand type on this GPU.
   bool HasKernel(ElementType type);

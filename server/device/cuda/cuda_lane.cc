@@ -36,7 +36,7 @@ CudaLane::CudaLane(int ordinal, bool urgent, int64_t max_pitch, std::function<vo
 Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
                          std::function<void(Completion)> done) {
   cudaStream_t stream = streams_[queue].get();
-  const Ticket ticket{queue, ++issued_[queue]};
+  Ticket ticket{queue, ++issued_[queue]};
   InFlight entry;
   entry.number = ticket.number;
   entry.done = std::move(done);
@@ -52,6 +52,7 @@ Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<cons
   } catch (const std::exception&) {
     // Part of it may have been queued, so it completes only when the stream has drained.
     entry.error = CurrentError();
+    ticket.refused = true;
   }
   {
     const std::lock_guard lock(mutex_);

@@ -67,6 +67,19 @@ TEST_F(FaultsTest, EachCopyAndLaunch) {
   }
 }
 
+// Its output still holds what an earlier job left, and a client may be able to read the target.
+TEST_F(FaultsTest, NothingIsCopiedOutAfterALaunchThatFailed) {
+  ServiceRig rig;
+  rig.device().FailAtLaunch();
+  rig.device().FailOperationAfter(1);
+  Expected<MultiplyResult> result;
+  rig.frontend().Multiply(ServiceRig::Call(w_, w_), {}, result.reply());
+  EXPECT_ERROR(result.Get(), kDeviceFailure, "injected fault");
+  EXPECT_EQ(rig.device().multiplies(), 1);
+  EXPECT_EQ(rig.device().downloaded_bytes(), 0);
+  ExpectUnharmed(rig);
+}
+
 TEST_F(FaultsTest, EachAllocation) {
   int64_t count = 0;
   for (bool failed = true; failed; ++count) {
