@@ -11,6 +11,11 @@ if(GEMM_HAS_CUDA)
   target_compile_definitions(measure PRIVATE GEMM_HAS_CUDA)
   target_link_libraries(measure PRIVATE gemm_device CUDA::cudart CUDA::cublas)
 endif()
+if(GEMM_HAS_CUDA AND TARGET CUDA::cupti)
+  add_library(kernel_clock MODULE measure/kernel_clock.cc)
+  target_link_libraries(kernel_clock PRIVATE gemm_common CUDA::cupti)
+  add_dependencies(measure kernel_clock)
+endif()
 
 # Each starts a gemmd of its own.
 foreach(program soak capped_bench measure)

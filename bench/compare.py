@@ -11,6 +11,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -107,10 +108,12 @@ def measurement_line(record: Record) -> str:
     return f"{record['problem'][-32:]:32} {record['subject']:15} {figures}  {details}".rstrip()
 
 
-def collect(label: str, command: list[str], report: Record) -> None:
+def collect(
+    label: str, command: list[str], report: Record, env: dict[str, str] | None = None
+) -> None:
     """Adds what the command measures to the report, even if it then fails."""
     start = time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
         for line in process.stdout or ():
             record = json.loads(line)
             if "versions" in record:
@@ -123,6 +126,15 @@ def collect(label: str, command: list[str], report: Record) -> None:
     seconds = time.monotonic() - start
     report["seconds"][label] = report["seconds"].get(label, 0) + seconds
     print(f"-- {label}: {seconds:.1f} s", file=sys.stderr, flush=True)
+
+
+def run_measure(label: str, step: Step, report: Record) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        env = dict(os.environ)
+        if step.subjects[0].startswith("kernels-"):
+            library = BIN.resolve().parent / "lib" / "libkernel_clock.so"
+            env |= {"CUDA_INJECTION64_PATH": str(library), "GEMM_KERNEL_CLOCK": folder}
+        collect(label, [str(BIN / "measure"), str(step.backend), *words_of(step)], report, env)
 
 
 def table(rows: list[Record]) -> str:
@@ -186,7 +198,7 @@ def main() -> bool:
             python_steps.append(json.dumps(words_of(step)))
         else:
             save()
-            collect(name, [str(BIN / "measure"), str(step.backend), *words_of(step)], report)
+            run_measure(name, step, report)
     if python_steps:
         os.environ.pop(CORETYPE, None)  # NumPy has a later OpenBLAS of its own.
         save()

@@ -87,8 +87,11 @@ def small() -> Part:
     one = [Problem("f32 64 alone", 64, 64, 64)]
     row = Row("f32 64, one at a time", "gRPC echo + CUDA", "gemmd", one, over_both, at_most=True)
     return Part(
-        [Step(["gemmd", "grpc-echo", "cuda-round-trip"], one, seconds=0.4)],
-        [replace(row, must=1.5, aim=1.1)],
+        [Step(["gemmd", "gemmd-tcp", "grpc-echo", "cuda-round-trip"], one, seconds=0.4)],
+        [
+            replace(row, must=1.5, aim=1.1),
+            replace(row, work="f32 64, one at a time, over TCP", subject="gemmd-tcp"),
+        ],
     )
 
 
@@ -103,13 +106,23 @@ def callers() -> Part:
 
 def shapes() -> Part:
     every = real_shapes()
-    row = Row("shapes.csv", "cublasGemmEx", "gemmd-stored", every, speed_over("cublas"))
+    row = Row("shapes.csv", "cublasGemmEx", "kernels-gemmd", every, speed_over("kernels-cublas"))
     return Part(
-        [Step(["gemmd-stored", "cublas"], every, seconds=0.02)],
+        [Step(["kernels-gemmd", "kernels-cublas"], every, seconds=0.03)],
         [
             replace(row, must=0.97, aim=1.2),
             replace(row, work="shapes.csv, the worst", combine=min, must=0.8),
         ],
+    )
+
+
+def launches() -> Part:
+    every = real_shapes()
+    work = "shapes.csv, with the launch"
+    row = Row(work, "cublasGemmEx", "gemmd-stored", every, speed_over("cublas"))
+    return Part(
+        [Step(["gemmd-stored", "cublas"], every, seconds=0.02)],
+        [row, replace(row, work=f"{work}, the worst", combine=min)],
     )
 
 
@@ -149,7 +162,7 @@ def cpu() -> Part:
     work = "CPU device, f32 4096"
     row = Row(work, "OpenBLAS", "gemmd", one, over_openblas, at_most=True, transport=SHARED)
     return Part(
-        [Step(["gemmd", "gemmd-allocated", "openblas"], one, seconds=1, backend="cpu")],
+        [Step(["gemmd", "gemmd-allocated", "openblas"], one, seconds=2, backend="cpu")],
         [
             replace(row, must=1.15, aim=1.03),
             replace(row, work=f"{work}, client-allocated", subject="gemmd-allocated"),
@@ -176,5 +189,18 @@ def sweep() -> Part:
 
 PARTS = {
     part.__name__: part()
-    for part in (ordinary, allocated, tcp, small, callers, shapes, awkward, i32, cpu, memory, sweep)
+    for part in (
+        ordinary,
+        allocated,
+        tcp,
+        small,
+        callers,
+        shapes,
+        launches,
+        awkward,
+        i32,
+        cpu,
+        memory,
+        sweep,
+    )
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "bench/measure/kernel_clock.h"
 #include "bench/measure/subjects.h"
 #include "common/arithmetic.h"
 #include "common/element.h"
@@ -224,6 +225,20 @@ Measurements TimeCublas(const Trial& trial) {
   gpu.Upload(trial.operands);
   gpu.Wait();
   return {trial.Repeat([&] { return gpu.TimeAndCheck([&] { gpu.Multiply(); }); })};
+}
+
+Measurements TimeCublasKernels(const Trial& trial) {
+  const Resident gpu(trial);
+  gpu.Upload(trial.operands);
+  return {trial.Repeat([&] {
+    gpu.Wait();
+    const double time = KernelMilliseconds(getpid(), [&] {
+      gpu.Multiply();
+      gpu.Wait();
+    });
+    gpu.CheckAndSpoil();
+    return time;
+  })};
 }
 
 Measurements TimeCublasByRow(const Trial& trial) {

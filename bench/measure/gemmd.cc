@@ -3,6 +3,7 @@
 #include <set>
 
 #include "bench/harness.h"
+#include "bench/measure/kernel_clock.h"
 #include "bench/measure/subjects.h"
 #include "client/cli/transport_name.h"
 #include "common/element.h"
@@ -36,6 +37,27 @@ Measurements TimeInto(const Trial& trial, const Client& client, const MutableVie
     trial.check.CheckAndSpoil(out.bytes());
     return time;
   });
+}
+
+// `time` calls a function that multiplies stored operands, and returns its Report.
+template <class Time>
+Measurements RepeatStored(const Trial& trial, const Client& client, Time time) {
+  const StoredMatrix a = client.Put(trial.a);
+  const StoredMatrix b = client.Put(trial.b);
+  Matrix one({.type = trial.check.result().type, .rows = 1, .cols = 1});
+  StoreElement(one.type(), one.view().bytes().data(), 0, 1);
+  return {trial.Repeat([&] {
+    std::optional<StoredMatrix> result;
+    const double milliseconds = time([&] {
+      Report report;
+      result = client.MultiplyAndKeep(a, b, {.report = &report});
+      return report;
+    });
+    // A product with 1 fetches the spots, and leaves the rest on the device.
+    const Matrix spots = client.Multiply(result->Viewed(trial.check.spots()), one);
+    trial.check.CheckSpots(spots.view().bytes());
+    return milliseconds;
+  })};
 }
 
 Matrix AllocateCopy(const Client& client, const View& view) {
@@ -88,21 +110,19 @@ Measurements TimeAllocated(const Trial& trial, const Client& client) {
 }
 
 Measurements TimeStored(const Trial& trial, const Client& client) {
-  const StoredMatrix a = client.Put(trial.a);
-  const StoredMatrix b = client.Put(trial.b);
-  Matrix one({.type = trial.check.result().type, .rows = 1, .cols = 1});
-  StoreElement(one.type(), one.view().bytes().data(), 0, 1);
-  return {trial.Repeat([&] {
-    Report report;
-    const StoredMatrix result = client.MultiplyAndKeep(a, b, {.report = &report});
-    // A product with 1 fetches the spots, and leaves the rest on the device.
-    const Matrix spots = client.Multiply(result.Viewed(trial.check.spots()), one);
-    trial.check.CheckSpots(spots.view().bytes());
+  return RepeatStored(trial, client, [](const auto& multiply) {
+    const Report report = multiply();
     if (report.timings.computing.count() <= 0) {
       Fail(ErrorCode::kInternal, "the daemon reported no time for computing");
     }
     return std::chrono::duration<double, std::milli>(report.timings.computing).count();
-  })};
+  });
+}
+
+Measurements TimeStoredKernels(const Trial& trial, const Daemons::Running& daemon) {
+  return RepeatStored(trial, daemon.client, [&](const auto& multiply) {
+    return KernelMilliseconds(daemon.process.pid(), multiply);
+  });
 }
 
 }  // namespace gemm::bench

@@ -41,6 +41,8 @@ Subject FindSubject(std::string_view name, Daemons& daemons) {
       {"bare-tcp", TimeBareTcp},
       {"grpc-echo", TimeGrpcEcho},
 #ifdef GEMM_HAS_CUDA
+      {"kernels-gemmd", [&](const Trial& t) { return TimeStoredKernels(t, daemons.Local()); }},
+      {"kernels-cublas", TimeCublasKernels},
       {"cublas", TimeCublas},
       {"cublas-by-row", TimeCublasByRow},
       {"cublasxt", TimeCublasXt},

@@ -44,6 +44,8 @@ Measurements TimeMultiplyInto(const Trial& trial, const Client& client);
 Measurements TimeAllocated(const Trial& trial, const Client& client);
 /// The daemon's own account of the device's time, for stored operands and a result that stays.
 Measurements TimeStored(const Trial& trial, const Client& client);
+/// The same product, by the kernel clock.
+Measurements TimeStoredKernels(const Trial& trial, const Daemons::Running& daemon);
 /// The time for each job, while each row of A is a client that multiplies it by a stored B.
 Measurements TimeCallers(const Trial& trial, const Daemons::Running& daemon);
 /// The most that the daemon and this process hold during Multiply, beyond what they held before.
@@ -64,6 +66,8 @@ void ServeGrpcEcho(const std::string& address, int64_t answer_bytes, const Ready
 
 /// cublasGemmEx on operands that are on the GPU, between two events.
 Measurements TimeCublas(const Trial& trial);
+/// The same call, by the kernel clock.
+Measurements TimeCublasKernels(const Trial& trial);
 /// The time for each call, with one for each row of A. All are queued at once, and copy nothing.
 Measurements TimeCublasByRow(const Trial& trial);
 /// Both operands, from pinned memory.

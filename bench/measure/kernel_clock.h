@@ -1,0 +1,36 @@
+// How to ask a process that has loaded kernel_clock.cc.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstdlib>
+#include <string>
+
+#include "common/packet.h"
+#include "common/text.h"
+
+namespace gemm::bench {
+
+/// GEMM_KERNEL_CLOCK names a folder for the sockets.
+inline std::string KernelClockPath(pid_t process) {
+  const char* folder = std::getenv("GEMM_KERNEL_CLOCK");
+  return folder != nullptr ? Cat(folder, "/", process) : "/dev/null/";
+}
+
+/// For how long the GPU runs kernels of `process` during `body`, which must wait for them.
+template <class Body>
+double KernelMilliseconds(pid_t process, const Body& body) {
+  const auto read = [&] {
+    const std::optional<Packet> answer =
+        ReceivePacket(ConnectTo(KernelClockPath(process), SOCK_SEQPACKET));
+    if (!answer) Fail(ErrorCode::kSystem, "process ", process, " has no kernel clock");
+    return ParseInteger(answer->bytes);
+  };
+  read();
+  body();
+  const int64_t nanoseconds = read();
+  if (nanoseconds <= 0) Fail(ErrorCode::kInternal, "the kernel clock saw no finished kernel");
+  return static_cast<double>(nanoseconds) / 1e6;
+}
+
+}  // namespace gemm::bench
