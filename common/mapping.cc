@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cstdlib>
 
 #include "common/arithmetic.h"
 #include "common/parallel.h"
@@ -30,9 +31,14 @@ void Mapping::Populate() const {
 }
 
 void Mapping::MakePrivate(const Descriptor& file) const noexcept {
-  // It takes the place of a mapping of its own size, and reserves nothing, so no limit refuses it.
-  static_cast<void>(mmap(bytes_.data(), bytes_.size(), PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), 0));
+  if (mmap(bytes_.data(), bytes_.size(), PROT_READ | PROT_WRITE,
+           MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), 0) != MAP_FAILED) {
+    return;
+  }
+  // Only a system that never overcommits refuses, and the old mapping may be gone by then.
+  constexpr std::string_view kMessage = "gemm: no memory to move a matrix out of shared memory\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  std::abort();
 }
 
 void Mapping::Discard() const noexcept {

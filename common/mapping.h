@@ -23,7 +23,7 @@ class Mapping {
   void Populate() const;
 
   /// From now on its writes are its own. The contents and the address stay. Safe in the child of a
-  /// fork.
+  /// fork. Aborts if the system refuses.
   void MakePrivate(const Descriptor& file) const noexcept;
 
   /// After MakePrivate: copies every page, so that others' writes no longer show either.

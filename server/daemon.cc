@@ -70,7 +70,9 @@ void RaiseDescriptorLimit() {
 // faults cost a fifth of a transfer's rate.
 void KeepMessageBuffers() {
   mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
-  mallopt(M_TRIM_THRESHOLD, std::getenv("X_TRIM") ? std::atoi(std::getenv("X_TRIM")) : 8 * kMiB);
+  mallopt(M_TRIM_THRESHOLD, 64 * kMiB);  // For each arena.
+  mallopt(M_TOP_PAD, 16 * kMiB);
+  mallopt(M_ARENA_MAX, 16);
 }
 
 sem_t stop_requests;

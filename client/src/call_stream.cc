@@ -1,5 +1,6 @@
 #include "client/src/call_stream.h"
 
+#include <atomic>
 #include <future>
 #include <utility>
 
@@ -47,7 +48,7 @@ v1::MultiplyStreamResponse CallStream::Call(v1::MultiplyStreamRequest request,
   });
   LookOut([&] { return waiting->over.load(); });
   if (deadline && future.wait_until(*deadline) != std::future_status::ready) {
-    missed_an_answer_ = true;
+    channel_.MarkLost();
     throw channel_.Silence();
   }
   Outcome outcome = future.get();

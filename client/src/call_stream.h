@@ -2,7 +2,6 @@
 
 #include <grpcpp/completion_queue.h>
 
-#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -32,11 +31,8 @@ class CallStream {
   /// own thread.
   void Start(v1::MultiplyStreamRequest request, std::function<void(Outcome)> done);
 
-  /// Waits for the answer. Throws Error.
+  /// Waits for the answer. Throws Error; at the deadline, the channel is marked lost.
   v1::MultiplyStreamResponse Call(v1::MultiplyStreamRequest request, const Deadline& deadline);
-
-  /// Whether a Call has ever given up at its deadline.
-  bool missed_an_answer() const { return missed_an_answer_; }
 
  private:
   void Run();
@@ -52,7 +48,6 @@ class CallStream {
       grpc::ClientAsyncReaderWriter<v1::MultiplyStreamRequest, v1::MultiplyStreamResponse>>
       stream_;
   v1::MultiplyStreamResponse answer_;  // Its address marks the event of a read.
-  std::atomic<bool> missed_an_answer_ = false;
 
   std::mutex mutex_;  // Guards all that follows but the thread.
   uint64_t last_tag_ = 0;

@@ -31,18 +31,6 @@ grpc::ChannelArguments Arguments() {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // They would keep a copy of each message.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, static_cast<int>(wire::kKeepalive.count()));
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  if (const char* x = std::getenv("X_FRAME")) {
-    arguments.SetInt(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, std::atoi(x));
-  }
-  if (const char* x = std::getenv("X_LOOK")) {
-    arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, std::atoi(x));
-  }
-  if (std::getenv("X_NOBDP")) {
-    arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  }
-  if (const char* x = std::getenv("X_WBUF")) {
-    arguments.SetInt(GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, std::atoi(x));
-  }
   return arguments;
 }
 

@@ -52,7 +52,7 @@ Matrix Client::Allocate(const ViewSpec& spec) const {
   CheckView("the matrix", PackedSpec(spec));
   const int64_t bytes = PackedBytes("the matrix", spec);
   const std::shared_ptr<SharedMemory> memory =
-      session_->Call([this](const Link& link) { return session_->shared_memory(link); });
+      session_->Call([this](Link& link) { return session_->shared_memory(link); });
   if (!memory || bytes == 0) return Matrix(spec);
   if (const std::optional<SharedMemory::Use> use = memory->Take(bytes)) {
     return use->Hold(spec, SharedMemory::Holder::kAllocation);

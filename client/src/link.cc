@@ -88,7 +88,6 @@ Link::Link(const LinkOptions& options)
 Link::~Link() = default;
 
 bool Link::alive() const { return channel_->alive(); }
-bool Link::answers_all() const { return alive() && !calls_->missed_an_answer(); }
 const std::string& Link::session_id() const { return channel_->greeting().session_id(); }
 const std::string& Link::backend() const { return channel_->greeting().backend(); }
 

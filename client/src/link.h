@@ -65,10 +65,9 @@ class Link {
   explicit Link(const LinkOptions& options);
   ~Link();
 
-  /// False once the daemon or the connection has gone.
+  /// False once the daemon or the connection has gone, or a call has had no answer in time. Until
+  /// then, a call that has failed was failed by the daemon, and so cannot still arrive there.
   bool alive() const;
-  /// Whether each call that has failed was failed by the daemon, and so cannot still arrive there.
-  bool answers_all() const;
   const Address& address() const { return address_; }
   const std::string& session_id() const;
   const std::string& backend() const;

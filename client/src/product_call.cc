@@ -4,6 +4,7 @@
 #include <atomic>
 #include <random>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "client/src/staging.h"
@@ -119,44 +120,58 @@ class ProductCall::Attempt {
     // A job that is submitted again must look the same with shared memory as without.
     if (purpose == Purpose::kSubmit && call_.local_bytes_ <= kInlineThreshold) return false;
     const int64_t least = purpose == Purpose::kSubmit ? 0 : kLeastSharedBytes;
-    const bool fetches = purpose == Purpose::kFetch;
-    const bool large_result = fetches && PackedBytes("the result", call_.result_) >= least;
+    const bool large_result =
+        purpose == Purpose::kFetch && PackedBytes("the result", call_.result_) >= least;
     if (!large_result && call_.local_bytes_ < least && !session_.has_shared()) return false;
     const std::shared_ptr<SharedMemory> memory = session_.shared_memory(*session_.link());
     if (!memory) return false;
 
     const wire::ProductMessage unshared = message_;
     staging_.emplace(memory);
-    const bool placed = ShareInputs(purpose, least) && (!fetches || ShareResult(large_result));
+    // A view with gaps may be cut up otherwise than its packed copy.
+    if (!call_.options_.reproducible) UseInPlace(purpose);
+    const bool placed = TakeRoom(*memory, least, large_result && !output_in_place_);
     if (placed && !staging_->empty()) {
       staging_->Fill();
       return true;
     }
     staging_.reset();
     message_ = unshared;
+    output_in_place_ = false;
     if (!placed) memory->GiveUp();
     return false;
   }
 
-  bool ShareInputs(Purpose purpose, int64_t least_bytes) {
-    return std::ranges::all_of(kInputs, [&](Input input) {
-      const View* view = call_.local_[input];
-      if (view == nullptr) return true;
-      auto place = staging_->InputInPlace(*view, purpose != Purpose::kSubmit);
-      if (!place && PackedBytes(kInputNames[input], view->spec()) < least_bytes) return true;
-      if (!place) place = staging_->RoomForInput(*view);
+  void UseInPlace(Purpose purpose) {
+    for (const Input input : kInputs) {
+      if (call_.local_[input] == nullptr) continue;
+      const auto place = staging_->InputInPlace(*call_.local_[input], purpose != Purpose::kSubmit);
       if (place) message_.inputs[input] = {.view = place->view, .region = place->range};
-      return place.has_value();
-    });
+    }
+    if (call_.out_) message_.output.region = staging_->OutputInPlace(*call_.out_);
+    output_in_place_ = message_.output.region.has_value();
   }
 
-  bool ShareResult(bool large) {
-    std::optional<wire::ViewInRegion>& region = message_.output.region;
-    if (call_.out_) region = staging_->OutputInPlace(*call_.out_);
-    output_in_place_ = region.has_value();
-    if (region || !large) return true;
-    region = staging_->RoomForResult(call_.result_);
-    return region.has_value();
+  // For the other operands of at least `least_bytes`, and perhaps the result. False if there is
+  // none.
+  bool TakeRoom(const SharedMemory& memory, int64_t least_bytes, bool for_result) {
+    std::vector<Input> copied;
+    int64_t total = for_result ? PackedBytes("the result", call_.result_) : 0;
+    for (const Input input : kInputs) {
+      if (call_.local_[input] == nullptr || message_.inputs[input]->region) continue;
+      const int64_t bytes = PackedBytes(kInputNames[input], call_.local_[input]->spec());
+      if (bytes < least_bytes) continue;
+      copied.push_back(input);
+      total += bytes;
+    }
+    if (total > memory.limit_bytes()) return false;
+    for (const Input input : copied) {
+      const auto place = staging_->RoomForInput(*call_.local_[input]);
+      if (!place) return false;
+      message_.inputs[input] = {.view = place->view, .region = place->range};
+    }
+    if (for_result) message_.output.region = staging_->RoomForResult(call_.result_);
+    return !for_result || message_.output.region;
   }
 
   // What has no other way goes inline.
@@ -206,6 +221,7 @@ class ProductCall::Attempt {
   template <class Send>
   std::invoke_result_t<Send, Link&> UntilAdmitted(Send send, bool submits) {
     std::optional<Error> overload;
+    bool made_room = false;
     while (true) {
       try {
         link_ = session_.link();
@@ -214,10 +230,13 @@ class ProductCall::Attempt {
       } catch (const Error& error) {
         // Its job was accepted, and then ran out of memory.
         if (overload && error.code() == ErrorCode::kOutputUsedUp) throw Error(*overload);
-        const bool may_repeat = submits ? !staging_ || staging_->intact()
-                                        : error.code() == ErrorCode::kOverloaded && !staging_;
+        // No attempt waits for memory while it holds regions.
+        const bool overloaded = error.code() == ErrorCode::kOverloaded;
+        const bool may_repeat =
+            staging_ ? submits && !overloaded && staging_->intact() : submits || overloaded;
         if (!may_repeat) throw;
         overload = error;
+        if (session_.MakeRoom(error) && !std::exchange(made_room, true)) continue;
         retry_.Pause(error);
       }
     }

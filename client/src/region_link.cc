@@ -13,9 +13,7 @@ struct RegionLink::Answer {
 std::unique_ptr<RegionLink> RegionLink::Open(const Address& address, const std::string& session) {
   std::unique_ptr<LocalConnection> connection = LocalConnection::Open(address, session);
   if (!connection) return nullptr;
-  auto link = std::make_unique<RegionLink>(std::move(connection));
-  link->PollShortage();  // Earlier ones are no news.
-  return link;
+  return std::make_unique<RegionLink>(std::move(connection));
 }
 
 std::optional<RegionLink::Created> RegionLink::Create(int64_t bytes) {
@@ -45,12 +43,11 @@ bool RegionLink::IsUnused(const std::string& id) {
   return answer && !answer->response.in_use();
 }
 
-bool RegionLink::PollShortage() {
+int64_t RegionLink::Shortages() {
   v1::LocalRequest request;
   request.set_poll(true);
   const std::optional<Answer> answer = Ask(request);
-  return answer &&
-         shortages_.exchange(answer->response.shortages()) != answer->response.shortages();
+  return answer ? answer->response.shortages() : -1;
 }
 
 void RegionLink::NoteStreamed() {

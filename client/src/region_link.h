@@ -1,7 +1,6 @@
 // LocalRequest's calls about regions, in plain types.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -37,8 +36,8 @@ class RegionLink {
   /// True only if the daemon says that it is done with the region.
   bool IsUnused(const std::string& id);
 
-  /// Whether the daemon has run short of memory since this was last called.
-  bool PollShortage();
+  /// How often the daemon has run short of memory; -1 if it does not say.
+  int64_t Shortages();
 
   void NoteStreamed();
 
@@ -50,7 +49,6 @@ class RegionLink {
 
   const std::unique_ptr<LocalConnection> connection_;
   std::mutex mutex_;  // Held for a call.
-  std::atomic<int64_t> shortages_ = 0;
 };
 
 }  // namespace gemm

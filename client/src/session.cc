@@ -79,17 +79,26 @@ std::shared_ptr<Link> Session::link() {
   }
 }
 
-std::shared_ptr<SharedMemory> Session::shared_memory(const Link& link) {
+std::shared_ptr<SharedMemory> Session::shared_memory(Link& link) {
   if (!link.address().is_unix()) return nullptr;
   const std::lock_guard lock(attaching_);
   const std::string& id = link.session_id();
   if (!shared_memory_ || !shared_memory_->alive() || shared_memory_->session_id() != id) {
     std::unique_ptr<RegionLink> regions = RegionLink::Open(link.address(), id);
     if (!regions) return nullptr;
-    shared_memory_ = std::make_shared<SharedMemory>(std::move(regions), id);
+    shared_memory_ = std::make_shared<SharedMemory>(std::move(regions), id,
+                                                    link.Info().shared_memory.limit_bytes);
     has_shared_ = true;
   }
   return shared_memory_;
+}
+
+bool Session::MakeRoom(const Error& error) {
+  if (error.code() != ErrorCode::kOverloaded || !has_shared_) return false;
+  std::unique_lock lock(attaching_);
+  const std::shared_ptr<SharedMemory> memory = shared_memory_;
+  lock.unlock();
+  return memory->MakeRoom();
 }
 
 std::shared_ptr<Link> Session::LiveLink() {

@@ -35,7 +35,11 @@ class Session {
   std::shared_ptr<Link> link();
 
   /// What the session of `link` shares with its daemon; null if that offers nothing.
-  std::shared_ptr<SharedMemory> shared_memory(const Link& link);
+  std::shared_ptr<SharedMemory> shared_memory(Link& link);
+
+  /// After `error`: if the daemon lacks memory, gives back the regions that can be spared. Returns
+  /// whether it did, so that the call is worth trying again at once.
+  bool MakeRoom(const Error& error);
 
   /// False if no Matrix can lie in shared memory.
   bool has_shared() const { return has_shared_; }

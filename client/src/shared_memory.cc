@@ -92,7 +92,7 @@ void SharedMemory::Use::Secure() {
     std::this_thread::sleep_for(1ms);
   }
   all_->GiveBack([this](const Region& region) { return &region == region_.get(); });
-  region_->mapping.CopyPages();
+  if (region_->holder == Holder::kAllocation) region_->mapping.CopyPages();
 }
 
 Matrix SharedMemory::Use::Hold(const ViewSpec& spec, Holder holder) const {
@@ -105,10 +105,12 @@ Matrix SharedMemory::Use::Hold(const ViewSpec& spec, Holder holder) const {
 }
 
 SharedMemory::SharedMemory(std::unique_ptr<RegionLink> link, std::string session_id,
-                           std::chrono::nanoseconds idle_time)
+                           int64_t limit_bytes, std::chrono::nanoseconds idle_time)
     : link_(std::move(link)),
       session_id_(std::move(session_id)),
+      limit_bytes_(limit_bytes),
       idle_time_(idle_time),
+      shortages_(link_->Shortages()),
       fork_hook_({.before = [this] { BeforeFork(); },
                   .in_parent = [this] { mutex_.unlock(); },
                   .in_child = [this] { InChild(); }}),
@@ -121,9 +123,11 @@ SharedMemory::~SharedMemory() {
 }
 
 std::optional<SharedMemory::Use> SharedMemory::Take(int64_t bytes) {
-  do {
+  constexpr int kMostQuestions = 4;
+  for (int asked = 0;; ++asked) {
     if (std::optional<Use> idle = TakeIdle(bytes)) return idle;
-  } while (Reclaim(bytes));
+    if (asked == kMostQuestions || !Reclaim(bytes)) break;
+  }
   LimitResults();
   if (std::optional<Use> created = Create(bytes)) return created;
   return GiveBackSpare() ? Create(bytes) : std::nullopt;
@@ -142,21 +146,22 @@ std::optional<SharedMemory::Use> SharedMemory::TakeIdle(int64_t bytes) {
   return Use(*this, best);
 }
 
-// Asks about the region that was lent longest ago, of those that would do. Nobody else can take it
-// or lend it meanwhile.
+// Asks about the region that has waited longest, of those that are lent and would do. False if
+// there is none. Nobody else can take it or lend it meanwhile.
 bool SharedMemory::Reclaim(int64_t bytes) {
   std::unique_lock lock(mutex_);
   const auto found = std::ranges::find_if(
       regions_, [&](const auto& region) { return region->Suits(bytes) && region->lent; });
   if (found == regions_.end()) return false;
   const std::shared_ptr<Region> region = *found;
+  std::rotate(found, found + 1, regions_.end());
   ++region->uses;
   lock.unlock();
   const bool unused = link_->IsUnused(region->id);
   lock.lock();
   --region->uses;
   region->lent = !unused;
-  return unused;
+  return true;
 }
 
 std::optional<SharedMemory::Use> SharedMemory::Create(int64_t bytes) {
@@ -201,6 +206,11 @@ void SharedMemory::GiveUp() {
   link_->NoteStreamed();
 }
 
+bool SharedMemory::MakeRoom() {
+  const int64_t shortages = link_->Shortages();
+  return shortages_.exchange(shortages) != shortages && GiveBackSpare();
+}
+
 void SharedMemory::LimitResults() {
   const auto is_result = [](const Region& region) { return region.holder == Holder::kResult; };
   std::optional<int64_t> excess;
@@ -233,13 +243,15 @@ bool SharedMemory::GiveBack(const Filter& wanted) {
 }
 
 void SharedMemory::Tend(const std::stop_token& stop) {
+  int64_t seen = shortages_;
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [this] { return !regions_.empty(); })) {
     changed_.wait_for(lock, stop, kPollInterval, [] { return false; });
     if (stop.stop_requested()) return;
     if (std::ranges::none_of(regions_, &Region::spare)) continue;
     lock.unlock();
-    const bool all = link_->PollShortage() || !alive();
+    const int64_t shortages = link_->Shortages();
+    const bool all = std::exchange(seen, shortages) != shortages || !alive();
     const auto idle_since = steady_clock::now() - idle_time_;
     GiveBack([&](const Region& region) {
       return region.spare() && (all || region.spoiled || region.last_used <= idle_since);

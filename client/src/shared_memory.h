@@ -1,6 +1,7 @@
 // A session's regions: which are free, which hold a Matrix, and which the daemon may still touch.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -52,7 +53,7 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
 
     void set_state(State state) { state_ = state; }
 
-    /// Returns once nothing that the daemon does can change the bytes.
+    /// Returns once the daemon is done with the bytes, or else has been left with a copy of them.
     void Secure();
 
     /// A packed matrix at the start of the region, which keeps it.
@@ -67,13 +68,15 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
     State state_ = State::kDone;
   };
 
-  /// Regions that go unused for `idle_time` are given back.
-  SharedMemory(std::unique_ptr<RegionLink> link, std::string session_id,
+  /// `limit_bytes` is the daemon's, for all regions. Those that go unused for `idle_time` are given
+  /// back.
+  SharedMemory(std::unique_ptr<RegionLink> link, std::string session_id, int64_t limit_bytes,
                std::chrono::nanoseconds idle_time = std::chrono::minutes(1));
   ~SharedMemory();
 
   bool alive() const { return link_->alive(); }
   const std::string& session_id() const { return session_id_; }
+  int64_t limit_bytes() const { return limit_bytes_; }
 
   /// A region of at least `bytes` that holds nothing, or none if they are used up.
   std::optional<Use> Take(int64_t bytes);
@@ -85,6 +88,10 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   /// The caller does without shared memory. That needs the daemon's memory too, so all that can be
   /// spared is given back.
   void GiveUp();
+
+  /// A call was refused as overloaded. If memory has run short, gives back all that can be spared.
+  /// Returns whether there was any.
+  bool MakeRoom();
 
  private:
   using Regions = std::vector<std::shared_ptr<Region>>;
@@ -102,7 +109,9 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
 
   const std::unique_ptr<RegionLink> link_;
   const std::string session_id_;
+  const int64_t limit_bytes_;
   const std::chrono::nanoseconds idle_time_;
+  std::atomic<int64_t> shortages_;  // When MakeRoom last asked.
   std::mutex mutex_;  // Guards regions_ and their fields. Never held while waiting for the daemon.
   std::condition_variable_any changed_;
   Regions regions_;  // Least recently used first.

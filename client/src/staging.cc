@@ -76,9 +76,14 @@ void Staging::Begin() { SetState(Use::State::kUnknown); }
 
 void Staging::Failed(const Link& link, const Error& error) {
   const bool lost = !intact();
-  unanswered_ = unanswered_ || !link.answers_all();
+  unanswered_ = unanswered_ || !link.alive();
   SetState(Use::State::kLent);
-  if (output_in_place_) output_->Secure();
+  // Only a job that was stopped is answered before its steps are over.
+  const bool stopped =
+      error.code() == ErrorCode::kCancelled || error.code() == ErrorCode::kDeadlineExceeded;
+  for (Use& use : uses_) {
+    if (unanswered_ || (stopped && output_in_place_ && &use == output_)) use.Secure();
+  }
   if (lost && error.code() == ErrorCode::kNotFound) FailAsLost();
 }
 

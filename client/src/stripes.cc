@@ -89,7 +89,7 @@ bool Send(RawCall& call, const Link::Outgoing& part, const Link::OnChunk& sent) 
   v1::WriteMatrixRequest head;
   head.set_matrix_id(part.matrix_id);
   std::vector<ByteRange> chunks;
-  Divide(part.range, wire::ChunkBytes(), chunks);
+  Divide(part.range, wire::kChunkBytes, chunks);
   return std::ranges::all_of(chunks, [&](const ByteRange& chunk) {
     head.set_byte_offset(chunk.offset);
     const bool written = call.Write(

@@ -64,7 +64,7 @@ std::vector<std::span<const std::byte>> Cut(const std::vector<grpc::Slice>& slic
 class SpareBuffers {
  public:
   static grpc::Slice Take(int64_t bytes) {
-    if (bytes != ChunkBytes()) return grpc::Slice(static_cast<size_t>(bytes));
+    if (bytes != kChunkBytes) return grpc::Slice(static_cast<size_t>(bytes));
     std::unique_lock lock(All().mutex);
     std::vector<void*>& spare = All().spare;
     void* buffer = spare.empty() ? operator new(bytes) : spare.back();
@@ -96,11 +96,6 @@ class SpareBuffers {
 };
 
 }  // namespace
-
-int64_t ChunkBytes() {
-  static const int64_t n = std::getenv("X_CHUNK") ? std::atoi(std::getenv("X_CHUNK")) : kChunkBytes;
-  return n;
-}
 
 grpc::ByteBuffer MakeChunk(const google::protobuf::MessageLite& head, int field,
                            const Packer& bytes, const ByteRange& range) {

@@ -14,8 +14,6 @@
 
 namespace gemm::wire {
 
-int64_t ChunkBytes();
-
 /// `head`, and then `range` of `bytes` as its field number `field`.
 grpc::ByteBuffer MakeChunk(const google::protobuf::MessageLite& head, int field,
                            const Packer& bytes, const ByteRange& range);

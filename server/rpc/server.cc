@@ -47,18 +47,6 @@ RpcServer::RpcServer(std::span<const Listener> listeners, Frontend& frontend)
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, keepalive / 3);
 
-  if (const char* x = std::getenv("X_FRAME")) {
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, std::atoi(x));
-  }
-  if (const char* x = std::getenv("X_LOOK")) {
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, std::atoi(x));
-  }
-  if (std::getenv("X_NOBDP")) {
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  }
-  if (const char* x = std::getenv("X_WBUF")) {
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, std::atoi(x));
-  }
   std::string all;
   std::vector<int> ports(listeners.size());
   for (const Listener& listener : listeners) {

@@ -107,7 +107,7 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
       Succeed();
       return;
     }
-    const ByteRange range{next_, std::min(end_ - next_, wire::ChunkBytes())};
+    const ByteRange range{next_, std::min(end_ - next_, wire::kChunkBytes)};
     next_ = range.end();
     bytes_ = wire::MakeChunk(v1::ReadMatrixResponse(), v1::ReadMatrixResponse::kDataFieldNumber,
                              *packer_, range);

@@ -31,30 +31,21 @@ class Recovery : public testing::Test {
 
 // No connection lasts for a whole transfer, so one that started over would never end.
 TEST_F(Recovery, TransfersResumeWhereTheConnectionBroke) {
-  const Relay relay(address_, 6 * kMiB, Relay::Fault::kCut);
-  const Client client({.server = relay.address(), .connections = 1});
-  const StoredMatrix earlier = client.Put(small_.view());
-  const Ints large = Ints::Of(2000, 3000, random_);
-  const StoredMatrix stored = client.Put(large.view());
-  const int uploading = relay.faults();
-  EXPECT_GE(uploading, 3);
-  EXPECT_EQ(Values(client.Get(stored)), large);
-  EXPECT_GE(relay.faults() - uploading, 3);
+  for (const int connections : {1, 3}) {
+    const Relay relay(address_, (connections == 1 ? 6 : 3) * kMiB, Relay::Fault::kCut);
+    const Client client({.server = relay.address(), .connections = connections});
+    const StoredMatrix earlier = client.Put(small_.view());
+    const Ints large = Ints::Of(2000, 3000, random_);
+    const StoredMatrix stored = client.Put(large.view());
+    const int uploading = relay.faults();
+    EXPECT_GE(uploading, 3);
+    EXPECT_EQ(Values(client.Get(stored)), large);
+    EXPECT_GE(relay.faults() - uploading, 3);
 
-  const Ints column = Ints::Of(3000, 1, random_);
-  EXPECT_EQ(Values(client.Multiply(large.view(), column.view())), large * column);
-  EXPECT_EQ(Values(client.Get(earlier)), small_);
-}
-
-TEST_F(Recovery, StripedTransfersResumeToo) {
-  const Relay relay(address_, 3 * kMiB, Relay::Fault::kCut);
-  const Client client({.server = relay.address(), .connections = 3});
-  const Ints large = Ints::Of(2000, 3000, random_);
-  const StoredMatrix stored = client.Put(large.view());
-  const int uploading = relay.faults();
-  EXPECT_GE(uploading, 3);
-  EXPECT_EQ(Values(client.Get(stored)), large);
-  EXPECT_GE(relay.faults() - uploading, 3);
+    const Ints column = Ints::Of(3000, 1, random_);
+    EXPECT_EQ(Values(client.Multiply(large.view(), column.view())), large * column);
+    EXPECT_EQ(Values(client.Get(earlier)), small_);
+  }
 }
 
 TEST_F(Recovery, ChunksGoOnAllConnectionsAndSmallCallsOnOne) {

@@ -145,20 +145,55 @@ void CheckNothingIsWrittenAfterADeadline(const Client& client, int64_t k) {
   Matrix operand = client.Allocate({.type = ElementType::kI8, .rows = 2, .cols = k});
   const std::span<std::byte> ones = operand.view().bytes();
   std::ranges::fill(ones, std::byte{1});
-  Matrix out = client.Allocate({.type = ElementType::kI32, .rows = 1, .cols = 1, .batch = k});
+  int stayed = 0;
   for (int round = 0; round < 3; ++round) {
+    Matrix out = client.Allocate({.type = ElementType::kI32, .rows = 1, .cols = 1, .batch = k});
+    const int64_t shared = client.Info().shared_memory.used_bytes;
     EXPECT_ERROR(client.MultiplyInto(out.view(), Endless(ones), Endless(ones),
                                      {.transpose_b = true, .timeout = 200ms}),
                  kDeadlineExceeded);
     std::ranges::fill(out.elements<int32_t>(), -1);
     ASSERT_TRUE(Eventually([&] { return client.Info().jobs == 0; }));
     EXPECT_EQ(std::ranges::count(out.elements<int32_t>(), -1), k);
+    stayed += client.Info().shared_memory.used_bytes == shared ? 1 : 0;
   }
+  // A machine that is slow enough may fail to confirm in time, so one of the rounds has to do.
+  EXPECT_GE(stayed, 1);
 }
 
 TEST_F(Shared, NothingIsWrittenAfterAFailure) {
   CheckNothingIsWrittenAfterADeadline(client_, 1'000'000);
   EXPECT_EQ(Check(client_, tall_, b_), Transport::kSharedMemory);
+}
+
+TEST_F(Shared, AnOutputLeavesSharedMemoryIfTheDaemonCannotConfirmThatItIsDone) {
+  constexpr int64_t kHalf = kMiB;
+  Matrix whole = client_.Allocate({.type = ElementType::kI8, .rows = 6, .cols = kHalf});
+  const std::span<std::byte> bytes = whole.view().bytes();
+  std::ranges::fill(bytes, std::byte{1});
+  const View vectors = Endless(bytes.first(2 * kHalf));
+  const MutableView out(bytes.subspan(2 * kHalf),
+                        {.type = ElementType::kI32, .rows = 1, .cols = 1, .batch = kHalf});
+  const Job other = client_.Submit(vectors, vectors, {.transpose_b = true});
+
+  EXPECT_ERROR(client_.MultiplyInto(out, vectors, vectors, {.transpose_b = true, .timeout = 100ms}),
+               kDeadlineExceeded);
+  other.Cancel();
+  EXPECT_TRUE(Eventually([&] { return Info().used_bytes == 0; }));
+  EXPECT_EQ(std::ranges::count(bytes.first(2 * kHalf), std::byte{1}), 2 * kHalf);
+}
+
+TEST_F(Shared, AClientsOwnRegionsNeverKeepItsCallsOut) {
+  const Client client({.server = address_, .retry_for = 0s});
+  const std::vector<int8_t> ones(48 * kMiB, 1);
+  const auto leave_idle_region = [&] { client.Allocate({.rows = 2048, .cols = 1920}); };  // 30 MiB.
+  leave_idle_region();
+  client.Put(RowMajor(ones, 48, kMiB));
+
+  leave_idle_region();  // The operand of 16 MiB gets it, and the result has 40 MiB.
+  const Job job = client.Submit(RowMajor(std::span(ones).first(16 * kMiB), 2 * kMiB, 8),
+                                RowMajor(std::span(ones).first(40), 8, 5));
+  EXPECT_EQ(job.WaitFor(1h).state, JobState::kSucceeded);
 }
 
 TEST(SharedOnGpu, NothingIsWrittenAfterAFailure) {
@@ -193,8 +228,8 @@ TEST_F(Shared, SpareRegionsMakeWayForWhatNeedsTheMemory) {
 TEST_F(Shared, IdleRegionsGoBack) {
   const std::shared_ptr<Session> session = Session::Make({.server = address_});
   const std::string id = session->link()->session_id();
-  const auto memory =
-      std::make_shared<SharedMemory>(RegionLink::Open(Address::Parse(address_), id), id, 0s);
+  const auto memory = std::make_shared<SharedMemory>(RegionLink::Open(Address::Parse(address_), id),
+                                                     id, 32 * kMiB, 0s);
   const Matrix held = memory->Take(kMiB)->Hold({}, SharedMemory::Holder::kAllocation);
   EXPECT_TRUE(memory->Take(4 * kMiB));
   EXPECT_TRUE(Eventually([&] { return Info().used_bytes == kMiB; }));

@@ -197,7 +197,8 @@ TEST(PrivateDaemon, EndsWhenItsParentIsKilledInTheMiddleOfAProduct) {
   Process client(folder, {"gemm-client", "multiply", large, large}, {"GEMMD_BACKEND=cpu"});
   ASSERT_TRUE(Eventually([&] {
     for (const auto& entry : std::filesystem::directory_iterator(folder.path())) {
-      if (entry.is_socket() && Address::Parse("unix:" + entry.path().native()).HasListener()) {
+      if (entry.path().extension() == ".sock" &&
+          Address::Parse("unix:" + entry.path().native()).HasListener()) {
         return Client("unix:" + entry.path().native()).Info().jobs == 1;
       }
     }

@@ -102,7 +102,7 @@ TEST_F(CatalogTest, AJobsOutputHasNoOtherProducer) {
   EXPECT_REFUSED(matrix->Write(0, std::array<std::byte, 1>{}), "a product's output");
   EXPECT_EQ(matrix->AsInput(), output);
   output->Settle(Error(ErrorCode::kCancelled, "the cause"));
-  EXPECT_REFUSED(matrix->ClaimAsOutput(), "the cause");
+  EXPECT_ERROR(matrix->ClaimAsOutput(), kOutputUsedUp, "the cause");
 }
 
 TEST_F(CatalogTest, ScatteredWritesAreLimited) {
