@@ -42,6 +42,7 @@ void Mapping::MakePrivate(const Descriptor& file) const noexcept {
 }
 
 void Mapping::Discard() const noexcept {
+  // NOLINTNEXTLINE(bugprone-unused-return-value): a failure only keeps the pages for longer.
   static_cast<void>(mmap(bytes_.data(), bytes_.size(), PROT_NONE,
                          MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0));
 }
@@ -50,7 +51,7 @@ void Mapping::CopyPages() const noexcept {
   constexpr size_t kLeastPage = 4096;
   for (size_t at = 0; at < bytes_.size(); at += kLeastPage) {
     // A write that changes nothing, even if another thread writes there just now.
-    std::atomic_ref first(reinterpret_cast<unsigned char&>(bytes_[at]));
+    const std::atomic_ref first(reinterpret_cast<unsigned char&>(bytes_[at]));
     for (unsigned char seen = first; !first.compare_exchange_weak(seen, seen);) {
     }
   }

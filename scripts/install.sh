@@ -11,7 +11,7 @@ packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev 
 for group in "$@"; do
   case $group in
     tests) packages+=(libgtest-dev libgmock-dev python3) ;;
-    lint) packages+=(git clang-format-19 clang-tidy-19 shellcheck python3-venv) ;;
+    lint) packages+=(git clang-format-19 clang-tidy-22 shellcheck python3-venv) ;;
     *) echo "install.sh: $group is not tests or lint" >&2 && exit 2 ;;
   esac
 done

@@ -18,5 +18,5 @@ git ls-files -z '*.cc' | while IFS= read -r -d '' file; do
   else
     echo "not built here, so not linted: $file" >&2
   fi
-done | xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet 2>&1 |
+done | xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet 2>&1 |
   sed '/^[0-9]* warnings\? generated\.$/d'

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "proto/wire/messages.h"
 
@@ -31,8 +32,7 @@ std::optional<Extent> FindField(grpc::ByteBuffer message, int field) {
   grpc::ProtoBufferReader reader(&message);
   google::protobuf::io::CodedInputStream input(&reader);
   Extent found;
-  for (int begin = 0; begin < static_cast<int64_t>(message.Length());
-       begin = input.CurrentPosition()) {
+  for (int begin = 0; std::cmp_less(begin, message.Length()); begin = input.CurrentPosition()) {
     const uint32_t tag = input.ReadTag();
     if (tag != TagOf(field)) {
       if (!Format::SkipField(&input, tag)) return std::nullopt;
@@ -65,7 +65,7 @@ class SpareBuffers {
  public:
   static grpc::Slice Take(int64_t bytes) {
     if (bytes != kChunkBytes) return grpc::Slice(static_cast<size_t>(bytes));
-    std::unique_lock lock(All().mutex);
+    const std::lock_guard lock(All().mutex);
     std::vector<void*>& spare = All().spare;
     void* buffer = spare.empty() ? operator new(bytes) : spare.back();
     if (!spare.empty()) spare.pop_back();

@@ -229,7 +229,7 @@ void Frontend::CopyToRegion(const Owner& owner, const RegionRange& to, const Pac
   }
   copies_.Post([target, bytes, range, done = std::move(done)] {
     bytes.Read(range.offset, {(*target)->data(), static_cast<size_t>(range.count)});
-    target->reset();
+    *target = nullptr;
     done();
   });
 }

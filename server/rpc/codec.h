@@ -6,6 +6,7 @@
 #include <grpcpp/support/byte_buffer.h>
 
 #include <cstdint>
+#include <utility>
 
 #include "common/text.h"
 #include "proto/wire/convert.h"
@@ -15,7 +16,7 @@ namespace gemm {
 /// Frees the bytes, which gRPC would keep until the call ends.
 template <class Message>
 void Decode(const grpc::ByteBuffer& bytes, int64_t most_bytes, Message& message) {
-  if (static_cast<int64_t>(bytes.Length()) > most_bytes) {
+  if (std::cmp_greater(bytes.Length(), most_bytes)) {
     Fail(ErrorCode::kTooLarge, "the ", message.GetTypeName(), " has ", bytes.Length(),
          " bytes, but may have at most ", most_bytes);
   }

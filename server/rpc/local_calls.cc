@@ -167,7 +167,7 @@ class LocalCalls {
     }
   }
 
-  const std::string& Own(const std::string& id) const {
+  std::string Own(const std::string& id) const {
     if (!ids_.contains(id)) Fail(ErrorCode::kNotFound, "the connection has no region ", Quote(id));
     return id;
   }

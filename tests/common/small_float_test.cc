@@ -33,7 +33,7 @@ using Formats = testing::Types<Format<F16, 10, 15, 0x7bff>, Format<BF16, 7, 127,
 TYPED_TEST_SUITE(SmallFloatTest, Formats, );
 
 TYPED_TEST(SmallFloatTest, EveryFiniteValueConvertsBothWays) {
-  using T = typename TypeParam::Type;
+  using T = TypeParam::Type;
   for (unsigned bits = 0; bits <= TypeParam::kLargest; ++bits) {
     const double value = TypeParam::ValueOf(bits);
     ASSERT_EQ(static_cast<float>(T::FromBits(static_cast<typename T::Bits>(bits))), value);
@@ -46,7 +46,7 @@ TYPED_TEST(SmallFloatTest, EveryFiniteValueConvertsBothWays) {
 
 // A double just off a tie would land on the tie if it went through float first.
 TYPED_TEST(SmallFloatTest, RoundsOnceToNearestWithTiesToEven) {
-  using T = typename TypeParam::Type;
+  using T = TypeParam::Type;
   for (unsigned bits = 0; bits <= TypeParam::kLargest; ++bits) {
     const double tie = (TypeParam::ValueOf(bits) + TypeParam::ValueOf(bits + 1)) / 2;
     ASSERT_EQ(T(tie).bits(), bits + (bits % 2));
@@ -57,7 +57,7 @@ TYPED_TEST(SmallFloatTest, RoundsOnceToNearestWithTiesToEven) {
 }
 
 TYPED_TEST(SmallFloatTest, NothingIsClamped) {
-  using T = typename TypeParam::Type;
+  using T = TypeParam::Type;
   for (const double large : {1e300, -1e39, kInfinity}) {
     const auto value = static_cast<float>(T(large));
     EXPECT_TRUE((std::is_same_v<T, F8E4M3> ? std::isnan(value) : value == large * kInfinity));

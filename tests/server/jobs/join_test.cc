@@ -454,6 +454,25 @@ TEST(Joining, AFlowThatIsFarAheadOfTheLeaderIsNotTakenAlong) {
   EXPECT_THAT(find(3), testing::ElementsAre(0, 3, 1));
 }
 
+// The device gets its next work before the members hear, and then once more.
+TEST(Joining, AJobThatFailsToStartAsAGroupEndsStaysFailed) {
+  Rig rig({.lanes = 1});
+  std::atomic<int> failures = 0;
+  rig.device().BeforeAllocating([&] {
+    if (failures > 0 && failures-- > 0) Fail(ErrorCode::kDeviceFailure, "injected fault");
+  });
+  Jobs jobs(rig);
+  for (const int64_t n : {4, 4, 200}) jobs.Add(Plain(n, n, n));
+  rig.device().Hold();
+  jobs.Submit();
+  rig.device().WaitUntilHolding(3);
+  failures = 1;
+  rig.device().Release();
+  EXPECT_TRUE(IsError(jobs.Wait(2).error, ErrorCode::kDeviceFailure, {"injected fault"}));
+  EXPECT_TRUE(jobs.RanTogether(0, 1));
+  EXPECT_EQ(rig.device().multiplies(), 1);
+}
+
 TEST(Joining, JobsWhoseGroupFindsNoMemoryRunSingly) {
   Rig rig({.lanes = 1});
   Jobs jobs(rig);
