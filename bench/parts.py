@@ -13,6 +13,7 @@ class Part:
 
 
 SHARED = "shared-memory"
+STORED = {"gemmd-stored": "by events", "gemmd-stored-call": "whole call"}
 LARGE = [square(dtype, n) for n in (4096, 8192) for dtype in ("f32", "f64")]
 SWEEP = [square("f32", 2**power) for power in range(6, 14)]
 I8 = [
@@ -30,7 +31,16 @@ def ordinary() -> Part:
         [Step(["gemmd", "gemmd-into", "torch", "cupy", "torch-staged"], LARGE)],
         [
             Row(work, peers, "gemmd", LARGE, speed, must=2, aim=3, transport=SHARED),
-            Row(f"{work}, into a kept one", peers, "gemmd-into", LARGE, speed, transport=SHARED),
+            Row(
+                f"{work}, into a kept one",
+                peers,
+                "gemmd-into",
+                LARGE,
+                speed,
+                must=2,
+                aim=3,
+                transport=SHARED,
+            ),
             Row(work, "PyTorch, staged by hand", "gemmd", LARGE, speed_over("torch-staged")),
         ],
     )
@@ -108,7 +118,7 @@ def shapes() -> Part:
     every = real_shapes()
     row = Row("shapes.csv", "cublasGemmEx", "kernels-gemmd", every, speed_over("kernels-cublas"))
     return Part(
-        [Step(["kernels-gemmd", "kernels-cublas"], every, seconds=0.03)],
+        [Step(["kernels-gemmd", "kernels-cublas"], every, seconds=0.04)],
         [
             replace(row, must=0.97, aim=1.2),
             replace(row, work="shapes.csv, the worst", combine=min, must=0.8),
@@ -134,23 +144,26 @@ def awkward() -> Part:
         return speed(r, subject, p) if slow else None
 
     bf16 = [square("bf16", 4095)]
-    row = Row("i8 4096, the worst layout", "cublasGemmEx", "gemmd-stored", I8, speed, combine=min)
-    return Part(
-        [Step(["gemmd-stored", "cublas"], bf16 + I8, seconds=0.02)],
-        [
-            replace(row, work="bf16 4095", problems=bf16, must=2.5, aim=4),
-            replace(row, work="i8 4096, where cuBLAS is slow", ratio=where_slow, must=5, aim=9),
-            row,
-        ],
-    )
+    rows = []
+    for subject, clock in STORED.items():
+        row = Row("", "cublasGemmEx", subject, I8, speed, combine=min)
+        rows += [
+            replace(row, work=f"bf16 4095, {clock}", problems=bf16, must=2.5, aim=4),
+            replace(row, work=f"i8 4096 where slow, {clock}", ratio=where_slow, must=5, aim=9),
+            replace(row, work=f"i8 4096, the worst layout, {clock}"),
+        ]
+    return Part([Step([*STORED, "cublas"], bf16 + I8, seconds=0.15)], rows)
 
 
 def i32() -> Part:
     one = [square("i32", 4096)]
     speed = speed_over("cupy-resident")
     return Part(
-        [Step(["gemmd-stored", "cupy-resident"], one)],
-        [Row("i32 4096", "CuPy", "gemmd-stored", one, speed, must=0.7, aim=3)],
+        [Step([*STORED, "cupy-resident"], one)],
+        [
+            Row(f"i32 4096, {clock}", "CuPy", subject, one, speed, must=0.7, aim=3)
+            for subject, clock in STORED.items()
+        ],
     )
 
 

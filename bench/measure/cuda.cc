@@ -198,7 +198,7 @@ Measurements TimeXt(const Trial& trial, Gemm gemm) {
   const T one = 1;
   const T zero = 0;
   Measurements measurements;
-  for (const int64_t block : {CeilDiv(n, 4), CeilDiv(n, 2), n}) {
+  for (const int64_t block : {CeilDiv(n, 8), CeilDiv(n, 4), CeilDiv(n, 2), n}) {
     const auto xt =
         Make<Owned<cublasXtHandle_t, cublasXtDestroy>>("cublasXtCreate", cublasXtCreate);
     int device = 0;

@@ -39,24 +39,37 @@ Measurements TimeInto(const Trial& trial, const Client& client, const MutableVie
   });
 }
 
-// `time` calls a function that multiplies stored operands, and returns its Report.
+// `time` calls a function that multiplies stored operands, and returns its Report. After the first,
+// `burst` products follow each other before they are checked.
 template <class Time>
-Measurements RepeatStored(const Trial& trial, const Client& client, Time time) {
+Measurements RepeatStored(const Trial& trial, const Client& client, size_t burst, Time time) {
   const StoredMatrix a = client.Put(trial.a);
   const StoredMatrix b = client.Put(trial.b);
   Matrix one({.type = trial.check.result().type, .rows = 1, .cols = 1});
   StoreElement(one.type(), one.view().bytes().data(), 0, 1);
+  std::vector<double> times;
+  const auto run = [&](size_t count) {
+    std::vector<StoredMatrix> results;
+    while (results.size() < count) {
+      times.push_back(time([&] {
+        Report report;
+        results.push_back(client.MultiplyAndKeep(a, b, {.report = &report}));
+        return report;
+      }));
+    }
+    for (const StoredMatrix& result : results) {
+      // A product with 1 fetches the spots, and leaves the rest on the device.
+      const Matrix spots = client.Multiply(result.Viewed(trial.check.spots()), one);
+      trial.check.CheckSpots(spots.view().bytes());
+    }
+    // The next results get the same memory, which must not hold the answer already.
+    results.clear();
+    while (results.size() < burst) results.push_back(client.MultiplyAndKeep(a, b, {.alpha = 0}));
+  };
+  size_t taken = 0;
   return {trial.Repeat([&] {
-    std::optional<StoredMatrix> result;
-    const double milliseconds = time([&] {
-      Report report;
-      result = client.MultiplyAndKeep(a, b, {.report = &report});
-      return report;
-    });
-    // A product with 1 fetches the spots, and leaves the rest on the device.
-    const Matrix spots = client.Multiply(result->Viewed(trial.check.spots()), one);
-    trial.check.CheckSpots(spots.view().bytes());
-    return milliseconds;
+    if (taken == times.size()) run(taken == 0 ? 1 : burst);
+    return times[taken++];
   })};
 }
 
@@ -110,7 +123,7 @@ Measurements TimeAllocated(const Trial& trial, const Client& client) {
 }
 
 Measurements TimeStored(const Trial& trial, const Client& client) {
-  return RepeatStored(trial, client, [](const auto& multiply) {
+  return RepeatStored(trial, client, 1, [](const auto& multiply) {
     const Report report = multiply();
     if (report.timings.computing.count() <= 0) {
       Fail(ErrorCode::kInternal, "the daemon reported no time for computing");
@@ -119,8 +132,13 @@ Measurements TimeStored(const Trial& trial, const Client& client) {
   });
 }
 
+Measurements TimeStoredCall(const Trial& trial, const Client& client) {
+  return RepeatStored(trial, client, 8,
+                      [](const auto& multiply) { return Milliseconds(multiply); });
+}
+
 Measurements TimeStoredKernels(const Trial& trial, const Daemons::Running& daemon) {
-  return RepeatStored(trial, daemon.client, [&](const auto& multiply) {
+  return RepeatStored(trial, daemon.client, 1, [&](const auto& multiply) {
     return KernelMilliseconds(daemon.process.pid(), multiply);
   });
 }

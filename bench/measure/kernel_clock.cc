@@ -1,6 +1,6 @@
 // A library that CUDA loads into a process if CUDA_INJECTION64_PATH names it. It tells how long the
-// GPU has run that process's kernels, by the GPU's own timestamps. CUDA's events would count the
-// host's launch as well, which takes longer than a small kernel does.
+// GPU has run that process's kernels and copies, by the GPU's own timestamps. CUDA's events would
+// count the host's launch as well, which takes longer than a small kernel does.
 #include "bench/measure/kernel_clock.h"
 
 #include <cupti.h>
@@ -48,6 +48,7 @@ void TakeBuffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* buffer, siz
     if (activity->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
       Add<CUpti_ActivityKernel9>(activity);
     if (activity->kind == CUPTI_ACTIVITY_KIND_MEMSET) Add<CUpti_ActivityMemset4>(activity);
+    if (activity->kind == CUPTI_ACTIVITY_KIND_MEMCPY) Add<CUpti_ActivityMemcpy4>(activity);
   }
   std::free(buffer);
 }
@@ -84,6 +85,7 @@ extern "C" int InitializeInjection() {
   gemm::Descriptor listener = gemm::ListenAt(KernelClockPath(getpid()), SOCK_SEQPACKET);
   if (!listener || cuptiActivityRegisterCallbacks(GiveBuffer, TakeBuffer) != CUPTI_SUCCESS ||
       cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) != CUPTI_SUCCESS ||
+      cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) != CUPTI_SUCCESS ||
       cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMSET) != CUPTI_SUCCESS) {
     std::fputs("the kernel clock cannot start\n", stderr);
     return 0;

@@ -34,6 +34,7 @@ Subject FindSubject(std::string_view name, Daemons& daemons) {
       {"gemmd-into", locally(TimeMultiplyInto)},
       {"gemmd-allocated", locally(TimeAllocated)},
       {"gemmd-stored", locally(TimeStored)},
+      {"gemmd-stored-call", locally(TimeStoredCall)},
       {"gemmd-tcp", [&](const Trial& t) { return TimeMultiply(t, daemons.OverTcp().client); }},
       {"gemmd-callers", [&](const Trial& t) { return TimeCallers(t, daemons.Local()); }},
       {"gemmd-memory", [&](const Trial& t) { return WeighMultiply(t, *daemons.Fresh()); }},

@@ -44,6 +44,8 @@ Measurements TimeMultiplyInto(const Trial& trial, const Client& client);
 Measurements TimeAllocated(const Trial& trial, const Client& client);
 /// The daemon's own account of the device's time, for stored operands and a result that stays.
 Measurements TimeStored(const Trial& trial, const Client& client);
+/// The same product, from the call to its return.
+Measurements TimeStoredCall(const Trial& trial, const Client& client);
 /// The same product, by the kernel clock.
 Measurements TimeStoredKernels(const Trial& trial, const Daemons::Running& daemon);
 /// The time for each job, while each row of A is a client that multiplies it by a stored B.

@@ -33,12 +33,12 @@ struct BenchRecord {
     return static_cast<double>(3 * size.n * size.n * SizeOf(type)) / size.server.count() / 1e9;
   }
 
-  /// The least n from which the server wins at every size where both were timed.
+  /// The least n from which the server wins by a tenth, at every size where both were timed.
   std::optional<int64_t> FasterFrom() const {
     std::optional<int64_t> least;
     for (const Size& size : sizes) {
       if (!size.cpu) continue;
-      least = size.server < *size.cpu ? std::optional(least.value_or(size.n)) : std::nullopt;
+      least = 1.1 * size.server < *size.cpu ? std::optional(least.value_or(size.n)) : std::nullopt;
     }
     return least;
   }

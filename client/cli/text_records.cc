@@ -160,7 +160,7 @@ std::string Describe(const ServerInfo& info) {
 
 std::string Describe(const BenchRecord& bench) {
   const ServerInfo& server = bench.server;
-  std::string text = Wrap(Cat("product   ", bench.type, ", n x n, from and to ordinary memory"));
+  std::string text = Wrap(Cat("product   ", bench.type, ", n x n, from ordinary memory"));
   text += Wrap(Cat("server    ", server.backend, BackendNote(server),
                    server.devices.empty() ? "" : ": " + server.devices.front().name));
   if (bench.blas) text += Wrap("this CPU  " + *bench.blas);

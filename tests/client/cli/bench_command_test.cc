@@ -79,7 +79,7 @@ TEST(BenchRecord, TheServerMustWinAtEveryLargerSizeToo) {
   const auto size = [](int64_t n, double cpu) {
     return BenchRecord::Size{.n = n, .server = Seconds(1), .cpu = Seconds(cpu)};
   };
-  BenchRecord record{.sizes = {size(64, 2), size(128, 0.5)}};
+  BenchRecord record{.sizes = {size(64, 2), size(128, 1.05)}};
   EXPECT_EQ(record.FasterFrom(), std::nullopt);
   record.sizes.insert(record.sizes.end(), {size(256, 2), size(512, 3), {.n = 1024}});
   EXPECT_EQ(record.FasterFrom(), 256);
