@@ -115,10 +115,10 @@ std::optional<Link::Answer> Link::MultiplyLocally(const wire::ProductMessage& pr
   v1::LocalRequest request;
   *request.mutable_multiply() = WithTimeout(product, deadline);
   v1::LocalResponse response;
-  if (!local->Ask(request, response, Beyond(deadline))) {
+  if (!local->Ask(request, response, Beyond(deadline), [this] { return alive(); })) {
     channel_->MarkLost();
     if (TimeLeft(Beyond(deadline)) == 0s) throw channel_->Silence();
-    throw channel_->Loss("it closed the connection");
+    throw channel_->Loss("the connection ended");
   }
   if (response.has_failure()) throw wire::FromProto(response.failure());
   return AnswerOf(*response.mutable_multiply());

@@ -11,6 +11,8 @@
 
 namespace gemm {
 
+using namespace std::chrono_literals;
+
 std::unique_ptr<LocalConnection> LocalConnection::Open(const Address& address,
                                                        const std::string& session) {
   if (!address.is_unix()) return nullptr;
@@ -45,9 +47,16 @@ LocalConnection::LocalConnection(Descriptor socket)
 
 std::optional<Descriptor> LocalConnection::Ask(const v1::LocalRequest& request,
                                                v1::LocalResponse& response,
-                                               const Deadline& deadline) {
-  if (alive_ && SendPacket(socket_, request.SerializeAsString(), Descriptor()) &&
-      AwaitPacket(socket_, deadline)) {
+                                               const Deadline& deadline,
+                                               const std::function<bool()>& worth_waiting) {
+  const auto await = [&] {
+    while (!AwaitPacket(socket_, DeadlineAfter(std::min<std::chrono::nanoseconds>(
+                                     TimeLeft(deadline).value_or(1s), 1s)))) {
+      if (TimeLeft(deadline) == 0s || !worth_waiting()) return false;
+    }
+    return true;
+  };
+  if (alive_ && SendPacket(socket_, request.SerializeAsString(), Descriptor()) && await()) {
     std::optional<Packet> packet = ReceivePacket(socket_);
     if (packet && response.ParseFromString(packet->bytes)) return std::move(packet->file);
   }

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -34,9 +35,10 @@ class LocalConnection {
   int64_t most_bytes() const { return most_bytes_; }
 
   /// The descriptor that came with the response, which may be empty. Nothing if there was no
-  /// response by `deadline`, which ends the connection.
-  std::optional<Descriptor> Ask(const v1::LocalRequest& request, v1::LocalResponse& response,
-                                const Deadline& deadline);
+  /// response by `deadline` or while `worth_waiting`, which ends the connection.
+  std::optional<Descriptor> Ask(
+      const v1::LocalRequest& request, v1::LocalResponse& response, const Deadline& deadline,
+      const std::function<bool()>& worth_waiting = [] { return true; });
 
  private:
   Descriptor socket_;

@@ -23,6 +23,10 @@ constexpr int64_t kInlineThreshold = 1 * kMiB;
 // A product that brings down its daemon is not sent for ever.
 constexpr int kMostLosses = 3;
 
+// A result that stays with the daemon is reserved apart from the regions of its operands. Later
+// attempts stream, so that one reservation covers both.
+constexpr int kAttemptsWithRoom = 2;
+
 ProductSettings SettingsOf(const MultiplyOptions& options) {
   return {.alpha = options.alpha,
           .beta = options.beta,
@@ -61,14 +65,15 @@ std::string NewRequestId() {
 // One sending of the operands, and the matrices that the daemon holds for it meanwhile.
 class ProductCall::Attempt {
  public:
-  Attempt(const ProductCall& call, Session& session, Retry& retry, Purpose purpose)
+  Attempt(const ProductCall& call, Session& session, Retry& retry, Purpose purpose,
+          bool may_take_room = true)
       : call_(call), session_(session), retry_(retry), message_(call.message_), held_(session) {
     const MultiplyOptions& options = call.options_;
     message_.output = {.keep = purpose == Purpose::kKeep, .array_shape = options.array_shape};
     if (!options.name.empty()) message_.output.name = options.name;
-    if (Share(purpose)) {
-      transport_ = Transport::kSharedMemory;
-    } else if (call.local_bytes_ > kInlineThreshold) {
+    Share(purpose, may_take_room);
+    if (staging_) transport_ = Transport::kSharedMemory;
+    if (NeedsChunks(purpose)) {
       transport_ = Transport::kStream;
       SendInChunks(purpose);
     }
@@ -115,31 +120,48 @@ class ProductCall::Attempt {
   }
 
  private:
-  // Puts in shared memory all that is worth it, or else nothing. Returns whether there was any.
-  bool Share(Purpose purpose) {
+  bool IsLeft(Input input) const {
+    const std::optional<wire::OperandMessage>& operand = message_.inputs[input];
+    return operand && !operand->matrix_id && !operand->region;
+  }
+  int64_t BytesOf(Input input) const {
+    return PackedBytes(kInputNames[input], call_.local_[input]->spec());
+  }
+
+  // Uses what lies in shared memory, and puts there all else that is worth it, or none of that.
+  void Share(Purpose purpose, bool may_take_room) {
     // A job that is submitted again must look the same with shared memory as without.
-    if (purpose == Purpose::kSubmit && call_.local_bytes_ <= kInlineThreshold) return false;
+    if (purpose == Purpose::kSubmit && call_.local_bytes_ <= kInlineThreshold) return;
     const int64_t least = purpose == Purpose::kSubmit ? 0 : kLeastSharedBytes;
     const bool large_result =
         purpose == Purpose::kFetch && PackedBytes("the result", call_.result_) >= least;
-    if (!large_result && call_.local_bytes_ < least && !session_.has_shared()) return false;
+    if (!large_result && call_.local_bytes_ < least && !session_.has_shared()) return;
     const std::shared_ptr<SharedMemory> memory = session_.shared_memory(*session_.link());
-    if (!memory) return false;
+    if (!memory) return;
 
-    const wire::ProductMessage unshared = message_;
     staging_.emplace(memory);
     // A view with gaps may be cut up otherwise than its packed copy.
     if (!call_.options_.reproducible) UseInPlace(purpose);
-    const bool placed = TakeRoom(*memory, least, large_result && !output_in_place_);
-    if (placed && !staging_->empty()) {
+    const wire::ProductMessage in_place = message_;
+    if (TakeRoom(may_take_room ? memory->limit_bytes() : 0, least,
+                 large_result && !output_in_place_)) {
       staging_->Fill();
-      return true;
+    } else {
+      message_ = in_place;
+      staging_->DropRoom();
+      memory->GiveUp();
     }
-    staging_.reset();
-    message_ = unshared;
-    output_in_place_ = false;
-    if (!placed) memory->GiveUp();
-    return false;
+    if (staging_->empty()) staging_.reset();
+  }
+
+  bool NeedsChunks(Purpose purpose) const {
+    int64_t left = 0;
+    for (const Input input : kInputs) {
+      if (!IsLeft(input)) continue;
+      if (purpose == Purpose::kSubmit) return call_.local_bytes_ > kInlineThreshold;
+      left += BytesOf(input);
+    }
+    return left > kInlineThreshold;
   }
 
   void UseInPlace(Purpose purpose) {
@@ -154,17 +176,15 @@ class ProductCall::Attempt {
 
   // For the other operands of at least `least_bytes`, and perhaps the result. False if there is
   // none.
-  bool TakeRoom(const SharedMemory& memory, int64_t least_bytes, bool for_result) {
+  bool TakeRoom(int64_t most_bytes, int64_t least_bytes, bool for_result) {
     std::vector<Input> copied;
     int64_t total = for_result ? PackedBytes("the result", call_.result_) : 0;
     for (const Input input : kInputs) {
-      if (call_.local_[input] == nullptr || message_.inputs[input]->region) continue;
-      const int64_t bytes = PackedBytes(kInputNames[input], call_.local_[input]->spec());
-      if (bytes < least_bytes) continue;
+      if (!IsLeft(input) || BytesOf(input) < least_bytes) continue;
       copied.push_back(input);
-      total += bytes;
+      total += BytesOf(input);
     }
-    if (total > memory.limit_bytes()) return false;
+    if (total > most_bytes) return false;
     for (const Input input : copied) {
       const auto place = staging_->RoomForInput(*call_.local_[input]);
       if (!place) return false;
@@ -177,8 +197,8 @@ class ProductCall::Attempt {
   // What has no other way goes inline.
   void PackTheRest() {
     for (const Input input : kInputs) {
+      if (!IsLeft(input)) continue;
       std::optional<wire::OperandMessage>& operand = message_.inputs[input];
-      if (!operand || operand->matrix_id || operand->region) continue;
       const View& view = *call_.local_[input];
       operand->data = view.bytes();
       if (view.spec() == operand->view) continue;
@@ -195,20 +215,23 @@ class ProductCall::Attempt {
     std::vector<std::string> used_with;
     for (const Input input : kInputs) {
       if (call_.stored_[input] != nullptr) used_with.push_back(call_.stored_[input]->id());
-      if (call_.local_[input] == nullptr) continue;
+      if (!IsLeft(input)) continue;
       matrices.push_back({.view = *message_.inputs[input]->view, .single_use = true});
     }
-    matrices.push_back({.view = call_.result_,
-                        .single_use = purpose == Purpose::kFetch,
-                        .array_shape = call_.options_.array_shape});
+    if (!output_in_place_) {
+      matrices.push_back({.view = call_.result_,
+                          .single_use = purpose == Purpose::kFetch,
+                          .array_shape = call_.options_.array_shape});
+    }
     const std::vector<std::string> ids =
         session_.link()->Create(matrices, used_with, retry_.deadline());
     for (const std::string& id : ids) held_.Add(id);
-    message_.output = {.matrix_id = ids.back(), .name = message_.output.name};
+    if (!output_in_place_)
+      message_.output = {.matrix_id = ids.back(), .name = message_.output.name};
 
     std::vector<Link::Outgoing> parts;
     for (const Input input : kInputs) {
-      if (call_.local_[input] == nullptr) continue;
+      if (!IsLeft(input)) continue;
       const Packer bytes(*call_.local_[input]);
       parts.push_back({ids[parts.size()], bytes, {0, bytes.size()}});
       message_.inputs[input]->matrix_id = parts.back().matrix_id;
@@ -314,8 +337,9 @@ std::optional<Matrix> ProductCall::Fetch(Session& session) const {
 StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
   RefuseRequestId();
   Retry retry = session->NewRetry(options_.timeout);
+  int attempts = 0;
   return RunWhole(*session, retry, [&] {
-    Attempt attempt(*this, *session, retry, Purpose::kKeep);
+    Attempt attempt(*this, *session, retry, Purpose::kKeep, ++attempts <= kAttemptsWithRoom);
     const Link::Answer answer = attempt.Multiply();
     Succeeded(*session, attempt, answer.timings);
     attempt.held().Spare(answer.matrix_id);
@@ -326,8 +350,10 @@ StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
 Job ProductCall::Submit(const std::shared_ptr<Session>& session) const {
   Retry retry = session->NewRetry(options_.timeout);
   std::string request_id = options_.request_id;
+  int attempts = 0;
   const JobStatus job = RunWhole(*session, retry, [&] {
-    return Attempt(*this, *session, retry, Purpose::kSubmit).Submit(request_id);
+    return Attempt(*this, *session, retry, Purpose::kSubmit, ++attempts <= kAttemptsWithRoom)
+        .Submit(request_id);
   });
   MarkOperandsServed();
   return StoredAccess::MakeJob(session, job, !options_.request_id.empty());

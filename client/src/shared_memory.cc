@@ -153,8 +153,9 @@ bool SharedMemory::Reclaim(int64_t bytes) {
   const auto found = std::ranges::find_if(
       regions_, [&](const auto& region) { return region->Suits(bytes) && region->lent; });
   if (found == regions_.end()) return false;
-  const std::shared_ptr<Region> region = *found;
   std::rotate(found, found + 1, regions_.end());
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the list changes meanwhile.
+  const std::shared_ptr<Region> region = regions_.back();
   ++region->uses;
   lock.unlock();
   const bool unused = link_->IsUnused(region->id);

@@ -68,6 +68,12 @@ std::optional<wire::ViewInRegion> Staging::Room(const ViewSpec& packed) {
   return wire::ViewInRegion{{uses_.emplace_back(std::move(*use)).id(), {0, bytes}}, packed};
 }
 
+void Staging::DropRoom() {
+  copies_.clear();
+  if (!output_in_place_) output_ = nullptr;
+  while (uses_.size() > inputs_.size() + (output_in_place_ ? 1 : 0)) uses_.pop_back();
+}
+
 void Staging::Fill() const {
   for (const auto& [from, to] : copies_) from.Read(0, to);
 }

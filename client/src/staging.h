@@ -28,9 +28,12 @@ class Staging {
   /// Where the output lies, if that is in an allocation and apart from the inputs so far.
   std::optional<wire::ViewInRegion> OutputInPlace(const View& view);
 
-  /// These take a new region, and give nothing if there is none.
+  /// These take a new region, and give nothing if there is none. They come after those above.
   std::optional<wire::ViewInRegion> RoomForInput(const View& view);
   std::optional<wire::ViewInRegion> RoomForResult(const ViewSpec& packed);
+
+  /// Lets go of all that those two have taken.
+  void DropRoom();
 
   /// Copies the operands into their room.
   void Fill() const;

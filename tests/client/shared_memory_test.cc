@@ -214,6 +214,18 @@ TEST_F(Shared, WhenRegionsAreUsedUpTheClientStreamsAndACounterShowsIt) {
   EXPECT_TRUE(Eventually([&] { return Check(client_, tall_, b_) == Transport::kSharedMemory; }));
 }
 
+TEST_F(Shared, AllocationsStayInPlaceWhenTheRestFindsNoRegion) {
+  const Client client({.server = address_, .retry_for = 0s});
+  const Ints tall = Ints::Of(1'048'576, 8, random_);  // All of the shared memory.
+  const Matrix a = Allocated(client, tall);
+  const Ints narrow = Ints::Of(8, 4, random_);
+  EXPECT_EQ(Values(client.Multiply(a, narrow.view())), tall * narrow);
+  const Ints row = Ints::Of(1, 1'048'576, random_);
+  EXPECT_EQ(Values(client.Multiply(row.view(), a)), row * tall);
+  EXPECT_EQ(Values(client.Submit(row.view(), a).Wait()), row * tall);
+  EXPECT_EQ(Info().refusals, 3);
+}
+
 TEST_F(Shared, SpareRegionsMakeWayForWhatNeedsTheMemory) {
   const Ints column = Ints::Of(2560, 1, random_);
   const Ints row = Ints::Of(1, 2560, random_);
@@ -382,6 +394,7 @@ TEST_F(Shared, AForkedChildDoesNotKeepItsParentsSessionOrRegions) {
 
 TEST_F(Shared, ManyThreadsTakeAndGiveBackRegionsUnderPressure) {
   std::vector<std::future<void>> threads;
+  threads.reserve(6);
   for (int seed = 0; seed < 6; ++seed) {
     threads.push_back(std::async(std::launch::async, [this, seed] {
       Random random(seed);
