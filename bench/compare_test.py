@@ -55,8 +55,8 @@ class RowTest(unittest.TestCase):
             self.assertIs(PARTS["allocated"].rows[0].judge(results)["met"], met)
 
     def test_a_layout_where_cublas_is_fast_is_left_out(self) -> None:
-        cublas = timed("cublas", 1, I8[:1]) + timed("cublas", 8, I8[1:])
-        verdict = PARTS["awkward"].rows[1].judge(Results(cublas + timed("gemmd-stored", 1, I8)))
+        cublas = timed("kernels-cublas", 1, I8[:1]) + timed("kernels-cublas", 8, I8[1:])
+        verdict = PARTS["awkward"].rows[1].judge(Results(cublas + timed("kernels-gemmd", 1, I8)))
         self.assertEqual(verdict["ratio"], 8)
 
 

@@ -1,6 +1,7 @@
 """The parts of the comparison: what each measures, and its rows with their targets."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from problems import Problem, Step, real_shapes, square
 from rows import Results, Row, speed_over
@@ -13,7 +14,11 @@ class Part:
 
 
 SHARED = "shared-memory"
-STORED = {"gemmd-stored": "by events", "gemmd-stored-call": "whole call"}
+# For stored operands: each clock, with gemmd's subject and that of cuBLAS.
+CLOCKS = {
+    "device time": ("kernels-gemmd", "kernels-cublas"),
+    "whole call": ("gemmd-stored-call", "cublas"),
+}
 LARGE = [square(dtype, n) for n in (4096, 8192) for dtype in ("f32", "f64")]
 SWEEP = [square("f32", 2**power) for power in range(6, 14)]
 I8 = [
@@ -137,32 +142,34 @@ def launches() -> Part:
 
 
 def awkward() -> Part:
-    speed = speed_over("cublas")
-
-    def where_slow(r: Results, subject: str, p: Problem) -> float | None:
-        slow = r.ms("cublas", p) > 2 * min(r.ms("cublas", layout) for layout in I8)
-        return speed(r, subject, p) if slow else None
+    def where_slow(peer: str, r: Results, subject: str, p: Problem) -> float | None:
+        slow = r.ms(peer, p) > 2 * min(r.ms(peer, layout) for layout in I8)
+        return speed_over(peer)(r, subject, p) if slow else None
 
     bf16 = [square("bf16", 4095)]
-    rows = []
-    for subject, clock in STORED.items():
-        row = Row("", "cublasGemmEx", subject, I8, speed, combine=min)
-        rows += [
-            replace(row, work=f"bf16 4095, {clock}", problems=bf16, must=2.5, aim=4),
-            replace(row, work=f"i8 4096 where slow, {clock}", ratio=where_slow, must=5, aim=9),
-            replace(row, work=f"i8 4096, the worst layout, {clock}"),
-        ]
-    return Part([Step([*STORED, "cublas"], bf16 + I8, seconds=0.15)], rows)
+    part = Part([], [])
+    for clock, (subject, peer) in CLOCKS.items():
+        row = Row("", "cublasGemmEx", subject, I8, speed_over(peer), combine=min)
+        slow = partial(where_slow, peer)
+        part.steps.append(Step([subject, peer], bf16 + I8))
+        part.rows.extend(
+            [
+                replace(row, work=f"bf16 4095, {clock}", problems=bf16, must=2.5, aim=4),
+                replace(row, work=f"i8 4096 where slow, {clock}", ratio=slow, must=5, aim=9),
+                replace(row, work=f"i8 4096, the worst layout, {clock}"),
+            ]
+        )
+    return part
 
 
 def i32() -> Part:
     one = [square("i32", 4096)]
     speed = speed_over("cupy-resident")
     return Part(
-        [Step([*STORED, "cupy-resident"], one)],
+        [Step([subject, "cupy-resident"], one) for subject, _ in CLOCKS.values()],
         [
             Row(f"i32 4096, {clock}", "CuPy", subject, one, speed, must=0.7, aim=3)
-            for subject, clock in STORED.items()
+            for clock, (subject, _) in CLOCKS.items()
         ],
     )
 

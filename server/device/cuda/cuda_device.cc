@@ -128,7 +128,7 @@ class CudaDevice final : public Device {
       if (idle && !SpinUntil(spin, [this] { return in_flight_ != 0; })) in_flight_.wait(0);
       const auto now = std::chrono::steady_clock::now();
       if (idle || completed > 0) last_progress = now;
-      if (now - last_progress > 200us) std::this_thread::sleep_for(20us);
+      if (now - last_progress > 200us + (2 * spin)) std::this_thread::sleep_for(20us);
     }
   }
 
