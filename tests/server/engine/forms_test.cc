@@ -111,13 +111,13 @@ TEST_P(FormsTest, AreNotKeptFromAJobThatFailed) {
 }
 
 TEST_P(FormsTest, AreNotKeptFromAJobThatWasCancelled) {
-  std::stop_source stop;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
+  const auto stop = std::make_shared<std::stop_source>();
   JobRequest request = Request();
-  request.cancel = stop.get_token();
+  request.cancel = stop->get_token();
   rig_->device().Hold();
   std::future<JobOutcome> outcome = rig_->Submit(std::move(request));
   rig_->device().WaitUntilHolding(1);
-  stop.request_stop();
+  stop->request_stop();
   EXPECT_TRUE(outcome.get().error);
   rig_->device().Release();
   EXPECT_GT(Run(Request()), WarmSteps());

@@ -347,13 +347,13 @@ TEST(Joining, AnUrgentJobDoesNotWaitForTheNextGroup) {
 }
 
 TEST_F(LargeMatrixTest, AGroupStopsWhenNoMemberWantsIt) {
-  std::stop_source cancel;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
+  const auto cancel = std::make_shared<std::stop_source>();
   Jobs jobs(rig_);
-  for (int i = 0; i < 3; ++i) AddVector(jobs).cancel = cancel.get_token();
+  for (int i = 0; i < 3; ++i) AddVector(jobs).cancel = cancel->get_token();
   rig_.device().Hold();
   jobs.Submit();
   rig_.device().WaitUntilHolding(16);
-  cancel.request_stop();
+  cancel->request_stop();
   for (int i = 0; i < 3; ++i) EXPECT_TRUE(IsError(jobs.Wait(i).error, ErrorCode::kCancelled));
   rig_.device().Release();
   EXPECT_TRUE(Eventually([&] { return rig_.scheduler().places().used() == 0; }));
