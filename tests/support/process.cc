@@ -55,7 +55,7 @@ Process::Process(const TemporaryFolder& folder, std::vector<std::string> command
                  std::vector<std::string> environment, std::string_view input) {
   environment.push_back("XDG_RUNTIME_DIR=" + folder.path().native());
   environment.push_back("TMPDIR=" + folder.path().native());
-  for (char** entry = environ; *entry != nullptr; ++entry) {
+  for (char* const* entry = environ; *entry != nullptr; ++entry) {
     const std::string_view inherited = *entry;
     const std::string_view name = inherited.substr(0, inherited.find('=') + 1);
     const auto replaces = [&](const std::string& given) { return given.starts_with(name); };

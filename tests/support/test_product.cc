@@ -26,7 +26,8 @@ ElementType TypeFor(ElementType usual, Random& random, Allowed allowed) {
 // Integer products use the whole range, so that they wrap.
 Wide RandomValue(ElementType own, ElementType computed_as, bool exact, Random& random) {
   if (IsInteger(computed_as)) {
-    return static_cast<long double>(static_cast<int64_t>(random.Bits()) >> (64 - 8 * SizeOf(own)));
+    return static_cast<long double>(static_cast<int64_t>(random.Bits()) >>
+                                    (64 - (8 * SizeOf(own))));
   }
   if (exact || IsInteger(own)) {
     return {static_cast<long double>(random.Between(-2, 2)),

@@ -457,16 +457,16 @@ TEST(Joining, AFlowThatIsFarAheadOfTheLeaderIsNotTakenAlong) {
 // The device gets its next work before the members hear, and then once more.
 TEST(Joining, AJobThatFailsToStartAsAGroupEndsStaysFailed) {
   Rig rig({.lanes = 1});
-  std::atomic<int> failures = 0;
+  std::atomic<bool> fails = false;
   rig.device().BeforeAllocating([&] {
-    if (failures > 0 && failures-- > 0) Fail(ErrorCode::kDeviceFailure, "injected fault");
+    if (fails.exchange(false)) Fail(ErrorCode::kDeviceFailure, "injected fault");
   });
   Jobs jobs(rig);
   for (const int64_t n : {4, 4, 200}) jobs.Add(Plain(n, n, n));
   rig.device().Hold();
   jobs.Submit();
   rig.device().WaitUntilHolding(3);
-  failures = 1;
+  fails = true;
   rig.device().Release();
   EXPECT_TRUE(IsError(jobs.Wait(2).error, ErrorCode::kDeviceFailure, {"injected fault"}));
   EXPECT_TRUE(jobs.RanTogether(0, 1));
