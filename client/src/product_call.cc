@@ -23,9 +23,9 @@ constexpr int64_t kInlineThreshold = 1 * kMiB;
 // A product that brings down its daemon is not sent for ever.
 constexpr int kMostLosses = 3;
 
-// A result that stays with the daemon is reserved apart from the regions of its operands. Later
-// attempts stream, so that one reservation covers both.
-constexpr int kAttemptsWithRoom = 2;
+// A result that stays with the daemon is reserved apart from the regions of its operands. A call
+// that has had to give back regions this often streams, so that one reservation covers both.
+constexpr int kMostShortages = 2;
 
 ProductSettings SettingsOf(const MultiplyOptions& options) {
   return {.alpha = options.alpha,
@@ -65,13 +65,12 @@ std::string NewRequestId() {
 // One sending of the operands, and the matrices that the daemon holds for it meanwhile.
 class ProductCall::Attempt {
  public:
-  Attempt(const ProductCall& call, Session& session, Retry& retry, Purpose purpose,
-          bool may_take_room = true)
+  Attempt(const ProductCall& call, Session& session, Retry& retry, Purpose purpose)
       : call_(call), session_(session), retry_(retry), message_(call.message_), held_(session) {
     const MultiplyOptions& options = call.options_;
     message_.output = {.keep = purpose == Purpose::kKeep, .array_shape = options.array_shape};
     if (!options.name.empty()) message_.output.name = options.name;
-    Share(purpose, may_take_room);
+    Share(purpose);
     if (staging_) transport_ = Transport::kSharedMemory;
     if (NeedsChunks(purpose)) {
       transport_ = Transport::kStream;
@@ -103,7 +102,7 @@ class ProductCall::Attempt {
 
   /// The result of Multiply, from wherever it is. Nothing if that is the caller's output.
   std::optional<Matrix> Collect(const Link::Answer& answer) {
-    if (output_in_place_) return std::nullopt;
+    if (OutputIsInPlace()) return std::nullopt;
     if (message_.output.region) return staging_->TakeResult(call_.result_);
     if (answer.matrix_id.empty()) return Unpack(answer.data, call_.result_);
     transport_ = Transport::kStream;
@@ -120,6 +119,7 @@ class ProductCall::Attempt {
   }
 
  private:
+  bool OutputIsInPlace() const { return staging_ && staging_->output_in_place(); }
   bool IsLeft(Input input) const {
     const std::optional<wire::OperandMessage>& operand = message_.inputs[input];
     return operand && !operand->matrix_id && !operand->region;
@@ -129,7 +129,7 @@ class ProductCall::Attempt {
   }
 
   // Uses what lies in shared memory, and puts there all else that is worth it, or none of that.
-  void Share(Purpose purpose, bool may_take_room) {
+  void Share(Purpose purpose) {
     // A job that is submitted again must look the same with shared memory as without.
     if (purpose == Purpose::kSubmit && call_.local_bytes_ <= kInlineThreshold) return;
     const int64_t least = purpose == Purpose::kSubmit ? 0 : kLeastSharedBytes;
@@ -143,8 +143,10 @@ class ProductCall::Attempt {
     // A view with gaps may be cut up otherwise than its packed copy.
     if (!call_.options_.reproducible) UseInPlace(purpose);
     const wire::ProductMessage in_place = message_;
+    const bool may_take_room =
+        purpose == Purpose::kFetch || retry_.times_made_room() < kMostShortages;
     if (TakeRoom(may_take_room ? memory->limit_bytes() : 0, least,
-                 large_result && !output_in_place_)) {
+                 large_result && !OutputIsInPlace())) {
       staging_->Fill();
     } else {
       message_ = in_place;
@@ -171,7 +173,6 @@ class ProductCall::Attempt {
       if (place) message_.inputs[input] = {.view = place->view, .region = place->range};
     }
     if (call_.out_) message_.output.region = staging_->OutputInPlace(*call_.out_);
-    output_in_place_ = message_.output.region.has_value();
   }
 
   // For the other operands of at least `least_bytes`, and perhaps the result. False if there is
@@ -218,7 +219,7 @@ class ProductCall::Attempt {
       if (!IsLeft(input)) continue;
       matrices.push_back({.view = *message_.inputs[input]->view, .single_use = true});
     }
-    if (!output_in_place_) {
+    if (!OutputIsInPlace()) {
       matrices.push_back({.view = call_.result_,
                           .single_use = purpose == Purpose::kFetch,
                           .array_shape = call_.options_.array_shape});
@@ -226,8 +227,9 @@ class ProductCall::Attempt {
     const std::vector<std::string> ids =
         session_.link()->Create(matrices, used_with, retry_.deadline());
     for (const std::string& id : ids) held_.Add(id);
-    if (!output_in_place_)
+    if (!OutputIsInPlace()) {
       message_.output = {.matrix_id = ids.back(), .name = message_.output.name};
+    }
 
     std::vector<Link::Outgoing> parts;
     for (const Input input : kInputs) {
@@ -244,7 +246,6 @@ class ProductCall::Attempt {
   template <class Send>
   std::invoke_result_t<Send, Link&> UntilAdmitted(Send send, bool submits) {
     std::optional<Error> overload;
-    bool made_room = false;
     while (true) {
       try {
         link_ = session_.link();
@@ -259,7 +260,6 @@ class ProductCall::Attempt {
             staging_ ? submits && !overloaded && staging_->intact() : submits || overloaded;
         if (!may_repeat) throw;
         overload = error;
-        if (session_.MakeRoom(error) && !std::exchange(made_room, true)) continue;
         retry_.Pause(error);
       }
     }
@@ -278,7 +278,6 @@ class ProductCall::Attempt {
   PerInput<std::vector<std::byte>> packed_;
   Transport transport_ = Transport::kInline;
   std::optional<Staging> staging_;
-  bool output_in_place_ = false;
   std::shared_ptr<Link> link_;
   Temporaries held_;
 };
@@ -337,9 +336,8 @@ std::optional<Matrix> ProductCall::Fetch(Session& session) const {
 StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
   RefuseRequestId();
   Retry retry = session->NewRetry(options_.timeout);
-  int attempts = 0;
   return RunWhole(*session, retry, [&] {
-    Attempt attempt(*this, *session, retry, Purpose::kKeep, ++attempts <= kAttemptsWithRoom);
+    Attempt attempt(*this, *session, retry, Purpose::kKeep);
     const Link::Answer answer = attempt.Multiply();
     Succeeded(*session, attempt, answer.timings);
     attempt.held().Spare(answer.matrix_id);
@@ -350,10 +348,8 @@ StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
 Job ProductCall::Submit(const std::shared_ptr<Session>& session) const {
   Retry retry = session->NewRetry(options_.timeout);
   std::string request_id = options_.request_id;
-  int attempts = 0;
   const JobStatus job = RunWhole(*session, retry, [&] {
-    return Attempt(*this, *session, retry, Purpose::kSubmit, ++attempts <= kAttemptsWithRoom)
-        .Submit(request_id);
+    return Attempt(*this, *session, retry, Purpose::kSubmit).Submit(request_id);
   });
   MarkOperandsServed();
   return StoredAccess::MakeJob(session, job, !options_.request_id.empty());

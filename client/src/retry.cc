@@ -30,8 +30,9 @@ nanoseconds Backoff::Next() {
 }
 
 void Retry::Pause(const Error& error) {
-  const bool may_pass = error.code() == ErrorCode::kOverloaded ||
-                        (error.code() == ErrorCode::kUnavailable && *reached_);
+  const bool overloaded = error.code() == ErrorCode::kOverloaded;
+  if (overloaded && make_room_() && ++times_made_room_ == 1) return;
+  const bool may_pass = overloaded || (error.code() == ErrorCode::kUnavailable && *reached_);
   if (!may_pass || given_up_) throw Error(error);
   StartWindow();
   const nanoseconds left = std::min(*TimeLeft(deadline_ ? deadline_ : window_end_),

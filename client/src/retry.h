@@ -6,7 +6,9 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <utility>
 
 #include "gemm/error.h"
 
@@ -37,10 +39,17 @@ class Retry {
   enum Direction { kUpload, kDownload };
 
   /// A daemon that is unavailable is waited for only once `reached`, which is borrowed, is true.
-  Retry(std::chrono::nanoseconds window, Deadline deadline, const std::atomic<bool>& reached)
-      : window_(window), deadline_(deadline), reached_(&reached) {}
+  /// `make_room` is called after each overload, and says whether it gave the daemon memory that was
+  /// lacking. The first time that it does, the next attempt comes at once, whatever time is left.
+  Retry(std::chrono::nanoseconds window, Deadline deadline, const std::atomic<bool>& reached,
+        std::function<bool()> make_room)
+      : window_(window),
+        deadline_(deadline),
+        reached_(&reached),
+        make_room_(std::move(make_room)) {}
 
   const Deadline& deadline() const { return deadline_; }
+  int64_t times_made_room() const { return times_made_room_; }
 
   /// Ends the attempts by then, even if the window is still open.
   void EndBy(const Deadline& latest) { latest_ = latest; }
@@ -90,12 +99,14 @@ class Retry {
   std::chrono::nanoseconds window_;
   Deadline deadline_;
   const std::atomic<bool>* reached_;
+  std::function<bool()> make_room_;
   Backoff backoff_;
   Deadline window_end_;
   Deadline latest_;
   std::optional<std::chrono::steady_clock::time_point> first_pause_;
   std::array<int64_t, 2> furthest_{};
   int64_t losses_ = 0;
+  int64_t times_made_room_ = 0;
   bool given_up_ = false;
 };
 

@@ -93,8 +93,8 @@ std::shared_ptr<SharedMemory> Session::shared_memory(Link& link) {
   return shared_memory_;
 }
 
-bool Session::MakeRoom(const Error& error) {
-  if (error.code() != ErrorCode::kOverloaded || !has_shared_) return false;
+bool Session::MakeRoom() {
+  if (!has_shared_) return false;
   std::unique_lock lock(attaching_);
   const std::shared_ptr<SharedMemory> memory = shared_memory_;
   lock.unlock();

@@ -37,17 +37,14 @@ class Session {
   /// What the session of `link` shares with its daemon; null if that offers nothing.
   std::shared_ptr<SharedMemory> shared_memory(Link& link);
 
-  /// After `error`: if the daemon lacks memory, gives back the regions that can be spared. Returns
-  /// whether it did, so that the call is worth trying again at once.
-  bool MakeRoom(const Error& error);
-
   /// False if no Matrix can lie in shared memory.
   bool has_shared() const { return has_shared_; }
 
   bool has_private_daemon() const { return has_private_daemon_; }
 
-  Retry NewRetry(std::optional<std::chrono::nanoseconds> timeout = std::nullopt) const {
-    return {retry_for_, DeadlineAfter(timeout), reached_};
+  /// It borrows the session, whose spare regions it gives back if they may be in the call's way.
+  Retry NewRetry(std::optional<std::chrono::nanoseconds> timeout = std::nullopt) {
+    return {retry_for_, DeadlineAfter(timeout), reached_, [this] { return MakeRoom(); }};
   }
 
   /// Calls `attempt` with a link, as often as a Retry allows.
@@ -66,6 +63,7 @@ class Session {
   explicit Session(const ClientOptions& options)
       : retry_for_(options.retry_for), connections_(options.connections), locator_(options) {}
 
+  bool MakeRoom();
   std::shared_ptr<Link> LiveLink();
   std::shared_ptr<Link> Connect(const Address& address, const std::stop_token& stop);
   std::shared_ptr<Link> Open(LinkOptions options) const;

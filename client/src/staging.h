@@ -39,6 +39,7 @@ class Staging {
   void Fill() const;
 
   bool empty() const { return uses_.empty(); }
+  bool output_in_place() const { return output_in_place_; }
 
   /// Whether the daemon still has all of the regions.
   bool intact() const { return std::ranges::all_of(uses_, &Use::shared); }

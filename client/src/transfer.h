@@ -31,16 +31,13 @@ template <class Attempt>
 auto RunWhole(Session& session, Retry& retry, Attempt attempt) {
   return retry.Run([&] {
     const std::string began_in = session.link()->session_id();
-    for (bool first = true;; first = false) {
-      try {
-        return attempt();
-      } catch (const Error& error) {
-        if (session.MakeRoom(error) && first) continue;  // Its own regions were in the way.
-        const bool gone =
-            error.code() == ErrorCode::kServerRestarted || error.code() == ErrorCode::kNotFound;
-        if (!gone || session.link()->session_id() == began_in) throw;
-        Fail(ErrorCode::kUnavailable, "lost the session with gemmd: ", error.what());
-      }
+    try {
+      return attempt();
+    } catch (const Error& error) {
+      const bool gone =
+          error.code() == ErrorCode::kServerRestarted || error.code() == ErrorCode::kNotFound;
+      if (!gone || session.link()->session_id() == began_in) throw;
+      Fail(ErrorCode::kUnavailable, "lost the session with gemmd: ", error.what());
     }
   });
 }

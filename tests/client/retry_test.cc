@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 int CallsOf(ErrorCode code, int64_t most_losses) {
   constexpr auto kWindow = 100ms;
   const std::atomic<bool> reached = true;
-  Retry retry(kWindow, std::nullopt, reached);
+  Retry retry(kWindow, std::nullopt, reached, [] { return false; });
   int calls = 0;
   const auto call = [&] {
     ++calls;
@@ -30,6 +30,24 @@ TEST(Retry, ALongCallThatIsCutOffGetsANewWindowOnlySoOften) {
 
 TEST(Retry, ALongCallThatIsOverloadedGetsNoNewWindow) {
   EXPECT_EQ(CallsOf(ErrorCode::kOverloaded, 3), 2);
+}
+
+// How often a call with no time to retry is made, if each of its failures frees some memory.
+int CallsWhileRoomIsMade(ErrorCode code) {
+  const std::atomic<bool> reached = true;
+  Retry retry(0s, std::nullopt, reached, [] { return true; });
+  int calls = 0;
+  const auto call = [&] {
+    ++calls;
+    throw Error(code, "injected fault");
+  };
+  EXPECT_TRUE(IsError(ErrorOf([&] { retry.Run([&] { retry.Run(call); }); }), code));
+  return calls;
+}
+
+TEST(Retry, MakingRoomAfterAnOverloadEarnsOneMoreAttempt) {
+  EXPECT_EQ(CallsWhileRoomIsMade(ErrorCode::kOverloaded), 2);
+  EXPECT_EQ(CallsWhileRoomIsMade(ErrorCode::kUnavailable), 1);
 }
 
 }  // namespace

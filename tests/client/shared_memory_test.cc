@@ -196,6 +196,22 @@ TEST_F(Shared, AClientsOwnRegionsNeverKeepItsCallsOut) {
   EXPECT_EQ(job.WaitFor(1h).state, JobState::kSucceeded);
 }
 
+TEST_F(Shared, AFullQueueIsNoReasonToStream) {
+  const TestDaemon daemon({"--backend", "cpu", "--max-jobs", "1"});
+  const Client holder = daemon.client();
+  const Matrix operand = holder.Allocate({.type = ElementType::kI8, .rows = 2, .cols = kMiB});
+  const View vectors = Endless(operand.view().bytes());
+  const Job endless = holder.Submit(vectors, vectors, {.transpose_b = true});
+
+  const Client client = daemon.client();
+  EXPECT_ERROR(client.Submit(tall_.view(), b_.view(), {.timeout = 500ms}), kOverloaded);
+  EXPECT_ERROR(client.MultiplyAndKeep(tall_.view(), b_.view(), {.timeout = 500ms}), kOverloaded);
+  EXPECT_EQ(client.Info().shared_memory.refusals, 0);
+
+  endless.Cancel();
+  EXPECT_EQ(Values(client.Submit(tall_.view(), b_.view()).Wait()), tall_ * b_);
+}
+
 TEST(SharedOnGpu, NothingIsWrittenAfterAFailure) {
   SKIP_WITHOUT_GPU();
   const TestDaemon daemon({"--backend", "cuda"});
