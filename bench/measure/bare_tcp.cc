@@ -4,14 +4,16 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 
 #include "bench/harness.h"
 #include "bench/measure/subjects.h"
-#include "client/cli/parallel.h"
+#include "bench/measure/threads.h"
 #include "common/arithmetic.h"
 #include "common/descriptor.h"
+#include "common/parallel.h"
 #include "common/text.h"
 
 namespace gemm::bench {
@@ -83,12 +85,12 @@ std::span<Byte> Part(std::span<Byte> bytes, const ByteRange& range) {
 }
 
 void CheckAndClear(std::span<std::byte> answer, std::span<const std::byte> sent) {
-  OnAllCores(std::ssize(answer), [&](int64_t begin, int64_t end) {
-    if (std::memcmp(&answer[begin], &sent[begin], end - begin) != 0) {
-      Fail(ErrorCode::kInternal, "the bytes that came back are wrong");
-    }
-    std::memset(&answer[begin], 0, end - begin);
+  std::atomic<bool> wrong = false;
+  InParallel(std::ssize(answer), kMiB, [&](int64_t first, int64_t count) {
+    if (std::memcmp(&answer[first], &sent[first], count) != 0) wrong = true;
+    std::memset(&answer[first], 0, count);
   });
+  if (wrong) Fail(ErrorCode::kInternal, "the bytes that came back are wrong");
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 #include <barrier>
 
 #include "bench/measure/subjects.h"
-#include "client/cli/parallel.h"
+#include "bench/measure/threads.h"
 #include "common/text.h"
 
 namespace gemm::bench {

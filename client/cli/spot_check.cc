@@ -4,13 +4,15 @@
 #include <cmath>
 #include <numeric>
 
-#include "client/cli/parallel.h"
 #include "common/element.h"
+#include "common/parallel.h"
 #include "common/text.h"
 #include "common/type_rules.h"
 
 namespace gemm {
 namespace {
+
+constexpr int64_t kFillGrain = 1 << 16;  // Elements.
 
 // SplitMix64, which can start anywhere in its sequence.
 uint64_t RandomBits(uint64_t position) {
@@ -122,8 +124,8 @@ void FillRandomly(const MutableView& view, uint64_t seed) {
   const uint64_t start = RandomBits(seed + 1);
   VisitType(view.spec().type, [&]<class T>(T) {
     T* elements = reinterpret_cast<T*>(view.bytes().data());
-    OnAllCores(view.bytes().size() / sizeof(T), [=](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) elements[i] = RandomElement<T>(start + i);
+    InParallel(view.bytes().size() / sizeof(T), kFillGrain, [=](int64_t first, int64_t count) {
+      for (int64_t i = first; i < first + count; ++i) elements[i] = RandomElement<T>(start + i);
     });
   });
 }
@@ -135,15 +137,13 @@ SpotCheck::SpotCheck(const View& a, const View& b, int64_t most_spots)
               .batch = a.spec().batch},
       spots_(SpotsIn(result_, most_spots)),
       expected_(spots_.rows) {
-  OnAllCores(spots_.rows, [&](int64_t begin, int64_t end) {
-    for (int64_t spot = begin; spot < end; ++spot) {
-      const int64_t col = IndexOf(spot) % result_.cols;
-      const int64_t row = IndexOf(spot) / result_.cols % result_.rows;
-      const int64_t matrix = IndexOf(spot) / result_.cols / result_.rows;
-      expected_[spot] = VisitType(a.spec().type, [&]<class T>(T) {
-        return Dot<T>({a, matrix, row}, {b.Transposed(), matrix, col}, a.spec().cols, result_.type);
-      });
-    }
+  InParallel(spots_.rows, 1, [&](int64_t spot, int64_t /*count*/) {
+    const int64_t col = IndexOf(spot) % result_.cols;
+    const int64_t row = IndexOf(spot) / result_.cols % result_.rows;
+    const int64_t matrix = IndexOf(spot) / result_.cols / result_.rows;
+    expected_[spot] = VisitType(a.spec().type, [&]<class T>(T) {
+      return Dot<T>({a, matrix, row}, {b.Transposed(), matrix, col}, a.spec().cols, result_.type);
+    });
   });
 }
 

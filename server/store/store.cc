@@ -54,12 +54,6 @@ std::vector<BufferPtr> Store::Reserve(std::span<const BufferSpec> specs, int64_t
   return buffers;
 }
 
-std::vector<BufferPtr> Store::CreateBuffers(std::span<const BufferSpec> specs) {
-  std::vector<BufferPtr> buffers = Reserve(specs);
-  for (const BufferPtr& buffer : buffers) buffer->Allocate();
-  return buffers;
-}
-
 std::vector<int> Store::DevicesWith(const Buffer& buffer) const {
   std::vector<int> holders;
   for (int i = 0; i < std::ssize(devices_); ++i) {

@@ -36,9 +36,6 @@ class Store {
   /// already uses. Never blocks: each buffer has yet to be allocated.
   std::vector<BufferPtr> Reserve(std::span<const BufferSpec> specs, int64_t held = 0);
 
-  /// Reserves and allocates them. May block while the pool grows.
-  std::vector<BufferPtr> CreateBuffers(std::span<const BufferSpec> specs);
-
   /// `bytes` of the host budget. Throws as Reserve does.
   Budget::Share ReserveBytes(int64_t bytes, int64_t held = 0);
 

@@ -1,7 +1,6 @@
 #include "tests/support/rig.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "server/device/cpu/cpu_device.h"
@@ -30,9 +29,15 @@ Rig::Rig(const RigOptions& options)
       store_(devices_, BudgetsOf(options)),
       scheduler_(devices_, store_, clock_, options.max_jobs) {}
 
+std::vector<BufferPtr> Rig::NewBuffers(const BufferSpec& spec, size_t count) {
+  std::vector<BufferPtr> buffers = store_.Reserve(std::vector(count, spec));
+  for (const BufferPtr& buffer : buffers) buffer->Allocate();
+  return buffers;
+}
+
 BufferPtr Rig::NewBuffer(const TestMatrix& matrix, bool reusable) {
   const std::span<const std::byte> bytes = matrix.view().bytes();
-  BufferPtr buffer = store_.CreateBuffers(std::array{BufferSpec{std::ssize(bytes), reusable}})[0];
+  BufferPtr buffer = NewBuffers({std::ssize(bytes), reusable})[0];
   std::ranges::copy(bytes, buffer->data());
   return buffer;
 }

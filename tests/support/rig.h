@@ -37,6 +37,9 @@ class Rig {
   Store& store() { return store_; }
   Scheduler& scheduler() { return scheduler_; }
 
+  /// Pending buffers under one reservation, with their memory.
+  std::vector<BufferPtr> NewBuffers(const BufferSpec& spec, size_t count = 1);
+
   /// A pending buffer with the bytes of `matrix`, padding and all.
   BufferPtr NewBuffer(const TestMatrix& matrix, bool reusable = false);
 

@@ -122,7 +122,7 @@ TEST(GpuDevice, HugeLeadingDimension) {
   for (const bool stored : {false, true}) {
     TestProduct product{ones, ones, {ElementType::kF16, {1, 2, 8}}};
     const BufferSpec spec{(kLeading + 8) * 2, stored};
-    const BufferPtr a = rig.store().CreateBuffers(std::array{spec})[0];
+    const BufferPtr a = rig.NewBuffers(spec)[0];
     std::fill_n(reinterpret_cast<F16*>(a->data()), 8, F16(1));
     std::fill_n(reinterpret_cast<F16*>(a->data()) + kLeading, 8, F16(2));
     a->Settle();

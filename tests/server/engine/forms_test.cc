@@ -152,7 +152,7 @@ INSTANTIATE_TEST_SUITE_P(, FormsTest,
 TEST(Forms, ABufferHasOnlySoManyAndNoneIsWrittenBack) {
   Rig rig({.device_bytes = 4 * kMiB});
   DeviceMemory& memory = rig.store().device(0);
-  const BufferPtr buffer = rig.store().CreateBuffers(std::array{BufferSpec{kKiB, true}})[0];
+  const BufferPtr buffer = rig.NewBuffers({kKiB, true})[0];
   const auto form = [](int64_t offset) {
     const Strided to = Strided::Packed(ElementType::kI8, {1, 1, 16}, Layout::kRowMajor);
     return Form{.from = to.Block({0, 0, offset}, to.shape), .to = to};

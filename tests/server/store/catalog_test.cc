@@ -17,7 +17,7 @@ class CatalogTest : public testing::Test {
   MatrixPtr NewMatrix(int64_t bytes = 8) {
     return std::make_shared<MatrixEntry>(
         ViewSpec{.type = ElementType::kI8, .rows = 1, .cols = bytes}, std::nullopt,
-        rig_.store().CreateBuffers(std::array{BufferSpec{bytes}})[0]);
+        rig_.NewBuffers({bytes})[0]);
   }
   std::string Add(const Owner& owner, Catalog::Lifetime lifetime = Catalog::Lifetime::kSession) {
     return catalog_.Add(owner, NewMatrix(), lifetime);

@@ -11,7 +11,7 @@ namespace {
 using Presence = DeviceMemory::Presence;
 
 std::vector<BufferPtr> Create(Rig& rig, size_t count, int64_t bytes) {
-  return rig.store().CreateBuffers(std::vector(count, BufferSpec{bytes, true}));
+  return rig.NewBuffers({bytes, true}, count);
 }
 
 TEST(Store, AReservationIsWholeOrNothing) {
