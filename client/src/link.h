@@ -36,6 +36,8 @@ struct LinkOptions {
   std::function<void()> on_lost;  ///< Called once, on any thread, when the link stops being alive.
   std::stop_token stop;           ///< Ends the attempt to connect.
   int connections = 1;            ///< For chunks.
+  /// All but the first are closed when they have carried none for this long.
+  std::chrono::nanoseconds stripe_idle_time = std::chrono::seconds(10);
 };
 
 /// Thread-safe. Calls block, and throw Error: kUnavailable if the connection was lost.

@@ -224,6 +224,15 @@ std::shared_ptr<Channel> Stripes::Connect(Extra& extra) {
   return extra.channel;
 }
 
+// A transfer that has the connection when the time is up calls this again at its end.
+void Stripes::CloseWhenIdle(Extra& extra) {
+  const std::lock_guard lock(extra.mutex);
+  extra.closing = clock_.After(options_.stripe_idle_time, [&extra] {
+    const std::lock_guard later(extra.mutex);
+    if (extra.channel.use_count() == 1) extra.channel.reset();
+  });
+}
+
 void Stripes::Run(int64_t count, Progress& progress, const std::function<void(Channel&)>& work) {
   std::vector<std::jthread> threads;
   progress.Guard([&] {
@@ -232,6 +241,7 @@ void Stripes::Run(int64_t count, Progress& progress, const std::function<void(Ch
         progress.Guard([&] {
           if (const std::shared_ptr<Channel> channel = Connect(extra)) work(*channel);
         });
+        progress.Guard([&] { CloseWhenIdle(extra); });
       });
     }
     work(first_);

@@ -9,14 +9,17 @@
 #include <vector>
 
 #include "client/src/link.h"
+#include "common/clock.h"
 
 namespace gemm {
 
 /// Thread-safe. The further connections are made when a transfer first needs them. Each resumes the
 /// session of the first, so one that leads to another daemon is refused there, and is left out.
+/// Idle ones are closed, because gRPC keeps megabytes of buffers for each, at both ends.
 class Stripes {
  public:
   Stripes(Channel& first, LinkOptions options);
+  ~Stripes() { clock_.Close(); }
 
   /// As Link's.
   void Write(std::span<const Link::Outgoing> parts, const Deadline& deadline,
@@ -29,15 +32,18 @@ class Stripes {
     std::mutex mutex;  // Guards the others.
     std::shared_ptr<Channel> channel;
     Deadline left_out_until;
+    Clock::Alarm closing;
   };
   class Progress;
 
   int64_t CountFor(int64_t bytes) const;
   std::shared_ptr<Channel> Connect(Extra& extra);
+  void CloseWhenIdle(Extra& extra);
   void Run(int64_t count, Progress& progress, const std::function<void(Channel&)>& work);
 
   Channel& first_;
   LinkOptions options_;
+  SteadyClock clock_;
   std::vector<Extra> extras_;
 };
 

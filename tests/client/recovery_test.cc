@@ -1,9 +1,12 @@
 // Connections that break, and clients and daemons that die.
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <future>
 
+#include "client/src/link.h"
 #include "common/arithmetic.h"
+#include "common/view_check.h"
 #include "gemm/client.h"
 #include "tests/support/errors.h"
 #include "tests/support/ints.h"
@@ -63,6 +66,33 @@ TEST_F(Recovery, ChunksGoOnAllConnectionsAndSmallCallsOnOne) {
   }));
   EXPECT_EQ(relay.connections(), 4);
   EXPECT_REFUSED(Client({.connections = 0}), "between 1 and 64");
+}
+
+TEST_F(Recovery, IdleStripesAreClosedAndComeBackForTheNextTransfer) {
+  const Relay relay({address_});
+  Link link({.address = Address::Parse(relay.address()),
+             .session_id = "",
+             .linger = 0s,
+             .on_lost = [] {},
+             .stop = {},
+             .connections = 4,
+             .stripe_idle_time = 0s});
+  const Ints large = Ints::Of(2048, 1024, random_);
+  const Packer bytes(large.view());
+  const wire::NewMatrix matrix{.view = PackedSpec(large.view().spec())};
+  const std::string id = link.Create({&matrix, 1}, {}, std::nullopt).at(0);
+  link.Write(std::array{Link::Outgoing{id, bytes, {0, bytes.size()}}}, std::nullopt,
+             [](int64_t) {});
+  EXPECT_TRUE(Eventually([&] { return relay.closed() == 3; }));
+
+  // The session, and so the matrix, has outlasted them.
+  Matrix back(matrix.view);
+  std::vector<ByteRange> missing = {{0, bytes.size()}};
+  link.Read(id, matrix.view, back.view().bytes(), missing, [](int64_t) {});
+  EXPECT_EQ(Values(back), large);
+  EXPECT_EQ(relay.connections(), 7);
+  EXPECT_TRUE(Eventually([&] { return relay.closed() == 6; }));
+  EXPECT_TRUE(link.alive());
 }
 
 TEST_F(Recovery, ConnectionsThatReachAnotherDaemonAreLeftOut) {

@@ -26,7 +26,10 @@ void Relay::Serve(const std::vector<std::string>& daemons) {
     const int client = sockets.emplace_back(std::move(accepted)).get();
     const Address daemon = Address::Parse(daemons[connections_++ % daemons.size()]);
     const int server = sockets.emplace_back(ConnectTo(daemon.socket, SOCK_STREAM)).get();
-    carriers.emplace_back([=, this] { Carry(client, server); });
+    carriers.emplace_back([=, this] {
+      Carry(client, server);
+      ++closed_;
+    });
     carriers.emplace_back([=, this] { Carry(server, client); });
   }
   for (const Descriptor& one : sockets) shutdown(one.get(), SHUT_RDWR);

@@ -31,6 +31,7 @@ class Relay {
   std::string address() const { return "unix:" + folder_ / "s"; }
   int faults() const { return faults_; }
   size_t connections() const { return connections_; }
+  size_t closed() const { return closed_; }
 
   /// How many directions of its connections have carried a chunk's worth of bytes.
   int busy() const { return busy_; }
@@ -48,6 +49,7 @@ class Relay {
   std::atomic<int> faults_ = 0;
   std::atomic<int> busy_ = 0;
   std::atomic<size_t> connections_ = 0;
+  std::atomic<size_t> closed_ = 0;
   std::jthread thread_;
 };
 
