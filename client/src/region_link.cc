@@ -43,11 +43,12 @@ bool RegionLink::IsUnused(const std::string& id) {
   return answer && !answer->response.in_use();
 }
 
-int64_t RegionLink::Shortages() {
+RegionLink::Shortages RegionLink::Poll() {
   v1::LocalRequest request;
   request.set_poll(true);
   const std::optional<Answer> answer = Ask(request);
-  return answer ? answer->response.shortages() : -1;
+  if (!answer) return {};
+  return {answer->response.shortages(), answer->response.wanted_bytes()};
 }
 
 void RegionLink::NoteStreamed() {

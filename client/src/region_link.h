@@ -21,6 +21,11 @@ class RegionLink {
     Descriptor file;  ///< Empty if this process may open no more files.
   };
 
+  struct Shortages {
+    int64_t count = -1;        ///< How often the daemon has run short of memory, if it says.
+    int64_t wanted_bytes = 0;  ///< How much it would like back.
+  };
+
   /// Null unless the daemon at `address` shares memory, and has this session.
   static std::unique_ptr<RegionLink> Open(const Address& address, const std::string& session);
 
@@ -36,8 +41,7 @@ class RegionLink {
   /// True only if the daemon says that it is done with the region.
   bool IsUnused(const std::string& id);
 
-  /// How often the daemon has run short of memory; -1 if it does not say.
-  int64_t Shortages();
+  Shortages Poll();
 
   void NoteStreamed();
 

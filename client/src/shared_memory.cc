@@ -110,7 +110,7 @@ SharedMemory::SharedMemory(std::unique_ptr<RegionLink> link, std::string session
       session_id_(std::move(session_id)),
       limit_bytes_(limit_bytes),
       idle_time_(idle_time),
-      shortages_(link_->Shortages()),
+      shortages_(link_->Poll().count),
       fork_hook_({.before = [this] { BeforeFork(); },
                   .in_parent = [this] { mutex_.unlock(); },
                   .in_child = [this] { InChild(); }}),
@@ -208,7 +208,7 @@ void SharedMemory::GiveUp() {
 }
 
 bool SharedMemory::MakeRoom() {
-  const int64_t shortages = link_->Shortages();
+  const int64_t shortages = link_->Poll().count;
   return shortages_.exchange(shortages) != shortages && GiveBackSpare();
 }
 
@@ -251,11 +251,15 @@ void SharedMemory::Tend(const std::stop_token& stop) {
     if (stop.stop_requested()) return;
     if (std::ranges::none_of(regions_, &Region::spare)) continue;
     lock.unlock();
-    const int64_t shortages = link_->Shortages();
-    const bool all = std::exchange(seen, shortages) != shortages || !alive();
+    const RegionLink::Shortages shortages = link_->Poll();
+    int64_t wanted =
+        std::exchange(seen, shortages.count) != shortages.count ? shortages.wanted_bytes : 0;
     const auto idle_since = steady_clock::now() - idle_time_;
     GiveBack([&](const Region& region) {
-      return region.spare() && (all || region.spoiled || region.last_used <= idle_since);
+      const bool useless = !alive() || region.spoiled || region.last_used <= idle_since;
+      if (!region.spare() || (!useless && wanted <= 0)) return false;
+      wanted -= std::ssize(region.mapping.bytes());
+      return true;
     });
     lock.lock();
   }

@@ -65,12 +65,20 @@ class LocalCalls {
     return true;
   }
 
+  Response NewResponse() const {
+    const Shortages::State shortages = regions_.shortages();
+    Response response;
+    response.set_shortages(shortages.count);
+    response.set_wanted_bytes(shortages.wanted_bytes);
+    return response;
+  }
+
   void Answer(std::shared_ptr<const Request> owned) {
     const Request& request = *owned;
     if (owner_.session.empty() != (request.call_case() == Request::kAttach)) {
       Refuse("attach must come first, and once");
     }
-    Response response;
+    Response response = NewResponse();
     Descriptor file;
     switch (request.call_case()) {
       case Request::kMultiply: Multiply(std::move(owned)); return;
@@ -122,10 +130,9 @@ class LocalCalls {
   }
 
   void SendResult(MultiplyResult result) {
-    Response response;
+    Response response = NewResponse();
     *response.mutable_multiply() = ToResponse(result);
     result.data.reset();  // Its memory is back before the client hears.
-    response.set_shortages(regions_.shortages());
     if (const size_t bytes = response.ByteSizeLong(); std::cmp_greater(bytes, most_bytes_)) {
       SendFailure({ErrorCode::kTooLarge,
                    Cat("the answer has ", bytes, " bytes, but a packet may have at most ",
@@ -136,13 +143,12 @@ class LocalCalls {
   }
 
   void SendFailure(const Error& error) const {
-    Response response;
+    Response response = NewResponse();
     *response.mutable_failure() = wire::ToProto(error);
     Send(response, Descriptor());
   }
 
-  bool Send(Response& response, const Descriptor& file) const {
-    if (!response.has_shortages()) response.set_shortages(regions_.shortages());
+  bool Send(const Response& response, const Descriptor& file) const {
     if (SendPacket(socket_, response.SerializeAsString(), file)) return true;
     shutdown(socket_.get(), SHUT_RDWR);
     return false;

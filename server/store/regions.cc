@@ -79,7 +79,7 @@ Regions::Created Regions::Create(const Owner& owner, int64_t bytes) {
   std::optional<Budget::Share> shared = bytes_.TryTake(bytes);
   std::optional<Budget::Share> count = count_.TryTake(1);
   if (!shared || !count) {
-    ++shortages_;
+    store_.shortages().NoteRefused(bytes);
     Fail(ErrorCode::kOverloaded, "there is no room for a region of ", FormatSize(bytes),
          " in the daemon's --shared-memory of ", FormatSize(bytes_.limit()));
   }
@@ -96,7 +96,8 @@ Regions::Created Regions::Create(const Owner& owner, int64_t bytes) {
 void Regions::Pin(const Owner& owner, const std::string& id) { Find(owner, id)->Pin(); }
 
 void Regions::Release(const Owner& owner, const std::string& id) {
-  Find(owner, id);
+  const int64_t bytes = std::ssize(Find(owner, id)->bytes());
+  store_.shortages().NoteReleased(bytes);
   {
     const std::lock_guard lock(mutex_);
     regions_.erase(id);

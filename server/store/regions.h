@@ -46,8 +46,8 @@ class Regions {
   /// Whether any such buffer is left.
   bool InUse(const Owner& owner, const std::string& id) const;
 
-  /// Grows whenever host memory or a region is refused for now.
-  int64_t shortages() const { return shortages_ + store_.shortages(); }
+  /// Of host memory, and of regions.
+  Shortages::State shortages() const { return store_.shortages().state(); }
 
   void CountRefusal() { ++refusals_; }
   SharedMemoryInfo info() const { return {bytes_.limit(), bytes_.used(), refusals_}; }
@@ -61,7 +61,6 @@ class Regions {
   Device& device_;
   Budget bytes_;
   Budget count_{kMostRegions};
-  std::atomic<int64_t> shortages_ = 0;
   std::atomic<int64_t> refusals_ = 0;
   TaskQueue unpinning_{1};    // That is slow, and the scheduler may be the last to let go.
   mutable std::mutex mutex_;  // Guards regions_.

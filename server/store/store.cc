@@ -6,7 +6,9 @@
 namespace gemm {
 
 Store::Store(Devices devices, const StoreOptions& options)
-    : host_(devices.front()->host_allocator(), options.host_bytes), buffers_(options.max_buffers) {
+    : host_(devices.front()->host_allocator(), options.host_bytes),
+      buffers_(options.max_buffers),
+      shortages_(options.shared_bytes / 8) {
   for (size_t i = 0; i < devices.size(); ++i) {
     devices_.emplace_back(devices[i]->device_allocator(), options.device_bytes.at(i));
   }
@@ -20,7 +22,7 @@ Budget::Share Store::ReserveBytes(int64_t bytes, int64_t held) {
   }
   std::optional<Budget::Share> reservation = budget.TryTake(bytes);
   if (!reservation) {
-    ++shortages_;
+    shortages_.NoteRefused(bytes);
     Fail(ErrorCode::kOverloaded, "the request needs ", FormatSize(bytes),
          " of the daemon's memory, but ", FormatSize(budget.used()), " of its --host-memory of ",
          FormatSize(budget.limit()), " are in use");

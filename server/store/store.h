@@ -1,7 +1,6 @@
 // The only source of memory for matrices, on the host and on the devices.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -13,6 +12,7 @@
 #include "server/store/arena.h"
 #include "server/store/buffer.h"
 #include "server/store/device_memory.h"
+#include "server/store/shortages.h"
 
 namespace gemm {
 
@@ -39,21 +39,19 @@ class Store {
   /// `bytes` of the host budget. Throws as Reserve does.
   Budget::Share ReserveBytes(int64_t bytes, int64_t held = 0);
 
-  /// How often the host budget had no room at present.
-  int64_t shortages() const { return shortages_; }
-
   /// The devices that have a filled replica of `buffer`.
   std::vector<int> DevicesWith(const Buffer& buffer) const;
 
   DeviceMemory& device(size_t index) { return devices_[index]; }
   const DeviceMemory& device(size_t index) const { return devices_[index]; }
+  Shortages& shortages() { return shortages_; }
   Pool& host_pool() { return host_.pool(); }
   MemoryInfo host_info() const { return host_.info(); }
 
  private:
   Arena host_;
   Budget buffers_;
-  std::atomic<int64_t> shortages_ = 0;
+  Shortages shortages_;
   std::deque<DeviceMemory> devices_;
 };
 

@@ -253,6 +253,24 @@ TEST_F(Shared, SpareRegionsMakeWayForWhatNeedsTheMemory) {
   EXPECT_EQ(Values(result), column * row);
 }
 
+TEST_F(Shared, AShortageCostsOthersOnlyTheRegionsThatItNeeds) {
+  {
+    std::vector<Matrix> warm;
+    while (warm.size() < 7) warm.push_back(client_.Allocate({.rows = 1024, .cols = 512}));
+  }
+  ASSERT_EQ(Info().used_bytes, 28 * kMiB);
+  const Client other(address_);
+  const ViewSpec large{.rows = 1024, .cols = 1024};
+  other.Allocate(large);
+  EXPECT_EQ(Info().refusals, 1);
+
+  // Its 8 MiB, and an eighth of the limit.
+  ASSERT_TRUE(Eventually([&] { return Info().used_bytes <= 16 * kMiB; }));
+  const Matrix granted = other.Allocate(large);
+  EXPECT_EQ(Info().refusals, 1);
+  EXPECT_EQ(Info().used_bytes, 24 * kMiB);
+}
+
 TEST_F(Shared, IdleRegionsGoBack) {
   const std::shared_ptr<Session> session = Session::Make({.server = address_});
   const std::string id = session->link()->session_id();

@@ -25,6 +25,18 @@ TEST(Store, AReservationIsWholeOrNothing) {
   EXPECT_EQ(Create(rig, 3, kMiB).size(), 3);
 }
 
+TEST(Shortages, TheLargestRefusalIsWantedUntilThatMuchIsReleased) {
+  Shortages shortages(10);
+  shortages.NoteReleased(500);  // That is no credit.
+  for (const int64_t bytes : {100, 100, 30}) shortages.NoteRefused(bytes);
+  EXPECT_EQ(shortages.state().wanted_bytes, 110);
+  shortages.NoteReleased(60);
+  EXPECT_EQ(shortages.state().wanted_bytes, 50);
+  shortages.NoteReleased(60);
+  EXPECT_EQ(shortages.state().wanted_bytes, 0);
+  EXPECT_EQ(shortages.state().count, 3);
+}
+
 TEST(Store, AFailedAllocationGivesTheWholeReservationBack) {
   Rig rig;
   rig.device().FailAllocationsAfter(2);
