@@ -36,6 +36,13 @@ void RegionLink::Release(const std::string& id) {
   Ask(request);
 }
 
+int64_t RegionLink::GiveWay(const std::string& id) {
+  v1::LocalRequest request;
+  request.set_give_way(id);
+  const std::optional<Answer> answer = Ask(request);
+  return answer ? answer->response.wanted_bytes() : 0;
+}
+
 bool RegionLink::IsUnused(const std::string& id) {
   v1::LocalRequest request;
   request.set_check(id);

@@ -38,6 +38,9 @@ class RegionLink {
   bool Pin(const std::string& id, int64_t bytes);
   void Release(const std::string& id);
 
+  /// Releases it for the sake of a shortage, and returns the bytes that are still wanted.
+  int64_t GiveWay(const std::string& id);
+
   /// True only if the daemon says that it is done with the region.
   bool IsUnused(const std::string& id);
 

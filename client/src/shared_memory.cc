@@ -226,21 +226,36 @@ void SharedMemory::LimitResults() {
 
 bool SharedMemory::GiveBackSpare() { return GiveBack(&Region::spare); }
 
-// Returns whether there was any. `wanted` is called with the lock held, on the oldest first.
+// Returns whether there was any.
 bool SharedMemory::GiveBack(const Filter& wanted) {
-  Regions leaving;
-  {
-    const std::lock_guard lock(mutex_);
-    for (const auto& region : regions_) {
-      if (wanted(*region)) leaving.push_back(region);
-    }
-    for (const auto& region : leaving) {
-      region->Unshare();
-      std::erase(regions_, region);
-    }
-  }
+  const Regions leaving = Remove(wanted);
   for (const auto& region : leaving) link_->Release(region->id);
   return !leaving.empty();
+}
+
+// One at a time, since other clients answer the same shortage.
+void SharedMemory::GiveWay(int64_t wanted_bytes) {
+  while (wanted_bytes > 0) {
+    bool found = false;
+    const Regions oldest =
+        Remove([&](const Region& region) { return region.spare() && !std::exchange(found, true); });
+    if (oldest.empty()) return;
+    wanted_bytes = link_->GiveWay(oldest.front()->id);
+  }
+}
+
+// `wanted` is called with the lock held, on the oldest first.
+SharedMemory::Regions SharedMemory::Remove(const Filter& wanted) {
+  Regions leaving;
+  const std::lock_guard lock(mutex_);
+  for (const auto& region : regions_) {
+    if (wanted(*region)) leaving.push_back(region);
+  }
+  for (const auto& region : leaving) {
+    region->Unshare();
+    std::erase(regions_, region);
+  }
+  return leaving;
 }
 
 void SharedMemory::Tend(const std::stop_token& stop) {
@@ -252,14 +267,10 @@ void SharedMemory::Tend(const std::stop_token& stop) {
     if (std::ranges::none_of(regions_, &Region::spare)) continue;
     lock.unlock();
     const RegionLink::Shortages shortages = link_->Poll();
-    int64_t wanted =
-        std::exchange(seen, shortages.count) != shortages.count ? shortages.wanted_bytes : 0;
+    if (std::exchange(seen, shortages.count) != shortages.count) GiveWay(shortages.wanted_bytes);
     const auto idle_since = steady_clock::now() - idle_time_;
     GiveBack([&](const Region& region) {
-      const bool useless = !alive() || region.spoiled || region.last_used <= idle_since;
-      if (!region.spare() || (!useless && wanted <= 0)) return false;
-      wanted -= std::ssize(region.mapping.bytes());
-      return true;
+      return region.spare() && (!alive() || region.spoiled || region.last_used <= idle_since);
     });
     lock.lock();
   }

@@ -103,6 +103,8 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   void LimitResults();
   bool GiveBackSpare();
   bool GiveBack(const Filter& wanted);
+  void GiveWay(int64_t wanted_bytes);
+  Regions Remove(const Filter& wanted);
   void Tend(const std::stop_token& stop);
   void BeforeFork();
   void InChild();

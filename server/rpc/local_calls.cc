@@ -65,12 +65,10 @@ class LocalCalls {
     return true;
   }
 
-  Response NewResponse() const {
+  void AddShortages(Response& response) const {
     const Shortages::State shortages = regions_.shortages();
-    Response response;
     response.set_shortages(shortages.count);
     response.set_wanted_bytes(shortages.wanted_bytes);
-    return response;
   }
 
   void Answer(std::shared_ptr<const Request> owned) {
@@ -78,7 +76,7 @@ class LocalCalls {
     if (owner_.session.empty() != (request.call_case() == Request::kAttach)) {
       Refuse("attach must come first, and once");
     }
-    Response response = NewResponse();
+    Response response;
     Descriptor file;
     switch (request.call_case()) {
       case Request::kMultiply: Multiply(std::move(owned)); return;
@@ -99,6 +97,10 @@ class LocalCalls {
         regions_.Release(owner_, Own(request.release()));
         ids_.erase(request.release());
         break;
+      case Request::kGiveWay:
+        regions_.GiveWay(owner_, Own(request.give_way()));
+        ids_.erase(request.give_way());
+        break;
       case Request::kCheck:
         response.set_in_use(regions_.InUse(owner_, Own(request.check())));
         break;
@@ -106,6 +108,7 @@ class LocalCalls {
       case Request::kStreamed: regions_.CountRefusal(); break;
       default: Refuse("the packet has no call");
     }
+    AddShortages(response);
     Send(response, file);
   }
 
@@ -130,9 +133,10 @@ class LocalCalls {
   }
 
   void SendResult(MultiplyResult result) {
-    Response response = NewResponse();
+    Response response;
     *response.mutable_multiply() = ToResponse(result);
     result.data.reset();  // Its memory is back before the client hears.
+    AddShortages(response);
     if (const size_t bytes = response.ByteSizeLong(); std::cmp_greater(bytes, most_bytes_)) {
       SendFailure({ErrorCode::kTooLarge,
                    Cat("the answer has ", bytes, " bytes, but a packet may have at most ",
@@ -143,8 +147,9 @@ class LocalCalls {
   }
 
   void SendFailure(const Error& error) const {
-    Response response = NewResponse();
+    Response response;
     *response.mutable_failure() = wire::ToProto(error);
+    AddShortages(response);
     Send(response, Descriptor());
   }
 

@@ -96,8 +96,7 @@ Regions::Created Regions::Create(const Owner& owner, int64_t bytes) {
 void Regions::Pin(const Owner& owner, const std::string& id) { Find(owner, id)->Pin(); }
 
 void Regions::Release(const Owner& owner, const std::string& id) {
-  const int64_t bytes = std::ssize(Find(owner, id)->bytes());
-  store_.shortages().NoteReleased(bytes);
+  Find(owner, id);
   {
     const std::lock_guard lock(mutex_);
     regions_.erase(id);
@@ -106,6 +105,11 @@ void Regions::Release(const Owner& owner, const std::string& id) {
   const auto freed = std::make_shared<std::promise<void>>();
   unpinning_.Post([freed] { freed->set_value(); });
   freed->get_future().wait();
+}
+
+void Regions::GiveWay(const Owner& owner, const std::string& id) {
+  if (!InUse(owner, id)) store_.shortages().NoteFreed(std::ssize(Find(owner, id)->bytes()));
+  Release(owner, id);
 }
 
 BufferPtr Regions::Borrow(const Owner& owner, const RegionRange& range) const {

@@ -40,6 +40,10 @@ class Regions {
   void Pin(const Owner& owner, const std::string& id);
   void Release(const Owner& owner, const std::string& id);
 
+  /// Releases it for the sake of a shortage. No other release counts towards that: a client that
+  /// was refused one region of a product releases the rest, and needs them all the next time.
+  void GiveWay(const Owner& owner, const std::string& id);
+
   /// A pending buffer in a pinned region, which lasts at least as long.
   BufferPtr Borrow(const Owner& owner, const RegionRange& range) const;
 

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <mutex>
+
+#include "common/clock.h"
 
 namespace gemm {
 
@@ -18,13 +21,17 @@ class Shortages {
   /// Asks for `margin` more than a request needs, so that the next few are not refused as well.
   explicit Shortages(int64_t margin) : margin_(margin) {}
 
-  /// Requests do not add up, since each that is tried again is noted again.
-  void NoteRefused(int64_t bytes) {
+  /// The largest of the last second counts. They do not add up, since each that is tried again is
+  /// noted again.
+  void NoteRefused(int64_t bytes, Time now = std::chrono::steady_clock::now()) {
     const std::lock_guard lock(mutex_);
-    state_ = {state_.count + 1, std::max(state_.wanted_bytes, bytes + margin_)};
+    ++state_.count;
+    if (bytes + margin_ < state_.wanted_bytes && now < stands_until_) return;
+    state_.wanted_bytes = bytes + margin_;
+    stands_until_ = now + std::chrono::seconds(1);
   }
 
-  void NoteReleased(int64_t bytes) {
+  void NoteFreed(int64_t bytes) {
     const std::lock_guard lock(mutex_);
     state_.wanted_bytes = std::max<int64_t>(state_.wanted_bytes - bytes, 0);
   }
@@ -36,8 +43,9 @@ class Shortages {
 
  private:
   const int64_t margin_;
-  mutable std::mutex mutex_;  // Guards state_.
+  mutable std::mutex mutex_;  // Guards all that follows.
   State state_;
+  Time stands_until_;
 };
 
 }  // namespace gemm

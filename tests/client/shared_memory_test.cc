@@ -271,6 +271,36 @@ TEST_F(Shared, AShortageCostsOthersOnlyTheRegionsThatItNeeds) {
   EXPECT_EQ(Info().used_bytes, 24 * kMiB);
 }
 
+TEST_F(Shared, OthersGiveWayThoughTheRefusedProductReleasedItsOwnRegions) {
+  client_.Allocate({.rows = 1920, .cols = 1024});  // 15 MiB stay warm.
+  client_.Allocate({.rows = 128, .cols = 1024});   // This 1 MiB would go too, if they went as idle.
+  const Ints a = Ints::Of(262'144, 8, random_);    // 8 MiB, as are C and the result.
+  const Ints b = Ints::Of(8, 8, random_);
+  const Client other(address_);
+  Report report;
+  const auto multiply = [&] {
+    other.Multiply(a.view(), b.view(), {.c = a.view(), .report = &report});
+    return report.transport;
+  };
+  EXPECT_EQ(multiply(), Transport::kStream);
+  ASSERT_TRUE(Eventually([&] { return Info().used_bytes == kMiB; }));
+  EXPECT_EQ(multiply(), Transport::kSharedMemory);
+}
+
+TEST_F(Shared, ARegionThatAJobStillUsesDoesNotEndAShortage) {
+  const Job job = [&] {
+    const Matrix operand = client_.Allocate({.type = ElementType::kI8, .rows = 14, .cols = kMiB});
+    const View vectors = Endless(operand.view().bytes().first(2 * kMiB));
+    return client_.Submit(vectors, vectors, {.transpose_b = true});
+  }();
+  client_.Allocate({.rows = 2048, .cols = 1024});  // 16 MiB, which are newer.
+  client_.Allocate({.rows = 128, .cols = 1024});   // This 1 MiB is not needed.
+  daemon_->client().Allocate({.rows = 1024, .cols = 512});
+  EXPECT_EQ(Info().refusals, 1);
+  EXPECT_TRUE(Eventually([&] { return Info().used_bytes == 15 * kMiB; }));
+  job.Cancel();
+}
+
 TEST_F(Shared, IdleRegionsGoBack) {
   const std::shared_ptr<Session> session = Session::Make({.server = address_});
   const std::string id = session->link()->session_id();

@@ -25,16 +25,23 @@ TEST(Store, AReservationIsWholeOrNothing) {
   EXPECT_EQ(Create(rig, 3, kMiB).size(), 3);
 }
 
-TEST(Shortages, TheLargestRefusalIsWantedUntilThatMuchIsReleased) {
+TEST(Shortages, TheLargestRefusalIsWantedUntilThatMuchIsFreed) {
   Shortages shortages(10);
-  shortages.NoteReleased(500);  // That is no credit.
-  for (const int64_t bytes : {100, 100, 30}) shortages.NoteRefused(bytes);
+  shortages.NoteFreed(500);  // That is no credit.
+  for (const int64_t bytes : {100, 100, 30}) shortages.NoteRefused(bytes, Time());
   EXPECT_EQ(shortages.state().wanted_bytes, 110);
-  shortages.NoteReleased(60);
+  shortages.NoteFreed(60);
   EXPECT_EQ(shortages.state().wanted_bytes, 50);
-  shortages.NoteReleased(60);
+  shortages.NoteFreed(60);
   EXPECT_EQ(shortages.state().wanted_bytes, 0);
   EXPECT_EQ(shortages.state().count, 3);
+}
+
+TEST(Shortages, AnOldRefusalGivesWayToASmallerOne) {
+  Shortages shortages(10);
+  shortages.NoteRefused(1000, Time());
+  shortages.NoteRefused(30, Time() + std::chrono::seconds(1));
+  EXPECT_EQ(shortages.state().wanted_bytes, 40);
 }
 
 TEST(Store, AFailedAllocationGivesTheWholeReservationBack) {
