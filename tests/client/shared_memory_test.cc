@@ -198,12 +198,11 @@ TEST_F(Shared, AClientsOwnRegionsNeverKeepItsCallsOut) {
 
 TEST_F(Shared, AFullQueueIsNoReasonToStream) {
   const TestDaemon daemon({"--backend", "cpu", "--max-jobs", "1"});
-  const Client holder = daemon.client();
-  const Matrix operand = holder.Allocate({.type = ElementType::kI8, .rows = 2, .cols = kMiB});
+  const Client& client = daemon.client();
+  const Matrix operand = client.Allocate({.type = ElementType::kI8, .rows = 2, .cols = kMiB});
   const View vectors = Endless(operand.view().bytes());
-  const Job endless = holder.Submit(vectors, vectors, {.transpose_b = true});
+  const Job endless = client.Submit(vectors, vectors, {.transpose_b = true});
 
-  const Client client = daemon.client();
   EXPECT_ERROR(client.Submit(tall_.view(), b_.view(), {.timeout = 500ms}), kOverloaded);
   EXPECT_ERROR(client.MultiplyAndKeep(tall_.view(), b_.view(), {.timeout = 500ms}), kOverloaded);
   EXPECT_EQ(client.Info().shared_memory.refusals, 0);
