@@ -4,7 +4,6 @@
 #include <atomic>
 #include <random>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "client/src/staging.h"

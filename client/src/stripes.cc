@@ -226,8 +226,9 @@ std::shared_ptr<Channel> Stripes::Connect(Extra& extra) {
 
 // A transfer that has the connection when the time is up calls this again at its end.
 void Stripes::CloseWhenIdle(Extra& extra) {
+  std::call_once(clock_started_, [this] { clock_ = std::make_unique<SteadyClock>(); });
   const std::lock_guard lock(extra.mutex);
-  extra.closing = clock_.After(options_.stripe_idle_time, [&extra] {
+  extra.closing = clock_->After(options_.stripe_idle_time, [&extra] {
     const std::lock_guard later(extra.mutex);
     if (extra.channel.use_count() == 1) extra.channel.reset();
   });

@@ -19,7 +19,9 @@ namespace gemm {
 class Stripes {
  public:
   Stripes(Channel& first, LinkOptions options);
-  ~Stripes() { clock_.Close(); }
+  ~Stripes() {
+    if (clock_) clock_->Close();
+  }
 
   /// As Link's.
   void Write(std::span<const Link::Outgoing> parts, const Deadline& deadline,
@@ -43,7 +45,8 @@ class Stripes {
 
   Channel& first_;
   LinkOptions options_;
-  SteadyClock clock_;
+  std::once_flag clock_started_;
+  std::unique_ptr<SteadyClock> clock_;  // It has a thread, which most links never need.
   std::vector<Extra> extras_;
 };
 
