@@ -1,14 +1,19 @@
 #include "common/address.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
+#include <netdb.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <charconv>
 #include <cstdlib>
+#include <memory>
+#include <set>
 
 #include "common/descriptor.h"
 #include "common/packet.h"
@@ -79,19 +84,43 @@ std::string Address::ToString() const {
   return Cat(host.find(':') == std::string::npos ? host : Cat("[", host, "]"), ":", port);
 }
 
-std::string Address::ToTarget() const {
-  if (!is_unix()) return Cat("dns:///", ToString());
-  std::string target = "unix:";
-  for (const char c : socket.native()) {
-    switch (c) {
-      case '%': target += "%25"; break;
-      case '?': target += "%3F"; break;
-      case '#': target += "%23"; break;
-      case ',': target += "%2C"; break;
-      default: target += c;
+std::string Address::Describe() const {
+  return ip.empty() ? ToString() : Cat(ToString(), " (", ip, ")");
+}
+
+bool Address::IsPlainlyLocal() const {
+  return is_unix() || (ip.empty() && host == "localhost") || IsLoopbackNumber(Direct().host);
+}
+
+std::vector<std::string> Address::LookUp() const {
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, nullptr, &first); error != 0) {
+    Fail(ErrorCode::kUnavailable, gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
+  std::set<std::string> numbers;
+  for (const addrinfo* info = first; info != nullptr; info = info->ai_next) {
+    std::array<char, NI_MAXHOST> number{};
+    if (getnameinfo(info->ai_addr, info->ai_addrlen, number.data(), number.size(), nullptr, 0,
+                    NI_NUMERICHOST) == 0) {
+      numbers.emplace(number.data());
     }
   }
-  return target;
+  return {numbers.begin(), numbers.end()};
+}
+
+bool IsIpNumber(const std::string& host) {
+  in6_addr either{};
+  return inet_pton(AF_INET, host.c_str(), &either) == 1 ||
+         inet_pton(AF_INET6, host.c_str(), &either) == 1;
+}
+
+bool IsLoopbackNumber(const std::string& host) {
+  if (in_addr four{}; inet_pton(AF_INET, host.c_str(), &four) == 1) {
+    return ntohl(four.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  }
+  in6_addr six{};
+  return inet_pton(AF_INET6, host.c_str(), &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six);
 }
 
 }  // namespace gemm

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gemm {
 
@@ -11,6 +12,7 @@ struct Address {
   std::filesystem::path socket;  ///< Empty for TCP.
   std::string host;              ///< An IPv6 address has no brackets here.
   int port = 0;
+  std::string ip{};  ///< If the host has several addresses, the one that is meant.
 
   /// Throws kInvalidArgument.
   static Address Parse(std::string_view text);
@@ -20,6 +22,13 @@ struct Address {
   static Address Default();
 
   bool is_unix() const { return !socket.empty(); }
+
+  /// Whether it is a unix socket, "localhost" or a loopback number: what no name server can lead
+  /// to another machine.
+  bool IsPlainlyLocal() const;
+
+  /// The host's addresses, as numbers and in order. Blocks, and throws kUnavailable.
+  std::vector<std::string> LookUp() const;
 
   /// False if this unix socket does not exist, or nobody accepts connections on it.
   bool HasListener() const;
@@ -34,8 +43,15 @@ struct Address {
 
   std::string ToString() const;
 
-  /// As gRPC reads it: a URI for a socket, so that '?' and '%' in a path stay part of the path.
-  std::string ToTarget() const;
+  /// For messages: with the `ip`, if it has one.
+  std::string Describe() const;
+
+  /// What is connected to: the `ip` in place of the host, if it has one.
+  Address Direct() const { return ip.empty() ? *this : Address{"", ip, port}; }
 };
+
+/// Whether `host` is an IPv4 or IPv6 number, and whether it is one that stays on this machine.
+bool IsIpNumber(const std::string& host);
+bool IsLoopbackNumber(const std::string& host);
 
 }  // namespace gemm

@@ -8,14 +8,28 @@
 
 namespace gemm {
 
-void CheckName(std::string_view name) {
+bool IsValidName(std::string_view name) {
   constexpr std::string_view kAllowed =
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
-  if (name.empty() || name.size() > kLongestLabel ||
-      name.find_first_not_of(kAllowed) != std::string_view::npos) {
+  return !name.empty() && name.size() <= kLongestLabel &&
+         name.find_first_not_of(kAllowed) == std::string_view::npos;
+}
+
+void CheckName(std::string_view name) {
+  if (!IsValidName(name)) {
     Refuse(Quote(name), " is not a name, which has from 1 to ", kLongestLabel,
            " of A-Z, a-z, 0-9, '_', '.' and '-'");
   }
+}
+
+QualifiedName QualifiedName::Parse(std::string_view text) {
+  const size_t slash = text.rfind('/');
+  const bool qualified = slash != std::string_view::npos;
+  if (slash == 0) Refuse(Quote(text), " has no owner before its '/'");
+  const QualifiedName parts{qualified ? text.substr(0, slash) : "",
+                            qualified ? text.substr(slash + 1) : text};
+  CheckName(parts.name);
+  return parts;
 }
 
 void CheckRequestId(std::string_view request_id) {
@@ -41,6 +55,28 @@ void CheckArrayShape(const ArrayShape& shape, const ViewSpec& view) {
     Refuse("the array shape has ", elements, " elements, but the matrix is ",
            Shape{view.batch, view.rows, view.cols});
   }
+}
+
+std::string_view ReasonOf(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::kInvalidArgument: return "invalid_argument";
+    case ErrorCode::kNotFound: return "not_found";
+    case ErrorCode::kNotReady: return "not_ready";
+    case ErrorCode::kServerRestarted: return "server_restarted";
+    case ErrorCode::kOverloaded: return "overloaded";
+    case ErrorCode::kTooLarge: return "too_large";
+    case ErrorCode::kCancelled: return "cancelled";
+    case ErrorCode::kDeadlineExceeded: return "deadline_exceeded";
+    case ErrorCode::kDependencyFailed: return "dependency_failed";
+    case ErrorCode::kUnavailable: return "unavailable";
+    case ErrorCode::kDeviceFailure: return "device_failure";
+    case ErrorCode::kSystem: return "system";
+    case ErrorCode::kExpired: return "expired";
+    case ErrorCode::kOutputUsedUp: return "output_used_up";
+    case ErrorCode::kUnauthenticated: return "unauthenticated";
+    case ErrorCode::kInternal: break;
+  }
+  return "internal";
 }
 
 }  // namespace gemm

@@ -13,6 +13,17 @@ namespace gemm {
 /// Of a matrix's name, and of a request id.
 inline constexpr size_t kLongestLabel = 255;
 
+bool IsValidName(std::string_view name);
+
+/// "NAME", or "OWNER/NAME" for a matrix that another caller has shared. It borrows the text.
+struct QualifiedName {
+  std::string_view owner;  ///< Empty for one's own.
+  std::string_view name;
+
+  /// Throws kInvalidArgument.
+  static QualifiedName Parse(std::string_view text);
+};
+
 /// Each of these throws kInvalidArgument.
 void CheckName(std::string_view name);
 void CheckRequestId(std::string_view request_id);
@@ -30,5 +41,8 @@ inline std::string_view Name(Priority priority) {
 inline std::string_view Name(JobState state) {
   return kJobStateNames.at(static_cast<size_t>(state));
 }
+
+/// The protocol's Reason, in lower case.
+std::string_view ReasonOf(ErrorCode code);
 
 }  // namespace gemm

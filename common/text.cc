@@ -57,6 +57,13 @@ std::string Escape(std::string_view text) {
   return text.size() > kLongest ? escaped + "..." : escaped;
 }
 
+std::string EscapeWhole(std::string_view text) {
+  constexpr size_t kPiece = 64;
+  std::string escaped;
+  for (size_t at = 0; at < text.size(); at += kPiece) escaped += Escape(text.substr(at, kPiece));
+  return escaped;
+}
+
 std::string SystemMessage(int error_number) {
   return std::generic_category().message(error_number);
 }
@@ -80,6 +87,11 @@ std::vector<std::string_view> Split(std::string_view text, char separator) {
     parts.push_back(text.substr(at, text.find(separator, at) - at));
   }
   return parts;
+}
+
+std::string_view Trim(std::string_view text, std::string_view blanks) {
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
 int64_t ParseInteger(std::string_view text) {
@@ -127,12 +139,15 @@ Error CurrentError() {
   }
 }
 
+int ExitStatusOf(const Error& error) {
+  const ErrorCode code = error.code();
+  return code == ErrorCode::kInvalidArgument || code == ErrorCode::kNotFound ? 2 : 1;
+}
+
 int ReportFailure(std::string_view program) {
   const Error error = CurrentError();
   std::fputs(Cat(program, ": ", error.what(), "\n").c_str(), stderr);
-  const bool wrong_input =
-      error.code() == ErrorCode::kInvalidArgument || error.code() == ErrorCode::kNotFound;
-  return wrong_input ? 2 : 1;
+  return ExitStatusOf(error);
 }
 
 }  // namespace gemm

@@ -53,6 +53,9 @@ auto About(std::string_view subject, Body body) {
 std::string Escape(std::string_view text);
 inline std::string Quote(std::string_view text) { return "'" + Escape(text) + "'"; }
 
+/// Like Escape, but never shortened.
+std::string EscapeWhole(std::string_view text);
+
 /// The text of an errno value.
 std::string SystemMessage(int error_number);
 
@@ -64,6 +67,9 @@ std::string FormatDuration(std::chrono::nanoseconds duration);
 
 /// The parts between separators, empty ones too.
 std::vector<std::string_view> Split(std::string_view text, char separator);
+
+/// Without any of `blanks` at either end.
+std::string_view Trim(std::string_view text, std::string_view blanks = " \t\r\n");
 
 /// Reads digits, with a minus sign or none.
 int64_t ParseInteger(std::string_view text);
@@ -77,8 +83,10 @@ std::chrono::nanoseconds ParseDuration(std::string_view text);
 /// The exception being handled, as an Error. Call it only inside a catch block.
 Error CurrentError();
 
-/// Prints the exception being handled, and returns the exit status for it: 2 for a wrong call or
-/// wrong input, and otherwise 1.
+/// 2 for a wrong call or wrong input, and otherwise 1.
+int ExitStatusOf(const Error& error);
+
+/// Prints the exception being handled, and returns the exit status for it.
 int ReportFailure(std::string_view program);
 
 }  // namespace gemm

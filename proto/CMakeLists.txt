@@ -8,6 +8,8 @@ add_custom_command(OUTPUT ${generated}
   VERBATIM)
 set_source_files_properties(${generated} PROPERTIES COMPILE_OPTIONS -w)
 
-add_library(gemm_wire STATIC ${generated} wire/chunk.cc wire/convert.cc wire/status.cc)
+add_library(gemm_wire STATIC ${generated}
+  wire/chunk.cc wire/convert.cc wire/pem.cc wire/status.cc)
 target_include_directories(gemm_wire SYSTEM PUBLIC "${CMAKE_CURRENT_BINARY_DIR}")
-target_link_libraries(gemm_wire PUBLIC gemm_common gRPC::grpc++ protobuf::libprotobuf)
+target_link_libraries(gemm_wire PUBLIC gemm_common gRPC::grpc++ protobuf::libprotobuf
+  PRIVATE OpenSSL::Crypto)

@@ -7,10 +7,11 @@
 set -euo pipefail
 
 packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev protobuf-compiler
-  protobuf-compiler-grpc libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev)
+  protobuf-compiler-grpc libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+  libssl-dev prometheus-cpp-dev libcpp-httplib-dev)
 for group in "$@"; do
   case $group in
-    tests) packages+=(libgtest-dev libgmock-dev python3) ;;
+    tests) packages+=(libgtest-dev libgmock-dev python3 openssl) ;;
     lint) packages+=(git clang-format-19 clang-tidy-22 shellcheck python3-venv) ;;
     *) echo "install.sh: $group is not tests or lint" >&2 && exit 2 ;;
   esac

@@ -7,14 +7,24 @@ foreach(folder store engine jobs)
 endforeach()
 target_link_libraries(gemm_core PUBLIC gemm_device)
 
-add_library(gemm_frontend STATIC
-  frontend/fingerprint.cc frontend/frontend.cc frontend/holdings.cc frontend/intake.cc)
+add_library(gemm_frontend STATIC frontend/fingerprint.cc frontend/frontend.cc frontend/holdings.cc
+  frontend/intake.cc frontend/metrics.cc)
 target_compile_definitions(gemm_frontend PUBLIC GEMM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gemm_frontend PUBLIC gemm_core spdlog::spdlog)
+target_link_libraries(gemm_frontend PUBLIC gemm_core spdlog::spdlog PRIVATE prometheus-cpp::core)
 
 add_library(gemm_rpc STATIC
-  rpc/listener.cc rpc/local_calls.cc rpc/local_socket.cc rpc/server.cc rpc/service.cc)
-target_link_libraries(gemm_rpc PUBLIC gemm_frontend gemm_wire gRPC::grpc++_reflection)
+  rpc/gate.cc rpc/grpc_log.cc rpc/listener.cc rpc/local_calls.cc rpc/local_socket.cc rpc/server.cc
+  rpc/service.cc rpc/tokens.cc rpc/unix_socket.cc)
+target_link_libraries(gemm_rpc PUBLIC gemm_frontend gemm_wire gRPC::grpc++_reflection
+  PRIVATE OpenSSL::Crypto)
+if(gRPC_VERSION VERSION_GREATER_EQUAL 1.65)
+  set_source_files_properties(rpc/grpc_log.cc PROPERTIES COMPILE_DEFINITIONS GEMM_GRPC_LOGS_TO_ABSEIL)
+  target_link_libraries(gemm_rpc PRIVATE absl::log_globals absl::log_initialize absl::log_sink_registry)
+endif()
 
-add_executable(gemmd main.cc daemon.cc options.cc)
-target_link_libraries(gemmd PRIVATE gemm_rpc CLI11::CLI11)
+add_library(gemm_daemon STATIC config_file.cc daemon.cc log.cc monitor.cc options.cc shutdown.cc)
+target_link_libraries(gemm_daemon PUBLIC gemm_rpc
+  PRIVATE CLI11::CLI11 httplib::httplib nlohmann_json::nlohmann_json)
+
+add_executable(gemmd main.cc)
+target_link_libraries(gemmd PRIVATE gemm_daemon)

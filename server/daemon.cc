@@ -1,8 +1,6 @@
 #include "server/daemon.h"
 
 #include <malloc.h>
-#include <semaphore.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -10,31 +8,39 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
+#include <optional>
 
 #include "common/text.h"
 #include "server/device/usable_memory.h"
+#include "server/log.h"
+#include "server/monitor.h"
+#include "server/options.h"
+#include "server/rpc/grpc_log.h"
 #include "server/rpc/server.h"
+#include "server/shutdown.h"
 
 namespace gemm {
 namespace {
 
-using namespace std::chrono_literals;
-
-std::vector<Listener> ClaimAddresses(const DaemonOptions& options) {
+std::vector<Listener> ClaimAddresses(const DaemonOptions& options, const Gate& gate) {
   std::vector<Listener> listeners;
   if (options.listen.empty()) {
     mkdir(Address::Default().socket.parent_path().c_str(), 0700);
-    listeners.emplace_back(Address::Default(), options.insecure);  // Checks whose folder it is.
+    listeners.emplace_back(Address::Default());  // Checks whose folder it is.
   }
-  for (const Address& address : options.listen) listeners.emplace_back(address, options.insecure);
+  for (const Address& address : options.listen) {
+    gate.CheckListening(address);
+    listeners.emplace_back(address);
+  }
   return listeners;
 }
 
-StoreOptions ChooseBudgets(const DaemonOptions& options, const Backend& backend) {
+StoreOptions ChooseBudgets(const DaemonOptions& options, const Gate& gate, const Backend& backend) {
   StoreOptions budgets{options.host_memory.value_or(UsableMemory() / 2), {}};
   budgets.shared_bytes =
       std::min(options.shared_memory.value_or(budgets.host_bytes / 2), budgets.host_bytes);
+  budgets.caller_bytes = options.caller_memory.value_or(INT64_MAX);
+  budgets.several_callers = gate.AdmitsSeveral(options.listen);
   for (size_t i = 0; i < backend.devices.size(); ++i) {
     Device& device = *backend.devices[i];
     const int64_t share =
@@ -75,53 +81,58 @@ void KeepMessageBuffers() {
   mallopt(M_ARENA_MAX, 16);
 }
 
-sem_t stop_requests;
+void Serve(const DaemonOptions& options, const BackendOpener& open_backend) {
+  const GrpcLog grpc_log;
+  HandleSignals();
+  RaiseDescriptorLimit();
+  KeepMessageBuffers();
+  umask(077);  // A socket is this user's alone until it is given its mode.
 
-// A handler, not sigwait: OpenBLAS starts threads before main, and they do not block signals.
-void HandleSignals() {
-  sem_init(&stop_requests, 0, 0);
-  for (const int signal : {SIGINT, SIGTERM}) {
-    std::signal(signal, [](int) { sem_post(&stop_requests); });
+  const Gate gate(options.access);
+  const std::vector<Listener> listeners = ClaimAddresses(options, gate);
+  const Backend backend = open_backend(options.backend, options.devices, options.streams);
+  if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
+  SteadyClock clock;
+  Frontend frontend(backend, clock,
+                    {.budgets = ChooseBudgets(options, gate, backend),
+                     .max_jobs = options.max_jobs,
+                     .result_ttl = options.result_ttl,
+                     .upload_timeout = options.upload_timeout});
+  RpcServer server(listeners, gate, frontend);
+  spdlog::info("gemmd {} on {}, with {} of host memory", GEMM_VERSION, backend.name,
+               FormatSize(frontend.Info().host_memory.limit_bytes));
+  std::optional<Monitor> monitor;
+  if (options.metrics) {
+    monitor.emplace(*options.metrics, frontend);
+    spdlog::info("metrics on {}", Escape(monitor->address().ToString()));
   }
-  std::signal(SIGPIPE, SIG_IGN);
+  Announce(server, options.ready_fd);
+  ServeUntilStopped(options, frontend, server);
 }
 
-bool StopRequestedWithin(std::chrono::nanoseconds timeout) {
-  const auto until = std::chrono::steady_clock::now().time_since_epoch() + timeout;
-  const timespec deadline{until / 1s, (until % 1s).count()};
-  return sem_clockwait(&stop_requests, CLOCK_MONOTONIC, &deadline) == 0;
-}
-
-// The parent is watched by its pid, because PR_SET_PDEATHSIG fires when its spawning thread ends.
-void WaitForStop(const DaemonOptions& options) {
-  const bool has_parent = options.parent_pid != 0;
-  while (!StopRequestedWithin(has_parent ? 200ms : 1h)) {
-    if (has_parent && getppid() != options.parent_pid) return;
+int ServeWithLog(const DaemonOptions& options, const BackendOpener& open_backend) {
+  const Log log(options.log_level, options.log_format);
+  try {
+    Serve(options, open_backend);
+    return 0;
+  } catch (const std::exception&) {
+    if (options.log_format != LogFormat::kJson) throw;
+    const Error error = CurrentError();
+    spdlog::set_level(spdlog::level::critical);  // Even if it was off.
+    spdlog::critical("{}", error.what());
+    return ExitStatusOf(error);
   }
 }
 
 }  // namespace
 
-void RunDaemon(const DaemonOptions& options) {
-  spdlog::set_default_logger(spdlog::stderr_color_mt("gemmd"));
-  spdlog::set_level(spdlog::level::from_str(options.log_level));
-  HandleSignals();
-  RaiseDescriptorLimit();
-  KeepMessageBuffers();
-  umask(077);  // Sockets are for this user alone.
-
-  const std::vector<Listener> listeners = ClaimAddresses(options);
-  const Backend backend = OpenBackend(options.backend, options.devices, options.streams);
-  if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
-  SteadyClock clock;
-  Frontend frontend(backend, clock,
-                    {ChooseBudgets(options, backend), options.max_jobs, options.result_ttl});
-  const RpcServer server(listeners, frontend);
-  spdlog::info("gemmd {} on {}, with {} of host memory", GEMM_VERSION, backend.name,
-               FormatSize(frontend.Info().host_memory.limit_bytes));
-  Announce(server, options.ready_fd);
-  WaitForStop(options);
-  spdlog::info("stopping");
+int RunDaemon(int argc, const char* const* argv, const BackendOpener& open_backend) {
+  try {
+    const std::optional<DaemonOptions> options = ParseDaemonOptions(argc, argv);
+    return options ? ServeWithLog(*options, open_backend) : 0;
+  } catch (const std::exception&) {
+    return ReportFailure("gemmd");
+  }
 }
 
 }  // namespace gemm

@@ -1,10 +1,15 @@
 #pragma once
 
-#include "server/options.h"
+#include <functional>
+#include <vector>
+
+#include "server/device/backend.h"
 
 namespace gemm {
 
-/// Serves until SIGINT or SIGTERM, or until the parent that `options` names has ended.
-void RunDaemon(const DaemonOptions& options);
+using BackendOpener = std::function<Backend(BackendChoice, const std::vector<int>&, int)>;
+
+/// All of gemmd, on the devices that `open_backend` gives. Returns its exit status.
+int RunDaemon(int argc, const char* const* argv, const BackendOpener& open_backend);
 
 }  // namespace gemm

@@ -6,7 +6,7 @@
 
 #include "common/command_line.h"
 #include "common/text.h"
-#include "server/engine/tiling.h"
+#include "server/config_file.h"
 
 namespace gemm {
 namespace {
@@ -20,7 +20,7 @@ int64_t ParseBudget(const std::string& text) {
   return bytes;
 }
 
-std::chrono::nanoseconds ParseTimeToLive(const std::string& text) {
+std::chrono::nanoseconds ParseLongerThanZero(const std::string& text) {
   const std::chrono::nanoseconds duration = ParseDuration(text);
   if (duration.count() == 0) Refuse(Quote(text), " must be more than 0");
   return duration;
@@ -54,6 +54,41 @@ std::string ParseLogLevel(const std::string& text) {
   Refuse(Quote(text), " is not debug, info, warn, error or off");
 }
 
+LogFormat ParseLogFormat(const std::string& text) {
+  if (text == "text") return LogFormat::kText;
+  if (text == "json") return LogFormat::kJson;
+  Refuse(Quote(text), " is not text or json");
+}
+
+mode_t ParseSocketMode(const std::string& text) {
+  const std::string_view digits = std::string_view(text).substr(text.starts_with('0') ? 1 : 0);
+  if (digits.size() != 3 || digits.find_first_not_of("01234567") != std::string_view::npos ||
+      digits.front() < '6') {
+    Refuse(Quote(text), " is not a mode such as 600, 660 or 666");
+  }
+  return static_cast<mode_t>(std::stoul(text, nullptr, 8));
+}
+
+Address ParseTcpAddress(const std::string& text) {
+  Address address = Address::Parse(text);
+  if (address.is_unix()) Refuse(Quote(text), " is not HOST:PORT");
+  return address;
+}
+
+// An empty one, as from a shell's variable that is not set, must not turn a check off.
+std::string ParsePath(const std::string& text) {
+  if (text.empty()) Refuse("the path is empty");
+  return text;
+}
+
+void CheckCombination(const DaemonOptions& options) {
+  if (options.access.opens_socket() && options.listen.empty()) {
+    Refuse(
+        "--socket-mode opens nothing, since the default socket's folder is private; add "
+        "--listen unix:PATH, in a folder that the others can enter");
+  }
+}
+
 // --host-memory becomes GEMMD_HOST_MEMORY.
 std::string VariableFor(std::string_view flag) {
   std::string name = "GEMMD";
@@ -73,13 +108,21 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
       ->type_name("ADDR")
       ->delimiter(',')
       ->envname(VariableFor("--listen"));
-  app.add_flag("--insecure", options.insecure, "Allow addresses that other machines can reach")
+  AccessOptions& access = options.access;
+  app.add_flag("--insecure", access.insecure, "Let other machines in without TLS or credentials")
       ->envname(VariableFor("--insecure"));
   // Not CLI11's validators: in its later versions a variable that fails one is ignored.
   const auto add = [&](const char* flag, const char* kind, auto& target, auto parse,
                        const char* help) {
-    AddParsed(app, flag, target, parse, help)->type_name(kind)->envname(VariableFor(flag));
+    return AddParsed(app, flag, target, parse, help)->type_name(kind)->envname(VariableFor(flag));
   };
+  add("--socket-mode", "MODE", access.socket_mode, ParseSocketMode,
+      "Of unix sockets; 660 or 666 lets other users in; default: 600");
+  add("--tls-cert", "FILE", access.tls_cert, ParsePath, "The PEM certificate chain, for TCP");
+  add("--tls-key", "FILE", access.tls_key, ParsePath, "Its PEM key");
+  add("--tls-client-ca", "FILE", access.tls_client_ca, ParsePath,
+      "Demand client certificates that these authorities have signed");
+  add("--tokens", "FILE", access.tokens, ParsePath, "Demand tokens; it has NAME TOKEN lines");
   add("--backend", "NAME", options.backend, ParseBackend, "auto (the default), cuda or cpu");
   add("--devices", "LIST", options.devices, ParseDevices, "GPUs to use, such as 0,1; default: 0");
   add("--streams", "N", options.streams, IntegerBetween(1, 64),
@@ -90,17 +133,41 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
       "For operands and results; default: half of RAM or of the cgroup's limit");
   add("--shared-memory", "SIZE", options.shared_memory, ParseSize,
       "The part of that which local clients may map; default: half; 0 for none");
+  add("--caller-memory", "SIZE", options.caller_memory, ParseBudget,
+      "The part of --host-memory that one caller may hold; default: all");
   add("--max-jobs", "N", options.max_jobs, IntegerBetween(1, 1'000'000),
       "Jobs queued or running; default: 4096");
-  add("--result-ttl", "TIME", options.result_ttl, ParseTimeToLive,
+  add("--result-ttl", "TIME", options.result_ttl, ParseLongerThanZero,
       "How long an unused result stays; default: 1h");
+  add("--upload-timeout", "TIME", options.upload_timeout, ParseLongerThanZero,
+      "How long an upload may stall; default: 1m");
+  add("--grace", "TIME", options.grace, ParseDuration,
+      "How long accepted work goes on after SIGTERM; default: 30s");
+  add("--metrics", "HOST:PORT", options.metrics, ParseTcpAddress,
+      "Serve /metrics, /healthz and /readyz there, over plain HTTP");
   add("--log-level", "NAME", options.log_level, ParseLogLevel,
       "debug, info (the default), warn, error or off");
+  add("--log-format", "NAME", options.log_format, ParseLogFormat, "text (the default) or json");
+  std::string config;
+  add("--config", "FILE", config, ParsePath, "Settings, as in 'host-memory = 8GiB'")
+      ->configurable(false);
+  app.footer(
+      "Each flag is also a variable, as GEMMD_HOST_MEMORY is for --host-memory.\n"
+      "A flag beats its variable, which beats the config file.");
+  add("--access-hint", "FILE", access.hint, ParsePath, "")->group("");
+  bool is_private = false;
+  app.add_flag("--private", is_private)->group("");
   app.add_option("--parent-pid", options.parent_pid)->group("");
   app.add_option("--ready-fd", options.ready_fd)->group("");
 
   if (!ParseCommandLine(app, argc, argv)) return std::nullopt;
-  for (const std::string& text : listen) options.listen.push_back(Address::Parse(text));
+  if (!config.empty()) ApplyConfigFile(app, config);
+  for (const std::string& text : listen) options.listen.push_back(Address::Parse(Trim(text)));
+  if (is_private) {  // What the environment says of these is meant for a lasting daemon.
+    access = {};
+    options.metrics.reset();
+  }
+  CheckCombination(options);
   return options;
 }
 

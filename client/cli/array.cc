@@ -12,7 +12,7 @@ namespace gemm {
 namespace {
 
 StoredMatrix FindWhole(const Client& client, std::string_view source) {
-  return IsName(source) ? client.Find(ParseName(source))
+  return IsName(source) ? client.Find(ParseQualifiedName(source))
                         : client.FindJob(ParseJobId(source)).result();
 }
 
@@ -28,9 +28,15 @@ Array ViewAsArray(const StoredMatrix& whole, std::string_view text) {
 }  // namespace
 
 std::string ParseName(std::string_view text) {
+  std::string name = ParseQualifiedName(text);
+  CheckName(name);
+  return name;
+}
+
+std::string ParseQualifiedName(std::string_view text) {
   if (!IsName(text)) Refuse(Quote(text), " is not a stored matrix, which is written @NAME");
   text.remove_prefix(1);
-  CheckName(text);
+  QualifiedName::Parse(text);
   return std::string(text);
 }
 

@@ -18,6 +18,9 @@ inline bool IsStored(std::string_view text) { return IsName(text) || IsJob(text)
 /// The name in "@NAME". Throws kInvalidArgument.
 std::string ParseName(std::string_view text);
 
+/// Likewise, but "@OWNER/NAME" will do too.
+std::string ParseQualifiedName(std::string_view text);
+
 /// The id in "job:ID" or "ID". Throws kInvalidArgument.
 std::string ParseJobId(std::string_view text);
 

@@ -28,6 +28,7 @@ struct Arguments {
   std::string job;
   std::optional<std::chrono::nanoseconds> wait_for;
   std::optional<ElementType> stored_type;
+  bool shared = false;
   std::vector<std::string> to_remove;
   BenchOptions bench;
 };

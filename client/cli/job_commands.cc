@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "client/cli/command_support.h"
+#include "client/src/stored_access.h"
 #include "common/labels.h"
 
 namespace gemm {
@@ -22,7 +23,9 @@ ExitStatus RunWait(const Arguments& arguments) {
   const JobStatus status = Await(job, arguments.wait_for);
   const bool wants_result = !arguments.json || !arguments.output.is_standard_output();
   if (status.state == JobState::kSucceeded && wants_result) {
-    const ServerInfo server = client.Info();
+    // Of the job's own server, if there are several.
+    const ServerInfo server =
+        StoredAccess::Remote(job.result()).session().Call([](Link& link) { return link.Info(); });
     writer.Write(job.Wait(), ExtentsOf(status.result, status.array_shape));
     NoteResult(status.result, server);
   }

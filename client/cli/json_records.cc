@@ -13,28 +13,6 @@ std::string Dump(const Json& json) {
   return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
-// The protocol's Reason, in lower case.
-std::string_view ReasonOf(ErrorCode code) {
-  switch (code) {
-    case ErrorCode::kInvalidArgument: return "invalid_argument";
-    case ErrorCode::kNotFound: return "not_found";
-    case ErrorCode::kNotReady: return "not_ready";
-    case ErrorCode::kServerRestarted: return "server_restarted";
-    case ErrorCode::kOverloaded: return "overloaded";
-    case ErrorCode::kTooLarge: return "too_large";
-    case ErrorCode::kCancelled: return "cancelled";
-    case ErrorCode::kDeadlineExceeded: return "deadline_exceeded";
-    case ErrorCode::kDependencyFailed: return "dependency_failed";
-    case ErrorCode::kUnavailable: return "unavailable";
-    case ErrorCode::kDeviceFailure: return "device_failure";
-    case ErrorCode::kSystem: return "system";
-    case ErrorCode::kExpired: return "expired";
-    case ErrorCode::kOutputUsedUp: return "output_used_up";
-    case ErrorCode::kInternal: break;
-  }
-  return "internal";
-}
-
 double Seconds(std::chrono::nanoseconds time) {
   return std::chrono::duration<double>(time).count();
 }
@@ -74,7 +52,8 @@ Json Fields(const MatrixInfo& matrix) {
           {"bytes", matrix.bytes},
           {"ready", matrix.ready},
           {"on_host", matrix.on_host},
-          {"devices", matrix.devices}};
+          {"devices", matrix.devices},
+          {"shared", matrix.shared}};
 }
 
 Json Fields(const MemoryInfo& memory) {
@@ -113,6 +92,7 @@ std::string ToJson(const ProductRecord& product) {
   Json json = Fields(product.result);
   json["backend"] = product.report.backend;
   json["transport"] = TransportName(product.report.transport);
+  json["server"] = product.report.server;
   json["seconds"]["total"] = Seconds(product.total);
   json["seconds"].update(Fields(product.report.timings));
   return Dump(json);
@@ -142,7 +122,9 @@ std::string ToJson(const ServerInfo& info) {
                {"jobs", info.jobs},
                {"max_jobs", info.max_jobs},
                {"max_inline_bytes", info.max_inline_bytes},
-               {"shared_memory", Fields(info.shared_memory)}});
+               {"shared_memory", Fields(info.shared_memory)},
+               {"caller", info.caller},
+               {"address", info.address}});
 }
 
 std::string ToJson(const BenchRecord& bench) {

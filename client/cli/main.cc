@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include <cstdlib>
 #include <string>
 
 #include "client/cli/array.h"
@@ -19,6 +20,7 @@ constexpr const char* kOperandHelp = R"(An operand is one of:
   "[1 2; 3 4]"                   a literal
   random:512x512[:TYPE[:SEED]]   random numbers, f32 by default
   @NAME                          a stored matrix
+  @OWNER/NAME                    one that another caller has shared
   job:ID                         a job's result, even before it is there
 A file, a name or a job may end in a slice, such as F.npy[0:8,8:16].
 
@@ -142,6 +144,7 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
   Add(put, "A", "OPERAND", arguments.operands[kA], AsIs, "The matrix")->required();
   Add(put, "NAME", "@NAME", arguments.output.name, ParseName, "Its name")->required();
   Add(put, "--dtype", "TYPE", arguments.stored_type, ParseElementType, "Convert to it");
+  put.add_flag("--shared", arguments.shared, "Let every caller read it, as @OWNER/NAME");
 
   CLI::App& get = add("get", RunGet, "Fetch a stored matrix");
   Add(get, "NAME", "@NAME", arguments.operands[kA], AsIs, "Or job:ID; it may end in a slice")
@@ -166,15 +169,24 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
 }
 
 int Main(int argc, const char* const* argv) {
+  setenv("GRPC_VERBOSITY", "NONE", 0);  // Our messages say what gRPC would, in plainer words.
   Arguments arguments;
   Command chosen = nullptr;
   CLI::App app("Multiplies matrices through gemmd.", "gemm-client");
   app.set_version_flag("--version", "gemm-client " GEMM_VERSION);
   app.require_subcommand(0, 1);
   app.fallthrough();
-  Add(app, "--server", "ADDR", arguments.client.server, NotEmpty,
+  ClientOptions& client = arguments.client;
+  Add(app, "--server", "ADDR[,ADDR]", client.server, NotEmpty,
       "unix:PATH or HOST:PORT; default: GEMM_SERVER");
-  Add(app, "--retry-for", "TIME", arguments.client.retry_for, ParseDuration,
+  Add(app, "--tls-ca", "FILE", client.tls_ca, NotEmpty,
+      "Use TLS, and trust these authorities; default: GEMM_TLS_CA");
+  Add(app, "--tls-cert", "FILE", client.tls_cert, NotEmpty,
+      "Your certificate; default: GEMM_TLS_CERT");
+  Add(app, "--tls-key", "FILE", client.tls_key, NotEmpty, "Its key; default: GEMM_TLS_KEY");
+  Add(app, "--token-file", "FILE", client.token_file, NotEmpty,
+      "Holds your token; default: GEMM_TOKEN_FILE");
+  Add(app, "--retry-for", "TIME", client.retry_for, ParseDuration,
       "How long to try again if the daemon is overloaded or lost; default: 30s");
   app.add_flag("--json", arguments.json, "Print one JSON object");
   AddCommands(app, arguments, chosen);

@@ -20,7 +20,7 @@ std::pair<Loaded, Extents> Load(const Client& client, const std::string& text,
 
 // False if there was nothing to remove.
 bool Remove(const Client& client, const std::string& text) {
-  if (IsName(text)) return client.Delete(ParseName(text));
+  if (IsName(text)) return client.Delete(ParseQualifiedName(text));
   try {
     return client.FindJob(ParseJobId(text)).DeleteResult();
   } catch (const Error& error) {
@@ -43,7 +43,8 @@ ExitStatus RunPut(const Arguments& arguments) {
   if (const View view = loaded.view; view.spec().type != type) {
     loaded = Loaded::Own(About(Quote(text), [&] { return ConvertMatrix(view, type); }));
   }
-  client.Put(loaded.view, {.name = arguments.output.name, .array_shape = extents});
+  client.Put(loaded.view,
+             {.name = arguments.output.name, .array_shape = extents, .shared = arguments.shared});
   PrintIfJson(arguments, ArrayRecord{extents, type});
   return kSuccess;
 }
@@ -51,7 +52,7 @@ ExitStatus RunPut(const Arguments& arguments) {
 ExitStatus RunGet(const Arguments& arguments) {
   CheckJsonHasStandardOutput(arguments);
   const std::string& text = *arguments.operands[kA];
-  if (!IsJob(text)) ParseName(SlicedText::Of(text).source);
+  if (!IsJob(text)) ParseQualifiedName(SlicedText::Of(text).source);
   const Client client(arguments.client);
   const auto [matrix, extents] = SelectStored(client, text);
   ResultWriter writer(client, arguments.output, matrix.spec());
@@ -68,7 +69,7 @@ ExitStatus RunLs(const Arguments& arguments) {
 ExitStatus RunRm(const Arguments& arguments) {
   for (const std::string& text : arguments.to_remove) {  // A wrong call removes nothing.
     if (!IsStored(text)) Refuse(Quote(text), " is not @NAME or job:ID");
-    IsName(text) ? ParseName(text) : ParseJobId(text);
+    IsName(text) ? ParseQualifiedName(text) : ParseJobId(text);
   }
   const Client client(arguments.client);
   RemovalRecord removal;

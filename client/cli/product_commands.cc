@@ -108,7 +108,7 @@ ExitStatus RunMultiply(const Arguments& arguments) {
   Request request(client, arguments);
   ResultWriter writer(client, arguments.output, request.result);
 
-  const ServerInfo server = client.Info();  // Connects, so that the time below is the product's.
+  ServerInfo server = client.Info();  // Connects, so that the time below is the product's.
   Report report;
   request.options.report = &report;
   std::optional<Matrix> result;
@@ -123,6 +123,10 @@ ExitStatus RunMultiply(const Arguments& arguments) {
   const std::chrono::nanoseconds total = std::chrono::steady_clock::now() - start;
   if (result) writer.Write(*result, request.extents);
 
+  if (report.server != server.address) {
+    server.backend = report.backend;
+    server.backend_note.clear();
+  }
   NoteResult(
       request.result, server,
       fmt::format(" in {:.1f} ms{}", std::chrono::duration<double, std::milli>(total).count(),

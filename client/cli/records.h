@@ -54,9 +54,6 @@ std::string Describe(const BenchRecord& bench);
 /// Tells standard error what was computed and on which back end. `details` follow that.
 void NoteResult(const ViewSpec& result, const ServerInfo& server, const std::string& details = "");
 
-/// Like Escape, but never shortens: a name or an id must stay fit to be typed.
-std::string EscapeWhole(std::string_view text);
-
 /// "2026-01-31T12:00:00Z".
 std::string FormatTime(std::chrono::system_clock::time_point time);
 

@@ -92,13 +92,6 @@ std::string BackendNote(const ServerInfo& info) {
 
 }  // namespace
 
-std::string EscapeWhole(std::string_view text) {
-  constexpr size_t kPiece = 64;
-  std::string escaped;
-  for (size_t at = 0; at < text.size(); at += kPiece) escaped += Escape(text.substr(at, kPiece));
-  return escaped;
-}
-
 std::string Describe(const HealthRecord& health) {
   return health.serving ? "serving\n" : "not serving\n";
 }
@@ -139,13 +132,16 @@ std::string Describe(const std::vector<MatrixInfo>& matrices) {
   std::vector<Row> rows = {{"NAME", "SHAPE", "TYPE", "SIZE", "PLACE"}};
   for (const MatrixInfo& matrix : matrices) {
     rows.push_back({"@" + matrix.name, ShapeText(matrix.spec, matrix.array_shape),
-                    Cat(matrix.spec.type), FormatSize(matrix.bytes), PlaceText(matrix)});
+                    Cat(matrix.spec.type), FormatSize(matrix.bytes),
+                    PlaceText(matrix) + (matrix.shared ? "; shared" : "")});
   }
   return Align(std::move(rows));
 }
 
 std::string Describe(const ServerInfo& info) {
-  std::vector<Row> rows = {{"version", info.version},
+  std::vector<Row> rows = {{"address", info.address},
+                           {"caller", info.caller},
+                           {"version", info.version},
                            {"backend", info.backend + BackendNote(info)}};
   for (size_t i = 0; i < info.devices.size(); ++i) {
     const DeviceInfo& device = info.devices[i];

@@ -25,10 +25,7 @@ struct Dialect {
   bool blanks_separate;  // and blanks may part them too.
 };
 
-std::string_view Trim(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
+std::string_view TrimBlanks(std::string_view text) { return Trim(text, kBlanks); }
 
 // Takes the text up to the first of `ends` off the front of `rest`, and that character with it.
 std::string_view TakeUntil(std::string_view& rest, std::string_view ends) {
@@ -42,14 +39,14 @@ std::string_view TakeUntil(std::string_view& rest, std::string_view ends) {
 void SplitRow(std::string_view row, const Dialect& dialect, Fields& fields) {
   fields.clear();
   while (!row.empty()) {
-    std::string_view field = Trim(TakeUntil(row, {&dialect.separator, 1}));
+    std::string_view field = TrimBlanks(TakeUntil(row, {&dialect.separator, 1}));
     if (field.size() >= 2 && field.starts_with('"') && field.ends_with('"')) {
-      field = Trim(field.substr(1, field.size() - 2));
+      field = TrimBlanks(field.substr(1, field.size() - 2));
     }
     do {
       fields.push_back(dialect.blanks_separate ? TakeUntil(field, kBlanks)
                                                : std::exchange(field, {}));
-      field = Trim(field);
+      field = TrimBlanks(field);
     } while (!field.empty());
   }
 }
@@ -74,7 +71,7 @@ bool IsFailedFormula(std::string_view word) {
 }
 
 bool IsComment(std::string_view row, const Dialect& dialect) {
-  row = Trim(row);
+  row = TrimBlanks(row);
   return row.starts_with('#') &&
          !IsFailedFormula(TakeUntil(row, std::string{dialect.separator, ' ', '\t'}));
 }
@@ -182,7 +179,7 @@ Loaded ReadTable(std::string_view text, Separator separator, std::optional<Eleme
 }
 
 Loaded ReadLiteral(std::string_view text, std::optional<ElementType> type) {
-  text = Trim(text);
+  text = TrimBlanks(text);
   if (!text.starts_with('[') || text.find_first_of("[]", 1) != text.size() - 1 ||
       !text.ends_with(']')) {
     Refuse("a literal is written as \"[1 2; 3 4]\"");

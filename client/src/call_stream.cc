@@ -9,8 +9,9 @@
 
 namespace gemm {
 
-CallStream::CallStream(Channel& channel)
-    : channel_(channel), stream_(channel.stub().PrepareAsyncMultiplyStream(&context_, &events_)) {
+CallStream::CallStream(Channel& channel) : channel_(channel) {
+  channel.Prepare(context_, std::nullopt);
+  stream_ = channel.stub().PrepareAsyncMultiplyStream(&context_, &events_);
   stream_->StartCall(&unwritten_);
   stream_->Read(&answer_, &answer_);
   thread_ = std::thread([this] { Run(); });

@@ -44,7 +44,7 @@ class CallStream {
   Channel& channel_;
   grpc::CompletionQueue events_;
   grpc::ClientContext context_;
-  const std::unique_ptr<
+  std::unique_ptr<
       grpc::ClientAsyncReaderWriter<v1::MultiplyStreamRequest, v1::MultiplyStreamResponse>>
       stream_;
   v1::MultiplyStreamResponse answer_;  // Its address marks the event of a read.

@@ -52,16 +52,38 @@ std::string_view LastCause(std::string_view message) {
   return colon == std::string_view::npos ? message : message.substr(colon + 2);
 }
 
+// Where the two ends disagree about TLS, gRPC reports little more than a closed socket.
+std::string WhyNotConnected(std::string_view message, const LinkOptions& options) {
+  const auto has = [&](std::string_view words) { return message.find(words) != std::string::npos; };
+  const Credentials& credentials = options.credentials;
+  std::string cause = Escape(LastCause(message));
+  if (options.address.is_unix()) return cause;
+  if (has("not in peer certificate") || has("Hostname Verification")) {
+    return Cat("its certificate is not for ", Quote(options.address.host));
+  }
+  if (has("andshake") && credentials.uses_tls()) {
+    return "the TLS handshake failed: it does not use TLS, its certificate has expired or is not "
+           "signed by the authority in --tls-ca, or it does not accept yours";
+  }
+  if (!has("closed") && !has("reset by peer") && !has("Broken pipe") && !has("http2")) return cause;
+  if (!credentials.uses_tls()) return cause + "; if it uses TLS, give --tls-ca or GEMM_TLS_CA";
+  return cause + (credentials.certificate.empty()
+                      ? "; if it wants a client certificate, give --tls-cert and --tls-key"
+                      : "; it may not accept your certificate");
+}
+
 }  // namespace
 
 Channel::Channel(const LinkOptions& options)
-    : name_(Quote(options.address.ToString())),
+    : name_(Quote(options.address.Describe())),
+      token_(options.credentials.token),
       on_lost_(options.on_lost),
-      channel_(Open(options.address)),
+      channel_(Open(options.address, options.credentials)),
       stub_(channel_) {
   v1::OpenSessionRequest request;
   request.set_session_id(options.session_id);
   request.set_linger_ns(options.linger.count());
+  Prepare(session_context_, std::nullopt);
   std::promise<std::optional<Error>> opened;
   std::future<std::optional<Error>> outcome = opened.get_future();
   reader_ = std::thread([this, request, opened = std::move(opened)]() mutable {
@@ -86,15 +108,27 @@ Channel::Channel(const LinkOptions& options)
   if (!failure) return;
   session_context_.TryCancel();
   reader_.join();
-  Fail(failure->code(), "cannot reach gemmd at ", name_, ": ", Escape(LastCause(failure->what())));
+  if (failure->code() == ErrorCode::kUnauthenticated) {
+    Fail(failure->code(), "gemmd at ", name_, " turned you away: ", Escape(failure->what()));
+  }
+  Fail(failure->code(), "cannot reach gemmd at ", name_, ": ",
+       WhyNotConnected(failure->what(), options));
 }
 
 // The daemon learns of a local client's death from its socket, so a forked child must not keep
 // that.
-std::shared_ptr<grpc::Channel> Channel::Open(const Address& address) {
+std::shared_ptr<grpc::Channel> Channel::Open(const Address& address,
+                                             const Credentials& credentials) {
   if (!address.is_unix()) {
-    return grpc::CreateCustomChannel(address.ToTarget(), grpc::InsecureChannelCredentials(),
-                                     Arguments());
+    grpc::ChannelArguments arguments = Arguments();
+    // The certificate is checked against the name, whichever of its addresses is meant.
+    if (!address.ip.empty()) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, address.ToString());
+    return grpc::CreateCustomChannel(
+        "dns:///" + address.Direct().ToString(),
+        credentials.uses_tls() ? grpc::SslCredentials({credentials.authorities, credentials.key,
+                                                       credentials.certificate})
+                               : grpc::InsecureChannelCredentials(),
+        arguments);
   }
   Descriptor socket = ConnectTo(address.socket, SOCK_STREAM | SOCK_NONBLOCK);
   if (!socket) {
@@ -140,7 +174,8 @@ Error Channel::Silence() const {
           Cat("the deadline passed while waiting for gemmd at ", name_)};
 }
 
-void SetDeadline(grpc::ClientContext& context, const Deadline& deadline) {
+void Channel::Prepare(grpc::ClientContext& context, const Deadline& deadline) const {
+  if (!token_.empty()) context.AddMetadata(wire::kTokenHeader, Cat(wire::kTokenScheme, token_));
   if (deadline) context.set_deadline(std::chrono::system_clock::now() + *TimeLeft(deadline));
 }
 

@@ -29,6 +29,9 @@ class Channel {
   bool alive() const { return alive_; }
   void MarkLost();
 
+  /// Gives a call its deadline, and the token. Every call on the channel needs this.
+  void Prepare(grpc::ClientContext& context, const Deadline& deadline) const;
+
   /// The Error of a call that failed. If the connection is the cause, the channel is marked lost.
   Error ErrorOf(const grpc::Status& status, const grpc::ClientContext& context);
 
@@ -42,9 +45,10 @@ class Channel {
   Error Silence() const;
 
  private:
-  std::shared_ptr<grpc::Channel> Open(const Address& address);
+  std::shared_ptr<grpc::Channel> Open(const Address& address, const Credentials& credentials);
 
   const std::string name_;
+  const std::string token_;
   const std::function<void()> on_lost_;
   std::optional<ForkHook> fork_hook_;
   const std::shared_ptr<grpc::Channel> channel_;
@@ -54,7 +58,5 @@ class Channel {
   std::atomic<bool> alive_ = true;
   std::thread reader_;
 };
-
-void SetDeadline(grpc::ClientContext& context, const Deadline& deadline);
 
 }  // namespace gemm

@@ -3,8 +3,8 @@
 #include <array>
 #include <utility>
 
+#include "client/src/fleet.h"
 #include "client/src/product_call.h"
-#include "client/src/session.h"
 #include "client/src/shared_memory.h"
 #include "client/src/stored_access.h"
 #include "client/src/transfer.h"
@@ -16,43 +16,35 @@
 namespace gemm {
 namespace {
 
-std::string IdOfName(std::string_view name) {
-  CheckName(name);
-  return Cat("@", name);
+using SessionPtr = Fleet::SessionPtr;
+
+// The servers' lists, one after another. With several, a token is "INDEX/" and that server's own.
+template <class Item>
+Page<Item> List(Fleet& fleet, PageRequest request, Page<Item> (Link::*list)(const PageRequest&)) {
+  if (request.size < 0) Refuse("the page size is ", request.size, ", but must not be negative");
+  const std::vector<SessionPtr> sessions = fleet.All();
+  const auto ask = [&](Link& link) { return (link.*list)(request); };
+  if (sessions.size() == 1) return sessions.front()->Call(ask);
+
+  size_t index = 0;
+  if (!request.token.empty()) {
+    const std::vector<std::string_view> parts = Split(request.token, '/');
+    index = About("the page token", [&] { return ParseInteger(parts.front()); });
+    if (parts.size() != 2 || index >= sessions.size()) Refuse("the page token is not of this list");
+    request.token = std::string(parts.back());
+  }
+  for (;; request.token.clear()) {
+    Page<Item> page = sessions[index]->Call(ask);
+    if (page.next_token.empty() && ++index == sessions.size()) return page;
+    page.next_token = Cat(index, "/", page.next_token);
+    if (!page.items.empty()) return page;
+  }
 }
 
-void CheckPage(const PageRequest& page) {
-  if (page.size < 0) Refuse("the page size is ", page.size, ", but must not be negative");
-}
-
-}  // namespace
-
-Client::Client(const ClientOptions& options) : session_(Session::Make(options)) {}
-
-Matrix Client::Multiply(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
-  return ProductCall(a, b, options, std::nullopt).Fetch(*session_).value();
-}
-
-void Client::MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
-                          const MultiplyOptions& options) const {
-  const std::optional<Matrix> result = ProductCall(a, b, options, out).Fetch(*session_);
-  if (result) CopyView(out, result->view());
-}
-
-StoredMatrix Client::MultiplyAndKeep(const Operand& a, const Operand& b,
-                                     const MultiplyOptions& options) const {
-  return ProductCall(a, b, options, std::nullopt).Keep(session_);
-}
-
-Job Client::Submit(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
-  return ProductCall(a, b, options, std::nullopt).Submit(session_);
-}
-
-Matrix Client::Allocate(const ViewSpec& spec) const {
-  CheckView("the matrix", PackedSpec(spec));
+Matrix AllocateIn(Session& session, Retry& retry, const ViewSpec& spec) {
   const int64_t bytes = PackedBytes("the matrix", spec);
   const std::shared_ptr<SharedMemory> memory =
-      session_->Call([this](Link& link) { return session_->shared_memory(link); });
+      retry.Run([&] { return session.shared_memory(*session.link()); });
   if (!memory || bytes == 0) return Matrix(spec);
   if (const std::optional<SharedMemory::Use> use = memory->Take(bytes)) {
     return use->Hold(spec, SharedMemory::Holder::kAllocation);
@@ -61,62 +53,116 @@ Matrix Client::Allocate(const ViewSpec& spec) const {
   return Matrix(spec);
 }
 
+}  // namespace
+
+Client::Client(const ClientOptions& options) : fleet_(std::make_shared<Fleet>(options)) {}
+
+Matrix Client::Multiply(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
+  return ProductCall(a, b, options, std::nullopt).Fetch(*fleet_).value();
+}
+
+void Client::MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
+                          const MultiplyOptions& options) const {
+  const std::optional<Matrix> result = ProductCall(a, b, options, out).Fetch(*fleet_);
+  if (result) CopyView(out, result->view());
+}
+
+StoredMatrix Client::MultiplyAndKeep(const Operand& a, const Operand& b,
+                                     const MultiplyOptions& options) const {
+  return ProductCall(a, b, options, std::nullopt).Keep(*fleet_);
+}
+
+Job Client::Submit(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
+  return ProductCall(a, b, options, std::nullopt).Submit(*fleet_);
+}
+
+Matrix Client::Allocate(const ViewSpec& spec) const {
+  CheckView("the matrix", PackedSpec(spec));
+  return fleet_->Run({}, std::nullopt, [&](const SessionPtr& session, Retry& retry) {
+    return AllocateIn(*session, retry, spec);
+  });
+}
+
 Job Client::FindJob(std::string_view id) const {
-  const JobStatus job = session_->Call([&](Link& link) { return link.GetJob(std::string(id)); });
-  return StoredAccess::MakeJob(session_, job, true);
+  JobStatus job;
+  SessionPtr holder = fleet_->Search([&](Link& link) { job = link.GetJob(std::string(id)); });
+  return StoredAccess::MakeJob(std::move(holder), job, true);
 }
 
 Page<JobStatus> Client::ListJobs(const PageRequest& page) const {
-  CheckPage(page);
-  return session_->Call([&](Link& link) { return link.ListJobs(page); });
+  return List(*fleet_, page, &Link::ListJobs);
 }
 
 StoredMatrix Client::Put(const View& view, const PutOptions& options) const {
   CheckView("the matrix", view.spec(), std::ssize(view.bytes()));
-  if (!options.name.empty()) CheckName(options.name);
-  const wire::NewMatrix matrix{
-      .view = PackedSpec(view.spec()), .name = options.name, .array_shape = options.array_shape};
+  const bool named = !options.name.empty();
+  if (named) CheckName(options.name);
+  if (options.shared && !named) Refuse("a matrix that is shared needs a name");
+  const wire::NewMatrix matrix{.view = PackedSpec(view.spec()),
+                               .name = options.name,
+                               .array_shape = options.array_shape,
+                               .shared = options.shared};
   CheckArrayShape(matrix.array_shape, matrix.view);
   const Packer bytes(view);
-  Retry retry = session_->NewRetry();
-  return RunWhole(*session_, retry, [&] {
-    const std::string id = session_->link()->Create({&matrix, 1}, {}, std::nullopt).front();
-    StoredMatrix stored = StoredAccess::Own(session_, id, matrix.view, matrix.array_shape);
-    Upload(*session_, retry, std::array{Link::Outgoing{id, bytes, {0, bytes.size()}}});
-    return stored;
-  });
+  const auto put = [&](const SessionPtr& session, Retry& retry) {
+    return RunWhole(*session, retry, [&] {
+      const std::string id = session->link()->Create({&matrix, 1}, {}, std::nullopt).front();
+      StoredMatrix stored = StoredAccess::Own(session, id, matrix.view, matrix.array_shape);
+      Upload(*session, retry, std::array{Link::Outgoing{id, bytes, {0, bytes.size()}}});
+      return stored;
+    });
+  };
+  return fleet_->Run({named ? fleet_->HomeOf(options.name) : nullptr}, std::nullopt, put);
 }
 
 StoredMatrix Client::Find(std::string_view name) const {
-  const std::string id = IdOfName(name);
-  const wire::FoundMatrix found = session_->Call([&](Link& link) { return link.HoldMatrix(id); });
-  return StoredAccess::Own(session_, found.matrix_id, found.info.spec, found.info.array_shape);
+  const SessionPtr home = fleet_->HomeOf(QualifiedName::Parse(name).name);
+  const wire::FoundMatrix found =
+      home->Call([&](Link& link) { return link.HoldMatrix(Cat("@", name)); });
+  return StoredAccess::Own(home, found.matrix_id, found.info.spec, found.info.array_shape);
 }
 
 Matrix Client::Get(const StoredMatrix& matrix) const {
   RemoteMatrix& remote = StoredAccess::Remote(matrix);
   CheckView("the matrix", matrix.spec(), StoredAccess::CheckedBytes("the matrix", matrix));
-  Retry retry = session_->NewRetry();
-  Matrix result = Fetch(*session_, retry, remote.id(), matrix.spec());
+  const SessionPtr holder = fleet_->HolderOf(remote);
+  Retry retry = holder->NewRetry();
+  Matrix result = Fetch(*holder, retry, remote.id(), matrix.spec());
   remote.MarkServed();
   return result;
 }
 
 bool Client::Delete(std::string_view name) const {
-  const std::array ids = {IdOfName(name)};
-  return session_->Call([&](Link& link) { return link.Delete(ids) > 0; });
+  const std::array ids = {Cat("@", name)};
+  return fleet_->HomeOf(QualifiedName::Parse(name).name)->Call([&](Link& link) {
+    return link.Delete(ids) > 0;
+  });
 }
 
 Page<MatrixInfo> Client::ListMatrices(const PageRequest& page) const {
-  CheckPage(page);
-  return session_->Call([&](Link& link) { return link.ListMatrices(page); });
+  return List(*fleet_, page, &Link::ListMatrices);
 }
 
 ServerInfo Client::Info() const {
-  return session_->Call([](Link& link) { return link.Info(); });
+  return fleet_->Run({}, std::nullopt, [](const SessionPtr& session, Retry& retry) {
+    return retry.Run([&] { return session->link()->Info(); });
+  });
 }
 
-bool Client::IsServing() const { return session_->link()->IsServing(); }
+bool Client::IsServing() const {
+  std::optional<Error> failure;
+  bool reached = false;
+  for (const SessionPtr& session : fleet_->All()) {
+    try {
+      if (session->link()->IsServing()) return true;
+      reached = true;
+    } catch (const Error& error) {
+      failure = error;
+    }
+  }
+  if (!reached) throw Error(failure.value());
+  return false;
+}
 
 const ArrayShape& StoredMatrix::array_shape() const {
   return StoredAccess::Remote(*this).array_shape();

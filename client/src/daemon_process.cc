@@ -36,7 +36,11 @@ pid_t Spawn(std::vector<std::string> arguments, int ready) {
   sigset_t none;
   sigemptyset(&none);
   posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+  sigset_t interrupt = none;  // A shell's background job ignores it.
+  sigaddset(&interrupt, SIGINT);
+  posix_spawnattr_setsigdefault(&attributes, &interrupt);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   pid_t pid = 0;
   const int error = posix_spawnp(&pid, argv[0], &files, &attributes, argv.data(), environ);
@@ -80,12 +84,12 @@ std::vector<std::string> DaemonProcess::PrivateArguments() {
     if (folder.native().find(',') != std::string::npos) Refuse("it may not have a comma");
     return Address::Parse(Cat("unix:", (folder / name).native()));
   });
-  return {"--listen", address.ToString(), "--log-level", "error"};
+  return {"--private", "--listen", address.ToString(), "--log-level", "error"};
 }
 
 int DaemonProcess::Stop() {
   if (pid_ != 0 && getpid() == parent_) {
-    kill(pid_, SIGTERM);
+    kill(pid_, SIGINT);
     TEMP_FAILURE_RETRY(waitpid(pid_, &status_, 0));
     pid_ = 0;
   }

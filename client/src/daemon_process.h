@@ -25,7 +25,7 @@ class DaemonProcess {
   const Address& address() const { return address_; }
   pid_t pid() const { return pid_; }
 
-  /// Sends SIGTERM, waits, and returns the status as waitpid gives it. A forked child does nothing.
+  /// Sends SIGINT, waits, and returns the status as waitpid gives it. A forked child does nothing.
   int Stop();
 
  private:

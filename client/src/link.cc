@@ -34,7 +34,7 @@ Response Unary(Channel& channel,
                grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
                const Request& request, const Deadline& deadline) {
   grpc::ClientContext context;
-  SetDeadline(context, deadline);
+  channel.Prepare(context, deadline);
   Response response;
   channel.Check((channel.stub().*method)(&context, request, &response), context);
   return response;
@@ -81,6 +81,7 @@ Link::JobOrError JobOf(const CallStream::Outcome& outcome) {
 
 Link::Link(const LinkOptions& options)
     : address_(options.address),
+      token_(options.credentials.token),
       channel_(std::make_unique<Channel>(options)),
       calls_(std::make_unique<CallStream>(*channel_)),
       stripes_(std::make_unique<Stripes>(*channel_, options)) {}
@@ -90,6 +91,7 @@ Link::~Link() = default;
 bool Link::alive() const { return channel_->alive(); }
 const std::string& Link::session_id() const { return channel_->greeting().session_id(); }
 const std::string& Link::backend() const { return channel_->greeting().backend(); }
+bool Link::found_stopping() const { return channel_->greeting().stopping(); }
 
 Link::Answer Link::Multiply(const wire::ProductMessage& product, int64_t answer_bytes,
                             const Deadline& deadline) {
@@ -106,7 +108,7 @@ std::optional<Link::Answer> Link::MultiplyLocally(const wire::ProductMessage& pr
   constexpr int64_t kAllButData = 8 * kKiB;
   const std::unique_lock lock(local_mutex_, std::try_to_lock);
   if (!lock) return std::nullopt;
-  if (!local_) local_ = LocalConnection::Open(address_, session_id());
+  if (!local_) local_ = LocalConnection::Open(address_, session_id(), token_);
   LocalConnection* local = local_->get();
   if (local == nullptr || !local->alive() ||
       std::max(wire::InlineBytes(product), answer_bytes) + kAllButData > local->most_bytes()) {
@@ -209,6 +211,7 @@ void Link::ReadInto(const std::string& id, const ViewSpec& view, const RegionRan
   *request.mutable_region() = wire::ToProto(region);
   request.set_session_id(session_id());
   grpc::ClientContext context;
+  channel_->Prepare(context, std::nullopt);
   const auto stream = channel_->stub().ReadMatrix(&context, request);
   for (v1::ReadMatrixResponse none; stream->Read(&none);) {
   }
@@ -243,8 +246,10 @@ int Link::Delete(std::span<const std::string> ids) {
 }
 
 ServerInfo Link::Info() {
-  return wire::FromProto(
-      Unary(*channel_, &Stub::GetServerInfo, v1::GetServerInfoRequest(), Soon()));
+  ServerInfo info =
+      wire::FromProto(Unary(*channel_, &Stub::GetServerInfo, v1::GetServerInfoRequest(), Soon()));
+  info.address = address_.Direct().ToString();
+  return info;
 }
 
 bool Link::IsServing() {
@@ -253,7 +258,7 @@ bool Link::IsServing() {
   google::protobuf::Int32Value response;
   constexpr int kServing = 1;
   grpc::ClientContext context;
-  SetDeadline(context, Soon());
+  channel_->Prepare(context, Soon());
   auto status = std::make_shared<std::promise<grpc::Status>>();
   grpc::TemplatedGenericStub<google::protobuf::Empty, google::protobuf::Int32Value>(channel_->raw())
       .UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request, &response,

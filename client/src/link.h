@@ -15,6 +15,7 @@
 #include <variant>
 #include <vector>
 
+#include "client/src/credentials.h"
 #include "client/src/retry.h"
 #include "common/address.h"
 #include "common/packing.h"
@@ -38,6 +39,7 @@ struct LinkOptions {
   int connections = 1;            ///< For chunks.
   /// All but the first are closed when they have carried none for this long.
   std::chrono::nanoseconds stripe_idle_time = std::chrono::seconds(10);
+  Credentials credentials{};
 };
 
 /// Thread-safe. Calls block, and throw Error: kUnavailable if the connection was lost.
@@ -73,6 +75,10 @@ class Link {
   const Address& address() const { return address_; }
   const std::string& session_id() const;
   const std::string& backend() const;
+  const std::string& token() const { return token_; }
+
+  /// Whether the daemon admitted no new work when the link was made.
+  bool found_stopping() const;
 
   /// These two send the time left until `deadline` as the product's timeout. `answer_bytes` is
   /// the most of the result that may come inline.
@@ -122,6 +128,7 @@ class Link {
                                         const Deadline& deadline);
 
   const Address address_;
+  const std::string token_;
   std::unique_ptr<Channel> channel_;
   std::unique_ptr<CallStream> calls_;
   std::unique_ptr<Stripes> stripes_;

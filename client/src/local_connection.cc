@@ -14,7 +14,8 @@ namespace gemm {
 using namespace std::chrono_literals;
 
 std::unique_ptr<LocalConnection> LocalConnection::Open(const Address& address,
-                                                       const std::string& session) {
+                                                       const std::string& session,
+                                                       const std::string& token) {
   if (!address.is_unix()) return nullptr;
   // It lies beside the socket itself, and not beside a link to that.
   std::error_code error;
@@ -28,6 +29,7 @@ std::unique_ptr<LocalConnection> LocalConnection::Open(const Address& address,
   auto connection = std::make_unique<LocalConnection>(std::move(socket));
   v1::LocalRequest request;
   request.set_attach(session);
+  request.set_token(token);
   v1::LocalResponse response;
   if (!connection->Ask(request, response, DeadlineAfter(std::chrono::seconds(10))) ||
       response.has_failure()) {

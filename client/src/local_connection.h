@@ -24,7 +24,8 @@ class LocalResponse;
 class LocalConnection {
  public:
   /// Null unless the daemon at `address` has such a socket, and has this session.
-  static std::unique_ptr<LocalConnection> Open(const Address& address, const std::string& session);
+  static std::unique_ptr<LocalConnection> Open(const Address& address, const std::string& session,
+                                               const std::string& token);
 
   explicit LocalConnection(Descriptor socket);
 

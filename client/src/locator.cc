@@ -1,21 +1,11 @@
 #include "client/src/locator.h"
 
 #include <chrono>
-#include <cstdlib>
 #include <thread>
 
 #include "common/text.h"
 
 namespace gemm {
-
-Locator::Locator(const ClientOptions& options) : program_(options.private_daemon) {
-  const char* from_environment = std::getenv("GEMM_SERVER");
-  if (!options.server.empty()) {
-    given_ = Address::Parse(options.server);
-  } else if (from_environment != nullptr && *from_environment != '\0') {
-    given_ = About("GEMM_SERVER", [&] { return Address::Parse(from_environment); });
-  }
-}
 
 // A daemon claims its socket before it opens its devices, which takes seconds.
 void Locator::WaitWhileStarting() const {

@@ -3,18 +3,19 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "client/src/daemon_process.h"
 #include "common/address.h"
-#include "gemm/client.h"
 
 namespace gemm {
 
 /// Decides where a client connects, and owns its private daemon. Not thread-safe.
 class Locator {
  public:
-  /// Refuses an address that is malformed.
-  explicit Locator(const ClientOptions& options);
+  /// `program` is the gemmd to start as a private daemon, or empty.
+  Locator(std::optional<Address> given, std::string program)
+      : program_(std::move(program)), given_(std::move(given)) {}
 
   /// Waits for a daemon that has claimed its socket and does not listen yet.
   void WaitWhileStarting() const;
@@ -32,7 +33,7 @@ class Locator {
   std::optional<Address> Running();
 
   const std::string program_;
-  std::optional<Address> given_;
+  const std::optional<Address> given_;
   std::unique_ptr<DaemonProcess> daemon_;
 };
 

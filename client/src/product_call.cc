@@ -316,26 +316,32 @@ ProductCall::ProductCall(const Operand& a, const Operand& b, const MultiplyOptio
   }
 }
 
-std::optional<Matrix> ProductCall::Fetch(Session& session) const {
+template <class Body>
+auto ProductCall::Run(Fleet& fleet, Fleet::Preference preference, Body attempt) const {
+  return fleet.Run({fleet.OnlyFor(stored_, options_), preference}, options_.timeout,
+                   [&](const Fleet::SessionPtr& session, Retry& retry) {
+                     return RunWhole(*session, retry, [&] { return attempt(session, retry); });
+                   });
+}
+
+std::optional<Matrix> ProductCall::Fetch(Fleet& fleet) const {
   RefuseRequestId();
   if (!options_.name.empty() || options_.array_shape) {
     Refuse(options_.name.empty() ? "array_shape" : "name",
            " is set, but only Submit and MultiplyAndKeep store their result");
   }
-  Retry retry = session.NewRetry(options_.timeout);
-  return RunWhole(session, retry, [&] {
-    Attempt attempt(*this, session, retry, Purpose::kFetch);
+  return Run(fleet, Fleet::Preference::kLeastBusy, [&](const auto& session, Retry& retry) {
+    Attempt attempt(*this, *session, retry, Purpose::kFetch);
     const Link::Answer answer = attempt.Multiply();
     std::optional<Matrix> result = attempt.Collect(answer);
-    Succeeded(session, attempt, answer.timings);
+    Succeeded(*session, attempt, answer.timings);
     return result;
   });
 }
 
-StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
+StoredMatrix ProductCall::Keep(Fleet& fleet) const {
   RefuseRequestId();
-  Retry retry = session->NewRetry(options_.timeout);
-  return RunWhole(*session, retry, [&] {
+  return Run(fleet, Fleet::Preference::kSameAsBefore, [&](const auto& session, Retry& retry) {
     Attempt attempt(*this, *session, retry, Purpose::kKeep);
     const Link::Answer answer = attempt.Multiply();
     Succeeded(*session, attempt, answer.timings);
@@ -344,14 +350,13 @@ StoredMatrix ProductCall::Keep(const std::shared_ptr<Session>& session) const {
   });
 }
 
-Job ProductCall::Submit(const std::shared_ptr<Session>& session) const {
-  Retry retry = session->NewRetry(options_.timeout);
+Job ProductCall::Submit(Fleet& fleet) const {
   std::string request_id = options_.request_id;
-  const JobStatus job = RunWhole(*session, retry, [&] {
-    return Attempt(*this, *session, retry, Purpose::kSubmit).Submit(request_id);
+  return Run(fleet, Fleet::Preference::kLeastBusy, [&](const auto& session, Retry& retry) {
+    const JobStatus job = Attempt(*this, *session, retry, Purpose::kSubmit).Submit(request_id);
+    MarkOperandsServed();
+    return StoredAccess::MakeJob(session, job, !options_.request_id.empty());
   });
-  MarkOperandsServed();
-  return StoredAccess::MakeJob(session, job, !options_.request_id.empty());
 }
 
 void ProductCall::RefuseRequestId() const {
@@ -363,7 +368,7 @@ void ProductCall::Succeeded(Session& session, const Attempt& attempt,
   MarkOperandsServed();
   if (options_.report == nullptr) return;
   *options_.report = {attempt.link().backend(), attempt.transport(), timings,
-                      session.has_private_daemon()};
+                      session.has_private_daemon(), attempt.link().address().Direct().ToString()};
 }
 
 void ProductCall::MarkOperandsServed() const {

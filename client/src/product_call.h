@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "client/src/fleet.h"
 #include "client/src/remote.h"
-#include "client/src/session.h"
 #include "common/product.h"
 #include "gemm/client.h"
 
@@ -22,15 +22,17 @@ class ProductCall {
 
   /// The result, packed, in the type and layout of `out` if there is one. Nothing if the daemon has
   /// written it to `out` itself.
-  std::optional<Matrix> Fetch(Session& session) const;
+  std::optional<Matrix> Fetch(Fleet& fleet) const;
 
-  StoredMatrix Keep(const std::shared_ptr<Session>& session) const;
-  Job Submit(const std::shared_ptr<Session>& session) const;
+  StoredMatrix Keep(Fleet& fleet) const;
+  Job Submit(Fleet& fleet) const;
 
  private:
   enum class Purpose { kFetch, kKeep, kSubmit };
   class Attempt;
 
+  template <class Body>
+  auto Run(Fleet& fleet, Fleet::Preference preference, Body attempt) const;
   void RefuseRequestId() const;
   void Succeeded(Session& session, const Attempt& attempt, const Timings& timings) const;
   void MarkOperandsServed() const;

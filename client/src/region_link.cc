@@ -10,8 +10,9 @@ struct RegionLink::Answer {
   Descriptor file;
 };
 
-std::unique_ptr<RegionLink> RegionLink::Open(const Address& address, const std::string& session) {
-  std::unique_ptr<LocalConnection> connection = LocalConnection::Open(address, session);
+std::unique_ptr<RegionLink> RegionLink::Open(const Address& address, const std::string& session,
+                                             const std::string& token) {
+  std::unique_ptr<LocalConnection> connection = LocalConnection::Open(address, session, token);
   if (!connection) return nullptr;
   return std::make_unique<RegionLink>(std::move(connection));
 }

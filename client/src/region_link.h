@@ -27,7 +27,8 @@ class RegionLink {
   };
 
   /// Null unless the daemon at `address` shares memory, and has this session.
-  static std::unique_ptr<RegionLink> Open(const Address& address, const std::string& session);
+  static std::unique_ptr<RegionLink> Open(const Address& address, const std::string& session,
+                                          const std::string& token);
 
   explicit RegionLink(std::unique_ptr<LocalConnection> connection)
       : connection_(std::move(connection)) {}

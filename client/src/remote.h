@@ -50,6 +50,7 @@ class RemoteMatrix {
   }
 
   Session& session() const { return *session_; }
+  const std::shared_ptr<Session>& shared_session() const { return session_; }
   const std::string& id() const { return id_; }
   const ViewSpec& spec() const { return spec_; }
   const ArrayShape& array_shape() const { return array_shape_; }

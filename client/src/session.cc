@@ -26,13 +26,6 @@ std::atomic<pid_t> connected_process = 0;
 // the parent's, so no link may be made, used or closed.
 bool ForkedAfterConnecting() { return connected_process != 0 && connected_process != getpid(); }
 
-void RefuseAfterFork() {
-  if (!ForkedAfterConnecting()) return;
-  Fail(ErrorCode::kSystem,
-       "gemmd cannot be reached after a fork from a process that had connected to it; fork "
-       "before the first call, or exec a new program");
-}
-
 // Leaves in `ids` those that are worth sending again.
 void SendDeletes(Link& link, std::vector<std::string>& ids) {
   while (!ids.empty()) {
@@ -48,7 +41,18 @@ void SendDeletes(Link& link, std::vector<std::string>& ids) {
 
 }  // namespace
 
-std::shared_ptr<Session> Session::Make(const ClientOptions& options) {
+void RefuseAfterFork() {
+  if (!ForkedAfterConnecting()) return;
+  Fail(ErrorCode::kSystem,
+       "gemmd cannot be reached after a fork from a process that had connected to it; fork "
+       "before the first call, or exec a new program");
+}
+
+SessionSettings::SessionSettings(const ClientOptions& options)
+    : retry_for(options.retry_for),
+      connections(options.connections),
+      private_daemon(options.private_daemon),
+      credentials(options) {
   if (options.retry_for < 0s) {
     Refuse("retry_for is ", options.retry_for.count(), " ns, but must not be negative");
   }
@@ -56,7 +60,11 @@ std::shared_ptr<Session> Session::Make(const ClientOptions& options) {
     Refuse("connections is ", options.connections, ", but must lie between 1 and ",
            kMostConnections);
   }
-  return {new Session(options), [](const Session* session) {
+}
+
+std::shared_ptr<Session> Session::Make(std::shared_ptr<const SessionSettings> settings,
+                                       const std::optional<Address>& address) {
+  return {new Session(std::move(settings), address), [](const Session* session) {
             if (!session->reached_ || !ForkedAfterConnecting()) delete session;
           }};
 }
@@ -84,7 +92,7 @@ std::shared_ptr<SharedMemory> Session::shared_memory(Link& link) {
   const std::lock_guard lock(attaching_);
   const std::string& id = link.session_id();
   if (!shared_memory_ || !shared_memory_->alive() || shared_memory_->session_id() != id) {
-    std::unique_ptr<RegionLink> regions = RegionLink::Open(link.address(), id);
+    std::unique_ptr<RegionLink> regions = RegionLink::Open(link.address(), id, link.token());
     if (!regions) return nullptr;
     shared_memory_ = std::make_shared<SharedMemory>(std::move(regions), id,
                                                     link.Info().shared_memory.limit_bytes);
@@ -113,8 +121,14 @@ std::shared_ptr<Link> Session::Connect(const Address& address, const std::stop_t
     lost_ = true;
     changed_.notify_all();
   };
-  std::shared_ptr<Link> fresh = Open(
-      {address, id_, address.is_unix() ? kUnixLinger : kTcpLinger, on_lost, stop, connections_});
+  std::shared_ptr<Link> fresh = Open({.address = address,
+                                      .session_id = id_,
+                                      .linger = address.is_unix() ? kUnixLinger : kTcpLinger,
+                                      .on_lost = on_lost,
+                                      .stop = stop,
+                                      .connections = settings_->connections,
+                                      .credentials = settings_->credentials.Load()});
+  if (!fresh->found_stopping()) served_ = true;
   id_ = fresh->session_id();
   has_private_daemon_ = locator_.is_private();
   std::shared_ptr<Link> old;
@@ -137,6 +151,7 @@ std::shared_ptr<Link> Session::Open(LinkOptions options) const {
       const bool ended =
           error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kServerRestarted;
       if (ended && !std::exchange(options.session_id, {}).empty()) continue;
+      if (error.code() == ErrorCode::kUnauthenticated) throw;
       // A first connection to a daemon that is listening does sometimes fail.
       if (reached_ || !error.retryable() || pause > 100ms) {
         Fail(ErrorCode::kUnavailable, error.what());

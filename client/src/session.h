@@ -12,6 +12,7 @@
 #include <stop_token>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "client/src/link.h"
@@ -24,12 +25,36 @@ namespace gemm {
 
 class SharedMemory;
 
+/// What all of one client's sessions have in common.
+struct SessionSettings {
+  /// Refuses options that are wrong.
+  explicit SessionSettings(const ClientOptions& options);
+
+  const std::chrono::nanoseconds retry_for;
+  const int connections;
+  const std::string private_daemon;
+  const CredentialSource credentials;
+};
+
+/// Throws in the child of a process that had connected, where no lock may be taken.
+void RefuseAfterFork();
+
 /// Thread-safe. A link that is lost is replaced by the next call, or else in the background, so
 /// that the daemon keeps the session. If the daemon no longer has it, a new one takes its place.
 class Session {
  public:
-  /// Connects to nothing yet, and starts no thread.
-  static std::shared_ptr<Session> Make(const ClientOptions& options);
+  /// Connects to nothing yet, and starts no thread. Without an address it takes the default socket,
+  /// or a private daemon.
+  static std::shared_ptr<Session> Make(std::shared_ptr<const SessionSettings> settings,
+                                       const std::optional<Address>& address);
+
+  const SessionSettings& settings() const { return *settings_; }
+
+  /// For messages.
+  const std::string& name() const { return name_; }
+
+  /// Whether it has ever found its daemon admitting work. Only then is one waited for.
+  bool was_served() const { return served_; }
 
   /// A link that was alive a moment ago; connects if there is none. Throws Error.
   std::shared_ptr<Link> link();
@@ -44,7 +69,7 @@ class Session {
 
   /// It borrows the session, whose spare regions it gives back if they may be in the call's way.
   Retry NewRetry(std::optional<std::chrono::nanoseconds> timeout = std::nullopt) {
-    return {retry_for_, DeadlineAfter(timeout), reached_, [this] { return MakeRoom(); }};
+    return {settings_->retry_for, DeadlineAfter(timeout), served_, [this] { return MakeRoom(); }};
   }
 
   /// Calls `attempt` with a link, as often as a Retry allows.
@@ -60,8 +85,10 @@ class Session {
   TaskQueue& callbacks();
 
  private:
-  explicit Session(const ClientOptions& options)
-      : retry_for_(options.retry_for), connections_(options.connections), locator_(options) {}
+  Session(std::shared_ptr<const SessionSettings> settings, const std::optional<Address>& address)
+      : settings_(std::move(settings)),
+        name_(address ? address->Describe() : "the default socket"),
+        locator_(address, settings_->private_daemon) {}
 
   bool MakeRoom();
   std::shared_ptr<Link> LiveLink();
@@ -71,9 +98,10 @@ class Session {
   void KeepConnected(const std::stop_token& stop);
   bool Reconnect(const std::stop_token& stop);
 
-  const std::chrono::nanoseconds retry_for_;
-  const int connections_;
+  const std::shared_ptr<const SessionSettings> settings_;
+  const std::string name_;
   std::atomic<bool> reached_ = false;
+  std::atomic<bool> served_ = false;
   std::atomic<bool> has_private_daemon_ = false;
   std::atomic<bool> has_shared_ = false;
   std::atomic<int64_t> failures_ = 0;

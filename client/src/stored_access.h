@@ -14,6 +14,10 @@ namespace gemm {
 
 /// The library's own way into the public handles.
 struct StoredAccess {
+  static Client MakeClient(std::shared_ptr<Fleet> fleet) {
+    return {std::in_place, std::move(fleet)};
+  }
+
   /// A view of all of it.
   static StoredMatrix Whole(const std::shared_ptr<RemoteMatrix>& remote) {
     return {remote, remote->spec(), PackedBytes("the matrix", remote->spec())};

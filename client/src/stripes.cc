@@ -26,7 +26,7 @@ class RawCall {
  public:
   RawCall(Channel& channel, const std::string& method, const Deadline& deadline)
       : channel_(channel) {
-    SetDeadline(context_, deadline);
+    channel.Prepare(context_, deadline);
     stream_ =
         grpc::GenericStub(channel.raw())
             .PrepareCall(&context_, Cat("/", v1::Gemm::service_full_name(), "/", method), &events_);

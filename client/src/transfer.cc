@@ -35,14 +35,21 @@ std::vector<Link::Outgoing> MissingParts(Link& link, std::span<const Link::Outgo
 void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> parts) {
   std::vector<Link::Outgoing> left(parts.begin(), parts.end());
   bool resuming = false;
-  retry.Run([&] {
+  const auto send = [&] {
     const std::shared_ptr<Link> link = session.link();
     if (std::exchange(resuming, true)) left = MissingParts(*link, parts);
     if (TotalBytes(left) == 0) return;
     int64_t done = TotalBytes(parts) - TotalBytes(left);
     link->Write(left, retry.deadline(),
                 [&](int64_t bytes) { retry.Reached(Retry::kUpload, done += bytes); });
-  });
+  };
+  try {
+    retry.Run(send);
+  } catch (const Error& error) {
+    // As after this process was suspended. The call can start over.
+    if (error.code() != ErrorCode::kNotFound) throw;
+    Fail(ErrorCode::kUnavailable, "gemmd gave up on the upload: ", error.what());
+  }
 }
 
 Matrix Download(Session& session, Retry& retry, const std::string& id, const ViewSpec& view) {

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "proto/wire/messages.h"
@@ -103,7 +104,7 @@ grpc::ByteBuffer MakeChunk(const google::protobuf::MessageLite& head, int field,
   {
     google::protobuf::io::StringOutputStream stream(&front);
     google::protobuf::io::CodedOutputStream output(&stream);
-    head.SerializeToCodedStream(&output);
+    std::ignore = head.SerializeToCodedStream(&output);  // A string has no limit.
     output.WriteTag(TagOf(field));
     output.WriteVarint64(range.count);
   }

@@ -307,13 +307,15 @@ v1::CreateMatrixRequest::Matrix ToProto(const NewMatrix& matrix) {
   v1::CreateMatrixRequest::Matrix message;
   *message.mutable_view() = ToProto(matrix.view);
   message.set_single_use(matrix.single_use);
+  message.set_shared(matrix.shared);
   message.set_name(matrix.name);
   SetArrayShape(message, matrix.array_shape);
   return message;
 }
 
 NewMatrix FromProto(const v1::CreateMatrixRequest::Matrix& matrix, std::string_view name) {
-  return {FromProto(matrix.view(), name), matrix.single_use(), matrix.name(), ArrayShapeOf(matrix)};
+  return {FromProto(matrix.view(), name), matrix.single_use(), matrix.name(), ArrayShapeOf(matrix),
+          matrix.shared()};
 }
 
 v1::Job ToProto(const JobStatus& job) {
@@ -353,6 +355,7 @@ v1::MatrixInfo ToProto(const MatrixInfo& matrix) {
   message.set_bytes(matrix.bytes);
   message.set_ready(matrix.ready);
   message.set_on_host(matrix.on_host);
+  message.set_shared(matrix.shared);
   message.mutable_devices()->Assign(matrix.devices.begin(), matrix.devices.end());
   return message;
 }
@@ -364,7 +367,8 @@ MatrixInfo FromProto(const v1::MatrixInfo& matrix) {
           .bytes = matrix.bytes(),
           .ready = matrix.ready(),
           .on_host = matrix.on_host(),
-          .devices = {matrix.devices().begin(), matrix.devices().end()}};
+          .devices = {matrix.devices().begin(), matrix.devices().end()},
+          .shared = matrix.shared()};
 }
 
 v1::GetMatrixResponse ToProto(const FoundMatrix& found) {
@@ -405,6 +409,7 @@ v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
     *added.mutable_memory() = MemoryToProto(device.memory);
   }
   *message.mutable_host_memory() = MemoryToProto(info.host_memory);
+  message.set_caller(info.caller);
   message.set_jobs(info.jobs);
   message.set_max_jobs(info.max_jobs);
   message.set_max_inline_bytes(info.max_inline_bytes);
@@ -424,7 +429,8 @@ ServerInfo FromProto(const v1::GetServerInfoResponse& info) {
                     .host_memory = MemoryFromProto(info.host_memory()),
                     .jobs = info.jobs(),
                     .max_jobs = info.max_jobs(),
-                    .max_inline_bytes = info.max_inline_bytes()};
+                    .max_inline_bytes = info.max_inline_bytes(),
+                    .caller = info.caller()};
   const auto& shared = info.shared_memory();
   result.shared_memory = {shared.limit_bytes(), shared.used_bytes(), shared.refusals()};
   for (const auto& device : info.devices()) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/arithmetic.h"
@@ -32,6 +33,10 @@ inline constexpr std::chrono::seconds kMaxLinger{60};
 
 /// Both ends ping this often, so that a session ends soon after its peer's machine does.
 inline constexpr std::chrono::milliseconds kKeepalive = std::chrono::seconds(30);
+
+/// The header that carries a token, and what comes before the token in it.
+inline constexpr const char* kTokenHeader = "authorization";
+inline constexpr std::string_view kTokenScheme = "Bearer ";
 
 struct OperandMessage {
   std::optional<ViewSpec> view{};
@@ -73,6 +78,7 @@ struct NewMatrix {
   bool single_use = false;
   std::string name{};
   ArrayShape array_shape{};
+  bool shared = false;
 };
 
 /// The answer to GetMatrix.

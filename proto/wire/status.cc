@@ -22,7 +22,7 @@ struct Translation {
 };
 
 // A status without a known reason takes the first row that has it.
-constexpr std::array<Translation, 15> kTranslations = {{
+constexpr std::array<Translation, 16> kTranslations = {{
     {ErrorCode::kInternal, v1::REASON_INTERNAL, grpc::INTERNAL},
     {ErrorCode::kInvalidArgument, v1::REASON_INVALID_ARGUMENT, grpc::INVALID_ARGUMENT},
     {ErrorCode::kNotFound, v1::REASON_NOT_FOUND, grpc::NOT_FOUND},
@@ -38,6 +38,7 @@ constexpr std::array<Translation, 15> kTranslations = {{
     {ErrorCode::kSystem, v1::REASON_SYSTEM, grpc::INTERNAL},
     {ErrorCode::kExpired, v1::REASON_EXPIRED, grpc::NOT_FOUND},
     {ErrorCode::kOutputUsedUp, v1::REASON_OUTPUT_USED_UP, grpc::FAILED_PRECONDITION},
+    {ErrorCode::kUnauthenticated, v1::REASON_UNAUTHENTICATED, grpc::UNAUTHENTICATED},
 }};
 
 template <class Value>
@@ -85,7 +86,8 @@ Error FromStatus(const grpc::Status& status, const grpc::ClientContext& context)
   const auto& trailers = context.GetServerTrailingMetadata();
   v1::Reason reason = v1::REASON_UNSPECIFIED;
   if (const auto found = trailers.find(kReasonTrailer); found != trailers.end()) {
-    v1::Reason_Parse(std::string(found->second.data(), found->second.size()), &reason);
+    const std::string name(found->second.data(), found->second.size());
+    if (!v1::Reason_Parse(name, &reason)) reason = v1::REASON_UNSPECIFIED;
   }
   return {CodeOf(reason, status.error_code()), status.error_message()};
 }

@@ -87,6 +87,9 @@ class Device {
   virtual void Pin(std::span<std::byte> memory) = 0;
   virtual void Unpin(std::span<std::byte> memory) noexcept = 0;
 
+  /// Why the device can do no more work until the process restarts, if that is so. Thread-safe.
+  virtual std::optional<Error> Fault() = 0;
+
   /// The budget to use when none is configured.
   virtual int64_t DefaultBudget() = 0;
 };

@@ -11,6 +11,9 @@
 
 namespace gemm {
 
+/// Every product has a tiling within this budget.
+inline constexpr int64_t kLeastDeviceBudget = 64 * kKiB;
+
 /// What a device's Multiply needs for one compute type.
 struct Kernel {
   /// The type of its operands: the compute type, or one that holds it.

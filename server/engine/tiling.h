@@ -16,9 +16,6 @@
 
 namespace gemm {
 
-/// Every product has a tiling within this budget.
-inline constexpr int64_t kLeastDeviceBudget = 64 * kKiB;
-
 /// Which of a job's matrices the device can reach without a copy.
 struct Residency {
   PerInput<bool> inputs{};

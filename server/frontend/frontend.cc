@@ -53,9 +53,21 @@ BufferSpec CheckNewMatrix(const std::string& name, const wire::NewMatrix& matrix
   }
   About(name, [&] {
     if (!matrix.name.empty()) CheckName(matrix.name);
+    if (matrix.shared && matrix.name.empty()) Refuse("it is shared, so it needs a name");
     CheckArrayShape(matrix.array_shape, matrix.view);
   });
   return {PackedBytes(name, matrix.view), !matrix.single_use};
+}
+
+MatrixPtr NewEntry(const std::string& caller, const wire::NewMatrix& wanted,
+                   const BufferPtr& buffer, Lifecycle& lifecycle) {
+  if (buffer->size() > 0) {
+    buffer->delivery().Expect(lifecycle.NewErrand(), buffer->size());
+  } else if (wanted.shared) {
+    buffer->Settle();  // Or another caller could make it a product's output, and have that fail.
+  }
+  return std::make_shared<MatrixEntry>(wanted.view, wanted.array_shape, buffer,
+                                       wanted.shared ? caller : "");
 }
 
 }  // namespace
@@ -63,9 +75,11 @@ BufferSpec CheckNewMatrix(const std::string& name, const wire::NewMatrix& matrix
 Frontend::Frontend(const Backend& backend, Clock& clock, const FrontendOptions& options)
     : backend_(backend),
       clock_(clock),
-      holdings_(backend.devices, WithRoomForJobs(options), clock, options.result_ttl),
+      upload_timeout_(options.upload_timeout),
+      holdings_(backend.devices, WithRoomForJobs(options), clock, options.result_ttl,
+                options.max_jobs),
       scheduler_(backend.devices, holdings_.store, clock, options.max_jobs),
-      intake_(holdings_, scheduler_, options.most_arriving) {}
+      intake_(holdings_, scheduler_, metrics_, options.most_arriving) {}
 
 void Frontend::Multiply(IncomingProduct call, std::stop_token cancel, Reply<MultiplyResult> reply) {
   auto done = [this, owner = call.owner, output = call.product.output, reply = std::move(reply)](
@@ -88,12 +102,20 @@ MultiplyResult Frontend::Collect(const Owner& owner, const wire::OutputMessage& 
                                  MatrixPtr result) {
   MultiplyResult collected;
   collected.view = result->view();
-  if (output.region) return collected;
+  if (output.region) {
+    metrics_.CountBytes(Metrics::kSharedMemory, Metrics::kOut,
+                        PackedBytes("the result", collected.view));
+    return collected;
+  }
+  Delivery& delivery = result->buffer().delivery();
+  if (output.keep || output.name) delivery.Finish();
   if (!output.keep && (output.matrix_id || output.name)) {
     collected.matrix_id = output.matrix_id.value_or("@" + output.name.value_or(""));
   } else if (!output.keep && result->size() <= wire::kMaxInlineBytes) {
     collected.data = result->AsInput();
+    metrics_.CountBytes(Metrics::kInline, Metrics::kOut, result->size());
   } else {
+    if (!output.keep) delivery.Expect(lifecycle().NewErrand(), result->size());
     using enum Catalog::Lifetime;
     collected.matrix_id =
         holdings_.catalog.Add(owner, std::move(result), output.keep ? kSession : kWhileInUse);
@@ -114,9 +136,12 @@ void Frontend::WaitJob(const Owner& waiter, const std::string& id, std::optional
       [this, with_result, reply = std::move(reply)](const JobStatus& status, MatrixPtr result) {
         const bool wanted = with_result && status.state == JobState::kSucceeded;
         if (wanted && result && result->size() <= wire::kMaxInlineBytes) {
-          WhenOnHost(std::exchange(result, nullptr)->AsInput(),
-                     {[reply, status](BufferPtr data) { reply.succeed({status, std::move(data)}); },
-                      reply.fail});
+          const auto hand_over = [this, reply, status](BufferPtr data) {
+            metrics_.CountBytes(Metrics::kInline, Metrics::kOut, data->size());
+            data->delivery().Finish();
+            reply.succeed({status, std::move(data)});
+          };
+          WhenOnHost(std::exchange(result, nullptr)->AsInput(), {hand_over, reply.fail});
           return;
         }
         workers_.Post([reply, status, deleted = wanted && !result] {
@@ -145,6 +170,7 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
                               std::span<const std::string> used_with, std::stop_token cancel,
                               Reply<std::vector<std::string>> reply) {
   holdings_.catalog.CheckOwner(owner);
+  lifecycle().CheckAdmits();
   std::vector<BufferSpec> specs;
   specs.reserve(matrices.size());
   for (const wire::NewMatrix& matrix : matrices) {
@@ -157,8 +183,8 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
   for (const std::string& reference : used_with) {
     used.push_back(holdings_.Find(owner.caller, reference));
   }
-  const auto reserved =
-      std::make_shared<std::vector<BufferPtr>>(holdings_.Reserve(specs, std::move(used)));
+  const auto reserved = std::make_shared<std::vector<BufferPtr>>(
+      holdings_.Reserve(owner.caller, specs, std::move(used)));
 
   intake_.PostAllocation(*reserved, [this, owner, reserved, matrices = std::move(matrices),
                                      cancel = std::move(cancel), reply = std::move(reply)] {
@@ -166,12 +192,14 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
       const std::vector<BufferPtr> buffers = std::move(*reserved);
       if (cancel.stop_requested()) Fail(ErrorCode::kCancelled, "the call was cancelled");
       for (const BufferPtr& buffer : buffers) buffer->Allocate();
-      std::vector<std::string> ids;
+      std::vector<MatrixPtr> made;
       for (const wire::NewMatrix& wanted : matrices) {
-        const auto matrix =
-            std::make_shared<MatrixEntry>(wanted.view, wanted.array_shape, buffers[ids.size()]);
-        ids.push_back(holdings_.catalog.Add(owner, matrix, Catalog::Lifetime::kSession));
-        if (!wanted.name.empty()) holdings_.names.BindWhenReady(owner.caller, wanted.name, matrix);
+        made.push_back(NewEntry(owner.caller, wanted, buffers[made.size()], lifecycle()));
+      }
+      std::vector<std::string> ids = holdings_.catalog.AddUpload(owner, made, upload_timeout_);
+      for (size_t i = 0; i < made.size(); ++i) {
+        const std::string& name = matrices[i].name;
+        if (!name.empty()) holdings_.names.BindWhenReady(owner.caller, name, made[i]);
       }
       return ids;
     });
@@ -182,6 +210,8 @@ void Frontend::Write(const std::string& caller, const std::string& reference, in
                      Pieces data) {
   const MatrixPtr matrix = holdings_.Find(caller, reference);
   About(Describe(reference), [&] { matrix->Write(offset, data); });
+  for (const auto piece : data)
+    metrics_.CountBytes(Metrics::kStream, Metrics::kIn, std::ssize(piece));
 }
 
 void Frontend::Read(const std::string& caller, const std::string& reference,
@@ -227,6 +257,7 @@ void Frontend::CopyToRegion(const Owner& owner, const RegionRange& to, const Pac
   if (to.bytes.count != range.count) {
     Refuse("the region's range has ", to.bytes.count, " bytes, but ", range.count, " are read");
   }
+  metrics_.CountBytes(Metrics::kSharedMemory, Metrics::kOut, range.count);
   copies_.Post([target, bytes, range, done = std::move(done)] {
     bytes.Read(range.offset, {(*target)->data(), static_cast<size_t>(range.count)});
     *target = nullptr;
@@ -264,7 +295,8 @@ MatrixInfo Frontend::InfoOf(const MatrixEntry& matrix, const std::string& name) 
           .bytes = matrix.size(),
           .ready = ready,
           .on_host = ready && buffer.on_host(),
-          .devices = holdings_.store.DevicesWith(buffer)};
+          .devices = holdings_.store.DevicesWith(buffer),
+          .shared = !matrix.shared_by().empty()};
 }
 
 wire::FoundMatrix Frontend::GetMatrix(const Owner& owner, const std::string& reference) {
@@ -305,6 +337,17 @@ std::string Frontend::Attach(const Owner& owner, Duration linger) {
 void Frontend::Detach(const Owner& owner) {
   holdings_.catalog.Detach(owner.session);
   scheduler_.CountStream(owner.session, -1);
+}
+
+void Frontend::CheckDevices() {
+  if (lifecycle().fault()) return;
+  for (const auto& device : backend_.devices) {
+    if (const std::optional<Error> fault = device->Fault()) {
+      lifecycle().Stop(fault);
+      scheduler_.FailAll(*fault);
+      return;
+    }
+  }
 }
 
 ServerInfo Frontend::Info() const {

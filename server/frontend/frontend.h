@@ -26,6 +26,7 @@ struct FrontendOptions {
   int64_t max_jobs = 4096;
   Duration result_ttl = std::chrono::hours(1);
   int64_t most_arriving = 256 * kMiB;  ///< Of the inline data that waits while the pool grows.
+  Duration upload_timeout = std::chrono::minutes(1);
 };
 
 struct MultiplyResult {
@@ -76,7 +77,7 @@ class Frontend {
     Write(caller, reference, offset, Pieces(&data, 1));
   }
 
-  /// The matrix's buffer, once it is ready and on the host.
+  /// The matrix's buffer, once it is ready and on the host. Tell its Delivery what was fetched.
   void Read(const std::string& caller, const std::string& reference, const std::stop_token& cancel,
             Reply<BufferPtr> reply);
 
@@ -101,6 +102,13 @@ class Frontend {
   /// Some of its calls block.
   Regions& regions() { return holdings_.regions; }
 
+  /// If a device has failed for good, stops admitting work and fails all jobs with the cause.
+  void CheckDevices();
+
+  Lifecycle& lifecycle() { return holdings_.lifecycle; }
+  Metrics& metrics() { return metrics_; }
+  std::string ScrapeMetrics() const { return metrics_.Scrape(Info(), holdings_); }
+
   ServerInfo Info() const;
   const std::string& backend_name() const { return backend_.name; }
 
@@ -111,7 +119,9 @@ class Frontend {
 
   const Backend& backend_;
   Clock& clock_;
+  const Duration upload_timeout_;
   Holdings holdings_;
+  Metrics metrics_;
   TaskQueue workers_{4, kSpinBetweenJobs};
   TaskQueue copies_{2};
   Scheduler scheduler_;

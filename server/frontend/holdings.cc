@@ -18,15 +18,21 @@ bool Holdings::Delete(const std::string& caller, const std::string& reference) {
   return catalog.Delete(caller, reference);
 }
 
-std::vector<BufferPtr> Holdings::Reserve(std::span<const BufferSpec> specs,
-                                         std::vector<MatrixPtr> used, int64_t held) {
+std::vector<BufferPtr> Holdings::Reserve(const std::string& caller,
+                                         std::span<const BufferSpec> specs,
+                                         std::vector<MatrixPtr> used, int64_t region_bytes) {
   std::ranges::sort(used);
   used.erase(std::ranges::unique(used).begin(), used.end());
-  for (const MatrixPtr& matrix : used) held += Pool::BlockSize(matrix->size());
+  HeldBytes held{region_bytes, region_bytes};
+  for (const MatrixPtr& matrix : used) {
+    const int64_t bytes = Pool::BlockSize(matrix->size());
+    held.all += bytes;
+    if (matrix->shared_by().empty() || matrix->shared_by() == caller) held.own += bytes;
+  }
   try {
-    return store.Reserve(specs, held);
+    return store.Reserve(caller, specs, held);
   } catch (const Error& error) {
-    const int64_t results = jobs.result_bytes();
+    const int64_t results = jobs.ResultBytes(caller);
     if (error.code() != ErrorCode::kOverloaded || results == 0) throw;
     Fail(error.code(), error.what(), "; the results of finished jobs hold ", FormatSize(results),
          " until they are deleted or its --result-ttl has passed");

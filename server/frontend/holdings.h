@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/clock.h"
+#include "server/frontend/lifecycle.h"
 #include "server/jobs/job_table.h"
 #include "server/store/catalog.h"
 #include "server/store/ids.h"
@@ -18,22 +19,24 @@ namespace gemm {
 
 /// Thread-safe. A reference to a matrix is a matrix's id, a job's id, or "@" and a name.
 struct Holdings {
-  Holdings(Devices devices, const StoreOptions& budgets, Clock& clock, Duration time_to_live)
+  Holdings(Devices devices, const StoreOptions& budgets, Clock& clock, Duration time_to_live,
+           int64_t max_jobs)
       : store(devices, budgets),
         regions(store, *devices.front(), budgets.shared_bytes),
-        catalog(ids, clock, time_to_live),
-        jobs(ids, clock, time_to_live) {}
+        catalog(ids, clock, time_to_live, store.count_limit()),
+        jobs(ids, clock, time_to_live, max_jobs, store.count_limit()) {}
 
   MatrixPtr Find(const std::string& caller, const std::string& reference);
 
   /// False if the caller has no such thing.
   bool Delete(const std::string& caller, const std::string& reference);
 
-  /// Store::Reserve, for a request that also uses the matrices in `used`, and `held` bytes of
+  /// Store::Reserve, for a request that also uses the matrices in `used`, and `region_bytes` of
   /// regions.
-  std::vector<BufferPtr> Reserve(std::span<const BufferSpec> specs, std::vector<MatrixPtr> used,
-                                 int64_t held = 0);
+  std::vector<BufferPtr> Reserve(const std::string& caller, std::span<const BufferSpec> specs,
+                                 std::vector<MatrixPtr> used, int64_t region_bytes = 0);
 
+  Lifecycle lifecycle;
   Store store;
   Regions regions;
   Ids ids;

@@ -9,19 +9,55 @@
 
 #include "common/labels.h"
 #include "common/text.h"
+#include "common/type_rules.h"
 #include "common/view_check.h"
 #include "server/frontend/fingerprint.h"
+#include "server/frontend/log_limit.h"
 
 namespace gemm {
 namespace {
 
-void Log(const std::string& id, const ViewSpec& result, const JobOutcome& outcome) {
-  const bool our_fault = outcome.error && (outcome.error->code() == ErrorCode::kDeviceFailure ||
-                                           outcome.error->code() == ErrorCode::kInternal);
-  spdlog::log(our_fault ? spdlog::level::err : spdlog::level::debug,
-              "job {}, a product of {}x{}x{} {}: {}", id, result.batch, result.rows, result.cols,
-              Name(result.type), outcome.error ? outcome.error->what() : "done");
-}
+// What the log and the metrics tell of a job.
+struct Summary {
+  Summary(std::string job_id, const JobRequest& job, bool is_blocking)
+      : id(std::move(job_id)),
+        caller(job.owner.caller),
+        shape(job.product.d.shape),
+        k(job.product.k()),
+        type(job.product.compute_type),
+        blocking(is_blocking) {}
+
+  double flops() const {
+    return (IsComplex(type) ? 8 : 2) * static_cast<double>(shape.elements()) *
+           static_cast<double>(k);
+  }
+
+  // The id of a blocking job that succeeds is of no use to anyone.
+  spdlog::level::level_enum LevelFor(const JobOutcome& outcome) const {
+    if (!outcome.error) return blocking ? spdlog::level::debug : spdlog::level::info;
+    const ErrorCode code = outcome.error->code();
+    const bool our_fault = code == ErrorCode::kDeviceFailure || code == ErrorCode::kInternal;
+    return our_fault ? spdlog::level::err : spdlog::level::info;
+  }
+
+  void Log(const JobOutcome& outcome) const {
+    static LogLimit limit("jobs");
+    const spdlog::level::level_enum level = LevelFor(outcome);
+    if (!limit.Allows(level)) return;
+    const Timings& times = outcome.timings;
+    spdlog::log(level, "job {} of {} {}: {} {}, k = {}; queued {}, computing {}{}", id,
+                Quote(caller), Name(outcome.state()), ToText(shape), Name(type), k,
+                FormatDuration(times.queued), FormatDuration(times.computing),
+                outcome.error ? Cat("; ", outcome.error->what()) : "");
+  }
+
+  std::string id;
+  std::string caller;
+  Shape shape;
+  int64_t k;
+  ElementType type;
+  bool blocking;
+};
 
 // The least that its operands take of their regions.
 int64_t SharedBytes(const wire::ProductMessage& product) {
@@ -35,6 +71,8 @@ int64_t SharedBytes(const wire::ProductMessage& product) {
   for (const auto& [id, bytes] : longest) total += bytes;
   return total;
 }
+
+bool IsSingleUseOperand(const MatrixPtr& matrix) { return !matrix->buffer().reusable(); }
 
 void CheckCall(const IncomingProduct& call, bool blocking) {
   if (const int64_t bytes = InlineBytes(call.product); bytes > wire::kMaxInlineBytes) {
@@ -68,6 +106,7 @@ void RefuseOverlap(const wire::ProductMessage& product) {
 struct Intake::Resolved {
   JobRequest job;
   Budget::Share place;
+  Budget::Share place_in_table;
   std::vector<MatrixPtr> stored;
   MatrixPtr result;  // Given, or else made by Reserve.
   bool result_is_reusable = false;
@@ -113,11 +152,18 @@ JobStatus Intake::Accept(IncomingProduct call, std::optional<Blocking> blocking)
     return std::move(*repeat);
   }
   Resolved resolved = Resolve(call, blocking.has_value());
-  if (!blocking) holdings_.jobs.CheckRoom();
+  holdings_.lifecycle.CheckAdmits(call.product.output.matrix_id ||
+                                  std::ranges::any_of(resolved.stored, IsSingleUseOperand));
+  if (!blocking) resolved.place_in_table = holdings_.jobs.TakePlace(call.owner.caller);
   Reserve(call, resolved, *preparation);
   JobStatus status = Queue(call, std::move(resolved), fingerprint, std::move(blocking));
   lock.unlock();
 
+  metrics_.CountBytes(Metrics::kInline, Metrics::kIn, InlineBytes(call.product));
+  for (const auto& operand : call.product.inputs) {
+    if (!operand || !operand->region) continue;
+    metrics_.CountBytes(Metrics::kSharedMemory, Metrics::kIn, operand->region->bytes.count);
+  }
   if (preparation->allocated) {
     preparation->Run();
   } else {
@@ -210,8 +256,9 @@ void Intake::Reserve(const IncomingProduct& call, Resolved& resolved, Preparatio
     specs.push_back({PackedBytes("the result", job.product.result), resolved.result_is_reusable});
   }
   // First, so that a job that can never fit is not told to come back.
-  preparation.buffers = holdings_.Reserve(specs, resolved.stored, SharedBytes(call.product));
-  resolved.place = scheduler_.Admit();
+  preparation.buffers =
+      holdings_.Reserve(call.owner.caller, specs, resolved.stored, SharedBytes(call.product));
+  resolved.place = scheduler_.Admit(call.owner.caller);
 
   preparation.allocated = std::ranges::all_of(preparation.buffers, &Buffer::TryAllocate);
   if (!preparation.allocated) {
@@ -242,6 +289,13 @@ JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved, Fingerpr
   job.output =
       output.matrix_id ? About(Cat("the output: ", Describe(*output.matrix_id)), claim) : claim();
   if (output.name) fingerprint.result = FingerprintOf(*resolved.result);
+  Lifecycle& lifecycle = holdings_.lifecycle;
+  for (const MatrixPtr& matrix : resolved.stored) {
+    if (IsSingleUseOperand(matrix)) matrix->buffer().delivery().Finish();
+  }
+  if (!blocking || output.matrix_id) {
+    job.output->delivery().Expect(lifecycle.NewErrand(), job.output->size());
+  }
 
   std::stop_source stop;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
   job.cancel = stop.get_token();
@@ -255,12 +309,17 @@ JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved, Fingerpr
                                           .stop = stop,
                                           .blocking = blocking.has_value(),
                                           .request_id = call.request_id,
-                                          .fingerprint = fingerprint});
+                                          .fingerprint = fingerprint,
+                                          .place = std::move(resolved.place_in_table),
+                                          .errand = lifecycle.NewErrand()});
   if (output.name) holdings_.names.Bind(call.owner.caller, *output.name, resolved.result);
   job.on_start = [&jobs, number](Duration queued) { jobs.Start(number, queued); };
 
-  JobDone done = [&jobs, number, id = status.id, view = status.result](const JobOutcome& outcome) {
-    Log(id, view, outcome);
+  JobDone done = [&jobs, &metrics = metrics_, number,
+                  summary =
+                      Summary(status.id, job, blocking.has_value())](const JobOutcome& outcome) {
+    summary.Log(outcome);
+    metrics.CountJob(outcome, summary.type, summary.flops());
     jobs.End(number, outcome);
   };
   if (blocking) {

@@ -12,6 +12,7 @@
 #include "common/task_queue.h"
 #include "proto/wire/messages.h"
 #include "server/frontend/holdings.h"
+#include "server/frontend/metrics.h"
 #include "server/jobs/scheduler.h"
 
 namespace gemm {
@@ -36,8 +37,8 @@ class Intake {
   };
 
   /// `most_arriving` bounds the inline data that waits while the pool grows.
-  Intake(Holdings& holdings, Scheduler& scheduler, int64_t most_arriving)
-      : holdings_(holdings), scheduler_(scheduler), arriving_(most_arriving) {}
+  Intake(Holdings& holdings, Scheduler& scheduler, Metrics& metrics, int64_t most_arriving)
+      : holdings_(holdings), scheduler_(scheduler), metrics_(metrics), arriving_(most_arriving) {}
 
   /// Queues the job, or throws and changes nothing. From its return on, the result is an operand.
   JobStatus Accept(IncomingProduct call, std::optional<Blocking> blocking);
@@ -56,6 +57,7 @@ class Intake {
 
   Holdings& holdings_;
   Scheduler& scheduler_;
+  Metrics& metrics_;
   Budget arriving_;
   // Held from resolving a job to queueing it, so that jobs depend only on earlier ones, and names
   // and request ids follow the same order.

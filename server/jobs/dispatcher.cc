@@ -76,6 +76,7 @@ Timings Dispatcher::Stop(JobId id, const Error& cause) {
 
 void Dispatcher::Dispatch() {
   ChargeUsers();
+  for (size_t i = 0; i < devices_.size(); ++i) store_.device(i).Recover(charged_until_);
   claims_.assign(devices_.size(), {});
   order_ = shares_.Order();
   for (const Turn& turn : order_) Serve(turn);

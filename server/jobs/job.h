@@ -43,6 +43,11 @@ struct JobRequest {
 struct JobOutcome {
   std::optional<Error> error;
   Timings timings;
+
+  JobState state() const {
+    if (!error) return JobState::kSucceeded;
+    return error->code() == ErrorCode::kCancelled ? JobState::kCancelled : JobState::kFailed;
+  }
 };
 
 /// Called once, on the scheduler's thread, and must not block. The job has by then let go of all

@@ -34,12 +34,9 @@ std::optional<JobStatus> JobTable::FindRepeat(const std::string& caller,
   return record.job.status;
 }
 
-void JobTable::CheckRoom() const {
-  const std::lock_guard lock(mutex_);
-  if (records_.size() - spent_.size() - live_ >= kMostUncollected) {
-    Fail(ErrorCode::kOverloaded, "the daemon holds ", kMostUncollected,
-         " finished jobs, which is its limit; delete their results, or shorten its --result-ttl");
-  }
+Budget::Share JobTable::TakePlace(const std::string& caller) {
+  if (std::optional<Budget::Share> place = places_.TryTake(caller, 1)) return std::move(*place);
+  RefuseCount(places_, caller, "submitted jobs", "delete their results, or shorten --result-ttl");
 }
 
 std::pair<int64_t, JobStatus> JobTable::Add(NewJob job) {
@@ -49,7 +46,6 @@ std::pair<int64_t, JobStatus> JobTable::Add(NewJob job) {
   job.status.submitted = std::chrono::system_clock::now();
   by_caller_.emplace(job.caller, number);
   if (!job.request_id.empty()) by_request_id_[{job.caller, job.request_id}] = number;
-  ++live_;
   return {number, records_.emplace(number, Record{std::move(job)}).first->second.job.status};
 }
 
@@ -65,18 +61,18 @@ void JobTable::End(int64_t number, const JobOutcome& outcome) {
   const auto found = records_.find(number);
   Record& record = found->second;
   NewJob& job = record.job;
-  --live_;
   job.status.error = outcome.error;
   job.status.timings = outcome.timings;
-  job.status.state = JobState::kSucceeded;
+  job.status.state = outcome.state();
   if (outcome.error) {
-    const bool cancelled = outcome.error->code() == ErrorCode::kCancelled;
-    job.status.state = cancelled ? JobState::kCancelled : JobState::kFailed;
+    if (job.result) job.result->buffer().delivery().Finish();
     job.result.reset();
+  } else {
+    job.errand = {};
   }
   job.stop = std::stop_source(std::nostopstate);
   job.status.has_result = job.result != nullptr;
-  if (job.result) result_bytes_ += job.result->size();
+  if (job.result) CountResultLocked(job.caller, job.result->size());
   const Waitings waitings = std::exchange(record.waitings, {});
   const JobStatus status = job.status;
 
@@ -192,14 +188,20 @@ bool JobTable::DeleteResult(const std::string& caller, const std::string& id) {
   if (found == records_.end() || found->second.job.caller != caller) return false;
   Record& record = found->second;
   const bool existed = record.job.result != nullptr;
+  if (existed) record.job.result->buffer().delivery().Finish();  // A name may still keep it.
   DropResultLocked(record);
   if (record.job.status.ended()) MarkSpentLocked(found->first);
   return existed;
 }
 
-int64_t JobTable::result_bytes() const {
+int64_t JobTable::ResultBytes(const std::string& caller) const {
   const std::lock_guard lock(mutex_);
-  return result_bytes_;
+  const auto found = result_bytes_.find(caller);
+  return found != result_bytes_.end() ? found->second : 0;
+}
+
+void JobTable::CountResultLocked(const std::string& caller, int64_t bytes) {
+  if ((result_bytes_[caller] += bytes) == 0) result_bytes_.erase(caller);
 }
 
 void JobTable::ExpireIfDue(int64_t number) {
@@ -212,6 +214,7 @@ void JobTable::ExpireIfDue(int64_t number) {
   if (left > Duration::zero()) {
     record.expiry = clock_.After(left, [this, number] { ExpireIfDue(number); });
   } else {
+    if (record.job.result) record.job.result->buffer().delivery().Finish();
     EraseLocked(found);
   }
 }
@@ -219,11 +222,14 @@ void JobTable::ExpireIfDue(int64_t number) {
 void JobTable::DropResultLocked(Record& record) {
   const MatrixPtr result = std::move(record.job.result);
   record.job.status.has_result = false;
-  if (result && record.job.status.ended()) result_bytes_ -= result->size();
+  if (result && record.job.status.ended()) CountResultLocked(record.job.caller, -result->size());
 }
 
 void JobTable::MarkSpentLocked(int64_t number) {
   if (!spent_.emplace(number, ++last_spent_).second) return;
+  NewJob& job = records_.at(number).job;
+  job.place = {};
+  job.errand = {};
   spent_in_order_.emplace(last_spent_, number);
   if (spent_.size() > kMostSpent) EraseLocked(records_.find(spent_in_order_.begin()->second));
 }

@@ -41,8 +41,9 @@ class JobTable {
   /// Of the jobs that have nothing more to give, since their result was deleted or their failure
   /// has been told, only this many are remembered.
   static constexpr size_t kMostSpent = 16384;
-  /// Of the other jobs that have ended. More are refused, since none may be dropped.
-  static constexpr size_t kMostUncollected = size_t{1} << 18;
+  /// Of the other submitted jobs, beyond those in the queue. More are refused, since none may be
+  /// dropped.
+  static constexpr int64_t kMostUncollected = int64_t{1} << 18;
 
   struct NewJob {
     std::string caller{};
@@ -52,21 +53,26 @@ class JobTable {
     bool blocking = false;    ///< Its call gets the outcome, so a success is not remembered.
     std::string request_id{};
     Fingerprint fingerprint{};
+    Budget::Share place{};   ///< From TakePlace, unless it is blocking.
+    Budget::Share errand{};  ///< Kept until it has succeeded, or its failure has been told.
   };
 
   /// `result` is null unless the job succeeded and its result was kept when the wait began. It must
   /// not block.
   using Waiter = std::function<void(const JobStatus& status, MatrixPtr result)>;
 
-  JobTable(Ids& ids, Clock& clock, Duration time_to_live)
-      : ids_(ids), clock_(clock), time_to_live_(time_to_live) {}
+  JobTable(Ids& ids, Clock& clock, Duration time_to_live, int64_t max_jobs, const CallerLimit& each)
+      : ids_(ids),
+        clock_(clock),
+        time_to_live_(time_to_live),
+        places_(kMostUncollected + max_jobs, each) {}
 
   /// The job that has this request id, if any. Refuses if that is another product.
   std::optional<JobStatus> FindRepeat(const std::string& caller, const std::string& request_id,
                                       const Fingerprint& fingerprint);
 
-  /// Throws kOverloaded if no job should be added.
-  void CheckRoom() const;
+  /// Room for a submitted job, until it has nothing more to give. Throws kOverloaded.
+  Budget::Share TakePlace(const std::string& caller);
 
   /// Its number, for Start and End, and its status.
   std::pair<int64_t, JobStatus> Add(NewJob job);
@@ -95,8 +101,8 @@ class JobTable {
   /// False if the caller has no such result.
   bool DeleteResult(const std::string& caller, const std::string& id);
 
-  /// What the results of jobs that have ended hold.
-  int64_t result_bytes() const;
+  /// What the results of the caller's jobs that have ended hold.
+  int64_t ResultBytes(const std::string& caller) const;
 
  private:
   struct Waiting {
@@ -118,6 +124,7 @@ class JobTable {
   Records::iterator FindLocked(const std::string& caller, const std::string& id);
   void Wake(int64_t number, uint64_t waiting);
   void ExpireIfDue(int64_t number);
+  void CountResultLocked(const std::string& caller, int64_t bytes);
   void DropResultLocked(Record& record);
   void MarkSpentLocked(int64_t number);
   void EraseLocked(Records::iterator record);
@@ -125,6 +132,7 @@ class JobTable {
   Ids& ids_;
   Clock& clock_;
   const Duration time_to_live_;
+  Budget places_;
   std::atomic<uint64_t> last_waiting_ = 0;
   mutable std::mutex mutex_;  // Guards all that follows.
   Records records_;
@@ -133,8 +141,7 @@ class JobTable {
   std::map<int64_t, uint64_t> spent_;  // A job's number to its place below.
   std::map<uint64_t, int64_t> spent_in_order_;
   uint64_t last_spent_ = 0;
-  size_t live_ = 0;
-  int64_t result_bytes_ = 0;
+  std::map<std::string, int64_t> result_bytes_;  // Of each caller that has any.
 };
 
 }  // namespace gemm

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/text.h"
 #include "server/engine/route.h"
 
 namespace gemm {
@@ -155,6 +156,10 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
   const Tiling tiling = ChooseTiling(job.product, traits, residency, replicas.scratch_budget());
   const int64_t bytes =
       replicas.bytes() + (tiling.scratch_bytes > 0 ? Pool::BlockSize(tiling.scratch_bytes) : 0);
+  if (job.reproducible && bytes > memory.Limit(false)) {
+    Fail(ErrorCode::kOverloaded, "the device has run out of memory, and a reproducible job cannot ",
+         "take smaller tiles than its ", FormatSize(bytes));
+  }
   if (bytes > claim.allowance.value_or(bytes)) return {};
   auto [grant, victims] =
       memory.TryGrant(tiling.scratch_bytes, replicas.buffers(), claim.urgent, replicas.forms());
@@ -162,6 +167,19 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
 
   const Addresses addresses = AddressesOf(job, *grant, inputs, forms, output);
   return {.placement = Placement{tiling, addresses, std::move(grant), output.has_value(), bytes}};
+}
+
+PlacementAttempt TryUnderCeiling(const JobRequest& job, const DeviceTraits& traits,
+                                 DeviceMemory& memory, const Claim& claim) {
+  // The plan does not depend on the priority, and never counts on the memory for urgent jobs.
+  const int64_t limit = job.reproducible ? memory.ConfiguredLimit() : memory.Limit(false);
+  PlacementAttempt attempt = TryWithin({memory, limit, false}, job, traits, memory, claim);
+  if (attempt.placement || !attempt.to_save.empty() || !claim.may_squeeze || job.reproducible) {
+    return attempt;
+  }
+  const int64_t room = std::min(memory.Room(claim.urgent), claim.allowance.value_or(INT64_MAX));
+  if (room < memory.LeastRoom()) return {};
+  return TryWithin({memory, room, !claim.allowance}, job, traits, memory, claim);
 }
 
 }  // namespace
@@ -184,17 +202,12 @@ int64_t PassingAllowance(const DeviceMemory& memory) {
 
 PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,
                           const Claim& claim) {
-  // The plan does not depend on the priority, and never counts on the memory for urgent jobs.
-  const int64_t limit = memory.Limit(false);
-  PlacementAttempt attempt = TryWithin({memory, limit, false}, job, traits, memory, claim);
-  if (attempt.placement || !attempt.to_save.empty() || !claim.may_squeeze || job.reproducible) {
-    return attempt;
+  while (true) {
+    const int64_t ceiling = memory.ceiling();
+    PlacementAttempt attempt = TryUnderCeiling(job, traits, memory, claim);
+    if (attempt.placement || !attempt.to_save.empty() || memory.ceiling() == ceiling)
+      return attempt;
   }
-  // Any smaller, and its tiles would waste the device's time.
-  const int64_t least = std::max(kLeastDeviceBudget, std::min(limit / 64, 256 * kMiB));
-  const int64_t room = std::min(memory.Room(claim.urgent), claim.allowance.value_or(INT64_MAX));
-  if (room < least) return {};
-  return TryWithin({memory, room, !claim.allowance}, job, traits, memory, claim);
 }
 
 }  // namespace gemm

@@ -57,7 +57,7 @@ struct Scheduler::Job {
 
 Scheduler::Scheduler(Devices devices, Store& store, Clock& clock, int64_t max_jobs)
     : clock_(clock),
-      places_(max_jobs),
+      places_(max_jobs, store.count_limit()),
       write_backs_(devices, store, poster()),
       dispatcher_(devices, store, clock, write_backs_, poster()),
       thread_(1, SpinTime(devices)) {}
@@ -66,28 +66,24 @@ Scheduler::~Scheduler() {
   std::promise<void> empty;
   Post([&] {
     when_empty_ = [&] { empty.set_value(); };
-    const Error cause(ErrorCode::kUnavailable, "the daemon is stopping");
-    std::vector<std::shared_ptr<Job>> all;
-    all.reserve(jobs_.size());
-    for (const auto& [id, job] : jobs_) all.push_back(job);
-    for (const auto& job : all) {
-      if (job->dispatched) {
-        dispatcher_.Stop(job->id, cause);
-      } else {
-        Stop(*job, cause);
-      }
-    }
+    StopAll({ErrorCode::kUnavailable, "the daemon is stopping"});
   });
   empty.get_future().wait();
   thread_.Close();
 }
 
-Budget::Share Scheduler::Admit() {
-  std::optional<Budget::Share> place = places_.TryTake(1);
-  if (!place) {
-    Fail(ErrorCode::kOverloaded, "the daemon's queue is full: its --max-jobs is ", places_.limit());
+Budget::Share Scheduler::Admit(const std::string& caller) {
+  if (std::optional<Budget::Share> place = places_.TryTake(caller, 1)) return std::move(*place);
+  if (places_.AtCallerLimit(caller, 1)) {
+    Fail(ErrorCode::kOverloaded, "you have ", places_.UsedBy(caller),
+         " jobs in the daemon's queue, and the rest of its --max-jobs of ", places_.limit(),
+         " is for other callers");
   }
-  return std::move(*place);
+  Fail(ErrorCode::kOverloaded, "the daemon's queue is full: its --max-jobs is ", places_.limit());
+}
+
+void Scheduler::FailAll(const Error& cause) {
+  Post([this, cause] { StopAll(cause); });
 }
 
 void Scheduler::Submit(Budget::Share place, JobRequest request, JobDone done) {
@@ -287,6 +283,14 @@ bool Scheduler::EndLeavers() {
   if (ended.size() > 1) dispatcher_.Dispatch();
   for (auto& [id, outcome] : ended) End(*jobs_.at(id), std::move(outcome));
   return !ended.empty();
+}
+
+void Scheduler::StopAll(const Error& cause) {
+  for (auto next = jobs_.begin(); next != jobs_.end();) {
+    const std::shared_ptr<Job> job = next->second;
+    Stop(*job, cause);  // Others may leave with it.
+    next = jobs_.upper_bound(job->id);
+  }
 }
 
 // Its owner hears at once, though its steps in flight go on using its memory.

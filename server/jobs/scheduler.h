@@ -38,9 +38,12 @@ class Scheduler {
   ~Scheduler();
 
   /// Takes a place in the queue, or throws kOverloaded. Do this before holding a job's bytes.
-  Budget::Share Admit();
+  Budget::Share Admit(const std::string& caller);
 
   void Submit(Budget::Share place, JobRequest request, JobDone done);
+
+  /// Ends the jobs that have been submitted so far, with `cause`.
+  void FailAll(const Error& cause);
 
   /// Calls `done`, on the scheduler's thread, when the ready `buffer` can be read on the host.
   void BringToHost(BufferPtr buffer, WriteBacks::Done done);
@@ -70,6 +73,7 @@ class Scheduler {
   void CheckInputs(Job& job);
   void Dispatch();
   bool EndLeavers();
+  void StopAll(const Error& cause);
   void Stop(Job& job, const Error& cause);
   void End(Job& job, JobOutcome outcome);
 

@@ -1,12 +1,9 @@
 #include "server/rpc/listener.h"
 
 #include <fcntl.h>
-#include <netdb.h>
-#include <netinet/in.h>
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <memory>
 #include <string>
 #include <utility>
 
@@ -14,15 +11,6 @@
 
 namespace gemm {
 namespace {
-
-bool IsLoopback(const addrinfo& info) {
-  if (info.ai_family == AF_INET) {
-    const in_addr host = reinterpret_cast<const sockaddr_in*>(info.ai_addr)->sin_addr;
-    return ntohl(host.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-  }
-  return info.ai_family == AF_INET6 &&
-         IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(info.ai_addr)->sin6_addr);
-}
 
 Descriptor Lock(const Address& address) {
   const std::string path = address.LockPath();
@@ -41,28 +29,9 @@ Descriptor Lock(const Address& address) {
   }
 }
 
-// Whether only this machine can connect: a unix socket, or a host with loopback addresses alone.
-bool IsLocal(const Address& address) {
-  if (address.is_unix()) return true;
-  addrinfo* first = nullptr;
-  if (const int error = getaddrinfo(address.host.c_str(), nullptr, nullptr, &first); error != 0) {
-    Refuse("cannot listen on ", Quote(address.ToString()), ": ", gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
-  for (const addrinfo* info = first; info != nullptr; info = info->ai_next) {
-    if (!IsLoopback(*info)) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
-Listener::Listener(Address address, bool insecure) : address_(std::move(address)) {
-  if (!IsLocal(address_) && !insecure) {
-    Refuse(Quote(address_.ToString()),
-           " can be reached from other machines, and gemmd neither encrypts nor authenticates; "
-           "listen on 127.0.0.1 or a unix socket, or pass --insecure on a network that you trust");
-  }
+Listener::Listener(Address address) : address_(std::move(address)) {
   if (!address_.is_unix()) return;
   lock_ = Lock(address_);
   if (address_.HasListener()) {

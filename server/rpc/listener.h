@@ -5,12 +5,12 @@
 
 namespace gemm {
 
-/// The right to listen on an address. gRPC would take a live daemon's unix socket away from it, so
-/// a lock file beside the socket is held until this is destroyed, or the process dies.
+/// The right to listen on an address. A lock file beside a unix socket is held until this is
+/// destroyed or the process dies, so that two daemons cannot both take over one that was left.
 class Listener {
  public:
-  /// Throws if another daemon has the socket, or if the address is not local and not `insecure`.
-  Listener(Address address, bool insecure);
+  /// Throws if another daemon has the socket.
+  explicit Listener(Address address);
   Listener(Listener&&) = default;
   ~Listener();
 

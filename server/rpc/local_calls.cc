@@ -12,7 +12,6 @@
 #include "common/packet.h"
 #include "common/text.h"
 #include "server/rpc/calls.h"
-#include "server/rpc/service.h"
 
 namespace gemm {
 namespace {
@@ -24,8 +23,10 @@ using Response = v1::LocalResponse;
 
 class LocalCalls {
  public:
-  LocalCalls(const Descriptor& socket, Frontend& frontend)
+  LocalCalls(const Descriptor& socket, uid_t uid, const Gate& gate, Frontend& frontend)
       : socket_(socket),
+        uid_(uid),
+        gate_(gate),
         frontend_(frontend),
         regions_(frontend.regions()),
         most_bytes_(MostPacketBytes(socket)) {}
@@ -40,7 +41,9 @@ class LocalCalls {
         wire::RefuseUnknownFields(*request);
         Answer(std::move(request));
       } catch (const std::exception&) {
-        SendFailure(CurrentError());
+        const Error error = CurrentError();
+        frontend_.metrics().CountRefusal(error.code());
+        SendFailure(error);
       }
     }
     shutdown(socket_.get(), SHUT_RDWR);
@@ -50,6 +53,12 @@ class LocalCalls {
   }
 
  private:
+  struct Sending {
+    explicit Sending(Budget::Share held) : errand(std::move(held)) {}
+    Budget::Share errand;
+    std::promise<void> done;
+  };
+
   std::optional<Packet> Receive() const {
     AwaitPacket(socket_, std::nullopt);
     return ReceivePacket(socket_);
@@ -81,9 +90,7 @@ class LocalCalls {
     switch (request.call_case()) {
       case Request::kMultiply: Multiply(std::move(owned)); return;
       case Request::kAttach:
-        if (request.attach().empty()) Refuse("attach needs a session's id");
-        frontend_.CheckOwner({kAnonymous, request.attach()});
-        owner_ = {kAnonymous, request.attach()};
+        Attach(request);
         response.set_max_packet_bytes(most_bytes_);
         break;
       case Request::kCreate: {
@@ -112,22 +119,29 @@ class LocalCalls {
     Send(response, file);
   }
 
+  void Attach(const Request& request) {
+    const Owner owner{gate_.Identify(request.token(), CallerOfUid(uid_)), request.attach()};
+    if (owner.session.empty()) Refuse("attach needs a session's id");
+    frontend_.CheckOwner(owner);
+    owner_ = owner;
+  }
+
   // A worker sends the answer, so that this thread is free to see the connection close.
   void Multiply(std::shared_ptr<const Request> request) {
     IncomingProduct call{.owner = owner_, .product = wire::FromProto(request->multiply())};
     call.storage = std::move(request);
-    const auto sent = std::make_shared<std::promise<void>>();
-    std::future<void> future = sent->get_future();
+    const auto sent = std::make_shared<Sending>(frontend_.lifecycle().NewErrand());
+    std::future<void> future = sent->done.get_future();
     frontend_.Multiply(std::move(call), closed_.get_token(),
                        {.succeed =
                             [this, sent](MultiplyResult result) {
                               SendResult(std::move(result));
-                              sent->set_value();
+                              sent->done.set_value();
                             },
                         .fail =
                             [this, sent](const Error& error) {
                               SendFailure(error);
-                              sent->set_value();
+                              sent->done.set_value();
                             }});
     multiplying_ = std::move(future);
   }
@@ -184,6 +198,8 @@ class LocalCalls {
   }
 
   const Descriptor& socket_;
+  const uid_t uid_;
+  const Gate& gate_;
   Frontend& frontend_;
   Regions& regions_;
   const int64_t most_bytes_;
@@ -195,8 +211,8 @@ class LocalCalls {
 
 }  // namespace
 
-void ServeLocalCalls(const Descriptor& socket, Frontend& frontend) {
-  LocalCalls(socket, frontend).Serve();
+void ServeLocalCalls(const Descriptor& socket, uid_t uid, const Gate& gate, Frontend& frontend) {
+  LocalCalls(socket, uid, gate, frontend).Serve();
 }
 
 }  // namespace gemm

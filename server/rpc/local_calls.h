@@ -2,11 +2,12 @@
 
 #include "common/descriptor.h"
 #include "server/frontend/frontend.h"
+#include "server/rpc/gate.h"
 
 namespace gemm {
 
 /// Answers each LocalRequest on `socket` until it closes. Then cancels its multiply, releases its
 /// regions and returns.
-void ServeLocalCalls(const Descriptor& socket, Frontend& frontend);
+void ServeLocalCalls(const Descriptor& socket, uid_t uid, const Gate& gate, Frontend& frontend);
 
 }  // namespace gemm

@@ -20,17 +20,26 @@ namespace gemm {
 template <class Base>
 class Reactor : public Base {
  public:
-  explicit Reactor(grpc::CallbackServerContext& context) : context_(context) {}
+  using Plain = Reactor;
+
+  Reactor(grpc::CallbackServerContext& context, Frontend& frontend)
+      : frontend_(frontend), errand_(frontend.lifecycle().NewErrand()), context_(context) {}
 
   void Fail(const Error& error) { this->Finish(wire::ToStatus(error, context_)); }
 
-  /// Runs `body`, and fails the call if it throws. Exceptions go no further than this.
+  /// Fails a call that was not accepted.
+  void TurnAway(const Error& error) {
+    frontend_.metrics().CountRefusal(error.code());
+    Fail(error);
+  }
+
+  /// Runs `body`, and refuses the call if it throws. Exceptions go no further than this.
   template <class Body>
   void Guard(Body body) {
     try {
       body();
     } catch (const std::exception&) {
-      Fail(CurrentError());
+      TurnAway(CurrentError());
     }
   }
 
@@ -38,14 +47,17 @@ class Reactor : public Base {
   bool cancelled() const { return context_.IsCancelled(); }
   void OnDone() override { delete this; }
 
+  Frontend& frontend_;
+  Budget::Share errand_;  ///< While it has this, a daemon that is stopping waits for the call.
+
  private:
   grpc::CallbackServerContext& context_;
 };
 
 class UnaryCall final : public Reactor<grpc::ServerUnaryReactor> {
  public:
-  UnaryCall(grpc::CallbackServerContext& context, grpc::ByteBuffer& response)
-      : Reactor(context), response_(response) {}
+  UnaryCall(grpc::CallbackServerContext& context, Frontend& frontend, grpc::ByteBuffer& response)
+      : Reactor(context, frontend), response_(response) {}
 
   /// Requested when the client abandons the call.
   std::stop_token stop_token() const { return stop_.get_token(); }
@@ -89,10 +101,12 @@ class SessionCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuff
  public:
   SessionCall(grpc::CallbackServerContext& context, Frontend& frontend, const std::string& caller,
               const grpc::ByteBuffer& message)
-      : Reactor(context), frontend_(frontend), caller_(caller) {
+      : Reactor(context, frontend), caller_(caller) {
+    errand_ = {};
     Guard([&] {
       const auto request = ParsePlain<v1::OpenSessionRequest>(message);
       greeting_.set_backend(frontend.backend_name());
+      greeting_.set_stopping(frontend.lifecycle().stopping());
       greeting_.set_session_id(
           frontend.Attach({caller, request.session_id()},
                           wire::DurationFromProto(request.linger_ns(), "linger_ns")));
@@ -109,7 +123,6 @@ class SessionCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuff
     Finish(grpc::Status::CANCELLED);
   }
 
-  Frontend& frontend_;
   const std::string caller_;
   v1::OpenSessionResponse greeting_;
   grpc::ByteBuffer bytes_;

@@ -4,16 +4,19 @@
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
 #include <grpcpp/security/server_credentials.h>
+#include <grpcpp/security/tls_credentials_options.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/server_posix.h>
 #include <spdlog/spdlog.h>
+#include <sys/socket.h>
 
-#include <algorithm>
 #include <chrono>
 #include <climits>
 
 #include "common/text.h"
 #include "proto/wire/runtime.h"
+#include "server/frontend/log_limit.h"
 #include "server/rpc/service.h"
 
 namespace gemm {
@@ -22,15 +25,23 @@ namespace {
 // Messages arrive before they can be admitted, so their number is capped too.
 constexpr int kMaxCallsPerConnection = 256;
 
-}  // namespace
+// How often gRPC reads the certificates again, so that renewing them needs no restart.
+constexpr unsigned kSecondsBetweenReadings = 5;
 
-RpcServer::RpcServer(std::span<const Listener> listeners, Frontend& frontend)
-    : service_(MakeService(frontend)) {
-  wire::KeepGrpcRunning();
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ServerBuilder builder;
-  builder.RegisterService(service_.get());
+std::shared_ptr<grpc::ServerCredentials> TcpCredentials(const AccessOptions& access) {
+  if (access.tls_cert.empty()) return grpc::InsecureServerCredentials();
+  namespace tls = grpc::experimental;
+  tls::TlsServerCredentialsOptions options(std::make_shared<tls::FileWatcherCertificateProvider>(
+      access.tls_key, access.tls_cert, access.tls_client_ca, kSecondsBetweenReadings));
+  options.watch_identity_key_cert_pairs();
+  if (!access.tls_client_ca.empty()) {
+    options.watch_root_certs();
+    options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  }
+  return tls::TlsServerCredentials(options);
+}
+
+void Configure(grpc::ServerBuilder& builder, bool local) {
   builder.SetMaxReceiveMessageSize(wire::kMaxDataMessageBytes);
   // gRPC applies that limit only after it has inflated a message, to whatever size.
   for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
@@ -40,40 +51,103 @@ RpcServer::RpcServer(std::span<const Listener> listeners, Frontend& frontend)
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two daemons would share a port.
   const auto keepalive = static_cast<int>(wire::kKeepalive.count());
   // The kernel reports the death of a unix peer, while pings would also drop one that is suspended.
-  const auto is_unix = [](const Listener& listener) { return listener.address().is_unix(); };
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS,
-                             std::ranges::all_of(listeners, is_unix) ? INT_MAX : keepalive);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, local ? INT_MAX : keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, keepalive / 3);
-
-  std::string all;
-  std::vector<int> ports(listeners.size());
-  for (const Listener& listener : listeners) {
-    const Address& address = listener.address();
-    builder.AddListeningPort(address.is_unix() ? address.ToTarget() : address.ToString(),
-                             grpc::InsecureServerCredentials(), &ports[addresses_.size()]);
-    addresses_.push_back(address);
-    if (address.is_unix() && frontend.regions().info().limit_bytes > 0) {
-      try {
-        local_sockets_.emplace_back(address, frontend);
-      } catch (const Error& error) {
-        spdlog::warn("clients get no shared memory, and stream instead: {}", error.what());
-      }
-    }
-    all += Cat(all.empty() ? "" : " and ", Quote(address.ToString()));
-  }
-  server_ = builder.BuildAndStart();
-  if (!server_) Fail(ErrorCode::kSystem, "cannot listen on ", all, ": in use, or not allowed");
-  for (size_t i = 0; i < ports.size(); ++i) {
-    if (!addresses_[i].is_unix()) addresses_[i].port = ports[i];
-  }
-  server_->GetHealthCheckService()->SetServingStatus("gemm.v1.Gemm", true);
 }
 
-RpcServer::~RpcServer() {
-  server_->GetHealthCheckService()->Shutdown();
-  server_->Shutdown(std::chrono::system_clock::now());
+}  // namespace
+
+// One gRPC server: for a local user's connections, or for the TCP addresses, whose ports it sets.
+class RpcServer::Endpoint {
+ public:
+  Endpoint(const RpcServer& owner, std::optional<uid_t> uid, std::span<Address* const> addresses)
+      : service_(MakeService(owner.frontend_, owner.gate_, uid)) {
+    grpc::ServerBuilder builder;
+    builder.RegisterService(service_.get());
+    Configure(builder, uid.has_value());
+    std::string all;
+    for (Address* address : addresses) {
+      all += Cat(all.empty() ? "" : " and ", Quote(address->ToString()));
+      builder.AddListeningPort(address->ToString(), TcpCredentials(owner.gate_.options()),
+                               &address->port);
+    }
+    server_ = builder.BuildAndStart();
+    if (!server_) Fail(ErrorCode::kSystem, "cannot listen on ", all, ": in use, or not allowed");
+    server_->GetHealthCheckService()->SetServingStatus("gemm.v1.Gemm", true);
+    if (!owner.healthy_) FailHealth();
+  }
+  ~Endpoint() { Close(std::chrono::system_clock::now()); }
+
+  void Add(Descriptor connection) {
+    grpc::AddInsecureChannelFromFd(server_.get(), connection.Release());
+  }
+  void FailHealth() { server_->GetHealthCheckService()->Shutdown(); }
+  void Close(std::chrono::system_clock::time_point deadline) { server_->Shutdown(deadline); }
+
+ private:
+  const std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+RpcServer::RpcServer(std::span<const Listener> listeners, const Gate& gate, Frontend& frontend)
+    : gate_(gate), frontend_(frontend) {
+  wire::KeepGrpcRunning();
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  for (const Listener& listener : listeners) addresses_.push_back(listener.address());
+  std::vector<Address*> tcp;
+  for (Address& address : addresses_) {
+    if (!address.is_unix()) tcp.push_back(&address);
+  }
+  if (!tcp.empty()) endpoints_[std::nullopt] = std::make_unique<Endpoint>(*this, std::nullopt, tcp);
+
+  for (const Address& address : addresses_) {
+    if (!address.is_unix()) continue;
+    try {
+      if (frontend.regions().info().limit_bytes > 0) {
+        local_sockets_.emplace_back(address, gate, frontend);
+      }
+    } catch (const Error& error) {
+      spdlog::warn("clients get no shared memory, and stream instead: {}", error.what());
+    }
+    unix_sockets_.emplace_back(
+        address.socket, SOCK_STREAM | SOCK_NONBLOCK, gate.options().socket_mode,
+        [this](Descriptor connection, uid_t uid) { Accept(std::move(connection), uid); });
+  }
+}
+
+RpcServer::~RpcServer() = default;
+
+void RpcServer::Accept(Descriptor connection, uid_t uid) {
+  const std::lock_guard lock(mutex_);
+  try {
+    if (!endpoints_.contains(uid)) {
+      if (endpoints_.size() - endpoints_.count(std::nullopt) == kMostLocalUsers) {
+        Fail(ErrorCode::kOverloaded, kMostLocalUsers, " other users have connected");
+      }
+      endpoints_.emplace(uid, std::make_unique<Endpoint>(*this, uid, std::span<Address* const>()));
+    }
+    endpoints_.at(uid)->Add(std::move(connection));
+  } catch (const std::exception& error) {
+    static LogLimit limit("connections that were closed");
+    if (limit.Allows(spdlog::level::err))
+      spdlog::error("cannot serve uid {}: {}", uid, error.what());
+  }
+}
+
+void RpcServer::FailHealth() {
+  const std::lock_guard lock(mutex_);
+  healthy_ = false;
+  for (const auto& [uid, endpoint] : endpoints_) endpoint->FailHealth();
+}
+
+void RpcServer::Close(Duration patience) {
+  const auto deadline = std::chrono::system_clock::now() + patience;
+  unix_sockets_.clear();
+  const std::lock_guard lock(mutex_);
+  for (const auto& [uid, endpoint] : endpoints_) endpoint->Close(deadline);
 }
 
 }  // namespace gemm

@@ -1,39 +1,57 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "common/address.h"
+#include "common/clock.h"
 #include "server/frontend/frontend.h"
+#include "server/rpc/gate.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/local_socket.h"
-
-namespace grpc {
-class Server;
-class Service;
-}  // namespace grpc
+#include "server/rpc/unix_socket.h"
 
 namespace gemm {
 
 /// Serves gemm.v1.Gemm, health and reflection, and regions beside each unix socket.
+///
+/// gRPC cannot tell who is at the other end of a unix socket. So those connections are accepted
+/// here, and each user's go to a gRPC server of their own, whose handlers know the uid.
 class RpcServer {
  public:
-  /// Throws unless it can listen on all of `listeners`.
-  RpcServer(std::span<const Listener> listeners, Frontend& frontend);
+  static constexpr size_t kMostLocalUsers = 1024;
 
-  /// Cancels all calls, and waits until they have ended.
+  /// Throws unless it can listen on all of `listeners`.
+  RpcServer(std::span<const Listener> listeners, const Gate& gate, Frontend& frontend);
   ~RpcServer();
 
   /// With the ports that the system chose in place of 0.
   const std::vector<Address>& addresses() const { return addresses_; }
 
+  /// The health service answers NOT_SERVING from now on. Calls are still taken.
+  void FailHealth();
+
+  /// Takes no more calls, cancels those that are open after `patience`, and waits for their end.
+  void Close(Duration patience);
+
  private:
+  class Endpoint;
+
+  void Accept(Descriptor connection, uid_t uid);
+
+  const Gate& gate_;
+  Frontend& frontend_;
   std::vector<Address> addresses_;
   std::list<LocalSocket> local_sockets_;
-  std::unique_ptr<grpc::Service> service_;
-  std::unique_ptr<grpc::Server> server_;
+  std::mutex mutex_;                                                     // Guards the next two.
+  std::map<std::optional<uid_t>, std::unique_ptr<Endpoint>> endpoints_;  // TCP's has no uid.
+  bool healthy_ = true;
+  std::list<UnixSocket> unix_sockets_;
 };
 
 }  // namespace gemm

@@ -1,5 +1,9 @@
 #include "server/rpc/service.h"
 
+#include <grpc/grpc_security_constants.h>
+#include <grpcpp/security/auth_context.h>
+#include <strings.h>
+
 #include <memory>
 #include <string>
 #include <vector>
@@ -17,15 +21,25 @@ using Bytes = grpc::ByteBuffer;
 using Context = grpc::CallbackServerContext;
 using MatrixIds = std::vector<std::string>;
 
-std::string CallerOf(const Context& /*context*/) { return kAnonymous; }
+std::string_view TokenOf(const Context& context) {
+  const auto found = context.client_metadata().find(wire::kTokenHeader);
+  if (found == context.client_metadata().end()) return "";
+  const std::string_view value(found->second.data(), found->second.size());
+  const std::string_view scheme = wire::kTokenScheme;
+  const bool bearer =
+      value.size() > scheme.size() && strncasecmp(value.data(), scheme.data(), scheme.size()) == 0;
+  return bearer ? Trim(value.substr(scheme.size())) : "";
+}
 
-Peer PeerOf(const Context& context) { return {CallerOf(context), context.peer()}; }
-
-template <class Body>
-UnaryCall* Start(Context* context, Bytes* response, Body body) {
-  auto* call = new UnaryCall(*context, *response);
-  call->Guard([&] { body(*call); });
-  return call;
+std::string CertifiedCaller(const Context& context) {
+  const std::shared_ptr<const grpc::AuthContext> proof = context.auth_context();
+  const auto first = [&](const char* property) {
+    const std::vector<grpc::string_ref> values = proof->FindPropertyValues(property);
+    return values.empty() ? std::string_view()
+                          : std::string_view(values[0].data(), values[0].size());
+  };
+  return CallerOfCertificate(first(GRPC_X509_SUBJECT_PROPERTY_NAME),
+                             first(GRPC_X509_SAN_PROPERTY_NAME));
 }
 
 template <class Message>
@@ -67,13 +81,13 @@ using RawService =
 
 class Service final : public RawService {
  public:
-  explicit Service(Frontend& frontend) : frontend_(frontend) {}
+  Service(Frontend& frontend, const Gate& gate, std::optional<uid_t> uid)
+      : frontend_(frontend), gate_(gate), uid_(uid) {}
 
   UnaryCall* Multiply(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
       auto owned = ParseWithData<v1::MultiplyRequest>(*message);
       const v1::MultiplyRequest& request = *owned;
-      const Peer peer = PeerOf(*context);
       const auto convert = [this, &call, caller = peer.caller](const MultiplyResult& result) {
         if (result.id_is_new) DeleteIfAbandoned(call, caller, {result.matrix_id});
         return ToResponse(result);
@@ -83,50 +97,51 @@ class Service final : public RawService {
     });
   }
 
-  StreamCall* MultiplyStream(Context* context) override {
-    return new StreamCall(*context, frontend_, PeerOf(*context));
+  grpc::ServerBidiReactor<Bytes, Bytes>* MultiplyStream(Context* context) override {
+    return Open<StreamCall>(
+        *context, [&](const Peer& peer) { return new StreamCall(*context, frontend_, peer); });
   }
 
   UnaryCall* SubmitJob(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
       const auto request = ParseWithData<v1::SubmitJobRequest>(*message);
-      call.Succeed(Submit(frontend_, PeerOf(*context), *request, request));
+      call.Succeed(Submit(frontend_, peer, *request, request));
     });
   }
 
   UnaryCall* GetJob(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
       const auto request = ParsePlain<v1::GetJobRequest>(*message);
       v1::GetJobResponse found;
-      *found.mutable_job() = wire::ToProto(frontend_.GetJob(CallerOf(*context), request.job_id()));
+      *found.mutable_job() = wire::ToProto(frontend_.GetJob(peer.caller, request.job_id()));
       call.Succeed(found);
     });
   }
 
   UnaryCall* WaitJob(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
-      Wait(frontend_, PeerOf(*context), ParsePlain<v1::WaitJobRequest>(*message), call.stop_token(),
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
+      Wait(frontend_, peer, ParsePlain<v1::WaitJobRequest>(*message), call.stop_token(),
            call.ReplyWith<WaitResult>([](const WaitResult& result) { return ToResponse(result); }));
     });
   }
 
   UnaryCall* CancelJob(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
       const auto convert = [](const WaitResult& result) {
         v1::CancelJobResponse ended;
         *ended.mutable_job() = wire::ToProto(result.status);
         return ended;
       };
-      frontend_.CancelJob(CallerOf(*context), ParsePlain<v1::CancelJobRequest>(*message).job_id(),
+      frontend_.CancelJob(peer.caller, ParsePlain<v1::CancelJobRequest>(*message).job_id(),
                           call.ReplyWith<WaitResult>(convert));
     });
   }
 
   UnaryCall* ListJobs(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
       const auto request = ParsePlain<v1::ListJobsRequest>(*message);
       const Page<JobStatus> page =
-          frontend_.ListJobs(CallerOf(*context), {request.page_size(), request.page_token()});
+          frontend_.ListJobs(peer.caller, {request.page_size(), request.page_token()});
       v1::ListJobsResponse listed;
       for (const JobStatus& job : page.items) *listed.add_jobs() = wire::ToProto(job);
       listed.set_next_page_token(page.next_token);
@@ -135,9 +150,9 @@ class Service final : public RawService {
   }
 
   UnaryCall* CreateMatrix(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
       const auto request = ParsePlain<v1::CreateMatrixRequest>(*message);
-      const Owner owner{CallerOf(*context), request.session_id()};
+      const Owner owner{peer.caller, request.session_id()};
       const auto convert = [this, &call, caller = owner.caller](const MatrixIds& ids) {
         DeleteIfAbandoned(call, caller, ids);
         v1::CreateMatrixResponse created;
@@ -150,26 +165,29 @@ class Service final : public RawService {
     });
   }
 
-  WriteCall* WriteMatrix(Context* context, Bytes* response) override {
+  grpc::ServerReadReactor<Bytes>* WriteMatrix(Context* context, Bytes* response) override {
     *response = Serialize(v1::WriteMatrixResponse());
-    return new WriteCall(*context, frontend_, CallerOf(*context));
+    return Open<WriteCall>(*context, [&](const Peer& peer) {
+      return new WriteCall(*context, frontend_, peer.caller);
+    });
   }
 
-  ReadCall* ReadMatrix(Context* context, const Bytes* message) override {
-    return new ReadCall(*context, frontend_, CallerOf(*context), *message);
+  grpc::ServerWriteReactor<Bytes>* ReadMatrix(Context* context, const Bytes* message) override {
+    return Open<ReadCall>(*context, [&](const Peer& peer) {
+      return new ReadCall(*context, frontend_, peer.caller, *message);
+    });
   }
 
   UnaryCall* DeleteMatrix(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
-      call.Succeed(
-          Delete(frontend_, PeerOf(*context), ParsePlain<v1::DeleteMatrixRequest>(*message)));
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
+      call.Succeed(Delete(frontend_, peer, ParsePlain<v1::DeleteMatrixRequest>(*message)));
     });
   }
 
   UnaryCall* GetMatrix(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
       const auto request = ParsePlain<v1::GetMatrixRequest>(*message);
-      const Owner owner{CallerOf(*context), request.session_id()};
+      const Owner owner{peer.caller, request.session_id()};
       const wire::FoundMatrix found = frontend_.GetMatrix(owner, request.matrix_id());
       if (!found.matrix_id.empty()) DeleteIfAbandoned(call, owner.caller, {found.matrix_id});
       call.Succeed(wire::ToProto(found));
@@ -177,10 +195,10 @@ class Service final : public RawService {
   }
 
   UnaryCall* ListMatrices(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
       const auto request = ParsePlain<v1::ListMatricesRequest>(*message);
       const Page<MatrixInfo> page =
-          frontend_.ListMatrices(CallerOf(*context), {request.page_size(), request.page_token()});
+          frontend_.ListMatrices(peer.caller, {request.page_size(), request.page_token()});
       v1::ListMatricesResponse listed;
       for (const MatrixInfo& matrix : page.items) *listed.add_matrices() = wire::ToProto(matrix);
       listed.set_next_page_token(page.next_token);
@@ -188,18 +206,51 @@ class Service final : public RawService {
     });
   }
 
-  SessionCall* OpenSession(Context* context, const Bytes* message) override {
-    return new SessionCall(*context, frontend_, CallerOf(*context), *message);
+  grpc::ServerWriteReactor<Bytes>* OpenSession(Context* context, const Bytes* message) override {
+    return Open<SessionCall>(*context, [&](const Peer& peer) {
+      return new SessionCall(*context, frontend_, peer.caller, *message);
+    });
   }
 
   UnaryCall* GetServerInfo(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call) {
+    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
       ParsePlain<v1::GetServerInfoRequest>(*message);
-      call.Succeed(wire::ToProto(frontend_.Info()));
+      ServerInfo info = frontend_.Info();
+      info.caller = peer.caller;
+      call.Succeed(wire::ToProto(info));
     });
   }
 
  private:
+  Peer Identify(const Context& context) const {
+    std::string proven = kAnonymous;
+    if (uid_) {
+      proven = CallerOfUid(*uid_);
+    } else if (!gate_.options().tls_client_ca.empty()) {
+      proven = CertifiedCaller(context);
+    }
+    return {gate_.Identify(TokenOf(context), std::move(proven)), context.peer()};
+  }
+
+  // Each call begins in one of these two, so none reaches the frontend without a caller.
+  template <class Body>
+  UnaryCall* Start(Context* context, Bytes* response, Body body) {
+    auto* call = new UnaryCall(*context, frontend_, *response);
+    call->Guard([&] { body(*call, Identify(*context)); });
+    return call;
+  }
+
+  template <class Call, class Make>
+  typename Call::Plain* Open(Context& context, Make make) {
+    try {
+      return make(Identify(context));
+    } catch (const std::exception&) {
+      auto* refused = new typename Call::Plain(context, frontend_);
+      refused->TurnAway(CurrentError());
+      return refused;
+    }
+  }
+
   // Nobody could delete matrices whose ids never reached their client.
   void DeleteIfAbandoned(UnaryCall& call, const std::string& caller, const MatrixIds& ids) {
     call.IfAbandoned([this, caller, ids] {
@@ -208,12 +259,15 @@ class Service final : public RawService {
   }
 
   Frontend& frontend_;
+  const Gate& gate_;
+  const std::optional<uid_t> uid_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeService(Frontend& frontend) {
-  return std::make_unique<Service>(frontend);
+std::unique_ptr<grpc::Service> MakeService(Frontend& frontend, const Gate& gate,
+                                           std::optional<uid_t> uid) {
+  return std::make_unique<Service>(frontend, gate, uid);
 }
 
 }  // namespace gemm

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "server/frontend/frontend.h"
+#include "server/rpc/gate.h"
 
 namespace grpc {
 class Service;
@@ -10,10 +12,8 @@ class Service;
 
 namespace gemm {
 
-/// No transport proves an identity, so all who can connect are this one caller.
-inline constexpr const char* kAnonymous = "anonymous";
-
-/// The handlers of gemm.v1.Gemm.
-std::unique_ptr<grpc::Service> MakeService(Frontend& frontend);
+/// The handlers of gemm.v1.Gemm, for the connections of one local user, or else for TCP.
+std::unique_ptr<grpc::Service> MakeService(Frontend& frontend, const Gate& gate,
+                                           std::optional<uid_t> uid);
 
 }  // namespace gemm

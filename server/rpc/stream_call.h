@@ -18,7 +18,8 @@ class StreamCall final
     : public Reactor<grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>> {
  public:
   StreamCall(grpc::CallbackServerContext& context, Frontend& frontend, Peer peer)
-      : Reactor(context), frontend_(frontend), peer_(std::move(peer)) {
+      : Reactor(context, frontend), peer_(std::move(peer)) {
+    errand_ = {};  // It has one only while calls are open.
     StartRead(&incoming_);
   }
 
@@ -68,13 +69,15 @@ class StreamCall final
     const uint64_t tag = request->tag();
     {
       const std::lock_guard lock(mutex_);
-      ++open_;
+      if (open_++ == 0) errand_ = frontend_.lifecycle().NewErrand();
     }
     try {
       wire::RefuseUnknownFields(*request);
       Begin(tag, std::move(request));
     } catch (const std::exception&) {
-      SendFailure(tag, CurrentError());
+      const Error error = CurrentError();
+      frontend_.metrics().CountRefusal(error.code());
+      SendFailure(tag, error);
     }
   }
 
@@ -138,6 +141,7 @@ class StreamCall final
     for (; broken_ && !outbox_.empty(); outbox_.pop_front(), --open_) {
       frontend_.Delete(peer_.caller, outbox_.front().new_id);
     }
+    if (open_ == 0) errand_ = {};
     const bool read = reading_ == Reading::kPaused && open_ < wire::kMaxCallsPerStream;
     if (read) reading_ = Reading::kOn;
     std::optional<Answer> next;
@@ -165,7 +169,6 @@ class StreamCall final
     }
   }
 
-  Frontend& frontend_;
   const Peer peer_;
   std::stop_source stop_;
   grpc::ByteBuffer incoming_;

@@ -17,7 +17,7 @@ namespace gemm {
 class WriteCall final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>> {
  public:
   WriteCall(grpc::CallbackServerContext& context, Frontend& frontend, std::string caller)
-      : Reactor(context), frontend_(frontend), caller_(std::move(caller)) {
+      : Reactor(context, frontend), caller_(std::move(caller)) {
     StartRead(&bytes_);
   }
 
@@ -41,7 +41,6 @@ class WriteCall final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>
     });
   }
 
-  Frontend& frontend_;
   const std::string caller_;
   grpc::ByteBuffer bytes_;
 };
@@ -50,7 +49,7 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
  public:
   ReadCall(grpc::CallbackServerContext& context, Frontend& frontend, const std::string& caller,
            const grpc::ByteBuffer& message)
-      : Reactor(context), frontend_(frontend), caller_(caller) {
+      : Reactor(context, frontend), caller_(caller) {
     Guard([&] {
       const auto request = ParsePlain<v1::ReadMatrixRequest>(message);
       frontend.Read(caller, request.matrix_id(), stop_.get_token(),
@@ -84,6 +83,7 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
     packer_.emplace(View(all, view));
     next_ = offset;
     end_ = request.has_byte_count() ? offset + request.byte_count() : size;
+    wanted_ = end_ - next_;
     if (!request.has_region()) {
       SendNext();
       return;
@@ -109,23 +109,24 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
     }
     const ByteRange range{next_, std::min(end_ - next_, wire::kChunkBytes)};
     next_ = range.end();
+    frontend_.metrics().CountBytes(Metrics::kStream, Metrics::kOut, range.count);
     bytes_ = wire::MakeChunk(v1::ReadMatrixResponse(), v1::ReadMatrixResponse::kDataFieldNumber,
                              *packer_, range);
     StartWrite(&bytes_);
   }
 
   void Succeed() {
-    buffer_.reset();
+    std::exchange(buffer_, nullptr)->delivery().CountFetched(wanted_);
     Finish(grpc::Status::OK);
   }
 
-  Frontend& frontend_;
   const std::string caller_;
   std::stop_source stop_;
   BufferPtr buffer_;
   std::optional<Packer> packer_;
   int64_t next_ = 0;
   int64_t end_ = 0;
+  int64_t wanted_ = 0;
   grpc::ByteBuffer bytes_;
 };
 

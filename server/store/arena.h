@@ -17,7 +17,8 @@ struct Lease {
 /// One kind of memory: a pool, and the budget that bounds it. Thread-safe.
 class Arena {
  public:
-  Arena(Allocator& allocator, int64_t limit) : budget_(limit), pool_(allocator, limit) {}
+  Arena(Allocator& allocator, int64_t limit, const CallerLimit& each = {})
+      : budget_(limit, each), pool_(allocator, limit) {}
 
   Pool& pool() { return pool_; }
   Budget& budget() { return budget_; }

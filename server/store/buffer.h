@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "server/store/arena.h"
+#include "server/store/delivery.h"
 #include "server/store/settlement.h"
 
 namespace gemm {
@@ -54,6 +55,8 @@ class Buffer : public Settlement {
   bool on_host() const { return on_host_; }
   void set_on_host(bool on_host) { on_host_ = on_host; }
 
+  Delivery& delivery() { return delivery_; }
+
  private:
   const BufferSpec spec_;
   Arena* const host_ = nullptr;
@@ -62,6 +65,7 @@ class Buffer : public Settlement {
   const std::shared_ptr<const void> keeper_{};
   std::byte* const borrowed_ = nullptr;
   std::atomic<bool> on_host_ = true;
+  Delivery delivery_;
 };
 
 using BufferPtr = std::shared_ptr<Buffer>;

@@ -55,17 +55,67 @@ void Catalog::CheckOwnerLocked(const Owner& owner) const {
 
 std::string Catalog::Add(const Owner& owner, MatrixPtr matrix, Lifetime lifetime) {
   const std::lock_guard lock(mutex_);
-  CheckOwnerLocked(owner);
-  if (matrices_.size() >= kMostIds) {
-    Fail(ErrorCode::kOverloaded, "the daemon holds ", kMostIds, " matrix ids, which is its limit");
+  return AddLocked({std::move(matrix), owner, TakePlacesLocked(owner, 1), clock_.Now()}, lifetime);
+}
+
+std::vector<std::string> Catalog::AddUpload(const Owner& owner, std::span<const MatrixPtr> matrices,
+                                            Duration patience) {
+  const std::lock_guard lock(mutex_);
+  Budget::Share places = TakePlacesLocked(owner, std::ssize(matrices));
+  const auto upload = std::make_shared<Upload>(Upload{{}, patience, clock_.Now()});
+  for (const MatrixPtr& matrix : matrices) {
+    upload->ids.push_back(
+        AddLocked({matrix, owner, places.Split(1), upload->last_used, upload}, Lifetime::kSession));
   }
+  WatchLocked(upload, patience);
+  return upload->ids;
+}
+
+Budget::Share Catalog::TakePlacesLocked(const Owner& owner, int64_t count) {
+  CheckOwnerLocked(owner);
+  std::optional<Budget::Share> places = places_.TryTake(owner.caller, count);
+  if (!places) RefuseCount(places_, owner.caller, "matrix ids", "delete some");
+  return std::move(*places);
+}
+
+std::string Catalog::AddLocked(Record record, Lifetime lifetime) {
   std::string id = ids_.Format(Ids::kMatrix, ids_.NewNumber());
-  Record& record = matrices_[id] = {std::move(matrix), owner, clock_.Now()};
-  if (!owner.session.empty()) sessions_.at(owner.session).matrices.insert(id);
-  if (owner.session.empty() || lifetime == Lifetime::kWhileInUse) {
+  const std::string& session = record.owner.session;
+  if (!session.empty()) sessions_.at(session).matrices.insert(id);
+  if (session.empty() || lifetime == Lifetime::kWhileInUse) {
     record.expiry = clock_.After(time_to_live_, [this, id] { ExpireIfDue(id); });
   }
+  matrices_.emplace(id, std::move(record));
   return id;
+}
+
+void Catalog::WatchLocked(const std::shared_ptr<Upload>& upload, Duration delay) {
+  upload->check =
+      clock_.After(delay, [this, watched = std::weak_ptr(upload)] { ReclaimIfStalled(watched); });
+}
+
+void Catalog::ReclaimIfStalled(const std::weak_ptr<Upload>& watched) {
+  const std::lock_guard lock(mutex_);
+  const std::shared_ptr<Upload> upload = watched.lock();
+  if (!upload) return;
+  std::vector<Records::iterator> useless;
+  bool unfinished = false;
+  for (const std::string& id : upload->ids) {
+    const auto found = matrices_.find(id);
+    if (found == matrices_.end()) continue;
+    const MatrixEntry& matrix = *found->second.matrix;
+    const bool awaits_bytes = matrix.AwaitsBytes();
+    unfinished = unfinished || awaits_bytes;
+    if (awaits_bytes || !matrix.buffer().reusable()) useless.push_back(found);
+  }
+  if (!unfinished) return;
+  if (const Duration left = upload->patience - (clock_.Now() - upload->last_used);
+      left > Duration::zero()) {
+    WatchLocked(upload, left);
+    return;
+  }
+  for (const Records::iterator record : useless) EraseLocked(record);
+  ++stalled_uploads_;
 }
 
 void Catalog::ExpireIfDue(const std::string& id) {
@@ -88,10 +138,12 @@ MatrixPtr Catalog::Find(const std::string& caller, const std::string& id) {
   if (found == matrices_.end() || found->second.owner.caller != caller) {
     ids_.NumberOf(Ids::kMatrix, id);
     Fail(ErrorCode::kNotFound, "there is no matrix ", Quote(id),
-         ": it was deleted, it expired, or its session ended");
+         ": it was deleted, it expired, its upload stalled, or its session ended");
   }
-  found->second.last_used = clock_.Now();
-  return found->second.matrix;
+  Record& record = found->second;
+  record.last_used = clock_.Now();
+  if (record.upload) record.upload->last_used = record.last_used;
+  return record.matrix;
 }
 
 bool Catalog::Delete(const std::string& caller, const std::string& id) {

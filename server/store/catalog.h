@@ -1,12 +1,16 @@
 // Sessions, and the ids of stored matrices.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "common/clock.h"
 #include "server/store/ids.h"
@@ -25,10 +29,10 @@ class Catalog {
   };
 
   /// Several ids may share one matrix, so the budget for matrices does not bound them.
-  static constexpr size_t kMostIds = size_t{1} << 20;
+  static constexpr int64_t kMostIds = int64_t{1} << 20;
 
-  Catalog(Ids& ids, Clock& clock, Duration time_to_live)
-      : ids_(ids), clock_(clock), time_to_live_(time_to_live) {}
+  Catalog(Ids& ids, Clock& clock, Duration time_to_live, const CallerLimit& each = {})
+      : ids_(ids), clock_(clock), time_to_live_(time_to_live), places_(kMostIds, each) {}
 
   /// Attaches a stream to the session of `owner`, or to a new one if it names none, and returns
   /// its id. The session ends `linger` after its last stream has been detached.
@@ -42,17 +46,33 @@ class Catalog {
   /// A new id for `matrix`.
   std::string Add(const Owner& owner, MatrixPtr matrix, Lifetime lifetime);
 
+  /// Ids for new matrices that were reserved together: for all of them, or for none. If none of
+  /// them is used for `patience` while any awaits bytes, those that do are deleted, and with them
+  /// those for a single use.
+  std::vector<std::string> AddUpload(const Owner& owner, std::span<const MatrixPtr> matrices,
+                                     Duration patience);
+
   /// Counts as a use. Throws kNotFound, also for another caller's, or kServerRestarted.
   MatrixPtr Find(const std::string& caller, const std::string& id);
 
   /// False if the caller has no such id.
   bool Delete(const std::string& caller, const std::string& id);
 
+  int64_t stalled_uploads() const { return stalled_uploads_; }
+
  private:
+  struct Upload {
+    std::vector<std::string> ids;
+    Duration patience;
+    Time last_used;
+    Clock::Alarm check{};
+  };
   struct Record {
     MatrixPtr matrix;
     Owner owner;
+    Budget::Share place;
     Time last_used;
+    std::shared_ptr<Upload> upload{};
     Clock::Alarm expiry{};
   };
   struct Session {
@@ -67,12 +87,18 @@ class Catalog {
 
   void CheckOwnerLocked(const Owner& owner) const;
   void EndIfDueLocked(const std::string& session);
+  Budget::Share TakePlacesLocked(const Owner& owner, int64_t count);
+  std::string AddLocked(Record record, Lifetime lifetime);
+  void WatchLocked(const std::shared_ptr<Upload>& upload, Duration delay);
+  void ReclaimIfStalled(const std::weak_ptr<Upload>& watched);
   void ExpireIfDue(const std::string& id);
   void EraseLocked(Records::iterator record);
 
   Ids& ids_;
   Clock& clock_;
   const Duration time_to_live_;
+  Budget places_;
+  std::atomic<int64_t> stalled_uploads_ = 0;
   mutable std::mutex mutex_;  // Guards all that follows.
   Records matrices_;
   std::map<std::string, Session> sessions_;

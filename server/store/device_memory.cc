@@ -6,6 +6,14 @@
 #include "common/arithmetic.h"
 
 namespace gemm {
+namespace {
+
+// Below a MiB, the reserve for urgent jobs would be too small for a job's tiles.
+int64_t LessReserve(int64_t limit) {
+  return limit < kMiB ? limit : limit - std::min(limit / 16, 256 * kMiB);
+}
+
+}  // namespace
 
 DeviceMemory::Grant::~Grant() {
   // The buffers themselves are let go after this body, since their end calls Forget.
@@ -40,9 +48,29 @@ std::byte* DeviceMemory::AddressOf(const Buffer& buffer) const {
 }
 
 int64_t DeviceMemory::Limit(bool urgent) const {
-  const int64_t limit = arena_.budget().limit();
-  // Below a MiB, the reserve would be too small for a job's tiles.
-  return urgent || limit < kMiB ? limit : limit - std::min(limit / 16, 256 * kMiB);
+  return urgent ? ceiling() : LessReserve(ceiling_);
+}
+
+int64_t DeviceMemory::ConfiguredLimit() const { return LessReserve(arena_.budget().limit()); }
+
+int64_t DeviceMemory::LeastRoom() const {
+  return std::max(kLeastDeviceBudget, std::min(ConfiguredLimit() / 64, 256 * kMiB));
+}
+
+bool DeviceMemory::LowerCeiling(int64_t too_much) {
+  ++shortages_;
+  const int64_t lower = std::max(too_much - (too_much / 4), LeastRoom());
+  if (lower >= ceiling_) return false;
+  ceiling_ = lower;
+  lowered_until_.reset();
+  return true;
+}
+
+void DeviceMemory::Recover(Time now) {
+  const int64_t budget = arena_.budget().limit();
+  if (ceiling_ == budget) return;
+  if (!lowered_until_) lowered_until_ = now + kShortageTime;
+  if (now >= *lowered_until_) ceiling_ = budget;
 }
 
 int64_t DeviceMemory::Room(bool urgent) const {
@@ -72,11 +100,21 @@ DeviceMemory::Attempt DeviceMemory::TryGrant(int64_t scratch_bytes,
     for (const BufferForm& form : forms) LimitFormsLocked(*form.buffer);
     reservation = budget.TryTake(needed).value();
   }
-  if (scratch_bytes > 0) grant->scratch_ = arena_.Take(reservation, scratch_bytes);
-  for (const Grant::Pin& pin : grant->pins_) {
-    if (pin.must_fill) pin.replica->lease = arena_.Take(reservation, pin.replica->block_bytes);
+  const int64_t wanted = budget.used();
+  try {
+    Allocate(*grant, scratch_bytes, std::move(reservation));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kOverloaded || !LowerCeiling(wanted)) throw;
+    return {};
   }
   return {.grant = std::move(grant)};
+}
+
+void DeviceMemory::Allocate(Grant& grant, int64_t scratch_bytes, Budget::Share reservation) {
+  if (scratch_bytes > 0) grant.scratch_ = arena_.Take(reservation, scratch_bytes);
+  for (const Grant::Pin& pin : grant.pins_) {
+    if (pin.must_fill) pin.replica->lease = arena_.Take(reservation, pin.replica->block_bytes);
+  }
 }
 
 std::optional<DeviceMemory::Replicas::iterator> DeviceMemory::FindLocked(
@@ -125,6 +163,7 @@ std::vector<BufferPtr> DeviceMemory::EvictLocked(int64_t bytes, std::vector<Buff
   }
   if (to_save.empty()) {
     for (const Replicas::iterator victim : victims) DropLocked(victim);
+    evictions_ += std::ssize(victims);
   }
   return to_save;
 }

@@ -2,6 +2,8 @@
 // A replica is a buffer as it was given, or a repacked form of it, which is never its only copy.
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -12,6 +14,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "common/clock.h"
 #include "server/store/arena.h"
 #include "server/store/buffer.h"
 #include "server/store/form.h"
@@ -83,7 +86,10 @@ class DeviceMemory {
   /// kInUse is present, and in a grant.
   enum class Presence { kAbsent, kFilling, kPresent, kInUse };
 
-  DeviceMemory(Allocator& allocator, int64_t limit) : arena_(allocator, limit) {}
+  /// How long the budget stays lowered after the device has run out of memory.
+  static constexpr std::chrono::seconds kShortageTime{10};
+
+  DeviceMemory(Allocator& allocator, int64_t limit) : arena_(allocator, limit), ceiling_(limit) {}
 
   Presence PresenceOf(const Buffer& buffer, const std::optional<Form>& form = {}) const;
 
@@ -94,11 +100,24 @@ class DeviceMemory {
   /// What grants may hold in all. A small part of the budget is kept for urgent ones.
   int64_t Limit(bool urgent) const;
 
+  /// Limit(false), as it is while the device has all the memory that the budget counts on.
+  int64_t ConfiguredLimit() const;
+
+  /// The least that is worth running a job in: with less, its tiles would waste the device's time.
+  int64_t LeastRoom() const;
+
+  /// The budget, or less after the device has run out of memory.
+  int64_t ceiling() const { return ceiling_; }
+
+  /// Restores the budget once kShortageTime has passed. Call it before each round of grants.
+  void Recover(Time now);
+
   /// What one more grant may add, once idle replicas have made way. It can be negative.
   int64_t Room(bool urgent) const;
 
   /// Scratch memory and a replica of each of `buffers` and `forms`. None of them is kFilling; one
-  /// may be named twice. Throws if the device's own allocation fails.
+  /// may be named twice. If the device has less memory than the budget counts on, as when another
+  /// process took it, this lowers the ceiling and grants nothing; at LeastRoom it throws.
   Attempt TryGrant(int64_t scratch_bytes, std::span<const BufferPtr> buffers, bool urgent,
                    std::span<const BufferForm> forms = {});
 
@@ -106,16 +125,24 @@ class DeviceMemory {
   void Forget(const Buffer& buffer);
 
   MemoryInfo info() const { return arena_.info(); }
+  int64_t evictions() const { return evictions_; }
+  int64_t shortages() const { return shortages_; }
 
  private:
   std::optional<Replicas::iterator> FindLocked(const Buffer& buffer,
                                                const std::optional<Form>& form) const;
   int64_t PinLocked(const BufferPtr& buffer, const std::optional<Form>& form, Grant& grant);
+  void Allocate(Grant& grant, int64_t scratch_bytes, Budget::Share reservation);
+  bool LowerCeiling(int64_t too_much);
   void LimitFormsLocked(const Buffer& buffer);
   std::vector<BufferPtr> EvictLocked(int64_t bytes, std::vector<BufferPtr>& held);
   void DropLocked(Replicas::iterator replica);
 
   Arena arena_;
+  std::atomic<int64_t> ceiling_;
+  std::optional<Time> lowered_until_;  // For the thread that makes grants.
+  std::atomic<int64_t> evictions_ = 0;
+  std::atomic<int64_t> shortages_ = 0;
   mutable std::mutex mutex_;  // Guards all that follows.
   Replicas replicas_;
   std::unordered_map<const Buffer*, std::vector<Replicas::iterator>> by_buffer_;

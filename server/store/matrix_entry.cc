@@ -58,6 +58,11 @@ void MatrixEntry::WriteAgain(int64_t offset, std::span<const std::byte> data) {
   }
 }
 
+bool MatrixEntry::AwaitsBytes() const {
+  const std::lock_guard lock(mutex_);
+  return !claimed_by_job_ && written_ < size();
+}
+
 std::vector<ByteRange> MatrixEntry::Missing() const {
   const std::lock_guard copying(copying_);
   const std::lock_guard lock(mutex_);
@@ -91,7 +96,9 @@ void MatrixEntry::ClaimLocked(const ByteRange& gap) {
 // It settles under the lock, so that whoever sees nothing missing also sees its name bound.
 void MatrixEntry::CountLocked(int64_t bytes) {
   written_ += bytes;
-  if (written_ == size()) buffer_->Settle();
+  if (written_ < size()) return;
+  buffer_->Settle();
+  if (buffer_->reusable()) buffer_->delivery().Finish();  // Otherwise its product is still to come.
 }
 
 size_t MatrixEntry::Identity() const {

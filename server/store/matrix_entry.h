@@ -8,6 +8,7 @@
 #include <mutex>
 #include <shared_mutex>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -25,16 +26,21 @@ class MatrixEntry {
   /// The most gaps that writes may leave at one time.
   static constexpr size_t kMostRanges = 4096;
 
-  /// `buffer` is new, or has failed.
-  MatrixEntry(const ViewSpec& view, ArrayShape array_shape, BufferPtr buffer)
+  /// `buffer` is new, or has settled for good.
+  MatrixEntry(const ViewSpec& view, ArrayShape array_shape, BufferPtr buffer,
+              std::string shared_by = "")
       : view_(view),
         array_shape_(std::move(array_shape)),
         buffer_(std::move(buffer)),
+        shared_by_(std::move(shared_by)),
         claimed_by_job_(buffer_->state() != Buffer::State::kPending) {}
 
   const ViewSpec& view() const { return view_; }
   const ArrayShape& array_shape() const { return array_shape_; }
   int64_t size() const { return buffer_->size(); }
+
+  /// The caller who lets all others read it; empty if it is private.
+  const std::string& shared_by() const { return shared_by_; }
 
   /// To look at its state, which takes no lock of the entry's.
   Buffer& buffer() const { return *buffer_; }
@@ -46,6 +52,9 @@ class MatrixEntry {
   /// were written before must be the same. The last byte makes the matrix ready.
   void Write(int64_t offset, Pieces data);
   void Write(int64_t offset, std::span<const std::byte> data) { Write(offset, Pieces(&data, 1)); }
+
+  /// Whether it is neither filled nor a job's to fill.
+  bool AwaitsBytes() const;
 
   /// What writes have yet to fill, in order.
   std::vector<ByteRange> Missing() const;
@@ -74,6 +83,7 @@ class MatrixEntry {
   const ViewSpec view_;
   const ArrayShape array_shape_;
   const BufferPtr buffer_;
+  const std::string shared_by_;
   // Shared from claiming a range until it is filled. Taken before mutex_.
   mutable std::shared_mutex copying_;
   mutable std::mutex mutex_;           // Guards all that follows.

@@ -45,18 +45,20 @@ void Names::Settled(const Key& key, uint64_t version) {
   if (versions.empty()) names_.erase(name);
 }
 
-MatrixPtr Names::Find(const std::string& caller, const std::string& name) const {
-  CheckName(name);
+MatrixPtr Names::Find(const std::string& caller, const std::string& text) const {
+  const auto [owner, name] = QualifiedName::Parse(text);
+  const bool own = owner.empty() || owner == caller;
   const std::lock_guard lock(mutex_);
-  const auto found = names_.find({caller, name});
-  if (found == names_.end()) {
-    Fail(ErrorCode::kNotFound, "there is no matrix named ", Quote(name),
-         "; a name lasts until it is deleted or the server restarts");
-  }
-  return found->second.rbegin()->second;
+  const auto found = names_.find({own ? caller : std::string(owner), std::string(name)});
+  MatrixPtr matrix = found != names_.end() ? found->second.rbegin()->second : nullptr;
+  if (matrix && (own || !matrix->shared_by().empty())) return matrix;
+  if (!own) Fail(ErrorCode::kNotFound, Quote(owner), " shares no matrix named ", Quote(name));
+  Fail(ErrorCode::kNotFound, "there is no matrix named ", Quote(name),
+       "; a name lasts until it is deleted or the server restarts");
 }
 
-bool Names::Delete(const std::string& caller, const std::string& name) {
+bool Names::Delete(const std::string& caller, const std::string& text) {
+  const std::string name = text.starts_with(caller + '/') ? text.substr(caller.size() + 1) : text;
   const std::lock_guard lock(mutex_);
   return names_.erase({caller, name}) > 0;
 }

@@ -23,11 +23,11 @@ class Names {
   /// Binds the name if and when `matrix` becomes ready.
   void BindWhenReady(const std::string& caller, const std::string& name, const MatrixPtr& matrix);
 
-  /// Throws kNotFound.
-  MatrixPtr Find(const std::string& caller, const std::string& name) const;
+  /// `text` is a QualifiedName. Throws kNotFound, also for another caller's that is not shared.
+  MatrixPtr Find(const std::string& caller, const std::string& text) const;
 
-  /// Deletes all of its versions. False if there was none.
-  bool Delete(const std::string& caller, const std::string& name);
+  /// Deletes all of its versions. False if the caller had none.
+  bool Delete(const std::string& caller, const std::string& text);
 
   /// The first `count` names that sort after `after`.
   std::vector<std::pair<std::string, MatrixPtr>> List(const std::string& caller,

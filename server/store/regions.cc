@@ -77,13 +77,14 @@ Regions::Created Regions::Create(const Owner& owner, int64_t bytes) {
   }
   bytes = RoundUp(bytes, sysconf(_SC_PAGE_SIZE));
   std::optional<Budget::Share> shared = bytes_.TryTake(bytes);
-  std::optional<Budget::Share> count = count_.TryTake(1);
+  std::optional<Budget::Share> count = count_.TryTake(owner.caller, 1);
   if (!shared || !count) {
     store_.shortages().NoteRefused(bytes);
     Fail(ErrorCode::kOverloaded, "there is no room for a region of ", FormatSize(bytes),
          " in the daemon's --shared-memory of ", FormatSize(bytes_.limit()));
   }
-  std::array shares = {store_.ReserveBytes(bytes), std::move(*shared), std::move(*count)};
+  std::array shares = {store_.ReserveBytes(owner.caller, bytes), std::move(*shared),
+                       std::move(*count)};
   Created created{NewId(), NewSealedFile(bytes)};
   const std::shared_ptr<Region> region(
       new Region(*this, owner, created.file, bytes, std::move(shares)),

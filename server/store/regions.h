@@ -32,7 +32,10 @@ class Regions {
   };
 
   Regions(Store& store, Device& device, int64_t limit_bytes)
-      : store_(store), device_(device), bytes_(limit_bytes) {}
+      : store_(store),
+        device_(device),
+        bytes_(limit_bytes),
+        count_(kMostRegions, store.count_limit()) {}
 
   /// These three may block. Create throws kOverloaded or kTooLarge if there is no room. The pages
   /// are left for the client to touch first, so that they are charged to it.
@@ -64,7 +67,7 @@ class Regions {
   Store& store_;
   Device& device_;
   Budget bytes_;
-  Budget count_{kMostRegions};
+  Budget count_;
   std::atomic<int64_t> refusals_ = 0;
   TaskQueue unpinning_{1};    // That is slow, and the scheduler may be the last to let go.
   mutable std::mutex mutex_;  // Guards regions_.

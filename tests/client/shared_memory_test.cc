@@ -301,10 +301,11 @@ TEST_F(Shared, ARegionThatAJobStillUsesDoesNotEndAShortage) {
 }
 
 TEST_F(Shared, IdleRegionsGoBack) {
-  const std::shared_ptr<Session> session = Session::Make({.server = address_});
+  const std::shared_ptr<Session> session =
+      Session::Make(std::make_shared<SessionSettings>(ClientOptions()), Address::Parse(address_));
   const std::string id = session->link()->session_id();
-  const auto memory = std::make_shared<SharedMemory>(RegionLink::Open(Address::Parse(address_), id),
-                                                     id, 32 * kMiB, 0s);
+  const auto memory = std::make_shared<SharedMemory>(
+      RegionLink::Open(Address::Parse(address_), id, ""), id, 32 * kMiB, 0s);
   const Matrix held = memory->Take(kMiB)->Hold({}, SharedMemory::Holder::kAllocation);
   EXPECT_TRUE(memory->Take(4 * kMiB));
   EXPECT_TRUE(Eventually([&] { return Info().used_bytes == kMiB; }));

@@ -8,7 +8,7 @@
 
 #include "common/descriptor.h"
 #include "common/text.h"
-#include "server/rpc/listener.h"
+#include "tests/support/endless.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
@@ -30,17 +30,6 @@ class DaemonTest : public testing::Test {
   TemporaryFolder folder_;
 };
 
-// A Listener only claims an address, so nothing here binds or connects.
-TEST(Listener, OnlyLoopbackIsAllowedWithoutInsecure) {
-  for (const char* local : {"127.0.0.1:1", "127.9.9.9:1", "[::1]:1", "localhost:1"}) {
-    EXPECT_NO_THROW(Listener(Address::Parse(local), false)) << local;
-  }
-  for (const char* open : {"0.0.0.0:1", "[::]:1", "0:1", "192.0.2.1:1"}) {
-    EXPECT_REFUSED(Listener(Address::Parse(open), false), open, "--insecure");
-    EXPECT_NO_THROW(Listener(Address::Parse(open), true)) << open;
-  }
-}
-
 TEST_F(DaemonTest, AWrongCallIsNamedAndExitsWith2) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> calls = {
       {{"--listen", "0.0.0.0:0"}, "--insecure"},
@@ -51,6 +40,12 @@ TEST_F(DaemonTest, AWrongCallIsNamedAndExitsWith2) {
       {{"--streams", "0"}, "--streams"},
       {{"--max-jobs", "0"}, "--max-jobs"},
       {{"--result-ttl", "0s"}, "more than 0"},
+      {{"--socket-mode", "rw"}, "600, 660 or 666"},
+      {{"--socket-mode", "666"}, "--listen unix:PATH"},
+      {{"--tokens", ""}, "--tokens"},
+      {{"--metrics", "unix:/m"}, "is not HOST:PORT"},
+      {{"--log-format", "xml"}, "text or json"},
+      {{"--config", "/no/such/file"}, "--config: cannot read"},
       {{"--frobnicate"}, "--frobnicate"}};
   for (const auto& [arguments, words] : calls) {
     const Ended ended = Run(arguments);
@@ -67,6 +62,42 @@ TEST_F(DaemonTest, AFlagBeatsTheEnvironmentAndAWrongVariableIsNotIgnored) {
     EXPECT_EQ(Run({}, {wrong}).status, 2) << wrong;
   }
   EXPECT_EQ(Run({"--listen", "0.0.0.0:0"}, {"GEMMD_INSECURE=0"}).status, 2);
+}
+
+TEST_F(DaemonTest, AConfigFileIsReadAsPeopleSaveItAndYieldsToFlagsAndVariables) {
+  const std::string first = "unix:" + folder_ / "one";
+  const std::string second = "unix:" + folder_ / "two";
+  for (const std::string& text :
+       {Cat("backend = cpu\nstreams = 5\nhost-memory = 64MiB\ndevices = 0,0\nlisten = ", first, ",",
+            second),
+        Cat("\xef\xbb\xbf"
+            "backend=\"cpu\"\r\n# five\r\n\r\n  --streams\t=\t5  # lanes\r\n",
+            "host_memory = 64 MiB\r\ndevices = [0, 0]\r\nlisten = ", first, "\r\nlisten = '",
+            second, "'\r\ninsecure = false\r\n")}) {
+    const std::string path = folder_.Write("gemmd.conf", text);
+    const Ended ended = Run({"--config", path});
+    for (const std::string& words :
+         {Cat("5 streams"), Cat("64 MiB of host"), Cat("device 1"), first, second}) {
+      EXPECT_THAT(ended.err, HasSubstr(words));
+    }
+    EXPECT_THAT(Run({}, {"GEMMD_CONFIG=" + path, "GEMMD_STREAMS=3"}).err, HasSubstr("3 streams"));
+    EXPECT_THAT(Run({"--config", path, "--streams", "2"}).err, HasSubstr("2 streams"));
+  }
+  const std::vector<std::pair<std::string, std::string>> faults = {
+      {"token = x", "'token' does not begin a setting"},
+      {"streams: 2", "'streams:' does not begin a setting"},
+      {"config = other", "'config' does not begin"},
+      {"streams = 0", "--streams: 0 must lie"},
+      {"streams = 1\nstreams = 2", "--streams is set twice"},
+      {"tokens =", "'tokens' has no value"},
+      {"insecure = perhaps", "--insecure"},
+      {"insecure = no\nlisten = 0.0.0.0:0", "needs TLS"},
+      {"[gemmd]\nstreams = 2", "no sections"}};
+  for (const auto& [text, words] : faults) {
+    const Ended ended = Run({"--config", folder_.Write("gemmd.conf", text)});
+    EXPECT_EQ(ended.status, 2) << text;
+    EXPECT_THAT(ended.err, HasSubstr(words));
+  }
 }
 
 TEST_F(DaemonTest, WithoutCudaAutoSaysWhyAndCudaFails) {
@@ -110,6 +141,15 @@ TEST_F(DaemonTest, ASecondDaemonOnTheSameAddressIsRefused) {
   }
 }
 
+TEST_F(DaemonTest, TheSocketsOfAKilledDaemonAreTakenOver) {
+  const std::vector<std::string> flags = {"--backend", "cpu", "--listen", "unix:" + folder_ / "s"};
+  TestDaemon(flags).Kill();
+  ASSERT_TRUE(std::filesystem::is_socket(folder_ / "s"));
+  const TestDaemon next(flags);
+  const Matrix allocated = next.client().Allocate({.rows = 8, .cols = 8});
+  EXPECT_GT(next.client().Info().shared_memory.used_bytes, 0);
+}
+
 TEST_F(DaemonTest, AnotherProgramsSocketIsLeftAlone) {
   sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
   (folder_ / "socket").copy(name.sun_path, sizeof name.sun_path - 1);
@@ -124,7 +164,7 @@ TEST_F(DaemonTest, ASocketIsPrivateMayHaveAnyNameAndIsRemoved) {
   {
     const TestDaemon daemon({"--backend", "cpu", "--listen", "unix:" + path});
     EXPECT_TRUE(daemon.client().IsServing());
-    EXPECT_EQ(std::filesystem::status(path).permissions(), std::filesystem::perms::owner_all);
+    EXPECT_EQ(std::filesystem::status(path).permissions(), std::filesystem::perms(0600));
   }
   EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));
 }
@@ -140,17 +180,9 @@ TEST_F(DaemonTest, TheDefaultSocketIsWhereTheClientLooks) {
 TEST_F(DaemonTest, ItStopsCleanlyWithJobsRunningWaitingAndUncollected) {
   auto daemon = std::make_unique<TestDaemon>();
   const Client client({.server = daemon->address(), .retry_for = std::chrono::seconds(0)});
-  // Overlapping views of 2 MB ask for hours of work.
-  const std::vector<int8_t> ones(2'000'000, 1);
-  const StoredMatrix rows = client.Put(RowMajor(ones, 1, std::ssize(ones)), {.name = "ones"})
-                                .Viewed({.type = ElementType::kI8,
-                                         .rows = 1,
-                                         .cols = 1'000'000,
-                                         .batch = 1'000'000,
-                                         .batch_stride = 1});
-  const StoredMatrix one = client.Find("ones").Block(0, 0, 1, 1);
-  client.Submit(one, one).WaitFor(std::chrono::minutes(1));
-  const Job running = client.Submit(rows, rows.Transposed());
+  const std::vector<int8_t> one = {1};
+  client.Submit(RowMajor(one, 1, 1), RowMajor(one, 1, 1)).WaitFor(std::chrono::minutes(1));
+  const Job running = SubmitEndless(client);
   std::promise<JobStatus> waiting;
   client.Submit(running, running).OnDone([&](const JobStatus& end) { waiting.set_value(end); });
   EXPECT_TRUE(Eventually([&] { return running.Status().state == JobState::kRunning; }));

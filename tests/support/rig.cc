@@ -21,7 +21,10 @@ std::vector<std::unique_ptr<Device>> OpenDevices(const RigOptions& options) {
 }
 
 StoreOptions BudgetsOf(const RigOptions& options) {
-  return {options.host_bytes, std::vector(options.devices, options.device_bytes)};
+  return {.host_bytes = options.host_bytes,
+          .device_bytes = std::vector(options.devices, options.device_bytes),
+          .caller_bytes = options.caller_bytes,
+          .several_callers = options.several_callers};
 }
 
 Rig::Rig(const RigOptions& options)
@@ -30,7 +33,7 @@ Rig::Rig(const RigOptions& options)
       scheduler_(devices_, store_, clock_, options.max_jobs) {}
 
 std::vector<BufferPtr> Rig::NewBuffers(const BufferSpec& spec, size_t count) {
-  std::vector<BufferPtr> buffers = store_.Reserve(std::vector(count, spec));
+  std::vector<BufferPtr> buffers = store_.Reserve("one", std::vector(count, spec));
   for (const BufferPtr& buffer : buffers) buffer->Allocate();
   return buffers;
 }
@@ -56,7 +59,8 @@ JobRequest Rig::Prepare(const TestProduct& product) {
 std::future<JobOutcome> Rig::Submit(JobRequest request) {
   auto promise = std::make_shared<std::promise<JobOutcome>>();
   std::future<JobOutcome> future = promise->get_future();
-  scheduler_.Submit(scheduler_.Admit(), std::move(request),
+  Budget::Share place = scheduler_.Admit(request.owner.caller);
+  scheduler_.Submit(std::move(place), std::move(request),
                     [promise](JobOutcome outcome) { promise->set_value(std::move(outcome)); });
   return future;
 }

@@ -47,7 +47,7 @@ class TestDevice::WrappedLane final : public Lane {
     }
     if (std::holds_alternative<Multiply>(operation)) ++device_.multiplies_;
     if (this == &device_.urgent_lane()) ++device_.urgent_operations_;
-    const bool fails = device_.operations_++ == device_.failing_operation_;
+    const bool fails = device_.operations_++ == device_.failing_operation_ || device_.broken_;
     Ticket ticket =
         inner_.Enqueue(queue, operation, after, [&device = device_, fails, done](Completion end) {
           if (fails) end.error = Error(ErrorCode::kDeviceFailure, "injected fault");
@@ -67,26 +67,35 @@ class TestDevice::WrappedLane final : public Lane {
 
 class TestDevice::WrappedAllocator final : public Allocator {
  public:
-  WrappedAllocator(TestDevice& device, Allocator& inner) : device_(device), inner_(inner) {}
+  WrappedAllocator(TestDevice& device, Allocator& inner, const std::atomic<int64_t>& room)
+      : device_(device), inner_(inner), room_(room) {}
 
   std::byte* Allocate(int64_t bytes) override {
     device_.before_allocating_();
-    if (device_.allocations_++ >= device_.failing_allocation_) {
+    if (device_.allocations_++ >= device_.failing_allocation_ || taken_ + bytes > room_) {
       throw Error(ErrorCode::kOverloaded, "injected fault");
     }
+    taken_ += bytes;
     return inner_.Allocate(bytes);
   }
-  void Free(std::byte* memory, int64_t bytes) noexcept override { inner_.Free(memory, bytes); }
+  void Free(std::byte* memory, int64_t bytes) noexcept override {
+    taken_ -= bytes;
+    inner_.Free(memory, bytes);
+  }
 
  private:
   TestDevice& device_;
   Allocator& inner_;
+  const std::atomic<int64_t>& room_;
+  std::atomic<int64_t> taken_ = 0;
 };
 
 TestDevice::TestDevice(std::unique_ptr<Device> inner, const DeviceTraits& traits)
     : traits_(traits),
-      device_allocator_(std::make_unique<WrappedAllocator>(*this, inner->device_allocator())),
-      host_allocator_(std::make_unique<WrappedAllocator>(*this, inner->host_allocator())),
+      device_allocator_(
+          std::make_unique<WrappedAllocator>(*this, inner->device_allocator(), device_room_)),
+      host_allocator_(
+          std::make_unique<WrappedAllocator>(*this, inner->host_allocator(), host_room_)),
       inner_(std::move(inner)) {
   for (int i = 0; i < inner_->lane_count(); ++i) {
     lanes_.push_back(std::make_unique<WrappedLane>(*this, inner_->lane(i)));
@@ -95,6 +104,10 @@ TestDevice::TestDevice(std::unique_ptr<Device> inner, const DeviceTraits& traits
 }
 
 TestDevice::~TestDevice() = default;
+
+std::optional<Error> TestDevice::Fault() {
+  return broken_ ? Error(ErrorCode::kDeviceFailure, "injected fault") : inner_->Fault();
+}
 
 void TestDevice::Hold() {
   const std::lock_guard lock(mutex_);

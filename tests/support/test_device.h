@@ -30,6 +30,10 @@ class TestDevice final : public Device {
   void FailAllocationsAfter(int64_t count) { failing_allocation_ = allocations_ + count; }
   /// From now on, an operation that fails says so as it is queued.
   void FailAtLaunch() { fails_at_launch_ = true; }
+  /// From now on every operation fails, as after a sticky error.
+  void Break() { broken_ = true; }
+  /// Allocations on the device fail beyond this much, as if another process had the rest.
+  void LimitMemory(int64_t bytes) { device_room_ = bytes; }
   void StopFailing() { failing_operation_ = failing_allocation_ = kNever; }
 
   /// Calls `hook` before each allocation. Set it before any can happen.
@@ -59,6 +63,7 @@ class TestDevice final : public Device {
   Allocator& host_allocator() override { return *host_allocator_; }
   void Pin(std::span<std::byte> memory) override { inner_->Pin(memory); }
   void Unpin(std::span<std::byte> memory) noexcept override { inner_->Unpin(memory); }
+  std::optional<Error> Fault() override;
   int64_t DefaultBudget() override { return inner_->DefaultBudget(); }
 
  private:
@@ -83,6 +88,9 @@ class TestDevice final : public Device {
   std::atomic<int64_t> failing_operation_ = kNever;
   std::atomic<int64_t> failing_allocation_ = kNever;
   std::atomic<bool> fails_at_launch_ = false;
+  std::atomic<bool> broken_ = false;
+  std::atomic<int64_t> device_room_ = kNever;
+  std::atomic<int64_t> host_room_ = kNever;
   std::mutex mutex_;  // Guards holding_ and held_.
   std::condition_variable changed_;
   bool holding_ = false;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "gemm/activation.h"
 #include "gemm/error.h"
@@ -22,7 +23,7 @@
 
 namespace gemm {
 
-class Session;
+class Fleet;
 
 /// How the largest part of a product's data travelled. Values are only ever appended.
 enum class Transport { kInline, kStream, kSharedMemory };
@@ -33,6 +34,7 @@ struct Report {
   Transport transport = Transport::kInline;
   Timings timings;
   bool private_daemon = false;  ///< Whether the client had to start a daemon of its own.
+  std::string server{};         ///< The address of the daemon that it ran on.
 };
 
 /// D = activation(alpha * op(A) * op(B) + beta * C + bias). Fields are only ever appended.
@@ -66,11 +68,13 @@ struct PutOptions {
   /// A named matrix stays until the name is deleted or given to another, or the daemon stops.
   std::string name{};
   ArrayShape array_shape{};
+  bool shared = false;  ///< Every caller may read it, as "OWNER/NAME". It needs a name.
 };
 
 /// Fields are only ever appended.
 struct ClientOptions {
-  /// "unix:PATH" or "HOST:PORT". If empty: GEMM_SERVER, or else this user's default socket.
+  /// "unix:PATH" or "HOST:PORT", or several with commas between. A HOST with several addresses is
+  /// as many servers. If empty: GEMM_SERVER, or else this user's default socket.
   std::string server{};
   /// A gemmd program, to be started for this client alone if no address is given and no daemon is
   /// at the default socket. It ends with the client and its handles, or with this process.
@@ -80,11 +84,23 @@ struct ClientOptions {
   std::chrono::nanoseconds retry_for = std::chrono::seconds(30);
   /// How many connections carry the chunks of a large matrix, from 1 to 64.
   int connections = 8;
+  /// PEM files: the authorities that vouch for the server, and this client's certificate and key.
+  /// Any of them turns TLS on for TCP. If empty: GEMM_TLS_CA, GEMM_TLS_CERT and GEMM_TLS_KEY.
+  std::string tls_ca{};
+  std::string tls_cert{};
+  std::string tls_key{};
+  /// A bearer token, or a file that holds one. If both are empty: the file in GEMM_TOKEN_FILE.
+  /// Without TLS it is sent only to a unix socket, to "localhost" or to a loopback address.
+  std::string token{};
+  std::string token_file{};
 };
 
 /// Connects on first use, and again after the connection was lost. Any number of threads may share
 /// one; copies share the connection. Calls block, and throw Error, as all do in the child of a fork
 /// that came after a connection.
+///
+/// With several servers, a product goes to the one that holds its stored operands, or that its name
+/// or request id maps to. Any other goes to the least busy, and to the next if that one fails.
 class Client {
  public:
   Client() : Client(ClientOptions{}) {}
@@ -121,7 +137,7 @@ class Client {
   /// A job of this caller's, from any process.
   Job FindJob(std::string_view id) const;
 
-  /// Oldest first.
+  /// Oldest first, and server by server.
   Page<JobStatus> ListJobs(const PageRequest& page = {}) const;
 
   /// Sends a matrix once, for any number of products.
@@ -130,7 +146,8 @@ class Client {
     return Put(matrix.view(), options);
   }
 
-  /// The matrix that has this name now. The handle keeps it, whatever becomes of the name.
+  /// The matrix that has this name now, or with "OWNER/NAME" one that another caller has shared.
+  /// The handle keeps it, whatever becomes of the name.
   StoredMatrix Find(std::string_view name) const;
 
   /// Fetches it, bit for bit and in its own layout. If a job is to fill it, waits for that job.
@@ -139,16 +156,21 @@ class Client {
   /// Deletes a name. False if there was none.
   bool Delete(std::string_view name) const;
 
-  /// The named matrices, in the order of their names.
+  /// The named matrices, in the order of their names, and server by server.
   Page<MatrixInfo> ListMatrices(const PageRequest& page = {}) const;
 
+  /// Of one server that can be reached.
   ServerInfo Info() const;
 
-  /// Asks the standard gRPC health service. Throws at once if the daemon cannot be reached.
+  /// Whether the standard gRPC health service of any server says so. Throws at once if none can be
+  /// reached.
   bool IsServing() const;
 
  private:
-  std::shared_ptr<Session> session_;
+  friend struct StoredAccess;
+  Client(std::in_place_t /*unused*/, std::shared_ptr<Fleet> fleet) : fleet_(std::move(fleet)) {}
+
+  std::shared_ptr<Fleet> fleet_;
 };
 
 }  // namespace gemm

@@ -22,6 +22,7 @@ enum class ErrorCode {
   kInternal,          ///< A fault in gemmd itself.
   kExpired,           ///< The job has ended, and has since been forgotten.
   kOutputUsedUp,      ///< An earlier product failed to fill the matrix that was given as output.
+  kUnauthenticated,   ///< The daemon wants a token, and got none that it knows.
 };
 
 /// The one exception type of the client and the daemon.

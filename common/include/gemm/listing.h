@@ -17,6 +17,7 @@ struct MatrixInfo {
   bool ready = false;          ///< False while it is being written or computed.
   bool on_host = false;        ///< Whether the daemon's host memory has a copy.
   std::vector<int> devices{};  ///< Those that have one, as indexes of ServerInfo::devices.
+  bool shared = false;         ///< Whether every caller may read it.
 };
 
 struct PageRequest {

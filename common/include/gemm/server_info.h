@@ -36,6 +36,8 @@ struct ServerInfo {
   int64_t max_jobs = 0;
   int64_t max_inline_bytes = 0;
   SharedMemoryInfo shared_memory{};
+  std::string caller{};   ///< Who the daemon takes you for: the OWNER of what you share.
+  std::string address{};  ///< Where the client reached it.
 };
 
 }  // namespace gemm

@@ -110,6 +110,7 @@ class CpuDevice final : public Device {
   Allocator& host_allocator() override { return allocator_; }
   void Pin(std::span<std::byte> /*memory*/) override {}
   void Unpin(std::span<std::byte> /*memory*/) noexcept override {}
+  std::optional<Error> Fault() override { return std::nullopt; }
   int64_t DefaultBudget() override { return std::min(2 * kGiB, UsableMemory() / 8); }
 
  private:

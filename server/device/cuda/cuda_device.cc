@@ -62,6 +62,8 @@ class CudaDevice final : public Device {
                                                   static_cast<int64_t>(properties.memPitch),
                                                   [this] { WakePoller(); }));
     }
+    unused_stream_ =
+        Make<Stream>("cudaStreamCreate", cudaStreamCreateWithFlags, cudaStreamNonBlocking);
     traits_ = TraitsOf(properties, *lanes_.front());
     poller_ = std::jthread([this](const std::stop_token& stop) { Poll(stop); });
   }
@@ -98,6 +100,16 @@ class CudaDevice final : public Device {
   void Unpin(std::span<std::byte> memory) noexcept override {
     CheckRelease(cudaSetDevice(ordinal_));
     CheckRelease(cudaHostUnregister(memory.data()));
+  }
+
+  // A sticky error comes back from every call, even from a look at a stream that is never used.
+  std::optional<Error> Fault() override {
+    cudaError_t status = cudaSetDevice(ordinal_);
+    if (status == cudaSuccess) status = cudaStreamQuery(unused_stream_.get());
+    if (status == cudaSuccess || status == cudaErrorNotReady) return std::nullopt;
+    return Error(ErrorCode::kDeviceFailure,
+                 Cat("GPU ", ordinal_, " has failed: ", cudaGetErrorString(status), " (",
+                     cudaGetErrorName(status), ")"));
   }
 
   // Leaves a tenth for the kernels that cuBLAS loads on first use.
@@ -138,6 +150,7 @@ class CudaDevice final : public Device {
   CudaAllocator device_allocator_;
   CudaAllocator host_allocator_;
   std::vector<std::unique_ptr<CudaLane>> lanes_;
+  Stream unused_stream_;
   std::atomic<int> in_flight_ = 0;
   std::jthread poller_;
 };

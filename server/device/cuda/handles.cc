@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <atomic>
+
 #include "common/text.h"
 
 namespace gemm {
@@ -23,6 +25,9 @@ void Check(cublasStatus_t status, std::string_view call) {
 void CheckRelease(cudaError_t status) noexcept {
   if (status == cudaSuccess) return;
   cudaGetLastError();
+  // After a sticky error, every release fails in the same way.
+  static std::atomic<cudaError_t> last = cudaSuccess;
+  if (last.exchange(status) == status) return;
   spdlog::error("releasing a CUDA resource failed: {}", cudaGetErrorString(status));
 }
 

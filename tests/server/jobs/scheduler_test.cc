@@ -27,7 +27,7 @@ TEST(Scheduler, AFullQueueRefusesAtOnceAndRecovers) {
   rig.device().Hold();
   auto running = rig.Submit(rig.Prepare(Square(4)));
   auto queued = rig.Submit(rig.Prepare(Square(4)));
-  EXPECT_ERROR(rig.scheduler().Admit(), kOverloaded, "--max-jobs is 2");
+  EXPECT_ERROR(rig.scheduler().Admit(""), kOverloaded, "--max-jobs is 2");
   rig.device().Release();
   EXPECT_FALSE(running.get().error);
   EXPECT_FALSE(queued.get().error);

@@ -387,8 +387,9 @@ TEST(SlowAllocation, HoldsUpNoSmallProductAndIsUndoneIfItsCallIsAbandoned) {
   Frontend frontend(backend, clock,
                     {.budgets = {kGiB, {kGiB}}, .max_jobs = 8, .most_arriving = 100 * kKiB});
   const TemporaryFolder folder;
-  const Listener listener(Address::Parse("unix:" + folder / "s"), false);
-  const RpcServer server({&listener, 1}, frontend);
+  const Listener listener(Address::Parse("unix:" + folder / "s"));
+  const Gate gate;
+  const RpcServer server({&listener, 1}, gate, frontend);
   v1::Gemm::Stub stub(
       grpc::CreateChannel("unix:" + folder / "s", grpc::InsecureChannelCredentials()));
 
@@ -418,7 +419,7 @@ TEST(SlowAllocation, HoldsUpNoSmallProductAndIsUndoneIfItsCallIsAbandoned) {
     grpc::ClientContext own;
     v1::MultiplyResponse large;
     const grpc::Status status = stub.Multiply(&own, OuterProduct(20'000, 100), &large);
-    frontend.Delete("anonymous", large.matrix_id());
+    frontend.Delete(CallerOfUid(geteuid()), large.matrix_id());
     return status.error_code();
   };
   std::atomic<int> refused = 0;

@@ -1,0 +1,156 @@
+#include "server/frontend/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <iterator>
+#include <map>
+#include <vector>
+
+#include "common/labels.h"
+#include "common/text.h"
+#include "common/type_rules.h"
+
+namespace gemm {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Registry;
+
+prometheus::Family<Counter>& Counters(Registry& registry, const char* name, const char* help) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+}
+
+prometheus::Family<prometheus::Gauge>& Gauges(Registry& registry, const char* name,
+                                              const char* help) {
+  return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
+}
+
+double Real(int64_t count) { return static_cast<double>(count); }
+
+void AddPool(Registry& registry, const std::string& pool, const MemoryInfo& memory) {
+  const auto set = [&](const char* name, const char* help, int64_t bytes) {
+    Gauges(registry, name, help).Add({{"pool", pool}}).Set(Real(bytes));
+  };
+  set("gemmd_pool_limit_bytes", "The budget of a kind of memory.", memory.limit_bytes);
+  set("gemmd_pool_used_bytes", "What jobs and matrices hold of it.", memory.used_bytes);
+  set("gemmd_pool_allocated_bytes", "What is used or kept for reuse.", memory.pooled_bytes);
+}
+
+// What is counted elsewhere, as it is now.
+void AddState(Registry& registry, const ServerInfo& info, const Holdings& holdings) {
+  Gauges(registry, "gemmd_build_info", "The version and the back end.")
+      .Add({{"version", info.version}, {"backend", info.backend}})
+      .Set(1);
+  Gauges(registry, "gemmd_ready", "1 while new work is admitted.")
+      .Add({})
+      .Set(holdings.lifecycle.stopping() ? 0 : 1);
+  Gauges(registry, "gemmd_queue_depth", "Jobs that are queued or running.")
+      .Add({})
+      .Set(Real(info.jobs));
+  Gauges(registry, "gemmd_queue_limit", "The most that may be.").Add({}).Set(Real(info.max_jobs));
+
+  const SharedMemoryInfo& shared = info.shared_memory;
+  AddPool(registry, "host", info.host_memory);
+  AddPool(registry, "shared", {shared.limit_bytes, shared.used_bytes, shared.used_bytes});
+  for (size_t i = 0; i < info.devices.size(); ++i) {
+    const std::string pool = Cat("device", i);
+    const DeviceMemory& memory = holdings.store.device(i);
+    AddPool(registry, pool, info.devices[i].memory);
+    Counters(registry, "gemmd_evictions_total", "Copies of matrices that made way on a device.")
+        .Add({{"pool", pool}})
+        .Increment(Real(memory.evictions()));
+    Counters(registry, "gemmd_out_of_memory_total", "Allocations within budget that failed.")
+        .Add({{"pool", pool}})
+        .Increment(Real(memory.shortages()));
+  }
+  Counters(registry, "gemmd_shared_memory_refusals_total", "Times that a client got no region.")
+      .Add({})
+      .Increment(Real(shared.refusals));
+  Counters(registry, "gemmd_stalled_uploads_total", "Uploads that were given up on.")
+      .Add({})
+      .Increment(Real(holdings.catalog.stalled_uploads()));
+}
+
+}  // namespace
+
+// Series exist from the start, so that their first increase shows in a rate.
+struct Metrics::Counts {
+  Counts() {
+    for (const JobState state : {JobState::kSucceeded, JobState::kFailed, JobState::kCancelled}) {
+      jobs[state] = &Counters(registry, "gemmd_jobs_total", "Jobs that have ended.")
+                         .Add({{"outcome", std::string(Name(state))}});
+    }
+    for (const ElementType type : kElementTypes) {
+      flops[type] = &Counters(registry, "gemmd_flops_total", "Operations of jobs that succeeded.")
+                         .Add({{"dtype", ToText(type)}});
+    }
+    for (const char* transport : {"inline", "stream", "shared-memory"}) {
+      auto& family = Counters(registry, "gemmd_transferred_bytes_total",
+                              "Matrix data from clients (in) and to them (out).");
+      bytes.push_back({&family.Add({{"transport", transport}, {"direction", "in"}}),
+                       &family.Add({{"transport", transport}, {"direction", "out"}})});
+    }
+    auto& seconds = prometheus::BuildHistogram()
+                        .Name("gemmd_job_phase_seconds")
+                        .Help("The time that jobs spent in each phase.")
+                        .Register(registry);
+    const prometheus::Histogram::BucketBoundaries bounds = {1e-4, 1e-3, 0.01, 0.1, 1, 10, 100};
+    for (const auto& [name, member] : {std::pair{"queued", &Timings::queued},
+                                       {"uploading", &Timings::uploading},
+                                       {"computing", &Timings::computing},
+                                       {"downloading", &Timings::downloading}}) {
+      phases.emplace_back(member, &seconds.Add({{"phase", name}}, bounds));
+    }
+    using enum ErrorCode;
+    for (const ErrorCode code :
+         {kInvalidArgument, kNotFound, kOverloaded, kTooLarge, kUnavailable, kUnauthenticated}) {
+      Refusals(code);
+    }
+  }
+
+  Counter& Refusals(ErrorCode code) {
+    return refusals.Add({{"reason", std::string(ReasonOf(code))}});
+  }
+
+  Registry registry;
+  prometheus::Family<Counter>& refusals =
+      Counters(registry, "gemmd_refusals_total", "Calls that were not accepted.");
+  std::map<JobState, Counter*> jobs;
+  std::map<ElementType, Counter*> flops;
+  std::vector<std::array<Counter*, 2>> bytes;
+  std::vector<std::pair<Duration Timings::*, prometheus::Histogram*>> phases;
+};
+
+Metrics::Metrics() : counts_(std::make_unique<Counts>()) {}
+Metrics::~Metrics() = default;
+
+void Metrics::CountJob(const JobOutcome& outcome, ElementType compute_type, double flops) {
+  counts_->jobs.at(outcome.state())->Increment();
+  if (!outcome.error) counts_->flops.at(compute_type)->Increment(flops);
+  for (const auto& [member, histogram] : counts_->phases) {
+    histogram->Observe(std::chrono::duration<double>(outcome.timings.*member).count());
+  }
+}
+
+void Metrics::CountBytes(Way way, Direction direction, int64_t bytes) {
+  if (bytes > 0) counts_->bytes.at(way).at(direction)->Increment(Real(bytes));
+}
+
+void Metrics::CountRefusal(ErrorCode code) { counts_->Refusals(code).Increment(); }
+
+std::string Metrics::Scrape(const ServerInfo& info, const Holdings& holdings) const {
+  Registry state;
+  AddState(state, info, holdings);
+  std::vector<prometheus::MetricFamily> families = counts_->registry.Collect();
+  std::ranges::move(state.Collect(), std::back_inserter(families));
+  return prometheus::TextSerializer().Serialize(families);
+}
+
+}  // namespace gemm

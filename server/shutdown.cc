@@ -1,0 +1,96 @@
+#include "server/shutdown.h"
+
+#include <semaphore.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+
+#include "common/text.h"
+
+namespace gemm {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::steady_clock;
+
+// For clients to hear the cause, and to fetch the results that had reached the host.
+constexpr Duration kGraceAfterFault = 5s;
+// For the last answers to leave their sockets, which a reset would empty.
+constexpr Duration kParting = 1s;
+// A driver that has failed may never give its memory back.
+constexpr unsigned kSecondsToExitAfterFault = 10;
+
+sem_t signals;
+std::atomic<bool> terminated = false;
+std::atomic<bool> interrupted = false;
+
+void SleepUnlessSignalled(Duration timeout) {
+  const auto until = steady_clock::now().time_since_epoch() + timeout;
+  const timespec deadline{until / 1s, (until % 1s).count()};
+  sem_clockwait(&signals, CLOCK_MONOTONIC, &deadline);
+}
+
+// The parent is watched by its pid, because PR_SET_PDEATHSIG fires when its spawning thread ends.
+bool MustStopAtOnce(const DaemonOptions& options) {
+  return interrupted || (options.parent_pid != 0 && getppid() != options.parent_pid);
+}
+
+// Returns whether all was collected.
+bool Drain(const DaemonOptions& options, Frontend& frontend) {
+  const Lifecycle& lifecycle = frontend.lifecycle();
+  Time deadline = steady_clock::now() + Bounded(options.grace);
+  while (!lifecycle.idle()) {
+    const Time now = steady_clock::now();
+    if (lifecycle.fault()) deadline = std::min(deadline, now + kGraceAfterFault);
+    if (MustStopAtOnce(options)) return false;
+    if (now >= deadline) {
+      spdlog::warn("the grace period is over, and not all work has been collected");
+      return false;
+    }
+    SleepUnlessSignalled(20ms);
+    frontend.CheckDevices();
+  }
+  return true;
+}
+
+}  // namespace
+
+// A handler, not sigwait: OpenBLAS starts threads before main, and they do not block signals.
+void HandleSignals() {
+  sem_init(&signals, 0, 0);
+  for (const int signal : {SIGINT, SIGTERM}) {
+    std::signal(signal, [](int number) {
+      (number == SIGINT ? interrupted : terminated) = true;
+      sem_post(&signals);
+    });
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+void ServeUntilStopped(const DaemonOptions& options, Frontend& frontend, RpcServer& server) {
+  Lifecycle& lifecycle = frontend.lifecycle();
+  while (!terminated && !lifecycle.stopping() && !MustStopAtOnce(options)) {
+    SleepUnlessSignalled(200ms);
+    frontend.CheckDevices();
+  }
+  lifecycle.Stop();
+  server.FailHealth();
+  if (const std::optional<Error> fault = lifecycle.fault()) {
+    spdlog::error("stopping, because {}", fault->what());
+  } else if (MustStopAtOnce(options)) {
+    spdlog::info("stopping");
+  } else {
+    spdlog::info("stopping; accepted work has {} to be collected", FormatDuration(options.grace));
+  }
+
+  const bool collected = !MustStopAtOnce(options) && Drain(options, frontend);
+  const std::optional<Error> fault = lifecycle.fault();
+  if (fault) alarm(kSecondsToExitAfterFault);
+  server.Close(collected ? std::min(kParting, options.grace) : 0s);
+  if (fault) throw Error(*fault);
+}
+
+}  // namespace gemm
