@@ -36,7 +36,7 @@ class Tiler {
         budget_(budget),
         multiple_(tiling_.multiple),
         sum_bytes_(SizeOf(SumType(tiling_.product.compute_type))),
-        result_bytes_(std::max(sum_bytes_, SizeOf(tiling_.d.type))),
+        result_bytes_(WidestInAPiece()),
         local_bytes_(traits.most_step_bytes * traits.local_speedup),
         step_bytes_(std::min(WantedStepBytes(), budget / kPipelineParts)) {}
 
@@ -83,6 +83,14 @@ class Tiler {
   }
   int64_t ElementBytes(const Factor& factor) const {
     return std::max(SizeOf(factor.view.type), SizeOf(tiling_.kernel.operand_type));
+  }
+  // C and the bias are uploaded in D's pieces, and may be wider than the sums and the result.
+  int64_t WidestInAPiece() const {
+    int64_t bytes = std::max(sum_bytes_, SizeOf(tiling_.d.type));
+    for (const std::optional<Addend>& addend : tiling_.addends) {
+      if (addend && addend->uploads) bytes = std::max(bytes, SizeOf(addend->view.type));
+    }
+    return bytes;
   }
   int64_t GroupOf(const Strided& view) const { return view.batch_stride == 0 ? 1 : tiling_.group; }
 
@@ -210,10 +218,12 @@ class Tiler {
     auto& [a, b] = tiling_.factors;
     tiling_.b_first = LinkIsTheLimit();
     a.upload_depth = b.upload_depth = tiling_.slab;
-    if (tiling_.b_first && !b.repacks && b.view.layout() == Layout::kColMajor) {
-      b.upload_depth = CeilDiv(tiling_.slab, CeilDiv(b.block, b.panel));
-      b.panel = b.block;
-    }
+    if (!tiling_.b_first || b.repacks || b.view.layout() != Layout::kColMajor) return;
+    const int64_t rows_in_a_step =
+        traits_.most_step_bytes / (GroupOf(b.view) * b.block * ElementBytes(b));
+    if (rows_in_a_step == 0) return;
+    b.upload_depth = std::min(CeilDiv(tiling_.slab, CeilDiv(b.block, b.panel)), rows_in_a_step);
+    b.panel = b.block;
   }
 
   // The first panels complete too little of D to keep the device busy, but a slab of k is work on

@@ -21,6 +21,11 @@ PlanChecker::PlanChecker(const ProductRequest& request, const Tiling& tiling,
     source.device = Add(bytes, !fill);
     source.bytes_to_fill = fill ? bytes : 0;
   }
+  for (const Factor& factor : tiling.factors) {
+    if (!factor.form) continue;
+    addresses_.inputs[factor.input].form = Add(factor.form->bytes(), false);
+    addresses_.inputs[factor.input].must_make_form = true;
+  }
 }
 
 std::byte* PlanChecker::Add(int64_t bytes, bool is_input) {
@@ -43,7 +48,7 @@ void PlanChecker::Follow(const Step& step) {
   std::visit(
       [&]<class Op>(const Op& op) {
         if constexpr (std::is_same_v<Op, Multiply>) {
-          CheckMultiply(op);
+          ExpectKernelTakes(tiling_.kernel, op);
           for (const Tile& tile : {op.a, op.b, op.accumulate ? op.d : Tile{}}) Touch(tile, false);
           Touch(op.d, true);
         } else if constexpr (std::is_same_v<Op, Finish>) {
@@ -91,8 +96,33 @@ void PlanChecker::Touch(const Tile& tile, bool write) {
   EXPECT_FALSE(unwritten) << "step " << now[queue_];
 }
 
-void PlanChecker::CheckMultiply(const Multiply& op) const {
-  const Kernel& kernel = tiling_.kernel;
+void PlanChecker::ExpectResultWrittenOnce() const {
+  const std::vector<Byte>& bytes = memories_.front().bytes;
+  const Strided& d = tiling_.product.d;
+  std::vector<int> expected(bytes.size());
+  // An empty D may have extents that are too long to count through.
+  ForEachIndex(d.shape.empty() ? Shape{} : d.shape, [&](const Shape& at) {
+    std::fill_n(&expected.at(d.Index(at) * SizeOf(d.type)), SizeOf(d.type), 1);
+  });
+  EXPECT_TRUE(std::ranges::equal(bytes, expected, {}, &Byte::writes));
+}
+
+bool FollowPlan(const Tiling& tiling, PlanChecker& checker) {
+  Plan plan(tiling, checker.addresses());
+  bool summed_in_result = false;
+  while (std::optional<Step> step = plan.Next()) {
+    const auto* op = std::get_if<Multiply>(&step->operation);
+    if (op != nullptr && op->accumulate && op->d.base == checker.addresses().output) {
+      summed_in_result = true;
+      step->operation =
+          Finish{.d = {}, .sums = op->d, .c = op->a, .bias = op->b, .sum_type = op->d.view.type};
+    }
+    checker.Follow(*step);
+  }
+  return summed_in_result;
+}
+
+void ExpectKernelTakes(const Kernel& kernel, const Multiply& op) {
   const Shape& d = op.d.view.shape;
   EXPECT_EQ(op.a.view.shape, (Shape{d.batch, d.rows, op.b.view.shape.rows}));
   EXPECT_EQ(op.b.view.shape, (Shape{d.batch, op.a.view.shape.cols, d.cols}));
@@ -105,21 +135,12 @@ void PlanChecker::CheckMultiply(const Multiply& op) const {
   }
   for (const Strided& view : {op.a.view, op.b.view, op.d.view}) {
     EXPECT_LE(std::max(view.shape.rows, view.shape.cols), kernel.max_edge);
+    EXPECT_LT(view.leading_dimension(), kLeadingBytesLimit / SizeOf(view.type));
     EXPECT_EQ((view.shape.rows | view.shape.cols | view.offset | view.leading_dimension() |
                view.batch_stride) %
                   kernel.multiple,
               0);
   }
-}
-
-void PlanChecker::ExpectResultWrittenOnce() const {
-  const std::vector<Byte>& bytes = memories_.front().bytes;
-  const Strided& d = tiling_.product.d;
-  std::vector<int> expected(bytes.size());
-  ForEachIndex(d.shape, [&](const Shape& at) {
-    std::fill_n(&expected.at(d.Index(at) * SizeOf(d.type)), SizeOf(d.type), 1);
-  });
-  EXPECT_TRUE(std::ranges::equal(bytes, expected, {}, &Byte::writes));
 }
 
 }  // namespace gemm::test

@@ -42,7 +42,6 @@ class PlanChecker {
 
   std::byte* Add(int64_t bytes, bool is_input);
   void Touch(const Tile& tile, bool write);
-  void CheckMultiply(const Multiply& op) const;
 
   const Tiling& tiling_;
   std::deque<Memory> memories_;  // The first is D's.
@@ -51,5 +50,11 @@ class PlanChecker {
   Clock latest_ = kNever;
   Queue queue_ = kComputeQueue;
 };
+
+/// Follows every step, and says whether a slab was added to the result. Such a step is followed as
+/// one that only reads it.
+bool FollowPlan(const Tiling& tiling, PlanChecker& checker);
+
+void ExpectKernelTakes(const Kernel& kernel, const Multiply& op);
 
 }  // namespace gemm::test

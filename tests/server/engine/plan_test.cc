@@ -32,22 +32,6 @@ DeviceTraits RandomTraits(Random& random) {
   return traits;
 }
 
-// Says whether a slab was added to the result. Such a step is followed as one that only reads it.
-bool FollowPlan(const Tiling& tiling, PlanChecker& checker) {
-  Plan plan(tiling, checker.addresses());
-  bool summed_in_result = false;
-  while (std::optional<Step> step = plan.Next()) {
-    const auto* op = std::get_if<Multiply>(&step->operation);
-    if (op != nullptr && op->accumulate && op->d.base == checker.addresses().output) {
-      summed_in_result = true;
-      step->operation =
-          Finish{.d = {}, .sums = op->d, .c = op->a, .bias = op->b, .sum_type = op->d.view.type};
-    }
-    checker.Follow(*step);
-  }
-  return summed_in_result;
-}
-
 TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
   Random random(1);
   std::map<std::string, int> seen;
@@ -198,6 +182,44 @@ TEST(Plan, AProductThatTheLinkLimitsMovesWholeRows) {
     count(std::get_if<Download>(&step->operation));
   }
   EXPECT_EQ(moved, 3 * (512 * kMiB));
+}
+
+int64_t LongestUpload(const Tiling& tiling) {
+  Plan plan(tiling, AnyAddresses());
+  int64_t longest = 0;
+  while (const std::optional<Step> step = plan.Next()) {
+    const auto* upload = std::get_if<Upload>(&step->operation);
+    if (upload == nullptr) continue;
+    longest = std::max(longest, upload->to.view.shape.elements() * SizeOf(upload->to.view.type));
+  }
+  return longest;
+}
+
+TEST(Plan, WholeRowsAreUploadedOnlyAsFarAsTheyFitInAStep) {
+  // A third of B's 32768 rows, rounded up, is one too many.
+  const Tiling thirds = ChooseTiling(Sized(ElementType::kF64, {1, 768, 768}, 32768), {}, {}, kGiB);
+  EXPECT_TRUE(thirds.b_first);
+  EXPECT_EQ(thirds.factors[1].upload_depth, 10922);
+  EXPECT_LE(LongestUpload(thirds), 64 * kMiB);
+
+  // One row of B is two steps.
+  const DeviceTraits traits = WithTinySteps({});
+  const Tiling wide = ChooseTiling(Sized(ElementType::kF64, {1, 4096, 4096}, 4), traits, {}, kGiB);
+  EXPECT_TRUE(wide.b_first);
+  EXPECT_LE(LongestUpload(wide), traits.most_step_bytes);
+}
+
+TEST(Plan, ACThatIsWiderThanTheSumsIsUploadedInStepsOfTheUsualLength) {
+  const auto matrix = [](ElementType type, int64_t rows, int64_t cols) {
+    return SizedView{{.type = type, .rows = rows, .cols = cols}, rows * cols * SizeOf(type)};
+  };
+  using enum ElementType;
+  const Product product = Canonicalize(
+      {.inputs = {matrix(kF32, 16384, 16), matrix(kF32, 16, 16384), matrix(kF64, 16384, 16384)},
+       .settings = {.compute_type = kF32}});
+  DeviceTraits traits;
+  traits.kernel(kF32).operand_type = kF32;
+  EXPECT_LE(LongestUpload(ChooseTiling(product, traits, {}, 16 * kGiB)), 64 * kMiB);
 }
 
 TEST(Plan, ABatchOfVectorsReadsItsMatrixOnceOrInShortSteps) {
