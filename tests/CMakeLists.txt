@@ -24,6 +24,7 @@ gemm_add_tests(core_tests core
   server/frontend/sharing_test.cc server/frontend/stress_test.cc
   server/store/catalog_test.cc server/store/store_test.cc)
 add_subdirectory(server/engine)
+add_subdirectory(fuzz)
 add_subdirectory(server/jobs)
 
 gemm_add_tests(service_tests service
