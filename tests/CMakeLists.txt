@@ -21,6 +21,7 @@ gemm_add_tests(core_tests core
   common/product_test.cc common/small_float_test.cc common/text_test.cc
   server/device/cuda_device_test.cc server/device/pool_test.cc
   server/frontend/faults_test.cc server/frontend/jobs_test.cc server/frontend/matrices_test.cc
+  server/frontend/callers_test.cc server/frontend/lifecycle_test.cc
   server/frontend/sharing_test.cc server/frontend/stress_test.cc
   server/store/catalog_test.cc server/store/store_test.cc)
 add_subdirectory(server/engine)
@@ -28,15 +29,21 @@ add_subdirectory(fuzz)
 add_subdirectory(server/jobs)
 
 gemm_add_tests(service_tests service
-  support/process.cc support/relay.cc products/daemon_targets.cc products/real_shapes_test.cc
-  server/daemon_test.cc server/device/usable_memory_test.cc
+  support/process.cc support/relay.cc support/watched_daemon.cc
+  products/daemon_targets.cc products/real_shapes_test.cc
+  server/access_test.cc server/daemon_test.cc server/monitoring_test.cc server/shutdown_test.cc
+  server/device/usable_memory_test.cc
   server/rpc/job_protocol_test.cc server/rpc/protocol_test.cc server/rpc/region_protocol_test.cc
   client/client_test.cc client/jobs_test.cc client/recovery_test.cc client/retry_test.cc
-  client/shared_memory_test.cc
+  client/servers_test.cc client/shared_memory_test.cc
   client/formats/formats_test.cc)
 add_subdirectory(client/cli)
-target_link_libraries(service_tests PRIVATE gemm_cli gemm_rpc nlohmann_json::nlohmann_json)
-add_dependencies(service_tests gemmd gemm-client)
+target_link_libraries(service_tests PRIVATE
+  gemm_cli gemm_rpc httplib::httplib nlohmann_json::nlohmann_json)
+
+add_executable(breakable_gemmd support/breakable_gemmd.cc support/test_device.cc)
+target_link_libraries(breakable_gemmd PRIVATE gemm_daemon)
+add_dependencies(service_tests breakable_gemmd gemmd gemm-client)
 
 # A sanitized library does not link into a plain program.
 if(NOT GEMM_SANITIZE)

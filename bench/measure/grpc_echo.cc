@@ -51,7 +51,7 @@ void CheckEcho(const grpc::ByteBuffer& answer, const Trial& trial) {
 void ServeGrpcEcho(const std::string& address, int64_t answer_bytes, const Ready& ready) {
   grpc::AsyncGenericService service;
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(Address::Parse(address).ToTarget(), grpc::InsecureServerCredentials());
+  builder.AddListeningPort(address, grpc::InsecureServerCredentials());
   builder.RegisterAsyncGenericService(&service);
   const auto queue = builder.AddCompletionQueue();
   const auto server = builder.BuildAndStart();
@@ -79,7 +79,7 @@ Measurements TimeGrpcEcho(const Trial& trial) {
   const DaemonProcess server(ThisProgram(),
                              {"grpc-echo", Cat(trial.result_bytes()), PrivateAddress()});
   grpc::GenericStub stub(
-      grpc::CreateChannel(server.address().ToTarget(), grpc::InsecureChannelCredentials()));
+      grpc::CreateChannel(server.address().ToString(), grpc::InsecureChannelCredentials()));
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
   const auto stream = stub.PrepareCall(&context, "/Echo/Echo", &queue);

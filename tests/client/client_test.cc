@@ -231,7 +231,7 @@ TEST(Client, ReportsALostDaemonAndConnectsToItsSuccessor) {
 TEST(Client, WaitsForADaemonThatIsStarting) {
   const TemporaryFolder folder;
   const Client client({.server = "unix:" + folder / "s"});
-  const Listener claim(Address::Parse("unix:" + folder / "s"), false);
+  const Listener claim(Address::Parse("unix:" + folder / "s"));
   auto serving = std::async([&] { return client.IsServing(); });
   // Longer than the client goes on trying an address that nobody has claimed.
   EXPECT_EQ(serving.wait_for(std::chrono::milliseconds(500)), std::future_status::timeout);

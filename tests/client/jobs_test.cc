@@ -28,8 +28,9 @@ class ClientJobs : public testing::Test {
   ServiceRig rig_{{.lanes = 1, .host_bytes = 64 * kMiB, .max_jobs = 4096}};
   TemporaryFolder folder_;
   const std::string address_ = "unix:" + folder_ / "s";
-  const Listener listener_{Address::Parse(address_), false};
-  const RpcServer server_{{&listener_, 1}, rig_.frontend()};
+  const Listener listener_{Address::Parse(address_)};
+  const Gate gate_;
+  const RpcServer server_{{&listener_, 1}, gate_, rig_.frontend()};
   const Client client_{address_};
   Random random_{6};
   const Ints a_ = Ints::Of(8, 8, random_);

@@ -56,6 +56,9 @@ class Process {
   pid_t pid() const { return pid_; }
   Ended Wait();
 
+  /// What it has written to standard error so far.
+  std::string err() const { return streams_.Read("err"); }
+
  private:
   TemporaryFolder streams_;
   pid_t pid_ = 0;

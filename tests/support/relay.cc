@@ -20,31 +20,37 @@ Relay::Relay(std::vector<std::string> daemons, int64_t bytes, Fault fault)
 Relay::~Relay() { shutdown(listener_.get(), SHUT_RDWR); }
 
 void Relay::Serve(const std::vector<std::string>& daemons) {
-  std::vector<Descriptor> sockets;
   std::vector<std::jthread> carriers;
   while (Descriptor accepted{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-    const int client = sockets.emplace_back(std::move(accepted)).get();
+    const std::lock_guard lock(mutex_);
+    const int64_t bytes = bytes_;
+    const int client = sockets_.emplace_back(std::move(accepted)).get();
     const Address daemon = Address::Parse(daemons[connections_++ % daemons.size()]);
-    const int server = sockets.emplace_back(ConnectTo(daemon.socket, SOCK_STREAM)).get();
+    const int server = sockets_.emplace_back(ConnectTo(daemon.socket, SOCK_STREAM)).get();
     carriers.emplace_back([=, this] {
-      Carry(client, server);
+      Carry(client, server, bytes);
       ++closed_;
     });
-    carriers.emplace_back([=, this] { Carry(server, client); });
+    carriers.emplace_back([=, this] { Carry(server, client, bytes); });
   }
-  for (const Descriptor& one : sockets) shutdown(one.get(), SHUT_RDWR);
+  CutAll();
 }
 
-void Relay::Carry(int from, int to) {
+void Relay::CutAll() {
+  const std::lock_guard lock(mutex_);
+  for (const Descriptor& one : sockets_) shutdown(one.get(), SHUT_RDWR);
+}
+
+void Relay::Carry(int from, int to, int64_t bytes) {
   std::array<char, 16384> buffer{};
   int64_t passed = 0;
   bool busy = false;
   for (ssize_t got = 0; (got = recv(from, buffer.data(), buffer.size(), 0)) > 0;) {
-    if (passed >= bytes_) continue;
+    if (passed >= bytes) continue;
     if (send(to, buffer.data(), got, MSG_NOSIGNAL) != got) break;
     passed += got;
     if (passed >= kBusyBytes && !std::exchange(busy, true)) ++busy_;
-    if (passed < bytes_) continue;
+    if (passed < bytes) continue;
     ++faults_;
     if (fault_ == Fault::kCut) break;
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -29,6 +30,13 @@ class Relay {
   ~Relay();
 
   std::string address() const { return "unix:" + folder_ / "s"; }
+
+  /// Later connections have no fault.
+  void Heal() { bytes_ = INT64_MAX; }
+
+  /// Closes the connections that there are now.
+  void CutAll();
+
   int faults() const { return faults_; }
   size_t connections() const { return connections_; }
   size_t closed() const { return closed_; }
@@ -40,9 +48,9 @@ class Relay {
   static constexpr int64_t kBusyBytes = 256 << 10;
 
   void Serve(const std::vector<std::string>& daemons);
-  void Carry(int from, int to);
+  void Carry(int from, int to, int64_t bytes);
 
-  const int64_t bytes_;
+  std::atomic<int64_t> bytes_;
   const Fault fault_;
   TemporaryFolder folder_;
   Descriptor listener_;
@@ -50,6 +58,8 @@ class Relay {
   std::atomic<int> busy_ = 0;
   std::atomic<size_t> connections_ = 0;
   std::atomic<size_t> closed_ = 0;
+  std::mutex mutex_;  // Guards sockets_.
+  std::vector<Descriptor> sockets_;
   std::jthread thread_;
 };
 

@@ -235,7 +235,7 @@ TEST_F(ProtocolTest, NamesAreListedInOrderAPageAtATime) {
   EXPECT_THAT(last.matrices(), ElementsAre(named("c")));
   EXPECT_EQ(last.next_page_token(), "");
   EXPECT_THAT(Try(&Stub::ListMatrices, "page_size: -1"), IsRefusal("-1"));
-  EXPECT_THAT(Try(&Stub::GetMatrix, "matrix_id: '@a/b c'"), IsRefusal("'a/b c'"));
+  EXPECT_THAT(Try(&Stub::GetMatrix, "matrix_id: '@a/b c'"), IsRefusal("'b c' is not a name"));
 }
 
 TEST_F(ProtocolTest, ASessionsMatricesGoWhenItsStreamEnds) {
