@@ -17,6 +17,8 @@ void Check(cudaError_t status, std::string_view call) {
 
 void Check(cublasStatus_t status, std::string_view call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
+  // cuBLAS has one status for all sticky errors. CUDA names the cause, in answer to any call.
+  Check(cudaStreamQuery(cudaStreamPerThread), call);
   cudaGetLastError();
   Fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::kOverloaded : ErrorCode::kDeviceFailure,
        call, " failed: ", cublasGetStatusString(status), " (", cublasGetStatusName(status), ")");
