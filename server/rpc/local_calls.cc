@@ -75,7 +75,7 @@ class LocalCalls {
   }
 
   void AddShortages(Response& response) const {
-    const Shortages::State shortages = regions_.shortages();
+    const Shortages::State shortages = regions_.shortages(owner_);
     response.set_shortages(shortages.count);
     response.set_wanted_bytes(shortages.wanted_bytes);
   }

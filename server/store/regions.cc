@@ -79,7 +79,8 @@ Regions::Created Regions::Create(const Owner& owner, int64_t bytes) {
   std::optional<Budget::Share> shared = bytes_.TryTake(bytes);
   std::optional<Budget::Share> count = count_.TryTake(owner.caller, 1);
   if (!shared || !count) {
-    store_.shortages().NoteRefused(bytes);
+    const bool own_limit = shared && count_.AtCallerLimit(owner.caller, 1);
+    store_.shortages().NoteRefused(own_limit ? owner.caller : Shortages::kEveryone, bytes);
     Fail(ErrorCode::kOverloaded, "there is no room for a region of ", FormatSize(bytes),
          " in the daemon's --shared-memory of ", FormatSize(bytes_.limit()));
   }
@@ -109,7 +110,9 @@ void Regions::Release(const Owner& owner, const std::string& id) {
 }
 
 void Regions::GiveWay(const Owner& owner, const std::string& id) {
-  if (!InUse(owner, id)) store_.shortages().NoteFreed(std::ssize(Find(owner, id)->bytes()));
+  if (!InUse(owner, id)) {
+    store_.shortages().NoteFreed(owner.caller, std::ssize(Find(owner, id)->bytes()));
+  }
   Release(owner, id);
 }
 

@@ -54,7 +54,9 @@ class Regions {
   bool InUse(const Owner& owner, const std::string& id) const;
 
   /// Of host memory, and of regions.
-  Shortages::State shortages() const { return store_.shortages().state(); }
+  Shortages::State shortages(const Owner& owner) const {
+    return store_.shortages().StateFor(owner.caller);
+  }
 
   void CountRefusal() { ++refusals_; }
   SharedMemoryInfo info() const { return {bytes_.limit(), bytes_.used(), refusals_}; }

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <mutex>
+#include <string>
 
 #include "common/clock.h"
 
@@ -18,34 +21,50 @@ class Shortages {
     int64_t wanted_bytes = 0;
   };
 
+  /// In place of a caller, where the daemon as a whole is short.
+  static constexpr const char* kEveryone = "";
+
   /// Asks for `margin` more than a request needs, so that the next few are not refused as well.
   explicit Shortages(int64_t margin) : margin_(margin) {}
 
   /// The largest of the last second counts. They do not add up, since each that is tried again is
-  /// noted again.
-  void NoteRefused(int64_t bytes, Time now = std::chrono::steady_clock::now()) {
+  /// noted again. A request that met the limit of its `caller` concerns that caller's clients
+  /// alone.
+  void NoteRefused(const std::string& caller, int64_t bytes,
+                   Time now = std::chrono::steady_clock::now()) {
     const std::lock_guard lock(mutex_);
-    ++state_.count;
-    if (bytes + margin_ < state_.wanted_bytes && now < stands_until_) return;
-    state_.wanted_bytes = bytes + margin_;
-    stands_until_ = now + std::chrono::seconds(1);
+    Need& need = needs_[caller];
+    ++need.count;
+    if (bytes + margin_ < need.wanted_bytes && now < need.stands_until) return;
+    need.wanted_bytes = bytes + margin_;
+    need.stands_until = now + std::chrono::seconds(1);
   }
 
-  void NoteFreed(int64_t bytes) {
+  void NoteFreed(const std::string& caller, int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    state_.wanted_bytes = std::max<int64_t>(state_.wanted_bytes - bytes, 0);
+    for (Need* need : NeedsOf(caller)) {
+      need->wanted_bytes = std::max<int64_t>(need->wanted_bytes - bytes, 0);
+    }
   }
 
-  State state() const {
+  State StateFor(const std::string& caller) {
     const std::lock_guard lock(mutex_);
-    return state_;
+    const auto [common, own] = NeedsOf(caller);
+    return {common->count + own->count, std::max(common->wanted_bytes, own->wanted_bytes)};
   }
 
  private:
+  struct Need : State {
+    Time stands_until;
+  };
+
+  std::array<Need*, 2> NeedsOf(const std::string& caller) {
+    return {&needs_[kEveryone], &needs_[caller]};
+  }
+
   const int64_t margin_;
-  mutable std::mutex mutex_;  // Guards all that follows.
-  State state_;
-  Time stands_until_;
+  std::mutex mutex_;  // Guards needs_.
+  std::map<std::string, Need> needs_;
 };
 
 }  // namespace gemm

@@ -27,12 +27,13 @@ Budget::Share Store::ReserveBytes(const std::string& caller, int64_t bytes, cons
   if (std::optional<Budget::Share> reservation = budget.TryTake(caller, bytes)) {
     return std::move(*reservation);
   }
-  shortages_.NoteRefused(bytes);  // Another session of the same caller may have regions to spare.
   const std::string need = Cat("the request needs ", FormatSize(bytes), " of the daemon's memory");
   if (budget.AtCallerLimit(caller, bytes)) {
+    shortages_.NoteRefused(caller, bytes);  // Another of its sessions may have regions to spare.
     Fail(ErrorCode::kOverloaded, need, ", but you hold ", FormatSize(budget.UsedBy(caller)),
          " of its --caller-memory of ", FormatSize(budget.caller_limit()));
   }
+  shortages_.NoteRefused(Shortages::kEveryone, bytes);
   Fail(ErrorCode::kOverloaded, need, ", but ", FormatSize(budget.used()),
        " of its --host-memory of ", FormatSize(budget.limit()), " are in use");
 }

@@ -27,21 +27,22 @@ TEST(Store, AReservationIsWholeOrNothing) {
 
 TEST(Shortages, TheLargestRefusalIsWantedUntilThatMuchIsFreed) {
   Shortages shortages(10);
-  shortages.NoteFreed(500);  // That is no credit.
-  for (const int64_t bytes : {100, 100, 30}) shortages.NoteRefused(bytes, Time());
-  EXPECT_EQ(shortages.state().wanted_bytes, 110);
-  shortages.NoteFreed(60);
-  EXPECT_EQ(shortages.state().wanted_bytes, 50);
-  shortages.NoteFreed(60);
-  EXPECT_EQ(shortages.state().wanted_bytes, 0);
-  EXPECT_EQ(shortages.state().count, 3);
+  shortages.NoteFreed("a", 500);  // That is no credit.
+  for (const int64_t bytes : {100, 100, 30})
+    shortages.NoteRefused(Shortages::kEveryone, bytes, Time());
+  EXPECT_EQ(shortages.StateFor("a").wanted_bytes, 110);
+  shortages.NoteFreed("a", 60);
+  EXPECT_EQ(shortages.StateFor("a").wanted_bytes, 50);
+  shortages.NoteFreed("a", 60);
+  EXPECT_EQ(shortages.StateFor("a").wanted_bytes, 0);
+  EXPECT_EQ(shortages.StateFor("a").count, 3);
 }
 
 TEST(Shortages, AnOldRefusalGivesWayToASmallerOne) {
   Shortages shortages(10);
-  shortages.NoteRefused(1000, Time());
-  shortages.NoteRefused(30, Time() + std::chrono::seconds(1));
-  EXPECT_EQ(shortages.state().wanted_bytes, 40);
+  shortages.NoteRefused(Shortages::kEveryone, 1000, Time());
+  shortages.NoteRefused(Shortages::kEveryone, 30, Time() + std::chrono::seconds(1));
+  EXPECT_EQ(shortages.StateFor("a").wanted_bytes, 40);
 }
 
 TEST(Store, AFailedAllocationGivesTheWholeReservationBack) {
