@@ -1,6 +1,7 @@
 #include "client/src/fleet.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <random>
 #include <utility>
@@ -29,19 +30,23 @@ class Failures {
   // Throws `error` if it would be the same on any server.
   void Add(const Error& error, const Session& session) {
     constexpr int kMostTold = 3;
-    const bool overloaded = error.code() == ErrorCode::kOverloaded;
-    if (!overloaded && error.code() != ErrorCode::kUnavailable) throw Error(error);
-    if (overloaded) code_ = error.code();
+    const auto* const found = std::ranges::find(kCodes, error.code());
+    if (found == kCodes.end()) throw Error(error);
+    code_ = std::max(code_, found);
     if (++count_ > kMostTold) return;
     const std::string name = Quote(session.name());
     const bool named = std::string_view(error.what()).find(name) != std::string_view::npos;
     text_ += Cat(count_ > 1 ? "; " : "", named ? "" : name + ": ", error.what());
   }
   bool empty() const { return count_ == 0; }
-  [[noreturn]] void Throw(std::string_view lead) const { Fail(code_, lead, ": ", text_); }
+  [[noreturn]] void Throw(std::string_view lead) const { Fail(*code_, lead, ": ", text_); }
 
  private:
-  ErrorCode code_ = ErrorCode::kUnavailable;
+  // The more hope there is in trying again, the later.
+  static constexpr std::array kCodes = {ErrorCode::kTooLarge, ErrorCode::kUnavailable,
+                                        ErrorCode::kOverloaded};
+
+  const ErrorCode* code_ = kCodes.data();
   int count_ = 0;
   std::string text_;
 };
@@ -177,15 +182,21 @@ void Fleet::Try(const Route& route, std::optional<Duration> timeout, const Attem
     return;
   }
   Retry rounds(settings_->retry_for, DeadlineAfter(timeout), served_, [] { return false; });
-  rounds.Run([&] { TryEach(route.preference, rounds.deadline(), attempt); });
+  // Each visit sends the operands anew, so each round stays longer with a server that is full.
+  Duration stay = 0s;
+  rounds.Run([&] {
+    const Duration next = std::clamp<Duration>(4 * stay, 250ms, 16s);
+    TryEach(route.preference, rounds, std::exchange(stay, next), attempt);
+  });
 }
 
-void Fleet::TryEach(Preference preference, const Deadline& deadline, const Attempt& attempt) {
+void Fleet::TryEach(Preference preference, const Retry& rounds, Duration stay,
+                    const Attempt& attempt) {
   Failures failures;
   for (const Roster::MemberPtr& member : Ranked(preference)) {
     const Visit visit(*member);
-    Retry once = member->session->NewRetry(TimeLeft(deadline));
-    once.EndBy(steady_clock::now());
+    Retry once = member->session->NewRetry(TimeLeft(rounds.deadline()));
+    once.GiveWayBy(DeadlineAfter(std::min(stay, TimeLeft(rounds.end()).value_or(stay))));
     try {
       attempt(member->session, once);
       served_ = served_ || member->session->was_served();

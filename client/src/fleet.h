@@ -52,7 +52,7 @@ class Fleet {
   /// The server on which `ask` does not throw kServerRestarted, since an id in it is from there.
   SessionPtr Search(const std::function<void(Link&)>& ask);
 
-  /// Returns what `attempt` does, on one server after another while they are down or overloaded.
+  /// Returns what `attempt` does, on one server after another while they are down or lack room.
   template <class Body>
   auto Run(const Route& route, std::optional<Duration> timeout, Body attempt) {
     std::optional<std::invoke_result_t<Body, const SessionPtr&, Retry&>> result;
@@ -63,7 +63,7 @@ class Fleet {
 
  private:
   void Try(const Route& route, std::optional<Duration> timeout, const Attempt& attempt);
-  void TryEach(Preference preference, const Deadline& deadline, const Attempt& attempt);
+  void TryEach(Preference preference, const Retry& rounds, Duration stay, const Attempt& attempt);
   std::vector<Roster::MemberPtr> Ranked(Preference preference);
   SessionPtr Highest(std::string_view text);
 

@@ -257,8 +257,11 @@ class ProductCall::Attempt {
         const bool overloaded = error.code() == ErrorCode::kOverloaded;
         const bool may_repeat =
             staging_ ? submits && !overloaded && staging_->intact() : submits || overloaded;
+        if (!held_.empty()) ThrowIfReclaimed(error);
         if (!may_repeat) throw;
         overload = error;
+        // Only this server can tell whether it has the job whose answer was lost.
+        if (submits && link_ && !link_->alive() && retry_.TakeLastWord()) continue;
         retry_.Pause(error);
       }
     }

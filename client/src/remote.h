@@ -23,6 +23,7 @@ class Temporaries {
     if (!ids_.empty()) session_.Release(std::move(ids_));
   }
 
+  bool empty() const { return ids_.empty(); }
   void Add(const std::string& id) { ids_.push_back(id); }
 
   /// Leaves `id` to another owner.

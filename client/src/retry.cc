@@ -32,11 +32,12 @@ nanoseconds Backoff::Next() {
 void Retry::Pause(const Error& error) {
   const bool overloaded = error.code() == ErrorCode::kOverloaded;
   if (overloaded && make_room_() && ++times_made_room_ == 1) return;
-  const bool may_pass = overloaded || (error.code() == ErrorCode::kUnavailable && *reached_);
+  const bool may_pass =
+      overloaded || (error.code() == ErrorCode::kUnavailable && *reached_ && !gives_way_);
   if (!may_pass || given_up_) throw Error(error);
   StartWindow();
-  const nanoseconds left = std::min(*TimeLeft(deadline_ ? deadline_ : window_end_),
-                                    TimeLeft(latest_).value_or(nanoseconds::max()));
+  const nanoseconds left =
+      std::min(*TimeLeft(end()), TimeLeft(latest_).value_or(nanoseconds::max()));
   if (left == nanoseconds::zero()) GiveUp(error);
   if (!first_pause_) first_pause_ = steady_clock::now();
   std::this_thread::sleep_for(std::min(backoff_.Next(), left));

@@ -54,6 +54,19 @@ class Retry {
   /// Ends the attempts by then, even if the window is still open.
   void EndBy(const Deadline& latest) { latest_ = latest; }
 
+  /// For a call that another server could take: it waits for room until `latest`, and not at all
+  /// for a daemon that is unavailable.
+  void GiveWayBy(const Deadline& latest) {
+    EndBy(latest);
+    gives_way_ = true;
+  }
+
+  /// Whether a call that gives way may first ask this server once more.
+  bool TakeLastWord() { return gives_way_ && !std::exchange(had_last_word_, true); }
+
+  /// When the attempts end; absent before the window has started.
+  Deadline end() const { return deadline_ ? deadline_ : window_end_; }
+
   /// Calls `attempt` until it returns or Pause throws. Runs may be nested.
   template <class Attempt>
   auto Run(Attempt attempt) {
@@ -108,6 +121,8 @@ class Retry {
   int64_t losses_ = 0;
   int64_t times_made_room_ = 0;
   bool given_up_ = false;
+  bool gives_way_ = false;
+  bool had_last_word_ = false;
 };
 
 }  // namespace gemm

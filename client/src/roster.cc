@@ -80,7 +80,12 @@ void Roster::Refresh() {
   for (Entry& entry : entries_) {
     try {
       if (IsName(entry.address)) entry.numbers = look_up_(entry.address);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      // Taken for one server, it would put a matrix's name on any of its addresses.
+      if (entries_.size() == 1 && !members_) {
+        Fail(ErrorCode::kUnavailable, "cannot reach gemmd at ", Quote(entry.address.ToString()),
+             ": ", error.what());
+      }
       fresh_for = kFreshInDoubt;  // Connecting to it will report the cause.
     }
   }

@@ -46,10 +46,14 @@ void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> part
   try {
     retry.Run(send);
   } catch (const Error& error) {
-    // As after this process was suspended. The call can start over.
-    if (error.code() != ErrorCode::kNotFound) throw;
-    Fail(ErrorCode::kUnavailable, "gemmd gave up on the upload: ", error.what());
+    ThrowIfReclaimed(error);
+    throw;
   }
+}
+
+void ThrowIfReclaimed(const Error& error) {
+  if (error.code() != ErrorCode::kNotFound) return;
+  Fail(ErrorCode::kUnavailable, "gemmd gave up on the upload: ", error.what());
 }
 
 Matrix Download(Session& session, Retry& retry, const std::string& id, const ViewSpec& view) {

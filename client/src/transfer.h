@@ -16,6 +16,10 @@ namespace gemm {
 /// Fills new matrices, each of which is one of `parts`.
 void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> parts);
 
+/// The daemon deletes an upload that stalls, as when this process was suspended. If `error` tells
+/// of a missing matrix, this throws one after which the call starts over.
+void ThrowIfReclaimed(const Error& error);
+
 /// That view of a matrix, packed, in chunks.
 Matrix Download(Session& session, Retry& retry, const std::string& id, const ViewSpec& view);
 

@@ -168,6 +168,56 @@ TEST_F(Servers, OneThatIsFullOrStoppingIsPassedOver) {
   EXPECT_EQ(Spread(client_, 4), all_on_two);
 }
 
+TEST_F(Servers, ABrokenConnectionDoublesNoJob) {
+  const WatchedDaemon roomy;
+  const Relay relay(roomy.address(), 2 * kKiB, Relay::Fault::kCut);
+  const Client client(relay.address() + "," + two_.address());
+  for (int i = 0; i < 100; ++i) client.Submit(small_.view(), small_.view());
+  EXPECT_GE(relay.faults(), 3);
+  EXPECT_EQ(Client(roomy.address()).ListJobs().items.size() +
+                Client(two_.address()).ListJobs().items.size(),
+            100);
+}
+
+TEST_F(Servers, WhileAllAreFullOperandsAreSentOnlyAFewTimes) {
+  const std::vector<std::string> flags = {"--max-jobs", "1", "--shared-memory", "0"};
+  const WatchedDaemon first(flags);
+  const WatchedDaemon second(flags);
+  SubmitEndless(Client(first.address()));
+  SubmitEndless(Client(second.address()));
+  const auto received = [&] {
+    return first.Metric(R"(gemmd_transferred_bytes_total{direction="in",transport="stream"})");
+  };
+  const double earlier = received();
+  const Ints tall = Ints::Of(100'000, 4, random_);
+  const Client client({.server = first.address() + "," + second.address(), .retry_for = 2s});
+  EXPECT_ERROR(client.Multiply(tall.view(), small_.view()), kOverloaded, first.address(),
+               second.address());
+  EXPECT_LE(received() - earlier, 4 * (tall.bytes() + small_.bytes()));
+}
+
+TEST_F(Servers, OneThatIsTooSmallIsPassedOver) {
+  const WatchedDaemon least({"--host-memory", "1MiB"});
+  const WatchedDaemon lesser({"--host-memory", "2MiB"});
+  const Ints tall = Ints::Of(100'000, 4, random_);
+  const Client client(least.address() + "," + two_.address());
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_EQ(Values(client.Multiply(tall.view(), small_.view())), tall * small_);
+  }
+  EXPECT_ERROR(
+      Client(least.address() + "," + lesser.address()).Multiply(tall.view(), small_.view()),
+      kTooLarge, "is 1 MiB", "is 2 MiB");
+}
+
+TEST_F(Servers, AHostThatCannotBeLookedUpIsNotTakenForOneServer) {
+  const std::string alias = "localhost" + two_.address().substr(two_.address().find(':'));
+  const Client client = StoredAccess::MakeClient(std::make_shared<Fleet>(
+      ClientOptions{.server = alias}, [](const Address&) -> std::vector<std::string> {
+        Fail(ErrorCode::kUnavailable, "no answer");
+      }));
+  EXPECT_ERROR(client.Put(small_.view(), {.name = "w"}), kUnavailable, alias, "no answer");
+}
+
 // The certificate is for the name, and for none of its addresses.
 TEST_F(Servers, ANameWithSeveralAddressesIsAsManyServersAndIsLookedUpAgain) {
   Authority authority;
