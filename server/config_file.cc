@@ -20,9 +20,8 @@ CLI::Option& OptionNamed(CLI::App& app, const std::string& key) {
   if (option != nullptr && option->get_configurable() && !option->get_envname().empty()) {
     return *option;
   }
-  // Only the first word is repeated, in case this is a file of tokens.
-  Refuse(Quote(key.substr(0, key.find_first_of(" \t"))),
-         " does not begin a setting; write one a line, as in 'host-memory = 8GiB'");
+  // The line is not repeated, in case this is a file of tokens.
+  Refuse("it does not begin with a flag's name; write settings as in 'host-memory = 8GiB'");
 }
 
 // The library has parted the value at commas, or else at spaces.
@@ -39,14 +38,17 @@ std::string ValueOf(const CLI::ConfigItem& item, const CLI::Option& option) {
 
 void Apply(CLI::App& app, const std::string& text) {
   std::map<CLI::Option*, std::vector<std::string>> values;
+  int number = 0;
   for (const std::string_view line : Split(text, '\n')) {
     // One line at a time, since versions of the library differ in how they join repeats.
-    std::istringstream stream{std::string(line)};
-    for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(stream)) {
-      if (Trim(line).starts_with('[')) Refuse("it has no sections, such as ", Quote(Trim(line)));
-      CLI::Option& option = OptionNamed(app, item.fullname());
-      values[&option].push_back(ValueOf(item, option));
-    }
+    About(Cat("line ", ++number), [&] {
+      if (Trim(line).starts_with('[')) Refuse("a config file has no sections");
+      std::istringstream stream{std::string(line)};
+      for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(stream)) {
+        CLI::Option& option = OptionNamed(app, item.fullname());
+        values[&option].push_back(ValueOf(item, option));
+      }
+    });
   }
   for (const auto& [option, given] : values) {
     if (given.size() > 1 && option->get_type_name() != "ADDR") {

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <iterator>
 
 #include "common/command_line.h"
@@ -79,6 +80,16 @@ Address ParseTcpAddress(const std::string& text) {
 std::string ParsePath(const std::string& text) {
   if (text.empty()) Refuse("the path is empty");
   return text;
+}
+
+// The library takes an empty variable for none, so that ParsePath never sees it.
+void RefuseEmptyPathVariables(const CLI::App& app) {
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_type_name() != "FILE" || option->count() > 0) continue;
+    if (std::getenv(option->get_envname().c_str()) != nullptr) {
+      Refuse(option->get_envname(), " is empty; give it a path, or unset it");
+    }
+  }
 }
 
 void CheckCombination(const DaemonOptions& options) {
@@ -166,6 +177,8 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
   if (is_private) {  // What the environment says of these is meant for a lasting daemon.
     access = {};
     options.metrics.reset();
+  } else {
+    RefuseEmptyPathVariables(app);
   }
   CheckCombination(options);
   return options;

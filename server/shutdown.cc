@@ -18,10 +18,11 @@ using std::chrono::steady_clock;
 
 // For clients to hear the cause, and to fetch the results that had reached the host.
 constexpr Duration kGraceAfterFault = 5s;
-// For the last answers to leave their sockets, which a reset would empty.
-constexpr Duration kParting = 1s;
-// A driver that has failed may never give its memory back.
-constexpr unsigned kSecondsToExitAfterFault = 10;
+// For the last answers to cross a slow link. gRPC waits no longer for the answer to its ping.
+constexpr Duration kLongestParting = 20s;
+// A driver that has failed may never give its memory back, and a peer of the metrics port or the
+// log's reader may never let go.
+constexpr unsigned kSecondsToExit = 10;
 
 sem_t signals;
 std::atomic<bool> terminated = false;
@@ -38,22 +39,28 @@ bool MustStopAtOnce(const DaemonOptions& options) {
   return interrupted || (options.parent_pid != 0 && getppid() != options.parent_pid);
 }
 
-// Returns whether all was collected.
-bool Drain(const DaemonOptions& options, Frontend& frontend) {
+// Returns when the grace ends. That has passed unless all was collected.
+Time Drain(const DaemonOptions& options, Frontend& frontend) {
   const Lifecycle& lifecycle = frontend.lifecycle();
   Time deadline = steady_clock::now() + Bounded(options.grace);
-  while (!lifecycle.idle()) {
+  while (true) {
     const Time now = steady_clock::now();
     if (lifecycle.fault()) deadline = std::min(deadline, now + kGraceAfterFault);
-    if (MustStopAtOnce(options)) return false;
+    if (MustStopAtOnce(options)) return now;
+    if (lifecycle.idle()) return deadline;
     if (now >= deadline) {
       spdlog::warn("the grace period is over, and not all work has been collected");
-      return false;
+      return now;
     }
     SleepUnlessSignalled(20ms);
     frontend.CheckDevices();
   }
-  return true;
+}
+
+// With a handler, since the first process of a container ignores a signal that has none.
+void ExitAnyhowAfter(Duration patience, bool failed) {
+  std::signal(SIGALRM, failed ? +[](int) { _exit(1); } : +[](int) { _exit(0); });
+  alarm(kSecondsToExit + static_cast<unsigned>(std::max(patience, Duration()) / 1s));
 }
 
 }  // namespace
@@ -86,10 +93,14 @@ void ServeUntilStopped(const DaemonOptions& options, Frontend& frontend, RpcServ
     spdlog::info("stopping; accepted work has {} to be collected", FormatDuration(options.grace));
   }
 
-  const bool collected = !MustStopAtOnce(options) && Drain(options, frontend);
+  const Time end_of_grace = Drain(options, frontend);
+  const Duration patience = std::min<Duration>(end_of_grace - steady_clock::now(), kLongestParting);
   const std::optional<Error> fault = lifecycle.fault();
-  if (fault) alarm(kSecondsToExitAfterFault);
-  server.Close(collected ? std::min(kParting, options.grace) : 0s);
+  ExitAnyhowAfter(patience, fault.has_value());
+  server.Close([&options, until = steady_clock::now() + patience] {
+    return steady_clock::now() < until && !MustStopAtOnce(options);
+  });
+  ExitAnyhowAfter(0s, fault.has_value());
   if (fault) throw Error(*fault);
 }
 

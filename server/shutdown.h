@@ -13,6 +13,7 @@ void HandleSignals();
 /// Returns when `server` has been closed: at once after SIGINT or the end of the parent that
 /// `options` names, and after SIGTERM when accepted work has been collected or the grace is over.
 /// If a device has failed, it gives clients a moment to hear of that, and then throws the cause.
+/// The process ends a few seconds later, whatever it is stuck in.
 void ServeUntilStopped(const DaemonOptions& options, Frontend& frontend, RpcServer& server);
 
 }  // namespace gemm

@@ -45,7 +45,7 @@ bool IsLocal(const Address& address) {
   try {
     return address.is_unix() || std::ranges::all_of(address.LookUp(), IsLoopbackNumber);
   } catch (const Error& error) {
-    Refuse("cannot listen on ", Quote(address.ToString()), ": ", error.what());
+    Fail(ErrorCode::kSystem, "cannot listen on ", Quote(address.ToString()), ": ", error.what());
   }
 }
 

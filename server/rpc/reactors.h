@@ -100,8 +100,10 @@ class UnaryCall final : public Reactor<grpc::ServerUnaryReactor> {
 class SessionCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
  public:
   SessionCall(grpc::CallbackServerContext& context, Frontend& frontend, const std::string& caller,
-              const grpc::ByteBuffer& message)
-      : Reactor(context, frontend), caller_(caller) {
+              const grpc::ByteBuffer& message, const std::stop_token& parting)
+      : Reactor(context, frontend),
+        caller_(caller),
+        on_parting_(parting, [&context] { context.TryCancel(); }) {
     errand_ = {};
     Guard([&] {
       const auto request = ParsePlain<v1::OpenSessionRequest>(message);
@@ -126,6 +128,7 @@ class SessionCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuff
   const std::string caller_;
   v1::OpenSessionResponse greeting_;
   grpc::ByteBuffer bytes_;
+  const std::stop_callback<std::function<void()>> on_parting_;
 };
 
 }  // namespace gemm

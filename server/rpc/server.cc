@@ -1,5 +1,6 @@
 #include "server/rpc/server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
@@ -13,6 +14,7 @@
 
 #include <chrono>
 #include <climits>
+#include <future>
 
 #include "common/text.h"
 #include "proto/wire/runtime.h"
@@ -63,7 +65,7 @@ void Configure(grpc::ServerBuilder& builder, bool local) {
 class RpcServer::Endpoint {
  public:
   Endpoint(const RpcServer& owner, std::optional<uid_t> uid, std::span<Address* const> addresses)
-      : service_(MakeService(owner.frontend_, owner.gate_, uid)) {
+      : service_(MakeService(owner.frontend_, owner.gate_, uid, owner.parting_.get_token())) {
     grpc::ServerBuilder builder;
     builder.RegisterService(service_.get());
     Configure(builder, uid.has_value());
@@ -78,13 +80,20 @@ class RpcServer::Endpoint {
     server_->GetHealthCheckService()->SetServingStatus("gemm.v1.Gemm", true);
     if (!owner.healthy_) FailHealth();
   }
-  ~Endpoint() { Close(std::chrono::system_clock::now()); }
+  ~Endpoint() { CloseAtOnce(); }
 
   void Add(Descriptor connection) {
     grpc::AddInsecureChannelFromFd(server_.get(), connection.Release());
   }
   void FailHealth() { server_->GetHealthCheckService()->Shutdown(); }
-  void Close(std::chrono::system_clock::time_point deadline) { server_->Shutdown(deadline); }
+  void CloseAtOnce() { server_->Shutdown(std::chrono::system_clock::now()); }
+
+  // gRPC sends each peer a ping behind all that it has sent, and keeps the connection for the
+  // answer.
+  std::future<void> StartClosing() {
+    return std::async(std::launch::async, [this] { server_->Shutdown(); });
+  }
+  void CutOff() { grpc_server_cancel_all_calls(server_->c_server()); }
 
  private:
   const std::unique_ptr<grpc::Service> service_;
@@ -143,11 +152,23 @@ void RpcServer::FailHealth() {
   for (const auto& [uid, endpoint] : endpoints_) endpoint->FailHealth();
 }
 
-void RpcServer::Close(Duration patience) {
-  const auto deadline = std::chrono::system_clock::now() + patience;
+void RpcServer::Close(const std::function<bool()>& is_patient) {
   unix_sockets_.clear();
   const std::lock_guard lock(mutex_);
-  for (const auto& [uid, endpoint] : endpoints_) endpoint->Close(deadline);
+  if (!is_patient()) {
+    for (const auto& [uid, endpoint] : endpoints_) endpoint->CloseAtOnce();
+    return;
+  }
+  std::vector<std::pair<Endpoint*, std::future<void>>> closing;
+  for (const auto& [uid, endpoint] : endpoints_) {
+    closing.emplace_back(endpoint.get(), endpoint->StartClosing());
+  }
+  for (const auto& [endpoint, closed] : closing) {
+    while (closed.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+      parting_.request_stop();  // After the pings, since a client with no call open reads nothing.
+      if (!is_patient()) endpoint->CutOff();
+    }
+  }
 }
 
 }  // namespace gemm

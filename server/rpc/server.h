@@ -1,15 +1,16 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <vector>
 
 #include "common/address.h"
-#include "common/clock.h"
 #include "server/frontend/frontend.h"
 #include "server/rpc/gate.h"
 #include "server/rpc/listener.h"
@@ -36,8 +37,9 @@ class RpcServer {
   /// The health service answers NOT_SERVING from now on. Calls are still taken.
   void FailHealth();
 
-  /// Takes no more calls, cancels those that are open after `patience`, and waits for their end.
-  void Close(Duration patience);
+  /// Takes no more calls, ends idle streams, and waits until each peer has confirmed that it has
+  /// received all that was sent. Once `is_patient` returns false, the rest are cut off.
+  void Close(const std::function<bool()>& is_patient);
 
  private:
   class Endpoint;
@@ -46,6 +48,7 @@ class RpcServer {
 
   const Gate& gate_;
   Frontend& frontend_;
+  std::stop_source parting_;
   std::vector<Address> addresses_;
   std::list<LocalSocket> local_sockets_;
   std::mutex mutex_;                                                     // Guards the next two.

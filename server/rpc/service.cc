@@ -81,8 +81,8 @@ using RawService =
 
 class Service final : public RawService {
  public:
-  Service(Frontend& frontend, const Gate& gate, std::optional<uid_t> uid)
-      : frontend_(frontend), gate_(gate), uid_(uid) {}
+  Service(Frontend& frontend, const Gate& gate, std::optional<uid_t> uid, std::stop_token parting)
+      : frontend_(frontend), gate_(gate), uid_(uid), parting_(std::move(parting)) {}
 
   UnaryCall* Multiply(Context* context, const Bytes* message, Bytes* response) override {
     return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
@@ -98,8 +98,9 @@ class Service final : public RawService {
   }
 
   grpc::ServerBidiReactor<Bytes, Bytes>* MultiplyStream(Context* context) override {
-    return Open<StreamCall>(
-        *context, [&](const Peer& peer) { return new StreamCall(*context, frontend_, peer); });
+    return Open<StreamCall>(*context, [&](const Peer& peer) {
+      return new StreamCall(*context, frontend_, peer, parting_);
+    });
   }
 
   UnaryCall* SubmitJob(Context* context, const Bytes* message, Bytes* response) override {
@@ -208,7 +209,7 @@ class Service final : public RawService {
 
   grpc::ServerWriteReactor<Bytes>* OpenSession(Context* context, const Bytes* message) override {
     return Open<SessionCall>(*context, [&](const Peer& peer) {
-      return new SessionCall(*context, frontend_, peer.caller, *message);
+      return new SessionCall(*context, frontend_, peer.caller, *message, parting_);
     });
   }
 
@@ -261,13 +262,14 @@ class Service final : public RawService {
   Frontend& frontend_;
   const Gate& gate_;
   const std::optional<uid_t> uid_;
+  const std::stop_token parting_;
 };
 
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeService(Frontend& frontend, const Gate& gate,
-                                           std::optional<uid_t> uid) {
-  return std::make_unique<Service>(frontend, gate, uid);
+                                           std::optional<uid_t> uid, std::stop_token parting) {
+  return std::make_unique<Service>(frontend, gate, uid, std::move(parting));
 }
 
 }  // namespace gemm

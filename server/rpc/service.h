@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <stop_token>
 
 #include "server/frontend/frontend.h"
 #include "server/rpc/gate.h"
@@ -13,7 +14,8 @@ class Service;
 namespace gemm {
 
 /// The handlers of gemm.v1.Gemm, for the connections of one local user, or else for TCP.
+/// `parting` ends the streams that clients keep open.
 std::unique_ptr<grpc::Service> MakeService(Frontend& frontend, const Gate& gate,
-                                           std::optional<uid_t> uid);
+                                           std::optional<uid_t> uid, std::stop_token parting);
 
 }  // namespace gemm

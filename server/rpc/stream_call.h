@@ -17,10 +17,16 @@ namespace gemm {
 class StreamCall final
     : public Reactor<grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>> {
  public:
-  StreamCall(grpc::CallbackServerContext& context, Frontend& frontend, Peer peer)
+  StreamCall(grpc::CallbackServerContext& context, Frontend& frontend, Peer peer,
+             const std::stop_token& parting)
       : Reactor(context, frontend), peer_(std::move(peer)) {
     errand_ = {};  // It has one only while calls are open.
     StartRead(&incoming_);
+    on_parting_.emplace(parting, [this] {
+      std::unique_lock lock(mutex_);
+      parting_ = true;
+      Proceed(lock);
+    });
   }
 
  private:
@@ -69,6 +75,7 @@ class StreamCall final
     const uint64_t tag = request->tag();
     {
       const std::lock_guard lock(mutex_);
+      if (finished_) return;
       if (open_++ == 0) errand_ = frontend_.lifecycle().NewErrand();
     }
     try {
@@ -142,7 +149,8 @@ class StreamCall final
       frontend_.Delete(peer_.caller, outbox_.front().new_id);
     }
     if (open_ == 0) errand_ = {};
-    const bool read = reading_ == Reading::kPaused && open_ < wire::kMaxCallsPerStream;
+    if (finished_) return;
+    const bool read = reading_ == Reading::kPaused && !parting_ && open_ < wire::kMaxCallsPerStream;
     if (read) reading_ = Reading::kOn;
     std::optional<Answer> next;
     if (!writing_ && !outbox_.empty()) {
@@ -151,7 +159,9 @@ class StreamCall final
       outbox_.pop_front();
       outgoing_id_ = next->new_id;
     }
-    const bool finish = reading_ == Reading::kOver && open_ == 0;
+    const bool finish = (reading_ == Reading::kOver || parting_) && open_ == 0;
+    finished_ = finish;
+    const std::optional<Error> failure = failure_;
     lock.unlock();
 
     if (read) StartRead(&incoming_);
@@ -162,8 +172,8 @@ class StreamCall final
       next.reset();
       outgoing_ = Serialize(response);
       StartWrite(&outgoing_);
-    } else if (finish && failure_) {
-      Fail(*failure_);
+    } else if (finish && failure) {
+      Fail(*failure);
     } else if (finish) {
       Finish(cancelled() ? grpc::Status::CANCELLED : grpc::Status::OK);
     }
@@ -180,7 +190,10 @@ class StreamCall final
   Reading reading_ = Reading::kOn;
   bool writing_ = false;
   bool broken_ = false;
+  bool parting_ = false;
+  bool finished_ = false;
   std::optional<Error> failure_;
+  std::optional<std::stop_callback<std::function<void()>>> on_parting_;  // Last, to end first.
 };
 
 }  // namespace gemm

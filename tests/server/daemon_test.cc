@@ -58,7 +58,8 @@ TEST_F(DaemonTest, AFlagBeatsTheEnvironmentAndAWrongVariableIsNotIgnored) {
   const std::vector<std::string> environment = {"GEMMD_BACKEND=cpu", "GEMMD_STREAMS=3"};
   EXPECT_THAT(Run({}, environment).err, HasSubstr("3 streams"));
   EXPECT_THAT(Run({"--streams", "2"}, environment).err, HasSubstr("2 streams"));
-  for (const char* wrong : {"GEMMD_STREAMS=0", "GEMMD_HOST_MEMORY=lots", "GEMMD_LOG_LEVEL=loud"}) {
+  for (const char* wrong : {"GEMMD_STREAMS=0", "GEMMD_HOST_MEMORY=lots", "GEMMD_LOG_LEVEL=loud",
+                            "GEMMD_TOKENS=", "GEMMD_TLS_CLIENT_CA=", "GEMMD_CONFIG="}) {
     EXPECT_EQ(Run({}, {wrong}).status, 2) << wrong;
   }
   EXPECT_EQ(Run({"--listen", "0.0.0.0:0"}, {"GEMMD_INSECURE=0"}).status, 2);
@@ -84,9 +85,11 @@ TEST_F(DaemonTest, AConfigFileIsReadAsPeopleSaveItAndYieldsToFlagsAndVariables) 
     EXPECT_THAT(Run({"--config", path, "--streams", "2"}).err, HasSubstr("2 streams"));
   }
   const std::vector<std::pair<std::string, std::string>> faults = {
-      {"token = x", "'token' does not begin a setting"},
-      {"streams: 2", "'streams:' does not begin a setting"},
-      {"config = other", "'config' does not begin"},
+      {"token = x", "line 1: it does not begin with a flag's name"},
+      {"\nstreams: 2", "line 2: it does not begin"},
+      {"secret==", "line 1"},
+      {"[secret]", "line 1"},
+      {"config = other", "does not begin"},
       {"streams = 0", "--streams: 0 must lie"},
       {"streams = 1\nstreams = 2", "--streams is set twice"},
       {"tokens =", "'tokens' has no value"},
@@ -96,6 +99,7 @@ TEST_F(DaemonTest, AConfigFileIsReadAsPeopleSaveItAndYieldsToFlagsAndVariables) 
   for (const auto& [text, words] : faults) {
     const Ended ended = Run({"--config", folder_.Write("gemmd.conf", text)});
     EXPECT_EQ(ended.status, 2) << text;
+    EXPECT_THAT(ended.err, testing::Not(HasSubstr("secret")));
     EXPECT_THAT(ended.err, HasSubstr(words));
   }
 }

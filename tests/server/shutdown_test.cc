@@ -110,6 +110,41 @@ TEST_F(ShutdownTest, AnUploadThatHadBegunGetsItsProduct) {
   EXPECT_EQ(daemon.Wait().status, 0);
 }
 
+TEST_F(ShutdownTest, ItWaitsForAResultThatIsSentButHasNotArrived) {
+  const Ints rows = Ints::Of(3000, 4, random_);
+  for (const bool interrupts : {false, true}) {
+    WatchedDaemon daemon({"--grace", "1h"});
+    const std::string id = Client(daemon.address()).Submit(rows.view(), small_.view()).id();
+    Relay relay(daemon.address(), 8 * kKiB, Relay::Fault::kHold);
+    const Job job = Client({.server = relay.address(), .retry_for = 0s}).FindJob(id);
+    daemon.Terminate();
+    auto result = std::async([&] { return job.Wait(); });
+    ASSERT_TRUE(Eventually([&] { return relay.faults() > 0; }));
+    EXPECT_EQ(result.wait_for(1500ms), std::future_status::timeout);
+    EXPECT_EQ(daemon.Get("/healthz").status, 200);
+    if (interrupts) {
+      daemon.Signal(SIGINT);
+      EXPECT_EQ(daemon.Wait().status, 0);
+      relay.Heal();
+    } else {
+      relay.Heal();
+      EXPECT_EQ(Values(result.get()), rows * small_);
+      EXPECT_EQ(daemon.Wait().status, 0);
+    }
+  }
+}
+
+TEST_F(ShutdownTest, ARequestToTheMetricsPortThatNeverEndsDoesNotKeepIt) {
+  WatchedDaemon daemon;
+  const Process peer(folder_, {"/bin/bash", "-c",
+                               R"(exec >/dev/tcp/127.0.0.1/$0; printf 'GET /metrics HTTP/1.1\r\n'
+                         while printf 'a: b\r\n'; do sleep 0.1; echo sent >&2; done)",
+                               Cat(Address::Parse(daemon.metrics_address()).port)});
+  ASSERT_TRUE(Eventually([&] { return !peer.err().empty(); }));
+  daemon.Terminate();
+  EXPECT_EQ(daemon.Wait().status, 0);
+}
+
 TEST_F(ShutdownTest, TheEndOfTheGraceOrAnInterruptEndsWhatIsLeft) {
   for (const bool interrupts : {false, true}) {
     WatchedDaemon daemon({"--grace", interrupts ? "1h" : "100ms"});
@@ -170,6 +205,19 @@ TEST_F(ShutdownTest, AStalledUploadIsReclaimedAndItsClientStartsOver) {
   stored.get();
   const Client direct(daemon.address());
   EXPECT_EQ(Values(direct.Get(direct.Find("w"))), tall_);
+}
+
+// The client's pauses between its tries for a place in the queue outgrow the timeout.
+TEST_F(ShutdownTest, AWholeUploadThatIsReclaimedBeforeItsProductStartsOverToo) {
+  const WatchedDaemon daemon(
+      {"--upload-timeout", "150ms", "--max-jobs", "1", "--shared-memory", "0"});
+  const Client client({.server = daemon.address(), .retry_for = 1min, .connections = 1});
+  const Job endless = SubmitEndless(client);
+  const double earlier = daemon.Metric("gemmd_stalled_uploads_total");
+  auto product = std::async([&] { return client.Multiply(tall_.view(), small_.view()); });
+  EXPECT_TRUE(Eventually([&] { return daemon.Metric("gemmd_stalled_uploads_total") > earlier; }));
+  endless.Cancel();
+  EXPECT_EQ(Values(product.get()), tall_ * small_);
 }
 
 TEST_F(ShutdownTest, AClientThatIsKilledInADownloadLeavesNothing) {

@@ -8,6 +8,7 @@
 
 #include "common/address.h"
 #include "common/packet.h"
+#include "tests/support/eventually.h"
 
 namespace gemm::test {
 
@@ -53,6 +54,9 @@ void Relay::Carry(int from, int to, int64_t bytes) {
     if (passed < bytes) continue;
     ++faults_;
     if (fault_ == Fault::kCut) break;
+    if (fault_ == Fault::kHold && Eventually([this] { return bytes_ == INT64_MAX; })) {
+      bytes = INT64_MAX;
+    }
   }
   for (const int end : {from, to}) shutdown(end, SHUT_RDWR);
 }

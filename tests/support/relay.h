@@ -18,6 +18,7 @@ class Relay {
   enum class Fault {
     kCut,   ///< The connection is closed.
     kLose,  ///< It stays open, and nothing more gets through that way.
+    kHold,  ///< What follows that way waits for Heal.
   };
 
   /// Each connection has the fault once it has carried `bytes` in one direction.
@@ -31,7 +32,7 @@ class Relay {
 
   std::string address() const { return "unix:" + folder_ / "s"; }
 
-  /// Later connections have no fault.
+  /// Later connections have no fault, and those that are held go on.
   void Heal() { bytes_ = INT64_MAX; }
 
   /// Closes the connections that there are now.
