@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Gathers programs, the libraries of the active conda environment that they load, and the licences
+# of those, which the Dockerfile has put in /opt/licenses. The folder works wherever it is put.
+#
+#   collect.sh FOLDER PROGRAM...
+set -euo pipefail
+shopt -s inherit_errexit
+
+out=$1
+shift
+mkdir -p "$out"/{bin,lib,licenses}
+cp "$@" "$out/bin"
+
+# ldd does not see NVRTC, which cuBLAS opens by name.
+libraries=$(
+  ldd "$@" | awk -v prefix="$CONDA_PREFIX/" 'index($3, prefix) == 1 { print $3 }'
+  ls "$CONDA_PREFIX"/lib/libnvrtc.so.13 "$CONDA_PREFIX"/lib/libnvrtc-builtins.so.13.0
+)
+# These are compiled in from their headers.
+records=$(ls "$CONDA_PREFIX"/conda-meta/{cli11,cpp-httplib,nlohmann_json}-[0-9]*.json)
+
+while read -r library; do
+  cp --dereference "$library" "$out/lib"
+  file=$(realpath --relative-to "$CONDA_PREFIX" "$library")
+  records+=$'\n'$(grep -lF "\"$file\"" "$CONDA_PREFIX"/conda-meta/*.json)
+done < <(sort -u <<<"$libraries")
+
+while read -r record; do
+  package=$(basename "$record" .json)
+  cp -r "/opt/licenses/$package" "$out/licenses"
+done < <(sort -u <<<"$records")
+
+"$STRIP" --strip-debug "$out"/bin/* "$out"/lib/lib{stdc++,gcc_s,gfortran}.so.*
+# An RPATH, unlike a RUNPATH, also serves the libraries' own dependencies.
+patchelf --force-rpath --set-rpath "\$ORIGIN/../lib" "$out"/bin/*

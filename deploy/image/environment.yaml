@@ -1,0 +1,27 @@
+# What the image is built with. collect.sh picks the few libraries that it ships.
+channels:
+  - conda-forge
+dependencies:
+  - ccache
+  - cmake
+  - gxx_linux-64=14
+  - ninja
+  - patchelf
+  - pkg-config
+  - sysroot_linux-64=2.34 # The oldest glibc that a base image may have.
+
+  - cuda-version=13.0
+  - cuda-cudart-dev
+  - cuda-nvcc
+  - libcublas-dev=13.1.0.3
+
+  - cli11
+  - cpp-httplib
+  - fmt
+  - libgrpc=1.83
+  - libprotobuf
+  - nlohmann_json
+  - openblas
+  - openssl
+  - prometheus-cpp
+  - spdlog>=1.15 # Old builds accept any fmt, and do not compile with a current one.
