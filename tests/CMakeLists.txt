@@ -39,7 +39,7 @@ gemm_add_tests(service_tests service
   client/formats/formats_test.cc)
 add_subdirectory(client/cli)
 target_link_libraries(service_tests PRIVATE
-  gemm_cli gemm_rpc httplib::httplib nlohmann_json::nlohmann_json)
+  gemm_cli gemm_rpc OpenSSL::Crypto httplib::httplib nlohmann_json::nlohmann_json)
 
 add_executable(breakable_gemmd support/breakable_gemmd.cc support/test_device.cc)
 target_link_libraries(breakable_gemmd PRIVATE gemm_daemon)

@@ -1,5 +1,6 @@
 #include "proto/wire/pem.h"
 
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509.h>
@@ -17,6 +18,9 @@ using Owned = std::unique_ptr<T, void (*)(T*)>;
 template <class T>
 Owned<T> Read(std::string_view text, T* (*read)(BIO*, T**, pem_password_cb*, void*),
               void (*release)(T*)) {
+  // This is the first use of OpenSSL, which would otherwise free its state at exit, while gRPC's
+  // threads are still closing connections.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   const Owned<BIO> input(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_vfree);
   const auto no_password = [](char*, int, int, void*) { return -1; };  // Or it would prompt.
   Owned<T> first(read(input.get(), nullptr, no_password, nullptr), release);

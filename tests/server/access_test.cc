@@ -1,4 +1,5 @@
 // Who gets in, and as whom: with real certificates, tokens and users.
+#include <openssl/crypto.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -92,12 +93,21 @@ TEST_F(AccessTest, AWrongCertificateOrKeyIsNamed) {
   EXPECT_REFUSED(Client({.tls_cert = other.cert, .tls_key = server_.key}), "does not belong");
 }
 
+// gRPC's threads use it until the very end.
+TEST(AccessDeathTest, OpenSslOutlastsTheExitHandlers) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exit_after_tls = [] {
+    std::atexit([] { _exit(OPENSSL_init_crypto(0, nullptr) == 1 ? 0 : 1); });
+    Client({.server = "127.0.0.1:1", .tls_ca = Authority().cert()});
+    std::exit(2);
+  };
+  EXPECT_EXIT(exit_after_tls(), testing::ExitedWithCode(0), "");
+}
+
 TEST_F(AccessTest, AFileOfTokensIsReadAsPeopleSaveIt) {
   for (const char* text :
-       {"a secret",
-        "\xef\xbb\xbf"
-        "a secret\r\n",
-        "# staff\n\n  a\tsecret  # new\n", "a older\na secret\n", "a older\ra secret\r"}) {
+       {"a secret", "\357\273\277a secret\r\n", "# staff\n\n  a\tsecret  # new\n",
+        "a older\na secret\n", "a older\ra secret\r"}) {
     const Gate gate({.tokens = folder_.Write("saved", text)});
     EXPECT_EQ(gate.Identify("secret", "uid:1"), "a") << text;
     for (const char* wrong : {"", "secre", "secrets", "a"}) {
