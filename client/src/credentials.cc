@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <utility>
 
 #include "common/settings_file.h"
 #include "common/text.h"
@@ -18,7 +19,7 @@ std::string OnlyToken(std::string_view text) {
 
 }  // namespace
 
-CredentialSource::File::File(const std::string& given, const char* variable) : path(given) {
+CredentialSource::File::File(std::string given, const char* variable) : path(std::move(given)) {
   const char* value = variable != nullptr ? std::getenv(variable) : nullptr;
   if (path.empty() && value != nullptr) path = value;
   if (path.empty()) return;

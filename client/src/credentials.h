@@ -33,7 +33,7 @@ class CredentialSource {
  private:
   // A pipe can be read only once, so its text is kept.
   struct File {
-    File(const std::string& given, const char* variable);
+    File(std::string given, const char* variable);
     std::string Read() const;
 
     std::string path;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <map>
 #include <random>
+#include <ranges>
 #include <utility>
 
 #include "common/text.h"
@@ -217,22 +219,22 @@ std::vector<Roster::MemberPtr> Fleet::Ranked(Preference preference) {
   const Roster::Members members = roster_.members();
   const bool spreads = preference == Preference::kLeastBusy;
   const Time now = steady_clock::now();
-  const auto shunned = [now](const auto& member) { return member->shunned_until.load() > now; };
-  std::vector<Roster::MemberPtr> ranked = *members;
-  // Only those that are well take turns, or the one after a dead one would have two.
-  const auto unwell = std::ranges::stable_partition(ranked, std::not_fn(shunned)).begin();
-  if (const size_t well = unwell - ranked.begin(); well > 1) {
-    std::rotate(ranked.begin(), ranked.begin() + ((spreads ? turn_++ : turn_.load()) % well),
-                unwell);
-    // The counts are read once, since they change during a sort.
-    std::vector<std::pair<int, Roster::MemberPtr>> costs;
-    for (const Roster::MemberPtr& member : std::span(ranked).first(well)) {
-      const int other_than_before = member.get() == keeper_ ? 0 : 1;
-      costs.emplace_back(spreads ? member->calls.load() : other_than_before, member);
-    }
-    std::ranges::stable_sort(costs, {}, [](const auto& cost) { return cost.first; });
-    std::ranges::transform(costs, ranked.begin(), [](const auto& cost) { return cost.second; });
+  std::vector<Roster::MemberPtr> well;
+  std::vector<Roster::MemberPtr> shunned;
+  for (const Roster::MemberPtr& member : *members) {
+    (member->shunned_until.load() > now ? shunned : well).push_back(member);
   }
+  // Only those that are well take turns, or the one after a dead one would have two.
+  const size_t turn = spreads ? turn_++ : turn_.load();
+  std::multimap<int, Roster::MemberPtr> by_cost;
+  for (size_t i = 0; i < well.size(); ++i) {
+    const Roster::MemberPtr& member = well[(turn + i) % well.size()];
+    const int other_than_before = member.get() == keeper_ ? 0 : 1;
+    by_cost.emplace(spreads ? member->calls.load() : other_than_before, member);
+  }
+  const auto cheapest_first = std::views::values(by_cost);
+  std::vector<Roster::MemberPtr> ranked(cheapest_first.begin(), cheapest_first.end());
+  ranked.insert(ranked.end(), shunned.begin(), shunned.end());
   return ranked;
 }
 

@@ -201,7 +201,8 @@ int64_t JobTable::ResultBytes(const std::string& caller) const {
 }
 
 void JobTable::CountResultLocked(const std::string& caller, int64_t bytes) {
-  if ((result_bytes_[caller] += bytes) == 0) result_bytes_.erase(caller);
+  const int64_t total = result_bytes_[caller] += bytes;
+  if (total == 0) result_bytes_.erase(caller);
 }
 
 void JobTable::ExpireIfDue(int64_t number) {

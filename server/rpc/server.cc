@@ -160,6 +160,7 @@ void RpcServer::Close(const std::function<bool()>& is_patient) {
     return;
   }
   std::vector<std::pair<Endpoint*, std::future<void>>> closing;
+  closing.reserve(endpoints_.size());
   for (const auto& [uid, endpoint] : endpoints_) {
     closing.emplace_back(endpoint.get(), endpoint->StartClosing());
   }

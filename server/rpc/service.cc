@@ -2,8 +2,9 @@
 
 #include <grpc/grpc_security_constants.h>
 #include <grpcpp/security/auth_context.h>
-#include <strings.h>
 
+#include <algorithm>
+#include <cctype>
 #include <memory>
 #include <string>
 #include <vector>
@@ -26,8 +27,8 @@ std::string_view TokenOf(const Context& context) {
   if (found == context.client_metadata().end()) return "";
   const std::string_view value(found->second.data(), found->second.size());
   const std::string_view scheme = wire::kTokenScheme;
-  const bool bearer =
-      value.size() > scheme.size() && strncasecmp(value.data(), scheme.data(), scheme.size()) == 0;
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  const bool bearer = std::ranges::equal(value.substr(0, scheme.size()), scheme, {}, lower, lower);
   return bearer ? Trim(value.substr(scheme.size())) : "";
 }
 
@@ -242,11 +243,11 @@ class Service final : public RawService {
   }
 
   template <class Call, class Make>
-  typename Call::Plain* Open(Context& context, Make make) {
+  Call::Plain* Open(Context& context, Make make) {
     try {
       return make(Identify(context));
     } catch (const std::exception&) {
-      auto* refused = new typename Call::Plain(context, frontend_);
+      auto* refused = new Call::Plain(context, frontend_);
       refused->TurnAway(CurrentError());
       return refused;
     }

@@ -22,7 +22,8 @@ class Delivery {
 
   void CountFetched(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    if ((left_ -= std::min(left_, bytes)) == 0) errand_ = {};
+    left_ -= std::min(left_, bytes);
+    if (left_ == 0) errand_ = {};
   }
 
   void Finish() { CountFetched(INT64_MAX); }

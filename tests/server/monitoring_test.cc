@@ -71,7 +71,7 @@ TEST_F(MonitoringTest, MetricsCountWhatHappened) {
       {R"(gemmd_jobs_total{outcome="failed"})", 1},
       {R"(gemmd_jobs_total{outcome="cancelled"})", 1},
       {R"(gemmd_job_phase_seconds_count{phase="queued"})", 4},
-      {R"(gemmd_flops_total{dtype="i32"})", 2 * 16 * (4 + tall.rows)},
+      {R"(gemmd_flops_total{dtype="i32"})", (4 + tall.rows) * 16 * 2},
       {R"(gemmd_flops_total{dtype="i8"})", 0},
       {R"(gemmd_refusals_total{reason="too_large"})", 1},
       {R"(gemmd_refusals_total{reason="not_found"})", 1},
