@@ -98,7 +98,7 @@ TEST(AccessDeathTest, OpenSslOutlastsTheExitHandlers) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto exit_after_tls = [] {
     std::atexit([] { _exit(OPENSSL_init_crypto(0, nullptr) == 1 ? 0 : 1); });
-    Client({.server = "127.0.0.1:1", .tls_ca = Authority().cert()});
+    const Client client({.server = "127.0.0.1:1", .tls_ca = Authority().cert()});
     std::exit(2);
   };
   EXPECT_EXIT(exit_after_tls(), testing::ExitedWithCode(0), "");
