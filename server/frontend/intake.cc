@@ -260,6 +260,8 @@ void Intake::Reserve(const IncomingProduct& call, Resolved& resolved, Preparatio
       holdings_.Reserve(call.owner.caller, specs, resolved.stored, SharedBytes(call.product));
   resolved.place = scheduler_.Admit(call.owner.caller);
 
+  // An empty result is read without waiting for its job, so it gets its block before anyone can.
+  if (!resolved.result && specs.back().bytes == 0) preparation.buffers.back()->Allocate();
   preparation.allocated = std::ranges::all_of(preparation.buffers, &Buffer::TryAllocate);
   if (!preparation.allocated) {
     std::optional<Budget::Share> share = arriving_.TryTake(InlineBytes(call.product));
