@@ -18,4 +18,5 @@ target_include_directories(gemm_client INTERFACE
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_link_libraries(gemm_client PRIVATE gemm_wire)
 
+add_subdirectory(formats)
 add_subdirectory(cli)

@@ -2,6 +2,9 @@ include(CMakePackageConfigHelpers)
 
 set_target_properties(gemmd PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS gemmd gemm-client)
+install(FILES "${PROJECT_BINARY_DIR}/gemm-client.1" DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
+install(FILES client/cli/completion.bash RENAME gemm-client
+  DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions")
 install(TARGETS gemm_client EXPORT gemm)
 install(DIRECTORY common/include/ client/include/ TYPE INCLUDE)
 install(FILES proto/gemm/v1/gemm.proto DESTINATION "${CMAKE_INSTALL_DATADIR}/gemm/proto/gemm/v1")

@@ -17,7 +17,7 @@ if [[ ${1:-} == all ]]; then
   tests=ON
 else
   scripts/install.sh
-  targets=(gemmd gemm-client gemm_client)
+  targets=(gemmd gemm-client gemm_client manual)
   tests=OFF
 fi
 

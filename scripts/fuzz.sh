@@ -15,16 +15,7 @@ if [[ ! $seconds =~ ^[1-9][0-9]*$ ]]; then
 fi
 targets=("${@:2}")
 
-# The sanitizers name source lines with llvm-22's symbolizer.
-packages=(clang-22 libclang-rt-22-dev llvm-22 cmake ninja-build libgtest-dev)
-states() { dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u; }
-if command -v dpkg-query >/dev/null && [[ $(states) != installed ]]; then
-  apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
-  ((EUID == 0)) || apt=(sudo "${apt[@]}")
-  "${apt[@]}" update
-  "${apt[@]}" install -y --no-install-recommends "${packages[@]}"
-fi </dev/null
-
+scripts/install.sh tests fuzz
 cmake -S tests/fuzz/libfuzzer -B build-fuzz -G Ninja --log-level=NOTICE \
   -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_BUILD_TYPE=None
 ninja -C build-fuzz -j "$(nproc)" "${targets[@]}"
@@ -33,6 +24,8 @@ ninja -C build-fuzz -j "$(nproc)" "${targets[@]}"
 export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
 for target in "${targets[@]}"; do
   mkdir -p "build-fuzz/corpus/$target" build-fuzz/findings
+  seeds=tests/client/formats/fixtures/$target
+  [[ ! -d $seeds ]] || cp "$seeds"/* "build-fuzz/corpus/$target"
   "build-fuzz/bin/$target" -max_total_time="$seconds" -timeout=20 -max_len=512 \
     -entropic_scale_per_exec_time=1 -print_funcs=0 -print_final_stats=1 \
     -artifact_prefix="build-fuzz/findings/$target-" "build-fuzz/corpus/$target"

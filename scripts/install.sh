@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, and nothing if none is.
 #
-#   scripts/install.sh [tests] [lint]
+#   scripts/install.sh [tests] [lint] [fuzz]
 #
 # It never installs a GPU driver or the CUDA toolkit.
 set -euo pipefail
@@ -13,7 +13,9 @@ for group in "$@"; do
   case $group in
     tests) packages+=(libgtest-dev libgmock-dev python3 openssl) ;;
     lint) packages+=(git clang-format-19 clang-tidy-22 shellcheck python3-venv) ;;
-    *) echo "install.sh: $group is not tests or lint" >&2 && exit 2 ;;
+    # The sanitizers name source lines with llvm-22's symbolizer.
+    fuzz) packages+=(clang-22 libclang-rt-22-dev llvm-22) ;;
+    *) echo "install.sh: $group is not tests, lint or fuzz" >&2 && exit 2 ;;
   esac
 done
 

@@ -36,7 +36,8 @@ gemm_add_tests(service_tests service
   server/rpc/job_protocol_test.cc server/rpc/protocol_test.cc server/rpc/region_protocol_test.cc
   client/client_test.cc client/jobs_test.cc client/recovery_test.cc client/retry_test.cc
   client/servers_test.cc client/shared_memory_test.cc
-  client/formats/formats_test.cc)
+  client/formats/array_files_test.cc client/formats/files_test.cc client/formats/text_test.cc
+  fuzz/file_fuzz.cc)
 add_subdirectory(client/cli)
 target_link_libraries(service_tests PRIVATE
   gemm_cli gemm_rpc OpenSSL::Crypto httplib::httplib nlohmann_json::nlohmann_json)

@@ -1,12 +1,19 @@
 add_library(gemm_cli STATIC
-  ../formats/convert.cc ../formats/file.cc ../formats/npy.cc ../formats/number.cc
-  ../formats/text_table.cc
-  array.cc axes.cc operand_text.cc result_writer.cc spot_check.cc terminal.cc)
-target_link_libraries(gemm_cli PUBLIC gemm_client_static fmt::fmt)
+  advice.cc array.cc axes.cc bench_command.cc grammar.cc help_text.cc host_blas.cc job_commands.cc
+  json_records.cc manual.cc matmul_rules.cc matrix_commands.cc operand_text.cc product_commands.cc
+  progress.cc read_flags.cc result_writer.cc spot_check.cc status_commands.cc terminal.cc
+  text_records.cc thin_product.cc verify.cc)
+target_compile_definitions(gemm_cli PRIVATE GEMM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gemm_cli
+  PUBLIC gemm_formats fmt::fmt
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
-add_executable(gemm-client
-  main.cc bench_command.cc host_blas.cc job_commands.cc matrix_commands.cc product_commands.cc
-  status_commands.cc json_records.cc text_records.cc)
-target_compile_definitions(gemm-client PRIVATE GEMM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gemm-client PRIVATE
-  gemm_cli CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+add_executable(gemm-client main.cc)
+target_link_libraries(gemm-client PRIVATE gemm_cli)
+
+add_executable(man_page man_page.cc)
+target_link_libraries(man_page PRIVATE gemm_cli)
+set_target_properties(man_page PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+set(page "${PROJECT_BINARY_DIR}/gemm-client.1")
+add_custom_command(OUTPUT "${page}" COMMAND man_page > "${page}" DEPENDS man_page)
+add_custom_target(manual ALL DEPENDS "${page}")

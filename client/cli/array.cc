@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <filesystem>
 #include <utility>
 
+#include "client/cli/progress.h"
 #include "common/labels.h"
 #include "common/text.h"
 #include "common/view_check.h"
@@ -46,19 +48,35 @@ std::string ParseJobId(std::string_view text) {
   return std::string(id);
 }
 
+Array Array::Of(const Loaded& loaded) {
+  return {loaded, {loaded.view.spec(), std::ssize(loaded.view.bytes())}, loaded.extents};
+}
+
 Operand Array::operand() const {
   if (const auto* stored = std::get_if<StoredMatrix>(&source)) return stored->Viewed(sized.view);
   return View(std::get<Loaded>(source).view.bytes(), sized.view);
 }
 
-Array OpenArray(const Client& client, std::string_view text, const OperandDefaults& defaults) {
-  if (IsStored(text)) return ViewAsArray(FindWhole(client, SlicedText::Of(text).source), text);
-  const Loaded loaded = LoadOperand(text, defaults);
+Loaded Array::Load(const Client& client) const {
+  if (const auto* stored = std::get_if<StoredMatrix>(&source)) {
+    return Loaded::Own(client.Get(stored->Viewed(sized.view)), extents);
+  }
+  const auto& loaded = std::get<Loaded>(source);
+  return {View(loaded.view.bytes(), sized.view), loaded.owner, extents};
+}
+
+Array OpenArray(const Client& client, std::string_view text, const OperandOptions& options) {
+  const std::string_view source = SlicedText::Of(text).source;
+  if (IsStored(text)) return ViewAsArray(FindWhole(client, source), text);
+  // What comes from a pipe or a device may be typed on this terminal.
+  std::error_code error;
+  const bool quiet = source == "-" || std::filesystem::is_other(source, error);
+  const auto load = [&] { return LoadOperand(text, options); };
+  const Loaded loaded = quiet ? load() : WithProgress("reading", load);
   for (const std::string& note : loaded.notes) {
     fmt::print(stderr, "gemm-client: {}: {}\n", Quote(text), note);
   }
-  const ViewSpec& spec = loaded.view.spec();
-  return {loaded, {spec, std::ssize(loaded.view.bytes())}, ExtentsOf(spec, loaded.axes)};
+  return Array::Of(loaded);
 }
 
 Selection SelectStored(const Client& client, std::string_view text) {

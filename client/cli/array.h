@@ -30,13 +30,20 @@ struct Array {
   SizedView sized;
   Extents extents;
 
+  static Array Of(const Loaded& loaded);
+
+  bool is_stored() const { return std::holds_alternative<StoredMatrix>(source); }
+
   /// It borrows from this.
   Operand operand() const;
+
+  /// Its elements in this process. A stored one is fetched.
+  Loaded Load(const Client& client) const;
 };
 
 /// Reads a local operand, and notes on standard error what was skipped; or finds a stored one, and
 /// fetches none of it. Throws Error.
-Array OpenArray(const Client& client, std::string_view text, const OperandDefaults& defaults = {});
+Array OpenArray(const Client& client, std::string_view text, const OperandOptions& options);
 
 /// What is to be fetched of a stored matrix.
 struct Selection {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "common/arithmetic.h"
+#include "client/formats/binary_array.h"
 #include "common/text.h"
 
 namespace gemm {
@@ -28,23 +28,14 @@ Range ReadRange(std::string_view text, int64_t extent) {
 
 }  // namespace
 
-Extents ExtentsOf(const ViewSpec& spec, int axes) {
-  const Extents all = {spec.batch, spec.rows, spec.cols};
-  return {all.end() - axes, all.end()};
-}
-
 Extents ExtentsOf(const ViewSpec& spec, const ArrayShape& stored) {
-  return stored.value_or(ExtentsOf(spec, spec.batch == 1 ? 2 : 3));
+  if (stored) return *stored;
+  return spec.batch == 1 ? Extents{spec.rows, spec.cols}
+                         : Extents{spec.batch, spec.rows, spec.cols};
 }
 
 ViewSpec Reshaped(const ViewSpec& spec, const Extents& extents) {
-  const size_t axes = extents.size();
-  if (axes == 0) Refuse("it holds a scalar, not a matrix");
-  ViewSpec view{
-      .type = spec.type, .rows = axes > 1 ? extents[axes - 2] : 1, .cols = extents.back()};
-  for (size_t axis = 0; axis + 2 < axes; ++axis) {
-    view.batch = CheckedMulAdd(view.batch, extents[axis], 0, "its batch");
-  }
+  const ViewSpec view = SpecOf(spec.type, extents);
   if (spec.layout == Layout::kRowMajor || spec.rows <= 1 || spec.cols <= 1) return view;
   if (view.rows != spec.rows || view.cols != spec.cols) {
     Refuse("it is a column-major ", spec.rows, "x", spec.cols,

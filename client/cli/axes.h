@@ -4,18 +4,12 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
-#include <vector>
 
+#include "client/formats/loaded.h"
 #include "common/product.h"
 #include "gemm/view.h"
 
 namespace gemm {
-
-/// One for each axis. The last two are rows and columns, and those before them make up the batch.
-using Extents = std::vector<int64_t>;
-
-/// The last `axes` of batch, rows and columns.
-Extents ExtentsOf(const ViewSpec& spec, int axes);
 
 /// What was stored with a matrix; or else two axes, or three for a batch.
 Extents ExtentsOf(const ViewSpec& spec, const ArrayShape& stored);

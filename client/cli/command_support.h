@@ -1,10 +1,13 @@
 // What several commands share.
 #pragma once
 
+#include <chrono>
+#include <cstdio>
 #include <string>
 #include <vector>
 
 #include "client/cli/commands.h"
+#include "client/cli/progress.h"
 #include "client/cli/records.h"
 #include "client/formats/file.h"
 #include "common/text.h"
@@ -22,11 +25,37 @@ void Print(const Arguments& arguments, const Record& record) {
   StandardOutput().Write(arguments.json ? ToJson(record) + "\n" : Describe(record));
 }
 
-inline void CheckJsonHasStandardOutput(const Arguments& arguments) {
+/// With --json and no -o, the result is one of the record's keys.
+template <class Record>
+void Deliver(const Arguments& arguments, ResultWriter& writer, const Matrix& result,
+             const Extents& extents, const Record& record) {
   if (arguments.json && arguments.output.is_standard_output()) {
-    Refuse("--json needs -o, since the result is not JSON");
+    PrintWithValues(ToJson(record), result, extents);
+  } else {
+    writer.Write(result, extents);
+    PrintIfJson(arguments, record);
   }
 }
+
+inline void PrintSummary(const std::string& line) { std::fputs(line.c_str(), stderr); }
+
+/// Runs `body` under a progress bar, and sets `time` to how long it took.
+template <class Body>
+auto Timed(std::string_view activity, const Client& client, std::chrono::nanoseconds& time,
+           Body body) {
+  const ProgressBar bar(activity, &client);
+  const auto start = std::chrono::steady_clock::now();
+  auto result = body();
+  time = std::chrono::steady_clock::now() - start;
+  return result;
+}
+
+/// Waits for as long as `limit`, or else until the job has ended.
+JobStatus Await(const Client& client, const Job& job,
+                const std::optional<std::chrono::nanoseconds>& limit);
+
+/// The job's own, if there are several.
+ServerInfo ServerOf(const Job& job);
 
 template <class Item>
 std::vector<Item> AllPages(const Client& client,

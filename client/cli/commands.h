@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/read_flags.h"
 #include "client/cli/result_writer.h"
 #include "common/product.h"
 #include "gemm/client.h"
@@ -22,9 +23,11 @@ struct BenchOptions {
 struct Arguments {
   ClientOptions client;
   bool json = false;
-  PerInput<std::optional<std::string>> operands;  ///< put and get have A alone.
+  OperandTexts operands;  ///< put and get have A alone.
+  ReadFlags reading;
   Destination output;
   MultiplyOptions options;  ///< Without C and the bias.
+  bool verify = false;
   std::string job;
   std::optional<std::chrono::nanoseconds> wait_for;
   std::optional<ElementType> stored_type;

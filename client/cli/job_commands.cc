@@ -1,37 +1,41 @@
 #include <fmt/format.h>
 
+#include "client/cli/advice.h"
 #include "client/cli/command_support.h"
 #include "client/src/stored_access.h"
 #include "common/labels.h"
 
 namespace gemm {
-namespace {
 
-JobStatus Await(const Job& job, const std::optional<std::chrono::nanoseconds>& limit) {
+JobStatus Await(const Client& client, const Job& job,
+                const std::optional<std::chrono::nanoseconds>& limit) {
+  const ProgressBar bar("waiting", &client);
   for (;;) {
     JobStatus status = job.WaitFor(limit.value_or(std::chrono::hours(1)));
     if (limit || status.ended()) return status;
   }
 }
 
-}  // namespace
+ServerInfo ServerOf(const Job& job) {
+  return StoredAccess::Remote(job.result()).session().Call([](Link& link) { return link.Info(); });
+}
 
 ExitStatus RunWait(const Arguments& arguments) {
   const Client client(arguments.client);
   const Job job = client.FindJob(arguments.job);
   ResultWriter writer(client, arguments.output, job.Status().result);
-  const JobStatus status = Await(job, arguments.wait_for);
+  const JobStatus status = Await(client, job, arguments.wait_for);
   const bool wants_result = !arguments.json || !arguments.output.is_standard_output();
   if (status.state == JobState::kSucceeded && wants_result) {
-    // Of the job's own server, if there are several.
-    const ServerInfo server =
-        StoredAccess::Remote(job.result()).session().Call([](Link& link) { return link.Info(); });
-    writer.Write(job.Wait(), ExtentsOf(status.result, status.array_shape));
-    NoteResult(status.result, server);
+    const ServerInfo server = ServerOf(job);
+    std::chrono::nanoseconds time{};
+    const Matrix result = Timed("fetching", client, time, [&] { return job.Wait(); });
+    writer.Write(result, ExtentsOf(status.result, status.array_shape));
+    PrintSummary(Summary(status, server, "fetched " + TransferText(status.result, time)));
   }
   PrintIfJson(arguments, status);
   if (status.error) {
-    fmt::print(stderr, "gemm-client: {}\n", EscapeWhole(status.error->what()));
+    fmt::print(stderr, "gemm-client: {}\n", EscapeWhole(WithAdvice(*status.error).what()));
     return kFailure;
   }
   if (status.ended()) return kSuccess;

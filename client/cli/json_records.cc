@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include <array>
+
 #include "client/cli/records.h"
 #include "client/cli/transport_name.h"
 #include "common/labels.h"
@@ -72,6 +74,13 @@ Json Fields(const DeviceInfo& device) {
   return {{"name", device.name}, {"streams", device.streams}, {"memory", Fields(device.memory)}};
 }
 
+Json Fields(const Verification& verification) {
+  constexpr std::array kMethods = {"recomputed", "random-vectors", "sampled"};
+  return {{"method", kMethods.at(static_cast<size_t>(verification.method))},
+          {"compared", verification.compared},
+          {"skipped", verification.skipped}};
+}
+
 template <class Value>
 Json OrNull(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
@@ -95,6 +104,8 @@ std::string ToJson(const ProductRecord& product) {
   json["server"] = product.report.server;
   json["seconds"]["total"] = Seconds(product.total);
   json["seconds"].update(Fields(product.report.timings));
+  json["gflops"] = product.Gigaflops();
+  if (product.verification) json["verified"] = Fields(*product.verification);
   return Dump(json);
 }
 
@@ -104,7 +115,15 @@ std::string ToJson(const RemovalRecord& removal) {
 
 std::string ToJson(const HealthRecord& health) { return Dump({{"serving", health.serving}}); }
 
-std::string ToJson(const JobStatus& job) { return Dump(Fields(job)); }
+std::string ToJson(const VersionRecord& version) { return Dump({{"version", version.version}}); }
+
+std::string ToJson(const Error& error) { return Dump({{"error", Fields(error)}}); }
+
+std::string ToJson(const JobStatus& job, const std::optional<Verification>& verification) {
+  Json json = Fields(job);
+  if (verification) json["verified"] = Fields(*verification);
+  return Dump(json);
+}
 
 std::string ToJson(const std::vector<JobStatus>& jobs) { return Dump({{"jobs", List(jobs)}}); }
 

@@ -8,14 +8,17 @@ namespace gemm {
 namespace {
 
 // The elements of an operand, in this process.
-std::pair<Loaded, Extents> Load(const Client& client, const std::string& text,
-                                std::optional<ElementType> text_type) {
+Loaded Load(const Client& client, const Arguments& arguments) {
+  const std::string& text = *arguments.operands[kA];
+  arguments.reading.Check(arguments.operands);
   if (IsStored(text)) {
     const Selection selection = SelectStored(client, text);
-    return {Loaded::Own(client.Get(selection.matrix)), selection.extents};
+    const ProgressBar bar("fetching", &client);
+    return Loaded::Own(client.Get(selection.matrix), selection.extents);
   }
-  const Array array = OpenArray(client, text, {.text_type = text_type, .seed = kA + 1});
-  return {std::get<Loaded>(array.source), array.extents};
+  return OpenArray(client, text,
+                   arguments.reading.For(kA, arguments.operands, arguments.stored_type))
+      .Load(client);
 }
 
 // False if there was nothing to remove.
@@ -38,26 +41,35 @@ bool Remove(const Client& client, const std::string& text) {
 ExitStatus RunPut(const Arguments& arguments) {
   const Client client(arguments.client);
   const std::string& text = *arguments.operands[kA];
-  auto [loaded, extents] = Load(client, text, arguments.stored_type);
-  const ElementType type = arguments.stored_type.value_or(loaded.view.spec().type);
-  if (const View view = loaded.view; view.spec().type != type) {
-    loaded = Loaded::Own(About(Quote(text), [&] { return ConvertMatrix(view, type); }));
+  Loaded loaded = Load(client, arguments);
+  const ArrayRecord record{loaded.extents, arguments.stored_type.value_or(loaded.view.spec().type)};
+  if (const View view = loaded.view; view.spec().type != record.type) {
+    const ProgressBar bar("rounding");
+    loaded = Loaded::Own(About(Quote(text), [&] { return ConvertMatrix(view, record.type); }));
   }
-  client.Put(loaded.view,
-             {.name = arguments.output.name, .array_shape = extents, .shared = arguments.shared});
-  PrintIfJson(arguments, ArrayRecord{extents, type});
+  const PutOptions options{
+      .name = arguments.output.name, .array_shape = record.extents, .shared = arguments.shared};
+  std::chrono::nanoseconds time{};
+  Timed("sending", client, time, [&] { return client.Put(loaded.view, options); });
+  PrintIfJson(arguments, record);
+  PrintSummary(Summary(
+      record, Cat("stored as @", options.name, " ", TransferText(loaded.view.spec(), time))));
   return kSuccess;
 }
 
 ExitStatus RunGet(const Arguments& arguments) {
-  CheckJsonHasStandardOutput(arguments);
   const std::string& text = *arguments.operands[kA];
   if (!IsJob(text)) ParseQualifiedName(SlicedText::Of(text).source);
   const Client client(arguments.client);
-  const auto [matrix, extents] = SelectStored(client, text);
-  ResultWriter writer(client, arguments.output, matrix.spec());
-  writer.Write(client.Get(matrix), extents);
-  PrintIfJson(arguments, ArrayRecord{extents, matrix.spec().type});
+  const Selection selection = SelectStored(client, text);
+  const ViewSpec& spec = selection.matrix.spec();
+  ResultWriter writer(client, arguments.output, spec);
+  std::chrono::nanoseconds time{};
+  const Matrix matrix =
+      Timed("fetching", client, time, [&] { return client.Get(selection.matrix); });
+  const ArrayRecord record{selection.extents, spec.type};
+  Deliver(arguments, writer, matrix, record.extents, record);
+  PrintSummary(Summary(record, "fetched " + TransferText(spec, time)));
   return kSuccess;
 }
 

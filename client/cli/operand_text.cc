@@ -1,15 +1,14 @@
 #include "client/cli/operand_text.h"
 
-#include <filesystem>
+#include <algorithm>
 #include <random>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "client/cli/axes.h"
-#include "client/formats/extension.h"
-#include "client/formats/npy.h"
-#include "client/formats/text_table.h"
+#include "client/formats/binary_array.h"
+#include "client/formats/literal.h"
 #include "common/element.h"
 #include "common/text.h"
 #include "common/view_check.h"
@@ -17,24 +16,23 @@
 namespace gemm {
 namespace {
 
-// "3x4", or "8x3x4" for a batch. Returns the number of axes.
-int ReadShape(std::string_view text, ViewSpec& spec) {
+Extents ReadShape(std::string_view text) {
   const std::vector<std::string_view> parts = Split(text, 'x');
-  if (parts.size() != 2 && parts.size() != 3) {
+  if (parts.size() < 2 || parts.size() > kMostAxes) {
     Refuse(Quote(text), " is not a shape such as 3x4, or 8x3x4 for a batch");
   }
-  if (parts.size() == 3) spec.batch = ParseInteger(parts.front());
-  spec.rows = ParseInteger(parts[parts.size() - 2]);
-  spec.cols = ParseInteger(parts.back());
-  return static_cast<int>(parts.size());
+  Extents extents(parts.size());
+  std::ranges::transform(parts, extents.begin(), ParseInteger);
+  return extents;
 }
 
 // The generator's own bits are used, because the standard's distributions differ by library.
 Loaded MakeRandom(std::string_view text, uint64_t seed) {
   const std::vector<std::string_view> parts = Split(text, ':');
   if (parts.size() > 4) Refuse("write it as random:ROWSxCOLS[:TYPE[:SEED]]");
-  ViewSpec spec{.type = parts.size() > 2 ? ParseElementType(parts[2]) : ElementType::kF32};
-  const int axes = ReadShape(parts[1], spec);
+  const Extents extents = ReadShape(parts[1]);
+  const ViewSpec spec =
+      SpecOf(parts.size() > 2 ? ParseElementType(parts[2]) : ElementType::kF32, extents);
   std::mt19937_64 random(parts.size() > 3 ? ParseInteger(parts[3]) : seed);
   const auto uniform = [&] { return (static_cast<double>(random() >> 11) * 0x1p-52) - 1; };
 
@@ -51,7 +49,7 @@ Loaded MakeRandom(std::string_view text, uint64_t seed) {
       }
     }
   });
-  return Loaded::Own(std::move(matrix), axes);
+  return Loaded::Own(std::move(matrix), extents);
 }
 
 // `description` is "TYPE:SHAPE[:col]".
@@ -63,46 +61,39 @@ Loaded ReadRaw(const std::string& path, std::string_view description) {
         "a raw file needs its type and shape, as in F.bin:f32:3x4, or F.bin:f32:3x4:col if it "
         "is column-major");
   }
-  ViewSpec spec{.type = ParseElementType(parts[0]),
-                .layout = layout == "col" ? Layout::kColMajor : Layout::kRowMajor};
-  const int axes = ReadShape(parts[1], spec);
+  const Extents extents = ReadShape(parts[1]);
+  ViewSpec spec = SpecOf(ParseElementType(parts[0]), extents);
+  if (layout == "col") spec.layout = Layout::kColMajor;
   const FileContents file = ReadFile(path);
   CheckView("the file", spec, std::ssize(file.bytes));
-  return {View(std::as_bytes(std::span(file.bytes)), spec), file.owner, axes};
+  return {View(std::as_bytes(std::span(file.bytes)), spec), file.owner, extents};
 }
 
-Loaded ReadSource(std::string_view text, const OperandDefaults& defaults) {
-  if (text.starts_with("random:")) return MakeRandom(text, defaults.seed);
-  constexpr std::string_view kRaw = ".bin:";
-  if (const size_t at = text.rfind(kRaw); at != std::string_view::npos) {
-    return ReadRaw(std::string(text.substr(0, at + kRaw.size() - 1)),
-                   text.substr(at + kRaw.size()));
-  }
-  const std::string path(text);
-  const FileContents file = ReadFile(path);
-  // A pipe has no extension to go by.
-  const bool piped = path == "-" || path == "/dev/stdin" || !std::filesystem::is_regular_file(path);
-  const auto kind = IsNpy(file.bytes) ? FileFormat::Kind::kNpy : FileFormat::Kind::kText;
-  const bool unnamed = piped && !std::filesystem::path(path).has_extension();
-  const FileFormat format = unnamed ? FileFormat{kind} : FileFormat::Of(path);
-  switch (format.kind) {
-    case FileFormat::Kind::kNpy: return ReadNpy(file);
-    case FileFormat::Kind::kRaw: return ReadRaw(path, "");
-    default: return ReadTable(file.bytes, format.separator, defaults.text_type);
-  }
+bool IsLiteral(std::string_view text) { return text.starts_with('['); }
+bool IsRandom(std::string_view text) { return text.starts_with("random:"); }
+
+Loaded ReadSource(std::string_view text, const OperandOptions& options) {
+  if (IsRandom(text)) return MakeRandom(text, options.seed);
+  const FileName name = FileName::Parse(text);
+  if (name.format() == Format::kRaw) return ReadRaw(name.path, name.detail.value_or(""));
+  return ReadMatrixFile(name, options.read);
 }
 
 }  // namespace
 
-Loaded LoadOperand(std::string_view text, const OperandDefaults& defaults) {
+bool MayBeTable(std::string_view text) {
+  return !IsLiteral(text) && !IsRandom(text) &&
+         FileName::Parse(SlicedText::Of(text).source).MayBeTable();
+}
+
+Loaded LoadOperand(std::string_view text, const OperandOptions& options) {
   return About(Quote(text), [&] {
-    if (text.starts_with('[')) return ReadLiteral(text, defaults.text_type);
+    if (IsLiteral(text)) return ReadLiteral(text, options.read.text.type);
     const auto [source, ranges] = SlicedText::Of(text);
-    Loaded loaded = ReadSource(source, defaults);
+    Loaded loaded = ReadSource(source, options);
     if (!ranges) return loaded;
     SizedView sized{loaded.view.spec(), std::ssize(loaded.view.bytes())};
-    Extents extents = ExtentsOf(sized.view, loaded.axes);
-    Slice(*ranges, sized, extents);
+    Slice(*ranges, sized, loaded.extents);
     loaded.view = View(loaded.view.bytes(), sized.view);
     return loaded;
   });

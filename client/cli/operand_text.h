@@ -2,20 +2,23 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
-#include "client/formats/loaded.h"
+#include "client/formats/format.h"
 
 namespace gemm {
 
-struct OperandDefaults {
-  std::optional<ElementType> text_type{};  ///< What text is read as; else f64 or c128.
-  uint64_t seed = 0;                       ///< For "random:" without one.
+struct OperandOptions {
+  ReadOptions read{};
+  uint64_t seed = 0;  ///< For "random:" without one.
 };
+
+/// Whether `text`, which is not a stored matrix, names a file or a pipe that may hold a table in
+/// text.
+bool MayBeTable(std::string_view text);
 
 /// Reads a file, "-", a literal or "random:", and applies a slice. Throws kInvalidArgument with
 /// `text` at the start of the message.
-Loaded LoadOperand(std::string_view text, const OperandDefaults& defaults = {});
+Loaded LoadOperand(std::string_view text, const OperandOptions& options = {});
 
 }  // namespace gemm

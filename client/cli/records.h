@@ -2,12 +2,14 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "client/cli/axes.h"
 #include "client/cli/bench_record.h"
+#include "client/cli/verify.h"
 #include "gemm/client.h"
 
 namespace gemm {
@@ -21,11 +23,19 @@ struct ProductRecord {
   ArrayRecord result;
   Report report;
   std::chrono::nanoseconds total;  ///< As the client saw it.
+  double operations = 0;           ///< Real multiplications and additions.
+  std::optional<Verification> verification{};
+
+  double Gigaflops() const { return operations / static_cast<double>(total.count()); }
 };
 
 struct RemovalRecord {
   std::vector<std::string> removed;
   std::vector<std::string> missing;
+};
+
+struct VersionRecord {
+  std::string_view version;
 };
 
 struct HealthRecord {
@@ -37,7 +47,9 @@ std::string ToJson(const ArrayRecord& array);
 std::string ToJson(const ProductRecord& product);
 std::string ToJson(const RemovalRecord& removal);
 std::string ToJson(const HealthRecord& health);
-std::string ToJson(const JobStatus& job);
+std::string ToJson(const VersionRecord& version);
+std::string ToJson(const Error& error);
+std::string ToJson(const JobStatus& job, const std::optional<Verification>& verification = {});
 std::string ToJson(const std::vector<JobStatus>& jobs);
 std::string ToJson(const std::vector<MatrixInfo>& matrices);
 std::string ToJson(const ServerInfo& info);
@@ -51,8 +63,14 @@ std::string Describe(const std::vector<MatrixInfo>& matrices);
 std::string Describe(const ServerInfo& info);
 std::string Describe(const BenchRecord& bench);
 
-/// Tells standard error what was computed and on which back end. `details` follow that.
-void NoteResult(const ViewSpec& result, const ServerInfo& server, const std::string& details = "");
+/// The line that sums up a command, for standard error.
+std::string Summary(const ProductRecord& product, const ServerInfo& server);
+std::string Summary(const JobStatus& job, const ServerInfo& server, const std::string& details);
+std::string Summary(const ArrayRecord& array, const std::string& details);
+
+/// Parts of it: "in 12 ms, 3.4 GB/s", and "verified with random vectors".
+std::string TransferText(const ViewSpec& matrix, std::chrono::nanoseconds time);
+std::string VerdictText(const Verification& verification);
 
 /// "2026-01-31T12:00:00Z".
 std::string FormatTime(std::chrono::system_clock::time_point time);

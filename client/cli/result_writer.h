@@ -4,8 +4,7 @@
 #include <string>
 
 #include "client/cli/axes.h"
-#include "client/formats/extension.h"
-#include "client/formats/file.h"
+#include "client/formats/format.h"
 #include "gemm/client.h"
 
 namespace gemm {
@@ -15,7 +14,7 @@ struct Destination {
   std::optional<std::string> path{};
   std::string name{};
 
-  /// A path or "@NAME". Throws kInvalidArgument.
+  /// A path, "@NAME" or "-". Throws kInvalidArgument.
   static Destination Parse(const std::string& text);
 
   bool is_standard_output() const { return !path && name.empty(); }
@@ -30,12 +29,13 @@ class ResultWriter {
   void Write(const Matrix& matrix, const Extents& extents);
 
  private:
-  void WriteRowMajor(const Matrix& matrix, const Extents& extents);
-
   Client client_;
   std::string name_;
-  FileFormat format_{FileFormat::Kind::kText};
-  std::optional<OutputFile> file_;
+  std::optional<MatrixFile> file_;
 };
+
+/// Prints the JSON object `record` with one more key: the elements, in lists nested as `extents`
+/// are.
+void PrintWithValues(std::string record, const Matrix& matrix, const Extents& extents);
 
 }  // namespace gemm

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "client/cli/precision.h"
 #include "common/element.h"
 #include "common/parallel.h"
 #include "common/text.h"
@@ -34,16 +35,6 @@ T RandomElement(uint64_t position) {
     return Convert<T>(Complex<double>{Uniform(2 * position), Uniform((2 * position) + 1)});
   } else {
     return Convert<T>(Uniform(position));
-  }
-}
-
-double Roundoff(ElementType type) {
-  switch (type) {
-    case ElementType::kF64:
-    case ElementType::kC128: return 0x1p-53;
-    case ElementType::kF16: return 0x1p-11;
-    case ElementType::kBF16: return 0x1p-8;
-    default: return 0x1p-24;
   }
 }
 
@@ -92,9 +83,9 @@ SpotCheck::Expected Dot(const Row<T>& x, const Row<T>& y, int64_t k, ElementType
     // A partial sum is about as large as `norm`. Each is rounded, and the errors add as a random
     // walk. Tensor cores truncate instead, and a library may round a few to the result's type.
     const long double norm = std::sqrt(squares);
-    const double step = Roundoff(SumType(result_type)) * (kIsSmallFloat<T> ? 48 : 12);
-    return {sum,
-            (step * std::sqrt(k) * norm) + (4 * Roundoff(result_type) * (std::abs(sum) + norm))};
+    const double step = PrecisionOf(SumType(result_type)).roundoff * (kIsSmallFloat<T> ? 48 : 12);
+    return {sum, (step * std::sqrt(k) * norm) +
+                     (4 * PrecisionOf(result_type).roundoff * (std::abs(sum) + norm))};
   }
 }
 

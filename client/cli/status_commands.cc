@@ -1,3 +1,4 @@
+#include "client/cli/advice.h"
 #include "client/cli/command_support.h"
 
 namespace gemm {
@@ -12,8 +13,8 @@ ExitStatus RunHealth(const Arguments& arguments) {
   HealthRecord health;
   try {
     health.serving = client.IsServing();
-  } catch (const Error&) {
-    ReportFailure("gemm-client");
+  } catch (const Error& error) {
+    std::fprintf(stderr, "gemm-client: %s\n", WithAdvice(error).what());
   }
   Print(arguments, health);
   return health.serving ? kSuccess : kFailure;

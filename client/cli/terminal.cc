@@ -1,12 +1,14 @@
 #include "client/cli/terminal.h"
 
 #include <fmt/format.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <vector>
 
 #include "client/formats/number.h"
 #include "common/element.h"
+#include "common/text.h"
 #include "common/type_rules.h"
 #include "common/view_check.h"
 
@@ -56,6 +58,24 @@ std::vector<std::string> Lines(const View& view, const Strided& strided, int64_t
 }
 
 }  // namespace
+
+std::optional<int> TerminalWidth(int descriptor) {
+  winsize size{};
+  if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return std::nullopt;
+  return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string Wrap(std::string_view paragraph, std::string_view lead) {
+  const size_t room = 80 - lead.size();
+  std::string rest = EscapeWhole(paragraph);
+  std::string text(lead);
+  while (rest.size() > room) {
+    const size_t space = rest.rfind(' ', room);
+    text += rest.substr(0, std::min(space, room)) + '\n' + std::string(lead.size(), ' ');
+    rest.erase(0, space == std::string::npos ? room : space + 1);
+  }
+  return text + rest + '\n';
+}
 
 std::string FormatForTerminal(const View& view, int width) {
   const Strided strided = CheckView("the matrix", view.spec(), std::ssize(view.bytes()));

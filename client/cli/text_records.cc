@@ -5,7 +5,9 @@
 #include <ctime>
 
 #include "client/cli/records.h"
+#include "client/cli/terminal.h"
 #include "client/cli/transport_name.h"
+#include "client/formats/binary_array.h"
 #include "common/labels.h"
 #include "common/text.h"
 #include "common/view_check.h"
@@ -32,10 +34,8 @@ std::string Align(std::vector<Row> rows) {
   return text;
 }
 
-std::string ShapeText(const ViewSpec& spec, const ArrayShape& stored) {
-  std::string text;
-  for (const int64_t extent : ExtentsOf(spec, stored)) text += Cat(text.empty() ? "" : "x", extent);
-  return text.empty() ? "scalar" : text;
+std::string StoredShapeText(const ViewSpec& spec, const ArrayShape& stored) {
+  return ShapeText(ExtentsOf(spec, stored));
 }
 
 std::string HeldText(const JobStatus& job) {
@@ -58,19 +58,6 @@ std::string UsageText(const SharedMemoryInfo& memory) {
              memory.refusals == 1 ? " refusal" : " refusals");
 }
 
-// Whole lines of at most 80 columns, broken at spaces where there are any.
-std::string Wrap(std::string_view paragraph) {
-  constexpr size_t kColumns = 80;
-  std::string rest = EscapeWhole(paragraph);
-  std::string text;
-  while (rest.size() > kColumns) {
-    const size_t space = rest.rfind(' ', kColumns);
-    text += rest.substr(0, std::min(space, kColumns)) + '\n';
-    rest.erase(0, space == std::string::npos ? kColumns : space + 1);
-  }
-  return text + rest + '\n';
-}
-
 std::string BenchTable(const BenchRecord& bench) {
   static constexpr std::string_view kLine = "{:>5} {:>10} {:>9} {:>7}  {:<13} {:>11} {:>9}\n";
   std::string text = fmt::format(kLine, "n", "server ms", "GFLOP/s", "GB/s", "transport",
@@ -90,6 +77,12 @@ std::string BackendNote(const ServerInfo& info) {
   return info.backend_note.empty() ? "" : Cat(" (", info.backend_note, ")");
 }
 
+// With about three digits, and never an exponent.
+std::string RateText(double rate) {
+  if (rate >= 100) return fmt::format("{:.0f}", rate);
+  return rate < 0.001 ? "under 0.001" : fmt::format("{:.3g}", rate);
+}
+
 }  // namespace
 
 std::string Describe(const HealthRecord& health) {
@@ -101,7 +94,7 @@ std::string Describe(const JobStatus& job) {
       {"id", job.id},
       {"state", Cat(Name(job.state))},
       {"priority", Cat(Name(job.priority))},
-      {"result", Cat(ShapeText(job.result, job.array_shape), " ", job.result.type)},
+      {"result", Cat(StoredShapeText(job.result, job.array_shape), " ", job.result.type)},
       {"submitted", FormatTime(job.submitted)}};
   if (!job.name.empty()) rows.push_back({"name", "@" + job.name});
   if (job.state != JobState::kQueued) {
@@ -122,8 +115,9 @@ std::string Describe(const std::vector<JobStatus>& jobs) {
       {"ID", "STATE", "PRIORITY", "SHAPE", "TYPE", "HELD", "SUBMITTED", "NAME"}};
   for (const JobStatus& job : jobs) {
     rows.push_back({job.id, Cat(Name(job.state)), Cat(Name(job.priority)),
-                    ShapeText(job.result, job.array_shape), Cat(job.result.type), HeldText(job),
-                    FormatTime(job.submitted), job.name.empty() ? "-" : "@" + job.name});
+                    StoredShapeText(job.result, job.array_shape), Cat(job.result.type),
+                    HeldText(job), FormatTime(job.submitted),
+                    job.name.empty() ? "-" : "@" + job.name});
   }
   return Align(std::move(rows));
 }
@@ -131,7 +125,7 @@ std::string Describe(const std::vector<JobStatus>& jobs) {
 std::string Describe(const std::vector<MatrixInfo>& matrices) {
   std::vector<Row> rows = {{"NAME", "SHAPE", "TYPE", "SIZE", "PLACE"}};
   for (const MatrixInfo& matrix : matrices) {
-    rows.push_back({"@" + matrix.name, ShapeText(matrix.spec, matrix.array_shape),
+    rows.push_back({"@" + matrix.name, StoredShapeText(matrix.spec, matrix.array_shape),
                     Cat(matrix.spec.type), FormatSize(matrix.bytes),
                     PlaceText(matrix) + (matrix.shared ? "; shared" : "")});
   }
@@ -170,9 +164,42 @@ std::string Describe(const BenchRecord& bench) {
   return text;
 }
 
-void NoteResult(const ViewSpec& result, const ServerInfo& server, const std::string& details) {
-  fmt::print(stderr, "{} {} on {}\n", ToText(Shape{result.batch, result.rows, result.cols}),
-             Name(result.type), EscapeWhole(server.backend + details + BackendNote(server)));
+std::string Summary(const ArrayRecord& array, const std::string& details) {
+  return Cat(ShapeText(array.extents), " ", array.type, " ", EscapeWhole(details), "\n");
+}
+
+std::string Summary(const ProductRecord& product, const ServerInfo& server) {
+  return Summary(
+      product.result,
+      Cat("on ", server.backend, " in ", FormatDuration(product.total), ", ",
+          RateText(product.Gigaflops()), " GFLOP/s",
+          product.verification ? ", " + VerdictText(*product.verification) : "",
+          product.report.private_daemon ? ", with a private daemon" : "", BackendNote(server)));
+}
+
+std::string Summary(const JobStatus& job, const ServerInfo& server, const std::string& details) {
+  return Summary({ExtentsOf(job.result, job.array_shape), job.result.type},
+                 Cat("on ", server.backend, " in ", FormatDuration(job.timings.computing), ", ",
+                     details, BackendNote(server)));
+}
+
+std::string TransferText(const ViewSpec& matrix, std::chrono::nanoseconds time) {
+  const double rate =
+      static_cast<double>(PackedBytes("the matrix", matrix)) / static_cast<double>(time.count());
+  return Cat("in ", FormatDuration(time), ", ", RateText(rate), " GB/s");
+}
+
+std::string VerdictText(const Verification& verification) {
+  const auto& [method, compared, skipped] = verification;
+  if (compared == 0 && skipped > 0)
+    return "NOT verified: its terms are not finite, or may overflow";
+  std::string text = "verified";
+  if (method == Verification::Method::kRandomVectors) text += " with random vectors";
+  if (method == Verification::Method::kSampled)
+    text += Cat(" in a sample of ", compared, " elements");
+  return skipped == 0
+             ? text
+             : Cat(text, " but for ", skipped, " whose terms are not finite, or may overflow");
 }
 
 std::string FormatTime(std::chrono::system_clock::time_point time) {

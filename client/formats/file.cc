@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdio>
 #include <random>
+#include <utility>
 
 #include "common/text.h"
 
@@ -41,7 +42,8 @@ void RemoveAndDie(int signal) {
 // A signal that is ignored, as under nohup, stays ignored.
 void RemoveOnSignals(const char* path) {
   unfinished_file = path;
-  for (const int signal : {SIGHUP, SIGINT, SIGTERM, SIGXFSZ}) {
+  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, and says why.
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) {
     if (std::signal(signal, RemoveAndDie) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
 }
@@ -85,14 +87,34 @@ OutputFile::OutputFile(const std::filesystem::path& path) {
   if (access(path_.parent_path().c_str(), W_OK | X_OK) != 0) {
     Refuse("cannot write in its folder: ", SystemMessage(errno));
   }
-  if (!std::filesystem::exists(path_)) return;
-  if (!std::filesystem::is_regular_file(path_)) Refuse("it exists, and is not a regular file");
-  if (access(path_.c_str(), W_OK) != 0) Refuse("cannot write it: ", SystemMessage(errno));
+  if (std::filesystem::exists(path_)) {
+    if (!std::filesystem::is_regular_file(path_)) Refuse("it exists, and is not a regular file");
+    if (access(path_.c_str(), W_OK) != 0) Refuse("cannot write it: ", SystemMessage(errno));
+  }
+  // Permissions do not tell all. The trial is removed, lest a process that is killed leave it.
+  try {
+    Open();
+  } catch (const Error& failure) {
+    Discard();
+    Refuse(failure.what());
+  }
+  Discard();
 }
 
-OutputFile::~OutputFile() {
-  if (file_) unlink(temporary_.c_str());
+OutputFile::~OutputFile() { Discard(); }
+
+void OutputFile::Discard() {
+  if (std::exchange(file_, Descriptor())) unlink(temporary_.c_str());
   unfinished_file = nullptr;
+}
+
+void OutputFile::CheckRoom(int64_t bytes) const {
+  std::error_code error;
+  const std::filesystem::space_info space = std::filesystem::space(path_.parent_path(), error);
+  // Some file systems report no size at all.
+  if (error || space.capacity == 0 || std::cmp_less_equal(bytes, space.free)) return;
+  Fail(ErrorCode::kSystem, "the result needs at least ", FormatSize(bytes), ", but its disk has ",
+       FormatSize(static_cast<int64_t>(space.free)), " free");
 }
 
 void OutputFile::Open() {

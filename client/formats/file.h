@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -39,17 +40,22 @@ class StandardOutput final : public Sink {
 /// also if a signal ends the process. Only one may exist at a time.
 class OutputFile final : public Sink {
  public:
-  /// Throws kInvalidArgument if `path` could not be written. Creates nothing yet.
+  /// Throws kInvalidArgument if `path` could not be written. Leaves nothing there yet.
   explicit OutputFile(const std::filesystem::path& path);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile() override;
 
+  /// Throws kSystem if its file system has fewer bytes free.
+  void CheckRoom(int64_t bytes) const;
+
+  using Sink::Write;
   void Write(std::string_view bytes) override;
   void Commit();
 
  private:
   void Open();
+  void Discard();
 
   std::filesystem::path path_;
   std::string temporary_;

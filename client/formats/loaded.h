@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
@@ -10,16 +11,24 @@
 
 namespace gemm {
 
+/// One for each of NumPy's axes. The last two are rows and columns, and those before them make up
+/// the batch.
+using Extents = std::vector<int64_t>;
+
 /// A matrix that has been read, and what keeps its bytes alive.
 struct Loaded {
   View view;
   std::shared_ptr<void> owner;
-  int axes = 2;  ///< As NumPy counts them. A vector has 1, and is viewed as one row.
-  std::vector<std::string> notes{};  ///< What was skipped that might have been meant as data.
+  Extents extents;                   ///< A vector has one, and is viewed as one row.
+  std::vector<std::string> notes{};  ///< What was skipped, or could have been read otherwise.
 
-  static Loaded Own(Matrix matrix, int axes = 2) {
+  static Loaded Own(Matrix matrix, Extents extents) {
     auto owner = std::make_shared<Matrix>(std::move(matrix));
-    return {owner->view(), owner, axes};
+    return {owner->view(), owner, std::move(extents)};
+  }
+  static Loaded Own(Matrix matrix) {
+    Extents extents = {matrix.rows(), matrix.cols()};
+    return Own(std::move(matrix), std::move(extents));
   }
 };
 

@@ -12,7 +12,7 @@ namespace gemm {
 
 bool IsNpy(std::string_view bytes);
 
-/// Views the file where it lies, unless its bytes must be reordered. Throws kInvalidArgument.
+/// Views the file where it lies, unless it must be widened or reordered. Throws kInvalidArgument.
 Loaded ReadNpy(const FileContents& file);
 
 /// Throws kInvalidArgument for a type that NumPy lacks.

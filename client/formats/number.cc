@@ -23,15 +23,41 @@ std::errc ReadWhole(std::string_view text, T& value) {
   return result.ptr == text.data() + text.size() ? result.ec : std::errc::invalid_argument;
 }
 
+// Fortran writes an exponent with D. The result may lie in `storage`.
+std::string_view WithPlainExponent(std::string_view text, std::string& storage) {
+  const auto* d = std::ranges::find_if(text, [](char c) { return c == 'd' || c == 'D'; });
+  if (d == text.end()) return text;
+  storage = text;
+  storage[d - text.begin()] = 'e';
+  return storage;
+}
+
+bool IsReal(std::string_view text) {
+  std::string storage;
+  double unused = 0;
+  return ReadWhole(WithPlainExponent(text, storage), unused) != std::errc::invalid_argument;
+}
+
+// The real and the imaginary part.
+std::pair<std::string_view, std::string_view> PartsOf(std::string_view text) {
+  if (!LooksComplex(text)) return {text, "0"};
+  if (text.starts_with('(') && text.ends_with(')')) text = text.substr(1, text.size() - 2);
+  text.remove_suffix(1);
+  // The imaginary part starts at the last sign that is not an exponent's.
+  size_t split = text.size();
+  do {
+    split = split == 0 ? std::string_view::npos : text.find_last_of("+-", split - 1);
+  } while (split != std::string_view::npos && split > 0 &&
+           std::string_view("eEdD").find(text[split - 1]) != std::string_view::npos);
+  if (split == std::string_view::npos || split == 0) return {"0", text};
+  return {text.substr(0, split), text.substr(split)};
+}
+
 // Each Read function throws what is wrong, and ParseElement puts the text before it.
 template <class T>
 T ReadReal(std::string_view text, ElementType type) {
-  std::string respelled;
-  if (const size_t d = text.find_first_of("dD"); d != std::string_view::npos) {
-    respelled = text;
-    respelled[d] = 'e';  // Fortran's exponent.
-    text = respelled;
-  }
+  std::string storage;
+  text = WithPlainExponent(text, storage);
   std::conditional_t<kIsSmallFloat<T>, double, T> value{};
   const std::errc error = ReadWhole(text, value);
   if (error == std::errc::invalid_argument) Refuse("is not a number");
@@ -84,17 +110,8 @@ T ReadInteger(std::string_view text, ElementType type) {
 
 template <class T>
 Complex<T> ReadComplex(std::string_view text, ElementType type) {
-  if (!LooksComplex(text)) return {ReadReal<T>(text, type), 0};
-  if (text.starts_with('(') && text.ends_with(')')) text = text.substr(1, text.size() - 2);
-  text.remove_suffix(1);
-  // The imaginary part starts at the last sign that is not an exponent's.
-  size_t split = text.size();
-  do {
-    split = split == 0 ? std::string_view::npos : text.find_last_of("+-", split - 1);
-  } while (split != std::string_view::npos && split > 0 &&
-           std::string_view("eEdD").find(text[split - 1]) != std::string_view::npos);
-  if (split == std::string_view::npos || split == 0) return {0, ReadReal<T>(text, type)};
-  return {ReadReal<T>(text.substr(0, split), type), ReadReal<T>(text.substr(split), type)};
+  const auto [real, imag] = PartsOf(text);
+  return {ReadReal<T>(real, type), ReadReal<T>(imag, type)};
 }
 
 template <class T>
@@ -115,7 +132,7 @@ T Read(std::string_view text, ElementType type) {
 }
 
 template <class... Arguments>
-std::string Digits(Arguments... arguments) {
+std::string ToChars(Arguments... arguments) {
   std::array<char, 48> text{};
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), arguments...).ptr};
 }
@@ -131,24 +148,41 @@ std::string Format(T value) {
     if (std::isnan(wide) || wide == std::trunc(wide)) return Format(wide);
     for (int precision = 1;; ++precision) {
       const auto shorter =
-          ReadReal<double>(Digits(wide, std::chars_format::general, precision), ElementType::kF64);
+          ReadReal<double>(ToChars(wide, std::chars_format::general, precision), ElementType::kF64);
       if (T(shorter).bits() == value.bits()) return Format(shorter);
     }
   } else if constexpr (std::is_floating_point_v<T>) {
-    return std::isnan(value) ? "nan" : Digits(value);
+    return std::isnan(value) ? "nan" : ToChars(value);
   } else {
-    return Digits(value);
+    return ToChars(value);
   }
 }
 
 }  // namespace
 
-bool LooksComplex(std::string_view text) {
-  if (text.ends_with(')')) text.remove_suffix(1);
-  return text.ends_with('j') || text.ends_with('i');
+std::string LowerCase(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
+bool IsNumber(std::string_view text) {
+  const auto [real, imag] = PartsOf(text);
+  return IsReal(real) && IsReal(imag);
+}
+
+bool ParsePlainElement(std::string_view text, ElementType type, std::byte* out) {
+  return VisitType(type, [&]<class T>(T value) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      if (ReadWhole(text, value) != std::errc()) return false;
+      std::memcpy(out, &value, sizeof value);
+    }
+    return std::is_arithmetic_v<T>;
+  });
 }
 
 void ParseElement(std::string_view text, ElementType type, std::byte* out) {
+  if (ParsePlainElement(text, type, out)) return;
   try {
     VisitType(type, [&]<class T>(T) {
       const T value = Read<T>(text, type);
@@ -166,10 +200,11 @@ Scalar ParseScalar(std::string_view text) {
   return value;
 }
 
-std::string FormatElement(ElementType type, const std::byte* element) {
+std::string FormatElement(ElementType type, const std::byte* element, Digits digits) {
   return VisitType(type, [&]<class T>(T value) {
     std::memcpy(&value, element, sizeof value);
-    return Format(value);
+    if (std::is_integral_v<T> || digits == Digits::kOwnType) return Format(value);
+    return Format(Convert<std::conditional_t<kIsComplex<T>, Complex<double>, double>>(value));
   });
 }
 

@@ -1,207 +1,235 @@
 #include "client/formats/text_table.h"
 
 #include <algorithm>
-#include <map>
-#include <string>
+#include <array>
 #include <utility>
 #include <vector>
 
-#include "client/formats/number.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "client/formats/text_layout.h"
+#include "client/formats/text_numbers.h"
+#include "common/parallel.h"
 
 namespace gemm {
 namespace {
 
-constexpr std::string_view kBlanks = " \t";
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+constexpr size_t kChunkBytes = 1 << 20;
 
-using Fields = std::vector<std::string_view>;
+enum Skipped : size_t { kComment, kHollowRow, kBlankLine, kTrailingFields };
+constexpr auto kSkippedNames =
+    std::to_array<std::string_view>({"comments", "rows of empty fields", "blank lines between rows",
+                                     "empty fields after the last column"});
 
-struct Dialect {
-  std::string_view row_name;
-  std::string_view row_ends;
-  char separator;        // If a row has it, it parts the fields;
-  bool blanks_separate;  // and blanks may part them too.
+// For each kind its first line, or 0.
+using FirstLines = std::array<int64_t, kSkippedNames.size()>;
+
+void Sight(int64_t& first_line, int64_t line) {
+  if (first_line == 0) first_line = line;
+}
+
+struct RowOutline {
+  int64_t width = 0;  // Fields up to the last that is not empty.
+  int64_t written = 0;
+  bool complex = false;
+
+  RowOutline(const Line& line, const TableLayout& layout) {
+    FieldReader fields(line.text, layout.separator);
+    while (const std::optional<Field> field = fields.Next()) {
+      ++written;
+      if (field->text.empty()) continue;
+      width = written;
+      complex = complex || (written > layout.indent() && LooksComplex(field->text));
+    }
+  }
 };
 
-std::string_view TrimBlanks(std::string_view text) { return Trim(text, kBlanks); }
+// Whole lines, which one thread reads. Survey counts them from 1.
+struct Chunk {
+  std::string_view text;
+  int64_t lines = 0;
+  int64_t rows = 0;
+  int64_t last_row_line = 0;
+  bool complex = false;
+  FirstLines skipped{};
+  std::optional<Line> misfit{};  // The first row of another width. The survey ends there.
 
-// Takes the text up to the first of `ends` off the front of `rest`, and that character with it.
-std::string_view TakeUntil(std::string_view& rest, std::string_view ends) {
-  const auto length = static_cast<size_t>(std::ranges::find_first_of(rest, ends) - rest.begin());
-  const std::string_view taken = rest.substr(0, length);
-  rest.remove_prefix(rest.substr(length, 2) == "\r\n" ? length + 2
-                                                      : std::min(length + 1, rest.size()));
-  return taken;
-}
+  int64_t first_line = 0;  // In the file.
+  int64_t first_row = 0;
+  std::optional<Error> error{};
 
-void SplitRow(std::string_view row, const Dialect& dialect, Fields& fields) {
-  fields.clear();
-  while (!row.empty()) {
-    std::string_view field = TrimBlanks(TakeUntil(row, {&dialect.separator, 1}));
-    if (field.size() >= 2 && field.starts_with('"') && field.ends_with('"')) {
-      field = TrimBlanks(field.substr(1, field.size() - 2));
+  void Survey(const TableLayout& layout) {
+    LineReader reader(text);
+    for (auto line = reader.Next(); line && !misfit; line = reader.Next()) {
+      const RowOutline row(*line, layout);
+      if (!line->comment.empty()) Sight(skipped[kComment], line->number);
+      if (row.width == 0) {
+        const bool blank = row.written <= 1 && TrimBlanks(line->text).empty();
+        if (line->comment.empty()) Sight(skipped[blank ? kBlankLine : kHollowRow], line->number);
+        continue;
+      }
+      if (row.width != layout.indent() + layout.columns) misfit = line;
+      if (row.written > row.width) Sight(skipped[kTrailingFields], line->number);
+      complex = complex || row.complex;
+      last_row_line = line->number;
+      ++rows;
     }
-    do {
-      fields.push_back(dialect.blanks_separate ? TakeUntil(field, kBlanks)
-                                               : std::exchange(field, {}));
-      field = TrimBlanks(field);
-    } while (!field.empty());
+    lines = reader.number() - 1;
   }
-}
-
-bool IsBlank(std::string_view row, const Dialect& dialect) {
-  return row.find_first_not_of(dialect.blanks_separate ? kBlanks : " ") == std::string_view::npos;
-}
-
-// Returns whether there were any.
-bool DropTrailingEmptyFields(Fields& fields) {
-  const size_t written = fields.size();
-  while (!fields.empty() && fields.back().empty()) fields.pop_back();
-  return fields.size() < written;
-}
-
-// As a spreadsheet writes it, in any language: #N/A, #NV, #DIV/0!, #NAME? and the like.
-bool IsFailedFormula(std::string_view word) {
-  if (word.size() < 3 || std::ranges::any_of(word, [](char c) { return c >= 'a' && c <= 'z'; })) {
-    return false;
-  }
-  return word.ends_with('!') || word.ends_with('?') || (word.starts_with("#N") && word.size() <= 4);
-}
-
-bool IsComment(std::string_view row, const Dialect& dialect) {
-  row = TrimBlanks(row);
-  return row.starts_with('#') &&
-         !IsFailedFormula(TakeUntil(row, std::string{dialect.separator, ' ', '\t'}));
-}
-
-// For each kind of thing that was left out and might have been meant as data, its first row.
-using Skipped = std::map<std::string_view, int64_t>;
-
-// Calls visit(number, fields) for each row that has any. Spreadsheets leave empty fields around a
-// table, but inside one they stand for missing values.
-template <class Visit>
-Skipped ForEachRow(std::string_view text, const Dialect& dialect, Visit visit) {
-  Skipped skipped;
-  Fields fields;
-  bool inside = false;
-  int64_t hollow = 0;
-  int64_t gap = 0;
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view row = TakeUntil(text, dialect.row_ends);
-    if (IsBlank(row, dialect)) {
-      if (inside && gap == 0) gap = number;
-      continue;
-    }
-    if (IsComment(row, dialect)) {
-      if (inside) skipped.emplace("comments below the first row", number);
-      continue;
-    }
-    SplitRow(row, dialect, fields);
-    const bool dropped = DropTrailingEmptyFields(fields);
-    if (fields.empty()) {
-      skipped.emplace("rows of empty fields", number);
-      if (inside) hollow = number;
-      continue;
-    }
-    if (hollow != 0) Refuse(dialect.row_name, " ", hollow, " has only empty fields");
-    if (gap != 0) skipped.emplace("blank lines between rows", gap);
-    if (dropped) skipped.emplace("empty fields after the last column", number);
-    inside = true;
-    visit(number, fields);
-  }
-  return skipped;
-}
-
-void ParseRow(const Fields& fields, ElementType type, std::byte* out, std::string_view row_name,
-              int64_t number) {
-  for (size_t i = 0; i < fields.size(); ++i) {
-    try {
-      if (fields[i].empty()) Refuse("it is empty");
-      ParseElement(fields[i], type, out + (i * SizeOf(type)));
-    } catch (const Error& error) {
-      const bool parted = fields[i].find_first_of(",; \t") != std::string_view::npos;
-      Refuse(row_name, " ", number, ", field ", i + 1, ": ", error.what(),
-             parted ? "; commas part the numbers in .csv, tabs in .tsv and spaces in .txt, and the "
-                      "decimal mark is a point"
-                    : "");
-    }
-  }
-}
+};
 
 // Two passes, so that memory is taken once, and only for rows that are all there.
-Loaded Read(std::string_view text, const Dialect& dialect, std::optional<ElementType> type) {
-  ViewSpec spec{.type = type.value_or(ElementType::kF64)};
-  Fields first;
-  int64_t first_number = 0;
-  ForEachRow(text, dialect, [&](int64_t number, const Fields& fields) {
-    if (!type && std::ranges::any_of(fields, LooksComplex)) spec.type = ElementType::kC128;
-    if (spec.rows++ == 0) {
-      first = fields;
-      first_number = number;
-    }
-    if (fields.size() == first.size()) return;
-    // A title or a stray word in either row says more than their lengths do.
-    std::vector<std::byte> unused(std::max(first.size(), fields.size()) * SizeOf(spec.type));
-    ParseRow(first, spec.type, unused.data(), dialect.row_name, first_number);
-    ParseRow(fields, spec.type, unused.data(), dialect.row_name, number);
-    Refuse(dialect.row_name, " ", number, " has ", fields.size(), " numbers, but ",
-           dialect.row_name, " ", first_number, " has ", first.size());
-  });
-  spec.cols = std::ssize(first);
+class TableReader {
+ public:
+  TableReader(std::string_view text, const TextOptions& options)
+      : options_(options),
+        layout_(FindLayout(text, options)),
+        notes_(layout_.notes),
+        numbers_(layout_, options, notes_) {}
 
-  Matrix matrix(spec);
-  std::byte* out = matrix.view().bytes().data();
-  const Skipped skipped = ForEachRow(text, dialect, [&](int64_t number, const Fields& fields) {
-    ParseRow(fields, spec.type, out, dialect.row_name, number);
-    out += spec.cols * SizeOf(spec.type);
-  });
-  Loaded loaded = Loaded::Own(std::move(matrix));
-  for (const auto& [what, number] : skipped) {
-    loaded.notes.push_back(Cat("skipped ", what, ", first at ", dialect.row_name, " ", number));
+  Loaded Read() {
+    for (std::string_view rest = layout_.body; !rest.empty();) {
+      chunks_.push_back({TakeLines(rest, kChunkBytes)});
+    }
+    ForEachChunk([&](Chunk& chunk) { chunk.Survey(layout_); });
+    const bool complex = std::ranges::any_of(chunks_, &Chunk::complex);
+    type_ = options_.type.value_or(complex ? ElementType::kC128 : ElementType::kF64);
+
+    Matrix matrix({.type = type_, .rows = PlaceChunks(), .cols = layout_.columns});
+    const int64_t row_bytes = layout_.columns * SizeOf(type_);
+    ForEachChunk([&](Chunk& chunk) {
+      std::byte* out = matrix.view().bytes().data() + (chunk.first_row * row_bytes);
+      LineReader lines(chunk.text, chunk.first_line);
+      while (const std::optional<Line> line = lines.Next()) {
+        if (!IsRow(*line)) continue;
+        ParseRow(*line, layout_.columns, out, SizeOf(type_));
+        out += row_bytes;
+      }
+    });
+    Loaded loaded = Loaded::Own(std::move(matrix));
+    loaded.notes = std::move(notes_);
+    return loaded;
   }
-  return loaded;
-}
+
+ private:
+  // Throws the first failure in the file's order.
+  template <class Body>
+  void ForEachChunk(Body body) {
+    InParallel(std::ssize(chunks_), 1, [&](int64_t index, int64_t /*count*/) {
+      try {
+        body(chunks_[index]);
+      } catch (const std::exception&) {
+        chunks_[index].error = CurrentError();
+      }
+    });
+    for (const Chunk& chunk : chunks_) {
+      if (chunk.error) throw Error(*chunk.error);
+    }
+  }
+
+  // Returns the number of rows, and notes what was skipped.
+  int64_t PlaceChunks() {
+    FirstLines skipped{layout_.first_comment, layout_.first_hollow};
+    int64_t line = layout_.first_line;
+    int64_t rows = 0;
+    int64_t last_row_line = 0;
+    for (Chunk& chunk : chunks_) {
+      chunk.first_line = std::exchange(line, line + chunk.lines);
+      chunk.first_row = std::exchange(rows, rows + chunk.rows);
+      const int64_t before = chunk.first_line - 1;
+      if (chunk.misfit) RefuseMisfit({before + chunk.misfit->number, chunk.misfit->text, {}});
+      if (chunk.rows > 0) last_row_line = before + chunk.last_row_line;
+      for (size_t kind = 0; kind < skipped.size(); ++kind) {
+        if (chunk.skipped[kind] != 0) Sight(skipped[kind], before + chunk.skipped[kind]);
+      }
+    }
+    if (rows == 0) Refuse("it has no numbers");
+    if (skipped[kBlankLine] > last_row_line) skipped[kBlankLine] = 0;
+    for (size_t kind = 0; kind < skipped.size(); ++kind) {
+      if (skipped[kind] == 0) continue;
+      notes_.push_back(Cat("skipped ", kSkippedNames[kind], ", first at line ", skipped[kind]));
+    }
+    return rows;
+  }
+
+  bool IsRow(const Line& line) const {
+    FieldReader fields(line.text, layout_.separator);
+    while (const std::optional<Field> field = fields.Next()) {
+      if (!field->text.empty()) return true;
+    }
+    return false;
+  }
+
+  void ParseRow(const Line& line, int64_t columns, std::byte* out, int64_t step) const {
+    FieldReader fields(line.text, layout_.separator);
+    for (int64_t index = 0; index < layout_.indent() + columns; ++index) {
+      const std::string_view text = fields.Next().value_or(Field{}).text;
+      try {
+        if (index >= layout_.indent()) {
+          numbers_.Parse(text, type_, out + ((index - layout_.indent()) * step));
+        } else if (index < layout_.margin && !text.empty()) {
+          Refuse(Quote(text), " stands in a column that is empty in the rows above");
+        }
+      } catch (const Error& error) {
+        Refuse("line ", line.number, ", field ", index + 1, ": ", error.what(),
+               Advice(line, index, text));
+      }
+    }
+  }
+
+  std::string Advice(const Line& line, int64_t index, std::string_view text) const {
+    const FieldKind kind = Classify(text);
+    if (kind == FieldKind::kNumber || IsMissingValue(text)) return "";
+    if (kind == FieldKind::kEmpty && layout_.separator == Separator::kTab && index > 0) {
+      return Cat("; if the tabs only align the numbers, pass ",
+                 options_.Flag("separator", "space"));
+    }
+    std::string advice;
+    if (line.number == layout_.first_line && (kind != FieldKind::kEmpty || index == 0)) {
+      advice += Cat("; if this line is a header or title, pass ",
+                    options_.Flag("skip-lines", line.number));
+    }
+    if (index == layout_.margin && layout_.columns > 1 && kind != FieldKind::kEmpty) {
+      advice += Cat("; if this column has row names, pass ", options_.Flag("row-names", "yes"));
+    }
+    return advice;
+  }
+
+  // A stray word or an empty field in either row says more than their lengths do.
+  [[noreturn]] void RefuseMisfit(const Line& line) const {
+    const auto count_numbers = [&](const Line& row) {
+      const RowOutline outline(row, layout_);
+      const int64_t expected = std::min(outline.written, layout_.indent() + layout_.columns);
+      const int64_t count =
+          std::max<int64_t>(std::max(outline.width, expected) - layout_.indent(), 0);
+      std::array<std::byte, 16> unused{};
+      ParseRow(row, count, unused.data(), 0);
+      return count;
+    };
+    const int64_t first =
+        count_numbers(LineReader(layout_.body, layout_.first_line).Next().value());
+    const int64_t count = count_numbers(line);
+    std::string advice;
+    if (layout_.separator == Separator::kComma && first + count == 3 && !options_.separator) {
+      advice =
+          Cat("; for one column with decimal commas, pass ", options_.Flag("decimal", "comma"));
+    } else if (first < count) {
+      advice = Cat("; if that is a title, pass ", options_.Flag("skip-lines", layout_.first_line));
+    }
+    Refuse("line ", line.number, " has ", count, count == 1 ? " number" : " numbers", ", but line ",
+           layout_.first_line, " has ", first, advice);
+  }
+
+  const TextOptions& options_;
+  const TableLayout layout_;
+  std::vector<std::string> notes_;
+  const TableNumbers numbers_;
+  std::vector<Chunk> chunks_;
+  ElementType type_ = ElementType::kF64;
+};
 
 }  // namespace
 
-Loaded ReadTable(std::string_view text, Separator separator, std::optional<ElementType> type) {
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  if (text.substr(0, 64).find('\0') != std::string_view::npos) {
-    Refuse("it is not UTF-8 or ASCII text; save it as one of those");
-  }
-  const bool spaces = separator == Separator::kSpaces;
-  const Dialect dialect{"line", "\r\n", spaces ? '\t' : static_cast<char>(separator), spaces};
-  Loaded loaded = Read(text, dialect, type);
-  if (loaded.view.spec().rows == 0) Refuse("it has no numbers");
-  return loaded;
-}
-
-Loaded ReadLiteral(std::string_view text, std::optional<ElementType> type) {
-  text = TrimBlanks(text);
-  if (!text.starts_with('[') || text.find_first_of("[]", 1) != text.size() - 1 ||
-      !text.ends_with(']')) {
-    Refuse("a literal is written as \"[1 2; 3 4]\"");
-  }
-  Loaded loaded = Read(text.substr(1, text.size() - 2), {"row", ";\n", ',', true}, type);
-  loaded.notes.clear();  // A semicolon at the end of a line leaves a blank row, as it was meant to.
-  return loaded;
-}
-
-void WriteTable(const View& view, Separator separator, Sink& sink) {
-  constexpr size_t kBlockBytes = 1 << 16;
-  const Strided strided = CheckView("the matrix", view.spec(), std::ssize(view.bytes()));
-  const Shape& shape = strided.shape;
-  std::string text;
-  for (int64_t i = 0; i < shape.elements(); ++i) {
-    const Shape at{i / shape.cols / shape.rows, i / shape.cols % shape.rows, i % shape.cols};
-    if (i > 0 && at.rows == 0 && at.cols == 0) text += '\n';
-    text += FormatElement(strided.type, &view.bytes()[strided.Index(at) * SizeOf(strided.type)]);
-    text += at.cols + 1 == shape.cols ? '\n' : static_cast<char>(separator);
-    if (text.size() >= kBlockBytes) sink.Write(std::exchange(text, {}));
-  }
-  sink.Write(text);
+Loaded ReadTable(std::string_view bytes, const TextOptions& options) {
+  return TableReader(PlainText(bytes), options).Read();
 }
 
 }  // namespace gemm

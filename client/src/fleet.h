@@ -41,6 +41,8 @@ class Fleet {
 
   std::vector<SessionPtr> All();
 
+  const Meter& meter() const { return settings_->meter; }
+
   /// Where a matrix's name lives, whether or not that server can be reached.
   SessionPtr HomeOf(std::string_view name);
 

@@ -19,6 +19,7 @@ class ProductCall {
               const std::optional<MutableView>& out);
 
   const ViewSpec& result() const { return result_; }
+  const ProductSettings& settings() const { return message_.settings; }
 
   /// The result, packed, in the type and layout of `out` if there is one. Nothing if the daemon has
   /// written it to `out` itself.

@@ -17,6 +17,7 @@
 
 #include "client/src/link.h"
 #include "client/src/locator.h"
+#include "client/src/meter.h"
 #include "client/src/retry.h"
 #include "common/task_queue.h"
 #include "gemm/client.h"
@@ -34,6 +35,7 @@ struct SessionSettings {
   const int connections;
   const std::string private_daemon;
   const CredentialSource credentials;
+  mutable Meter meter;
 };
 
 /// Throws in the child of a process that had connected, where no lock may be taken.

@@ -18,6 +18,8 @@ struct StoredAccess {
     return {std::in_place, std::move(fleet)};
   }
 
+  static Fleet& FleetOf(const Client& client) { return *client.fleet_; }
+
   /// A view of all of it.
   static StoredMatrix Whole(const std::shared_ptr<RemoteMatrix>& remote) {
     return {remote, remote->spec(), PackedBytes("the matrix", remote->spec())};

@@ -30,6 +30,11 @@ std::vector<Link::Outgoing> MissingParts(Link& link, std::span<const Link::Outgo
   return parts;
 }
 
+void Reached(const Session& session, Retry& retry, const Meter::Reading& reading) {
+  retry.Reached(reading.direction, reading.done);
+  session.settings().meter.Set(reading);
+}
+
 }  // namespace
 
 void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> parts) {
@@ -39,9 +44,11 @@ void Upload(Session& session, Retry& retry, std::span<const Link::Outgoing> part
     const std::shared_ptr<Link> link = session.link();
     if (std::exchange(resuming, true)) left = MissingParts(*link, parts);
     if (TotalBytes(left) == 0) return;
-    int64_t done = TotalBytes(parts) - TotalBytes(left);
-    link->Write(left, retry.deadline(),
-                [&](int64_t bytes) { retry.Reached(Retry::kUpload, done += bytes); });
+    const int64_t total = TotalBytes(parts);
+    int64_t done = total - TotalBytes(left);
+    link->Write(left, retry.deadline(), [&](int64_t bytes) {
+      Reached(session, retry, {Retry::kUpload, done += bytes, total});
+    });
   };
   try {
     retry.Run(send);
@@ -62,8 +69,9 @@ Matrix Download(Session& session, Retry& retry, const std::string& id, const Vie
   std::vector<ByteRange> missing = {{0, std::ssize(out)}};
   int64_t done = 0;
   retry.Run([&] {
-    session.link()->Read(id, view, out, missing,
-                         [&](int64_t bytes) { retry.Reached(Retry::kDownload, done += bytes); });
+    session.link()->Read(id, view, out, missing, [&](int64_t bytes) {
+      Reached(session, retry, {Retry::kDownload, done += bytes, std::ssize(out)});
+    });
   });
   return result;
 }

@@ -47,7 +47,9 @@ void Relay::Carry(int from, int to, int64_t bytes) {
   int64_t passed = 0;
   bool busy = false;
   for (ssize_t got = 0; (got = recv(from, buffer.data(), buffer.size(), 0)) > 0;) {
-    if (passed >= bytes) continue;
+    if (passed >= bytes && fault_ != Fault::kAlter) continue;
+    const size_t sevens = std::string_view(buffer.data(), got).find("777");
+    if (passed >= bytes && sevens != std::string_view::npos) buffer[sevens] = '8';
     if (send(to, buffer.data(), got, MSG_NOSIGNAL) != got) break;
     passed += got;
     if (passed >= kBusyBytes && !std::exchange(busy, true)) ++busy_;

@@ -16,9 +16,10 @@ namespace gemm::test {
 class Relay {
  public:
   enum class Fault {
-    kCut,   ///< The connection is closed.
-    kLose,  ///< It stays open, and nothing more gets through that way.
-    kHold,  ///< What follows that way waits for Heal.
+    kCut,    ///< The connection is closed.
+    kLose,   ///< It stays open, and nothing more gets through that way.
+    kHold,   ///< What follows that way waits for Heal.
+    kAlter,  ///< From then on, "777" arrives as "877".
   };
 
   /// Each connection has the fault once it has carried `bytes` in one direction.

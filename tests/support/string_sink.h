@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "client/formats/text_table.h"
+#include "client/formats/text_writer.h"
 
 namespace gemm::test {
 
@@ -13,7 +13,7 @@ struct StringSink final : Sink {
 
 inline std::string AsCsv(const View& view) {
   StringSink sink;
-  WriteTable(view, Separator::kComma, sink);
+  WriteTable(view, Separator::kComma, Digits::kOwnType, sink);
   return sink.text;
 }
 

@@ -42,7 +42,8 @@ TEST_F(CliMultiply, EachFlagReachesTheProduct) {
 }
 
 TEST_F(CliMultiply, WritesFilesByTheirExtension) {
-  for (const char* name : {"d.npy", "d.csv", "d.tsv", "d.txt", "d.bin"}) {
+  for (const char* name :
+       {"d.npy", "d.csv", "d.tsv", "d.txt", "d.bin", "d.mtx", "d.safetensors:a.b"}) {
     EXPECT_EQ(Multiply({"[1 2; 3 4]", "[1 0; 0 0.1]", "-o", folder_ / name}), "");
     const std::string operand = folder_ / name + (name == std::string("d.bin") ? ":f64:2x2" : "");
     EXPECT_EQ(Multiply({operand, "[1 0; 0 1]"}), "1,0.2\n3,0.4\n") << name;
@@ -62,6 +63,59 @@ TEST_F(CliMultiply, VectorsAndBatchesGetNumpysShapes) {
   EXPECT_EQ(shape({v, v}), "[]");
   EXPECT_EQ(shape({"random:1x5x2", "random:2x7"}), "[1,5,7]");
   EXPECT_THAT(folder_.Read("d.npy"), HasSubstr("'shape': (1, 5, 7)"));
+}
+
+TEST_F(CliMultiply, BatchesBroadcastAsInNumpy) {
+  const auto values = [&](Words words) {
+    words.insert(words.end(), {"--json", "--verify"});
+    return nlohmann::json::parse(Multiply(words))["values"].dump();
+  };
+  const std::string six = folder_.Write("six.bin", "\1\2\3\4\5\6") + ":i8:";
+  const std::string v = WriteVector("v.npy", {1, 10});
+  EXPECT_EQ(values({six + "2x1x1x3[:,:,:,:1]", six + "3x2x1[:,:1]"}),
+            "[[[[1]],[[3]],[[5]]],[[[4]],[[12]],[[20]]]]");
+  EXPECT_EQ(values({six + "3x1x2", v, "--c", "[100; 200; 300]"}), "[[121],[243],[365]]");
+  EXPECT_EQ(values({v, six + "3x2x1", "--c", "[100; 200; 300]"}), "[[121],[243],[365]]");
+  EXPECT_EQ(values({six + "3x2", v, "--bias", "[100 200 300]"}), "[121,243,365]");
+  ExpectFailure({"multiply", "random:3x1x1", "random:2x1x1"}, 2,
+                "batch axes differ: B has 2, against 3");
+}
+
+TEST_F(CliMultiply, JsonHoldsTheValuesOrTheError) {
+  const auto values = [&](const std::string& a, const std::string& b) {
+    return nlohmann::json::parse(Multiply({a, b, "--json"}))["values"].dump();
+  };
+  EXPECT_EQ(values("[1; nan; -inf]", "[0.5 2]"), R"([[0.5,2],["nan","nan"],["-inf","-inf"]])");
+  EXPECT_EQ(values("[1+2j]", "[1]"), "[[[1,2]]]");
+  EXPECT_EQ(values("random:0x1", "[1]"), "[]");
+  for (const char* wrong : {"--alpha", "--none"}) {
+    const Ended ended = Run({"multiply", "--json", "[1]", "[1]", wrong});
+    EXPECT_EQ(ended.status, 2);
+    EXPECT_EQ(nlohmann::json::parse(ended.out)["error"]["reason"], "invalid_argument");
+  }
+}
+
+TEST_F(CliMultiply, AFlagSettlesOneTableOrAll) {
+  const std::string a = folder_.Write("a.csv", "id;x\n1;1,250\n2;2,500\n");
+  const std::string b = folder_.Write("b.csv", "1,000\t2\n");
+  ExpectFailure({"multiply", a, b}, 2, "--row-names a=yes");
+  ExpectFailure({"multiply", a, "[1]"}, 2, "--row-names yes");
+  EXPECT_EQ(Multiply({"--decimal", "b=point", "--decimal=comma", "--row-names", "a=yes", a, b,
+                      "--separator", "b=tab"}),
+            "1250,2.5\n2500,5\n");
+  EXPECT_EQ(Multiply({"-", "[1]", "--skip-lines", "1"}, "7\n8\n"), "8\n");
+  ExpectFailure({"multiply", a, "[1]", "--decimal", "b=comma"}, 2, "B is not a table");
+  ExpectFailure({"multiply", a, b, "--decimal", "d=comma"}, 2, "'d=' is not a=");
+  ExpectFailure(
+      {"put", "tests/client/formats/fixtures/mtx/real_coordinate.mtx", "@m", "--max-dense", "40"},
+      2, "48 B");
+}
+
+TEST_F(CliMultiply, EndsInOneLineThatSumsItUp) {
+  EXPECT_THAT(Run({"multiply", "random:2x50x60", "random:60x70", "-o", "@d"}).err,
+              testing::MatchesRegex("2x50x70 f32 on cpu in [0-9.]+ m?s, [a-z 0-9.]+ GFLOP/s\n"));
+  EXPECT_THAT(Run({"get", "@d"}).err,
+              testing::MatchesRegex("2x50x70 f32 fetched in [0-9.]+ m?s, [a-z 0-9.]+ GB/s\n"));
 }
 
 TEST_F(CliMultiply, JsonNamesTheBackEndAndTheTransport) {
@@ -101,18 +155,18 @@ TEST_F(CliMultiply, WhatIsSkippedIsNoted) {
 TEST_F(CliMultiply, AWrongCallOrInputExitsWith2AndHarmsNoFile) {
   const std::string old = folder_.Write("old.npy", "old");
   const std::vector<std::pair<Words, std::string>> calls = {
-      {{}, "name a subcommand"},
-      {{"mul"}, "not expected: mul"},
+      {{}, "name a command"},
+      {{"mul"}, "'mul' is not a command; use one of multiply, submit"},
       {{"multiply", "[1]", "[1]", "--dtype", "i64", "--alpha", "9007199254740993.0"}, "exact"},
       {{"multiply", "[1]"}, "B is required"},
       {{"multiply", "[1 2]", "[1 2]", "-o", old}, "A is 1x2 and B is 1x2"},
+      {{"multiply", "[1 2]", "[1 2]"}, "B transposed; see --trans-a and --trans-b"},
       {{"multiply", "[1]", "[1]", "--beta", "0"}, "--beta requires --c"},
       {{"multiply", "[1]", "[1]", "--alpha", "two"}, "--alpha: 'two' is not a number"},
       {{"multiply", "[1]", "[1]", "--dtype", "half"}, "--dtype: 'half'"},
       {{"multiply", "[1]", "[1]", "--dtype", "bf16", "-o", old}, "--out-dtype f32"},
       {{"multiply", "[1]", "[1]", "-o", folder_ / "no/d.csv"}, "its folder"},
       {{"multiply", "random:2x1x1", "[1]", "-o", folder_ / "d.csv"}, "batch of 2"},
-      {{"multiply", "[1]", "[1]", "--json"}, "needs -o"},
       {{"multiply", "[1]", "[1]", "--priority", "top"}, "'top' is not low, normal or high"},
       {{"multiply", "[1]", "[1]", "--timeout", "30"}, "--timeout: '30' is not a duration"},
       {{"info", "--retry-for", "long"}, "--retry-for: 'long' is not a duration"},
@@ -127,7 +181,8 @@ TEST_F(CliMultiply, AWrongCallOrInputExitsWith2AndHarmsNoFile) {
 TEST_F(CliMultiply, AnAddressThatWasGivenIsNeverReplaced) {
   const Ended ended = Run({"--server", "unix:" + folder_ / "none", "multiply", "[1]", "[1]"});
   EXPECT_EQ(ended.status, 1);
-  EXPECT_THAT(ended.err, HasSubstr("cannot reach gemmd at"));
+  EXPECT_THAT(ended.err,
+              testing::ContainsRegex("cannot reach gemmd at .*; check that gemmd is running"));
   EXPECT_EQ(ended.out, "");
 }
 

@@ -84,7 +84,7 @@ TEST_F(CliJobs, SubmitAndWaitGiveWhatMultiplyGives) {
   }
   const Ended printed = Run({"wait", Submit({"[1 2; 3 4]", v})});
   EXPECT_EQ(printed.out, "5\n11\n");
-  EXPECT_THAT(printed.err, HasSubstr("2x1 f64 on cpu"));
+  EXPECT_THAT(printed.err, HasSubstr("2 f64 on cpu"));
 }
 
 TEST_F(CliJobs, ResultsAreOperands) {

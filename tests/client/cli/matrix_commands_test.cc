@@ -104,7 +104,6 @@ TEST_F(CliMatrices, WrongCallsExitWith2AndChangeNothing) {
       {{"get", "w"}, "written @NAME"},
       {{"get", "@none"}, "none"},
       {{"get", "@w[0]"}, "'@w[0]': '0' is not a range"},
-      {{"get", "@w", "--json"}, "needs -o"},
       {{"get", "@half", "-o", folder_ / "h.npy"}, ".npy cannot hold"},
       {{"multiply", "@none", "[1]"}, "none"},
       {{"multiply", "@w", "@w", "-o", "@w"}, "A is 1x2 and B is 1x2"},

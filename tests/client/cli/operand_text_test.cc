@@ -52,12 +52,13 @@ TEST(OperandText, FilesThatCannotBeReadAreNamed) {
   const TemporaryFolder folder;
   EXPECT_REFUSED(Load(folder / "missing.csv"), "missing.csv", "No such file");
   EXPECT_REFUSED(Load(folder.path()), "Is a directory");
-  EXPECT_REFUSED(Load(folder.Write("m.xlsx", "1")), "m.xlsx", ".npy, .csv");
+  EXPECT_REFUSED(Load(folder.Write("m.xlsx", "1")), "m.xlsx", "save the sheet as CSV");
   EXPECT_REFUSED(Load(folder.Write("m.npy", "1,2")), "does not begin as a .npy file");
 }
 
 std::string Converted(std::string_view literal, ElementType from, ElementType to) {
-  const Matrix matrix = ConvertMatrix(LoadOperand(literal, {.text_type = from}).view, to);
+  const Matrix matrix =
+      ConvertMatrix(LoadOperand(literal, {.read = {.text = {.type = from}}}).view, to);
   return AsCsv(matrix.view());
 }
 

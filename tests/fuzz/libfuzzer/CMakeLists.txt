@@ -7,23 +7,28 @@ cmake_path(SET root NORMALIZE "${PROJECT_SOURCE_DIR}/../../..")
 set(GEMM_SANITIZE address,undefined,float-cast-overflow)
 include("${root}/cmake/compiler.cmake")
 add_compile_options(-O1 -gline-tables-only)
-include_directories("${root}" "${root}/common/include")
+include_directories("${root}" "${root}/common/include" "${root}/client/include")
 find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
-# Builds bin/NAME, which calls FUNCTION of targets.h. The fuzzer is guided by what it covers of
-# GUIDED alone; CHECKS run faster for being left out.
-function(gemm_add_fuzzer name function)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "GUIDED;CHECKS")
+# The fuzzer is guided by what it covers of GUIDED alone; CHECKS run faster for being left out.
+function(gemm_add_subject name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "GUIDED;CHECKS")
   list(TRANSFORM arg_GUIDED PREPEND "${root}/")
   list(TRANSFORM arg_CHECKS PREPEND "${root}/")
-  add_library(${name}_guided OBJECT ${arg_GUIDED})
-  target_compile_options(${name}_guided PRIVATE -fsanitize=fuzzer-no-link)
-  add_executable(${name} entry.cc ${arg_CHECKS})
-  target_compile_definitions(${name} PRIVATE GEMM_FUZZ_TARGET=${function})
-  target_link_libraries(${name} PRIVATE ${name}_guided GTest::gtest -fsanitize=fuzzer)
+  add_library(${name} STATIC ${arg_GUIDED} ${arg_CHECKS})
+  set_property(SOURCE ${arg_GUIDED} PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  target_link_libraries(${name} PUBLIC GTest::gtest PRIVATE nlohmann_json::nlohmann_json)
 endfunction()
 
-gemm_add_fuzzer(plan FuzzPlan
+# Builds bin/NAME, which calls FUNCTION of targets.h.
+function(gemm_add_fuzzer name function subject)
+  add_executable(${name} entry.cc)
+  target_compile_definitions(${name} PRIVATE GEMM_FUZZ_TARGET=${function})
+  target_link_libraries(${name} PRIVATE ${subject} -fsanitize=fuzzer)
+endfunction()
+
+gemm_add_subject(planner
   GUIDED
     common/product.cc common/strided.cc common/type_rules.cc common/view_check.cc
     server/engine/fold.cc server/engine/plan.cc server/engine/route.cc server/engine/tiling.cc
@@ -31,3 +36,17 @@ gemm_add_fuzzer(plan FuzzPlan
   CHECKS
     common/text.cc tests/fuzz/plan_fuzz.cc tests/fuzz/step_checker.cc
     tests/server/engine/plan_checker.cc tests/support/test_matrix.cc)
+gemm_add_fuzzer(plan FuzzPlan planner)
+target_compile_definitions(plan PRIVATE GEMM_FUZZ_RANDOM_TAILS)
+
+file(GLOB formats RELATIVE "${root}" CONFIGURE_DEPENDS "${root}/client/formats/*.cc")
+gemm_add_subject(readers
+  GUIDED ${formats} client/cli/axes.cc common/strided.cc common/view.cc common/view_check.cc
+  CHECKS
+    client/src/matrix.cc common/parallel.cc common/task_queue.cc common/text.cc common/type_rules.cc
+    tests/fuzz/file_fuzz.cc)
+gemm_add_fuzzer(npy FuzzNpy readers)
+gemm_add_fuzzer(mtx FuzzMatrixMarket readers)
+gemm_add_fuzzer(safetensors FuzzSafetensors readers)
+gemm_add_fuzzer(text FuzzText readers)
+gemm_add_fuzzer(operand FuzzOperand readers)

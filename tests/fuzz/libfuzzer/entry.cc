@@ -8,6 +8,7 @@
 #include "tests/fuzz/targets.h"
 #include "tests/support/random.h"
 
+#ifdef GEMM_FUZZ_RANDOM_TAILS
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 
 // libFuzzer keeps the shortest input that takes each path, so its numbers drift towards zero.
@@ -20,6 +21,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
   std::generate(data + kept, data + max_size, [&] { return static_cast<uint8_t>(random.Bits()); });
   return max_size;
 }
+#endif
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   // Nothing catches it, so libFuzzer saves the input and stops.

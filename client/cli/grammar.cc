@@ -1,0 +1,283 @@
+#include "client/cli/grammar.h"
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+
+#include "client/cli/array.h"
+#include "client/cli/host_blas.h"
+#include "client/cli/records.h"
+#include "client/formats/number.h"
+#include "common/command_line.h"
+#include "common/labels.h"
+#include "common/text.h"
+
+namespace gemm {
+namespace {
+
+std::string AsIs(const std::string& text) { return text; }
+
+std::string NotEmpty(const std::string& text) {
+  if (text.empty()) Refuse("it is empty");
+  return text;
+}
+
+std::string ParseRequestId(const std::string& text) {
+  CheckRequestId(text);
+  return NotEmpty(text);
+}
+
+Activation ParseActivation(const std::string& text) {
+  if (text == "relu") return Activation::kRelu;
+  if (text == "gelu") return Activation::kGelu;
+  Refuse(Quote(text), " is not relu or gelu");
+}
+
+Priority ParsePriority(const std::string& text) {
+  for (const Priority priority : {Priority::kLow, Priority::kNormal, Priority::kHigh}) {
+    if (text == Name(priority)) return priority;
+  }
+  Refuse(Quote(text), " is not low, normal or high");
+}
+
+ElementType ParseBlasType(const std::string& text) {
+  const ElementType type = ParseElementType(text);
+  HostBlas::RoutineFor(type);
+  return type;
+}
+
+int64_t ParseMaxSize(const std::string& text) {
+  constexpr int64_t kMost = 32768;
+  const int64_t size = ParseInteger(text);
+  if (size < 1 || size > kMost) Refuse(size, " must lie between 1 and ", kMost);
+  return size;
+}
+
+template <class Target, class Parse>
+CLI::Option* Add(CLI::App& command, const std::string& flag, const std::string& kind,
+                 Target& target, Parse parse, const std::string& help) {
+  return AddParsed(command, flag, target, parse, help)->type_name(kind);
+}
+
+void AddOutput(CLI::App& command, Arguments& arguments) {
+  Add(command, "-o,--output", "OUT", arguments.output, Destination::Parse,
+      "@NAME, or a .npy, .mtx, .safetensors, .csv, .tsv, .txt or .bin file; default: standard "
+      "output");
+}
+
+void AddJob(CLI::App& command, Arguments& arguments) {
+  Add(command, "JOB", "ID", arguments.job, ParseJobId, "The id that submit printed")->required();
+}
+
+void AddReadFlags(CLI::App& command, ReadFlags& flags) {
+  const auto add = [&](const std::string& flag, const std::string& kind,
+                       void (ReadFlags::*set)(std::string_view), const std::string& help) {
+    const auto take = [flag, set, &flags](const std::vector<std::string>& texts) {
+      for (const std::string& text : texts) About(flag, [&] { (flags.*set)(text); });
+    };
+    command.add_option_function<std::vector<std::string>>(flag, take, help)
+        ->type_name(kind)
+        ->allow_extra_args(false)
+        ->group("Reading files (a=VALUE, b=, c= or bias= sets a flag for one table)");
+  };
+  add("--separator", "comma|semicolon|tab|space", &ReadFlags::SetSeparator,
+      "What parts a table's fields");
+  add("--decimal", "point|comma", &ReadFlags::SetDecimal, "Its decimal mark");
+  add("--skip-lines", "N", &ReadFlags::SetSkipLines, "How many lines stand above its data");
+  add("--row-names", "yes|no", &ReadFlags::SetRowNames,
+      "Whether its first column is to be skipped");
+  add("--max-dense", "SIZE", &ReadFlags::SetMaxDense,
+      "The most that a sparse .mtx may take as a dense matrix; default: 8GiB");
+}
+
+void AddProduct(CLI::App& command, Arguments& arguments) {
+  auto& operands = arguments.operands;
+  MultiplyOptions& options = arguments.options;
+  const auto add = [&](const std::string& flag, const std::string& kind, auto& target, auto parse,
+                       const std::string& help) {
+    return Add(command, flag, kind, target, parse, help);
+  };
+  add("A", "OPERAND", operands[kA], AsIs, "The left factor")->required();
+  add("B", "OPERAND", operands[kB], AsIs, "The right factor")->required();
+  add("--c", "OPERAND", operands[kC], AsIs, "A matrix to add");
+  add("--alpha", "NUMBER", options.alpha, ParseScalar, "Scales A B; default: 1");
+  add("--beta", "NUMBER", options.beta, ParseScalar, "Scales C; default: 1")->needs("--c");
+  command.add_flag("--trans-a", options.transpose_a, "Transpose A");
+  command.add_flag("--trans-b", options.transpose_b, "Transpose B");
+  command.add_flag("--conj-a", options.conjugate_a, "Conjugate A");
+  command.add_flag("--conj-b", options.conjugate_b, "Conjugate B");
+  add("--bias", "OPERAND", operands[kBias], AsIs, "A vector to add to each row");
+  add("--activation", "relu|gelu", options.activation, ParseActivation, "Applied last");
+  add("--dtype", "TYPE", options.compute_type, ParseElementType,
+      "Compute in this type, and read text as it");
+  add("--out-dtype", "TYPE", options.result_type, ParseElementType, "The result's type");
+  command.add_flag("--tf32", options.tf32, "Allow f32 to be rounded to TF32, for speed");
+  add("--priority", "low|normal|high", options.priority, ParsePriority,
+      "Its place in the queue; default: normal");
+  add("--timeout", "TIME", options.timeout, ParseDuration, "The job's deadline, such as 30s");
+  command.add_flag("--reproducible", options.reproducible, "Give the same bits each time");
+  command.add_flag("--verify", arguments.verify,
+                   "Wait for the result and check it here; exit with 1 if it is wrong");
+  AddReadFlags(command, arguments.reading);
+}
+
+// Adds the subcommands. The one that is named sets `chosen`.
+void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
+  const auto add = [&](const std::string& name, Command run, const std::string& help) -> CLI::App& {
+    return *app.add_subcommand(name, help)->callback([&chosen, run] { chosen = run; });
+  };
+  CLI::App& multiply =
+      add("multiply", RunMultiply, "Compute activation(alpha A B + beta C + bias)");
+  AddOutput(multiply, arguments);
+  AddProduct(multiply, arguments);
+
+  CLI::App& submit = add("submit", RunSubmit, "Start a product as a job, and print its id");
+  Add(submit, "-o,--output", "@NAME", arguments.options.name, ParseName, "A name for the result");
+  Add(submit, "--request-id", "ID", arguments.options.request_id, ParseRequestId,
+      "Repeating it gives the same job");
+  AddProduct(submit, arguments);
+
+  CLI::App& wait = add("wait", RunWait, "Wait for a job, and fetch its result");
+  AddJob(wait, arguments);
+  AddOutput(wait, arguments);
+  Add(wait, "--for", "TIME", arguments.wait_for, ParseDuration,
+      "Exit with 3 after this long, such as 30s; the job goes on");
+
+  AddJob(add("status", RunStatus, "Show a job's state and timings"), arguments);
+  AddJob(add("cancel", RunCancel, "Cancel a job, and print its final state"), arguments);
+  add("jobs", RunJobs, "List your jobs");
+
+  CLI::App& put = add("put", RunPut, "Store a matrix under a name");
+  Add(put, "A", "OPERAND", arguments.operands[kA], AsIs, "The matrix")->required();
+  Add(put, "NAME", "@NAME", arguments.output.name, ParseName, "Its name, after an @")->required();
+  Add(put, "--dtype", "TYPE", arguments.stored_type, ParseElementType, "Convert it to this type");
+  put.add_flag("--shared", arguments.shared, "Let every caller read it, as @OWNER/NAME");
+  AddReadFlags(put, arguments.reading);
+
+  CLI::App& get = add("get", RunGet, "Fetch a stored matrix");
+  Add(get, "NAME", "@NAME", arguments.operands[kA], AsIs, "@NAME or job:ID; it may end in a slice")
+      ->required();
+  AddOutput(get, arguments);
+
+  add("ls", RunLs, "List your stored matrices");
+  CLI::App& rm = add("rm", RunRm, "Delete stored matrices, or the results of jobs");
+  rm.add_option("NAME", arguments.to_remove, "@NAME or job:ID")->type_name("")->required();
+
+  add("info", RunInfo, "Show the daemon's devices, memory and limits");
+  add("health", RunHealth, "Exit with 0 if the daemon is serving");
+
+  CLI::App& bench = add("bench", RunBench, "Time the server against this CPU, by size");
+  BenchOptions& options = arguments.bench;
+  Add(bench, "--dtype", "f32|f64|c64|c128", options.type, ParseBlasType, "The type; default: f32");
+  Add(bench, "--max-size", "N", options.max_size, ParseMaxSize, "The largest n; default: 4096");
+  Add(bench, "--timeout", "TIME", arguments.options.timeout, ParseDuration,
+      "For each product; default: 30s");
+  Add(bench, "--blas", "FILE", options.blas, NotEmpty,
+      Cat("This CPU's BLAS; default: ", HostBlas::kDefaultLibrary));
+}
+
+void AddToSection(const CLI::Option& option, std::vector<Section>& sections) {
+  const bool positional = option.get_positional();
+  const std::string title = positional ? "Arguments" : option.get_group();
+  auto section = std::ranges::find(sections, title, &Section::title);
+  if (section == sections.end())
+    section = sections.insert(positional ? sections.begin() : section, {title, {}});
+  std::string name = positional ? option.get_name() : "--" + option.get_lnames().front();
+  if (!option.get_snames().empty()) name = Cat("-", option.get_snames().front(), ", ", name);
+  if (!positional && option.get_items_expected_max() > 0) name += " " + option.get_type_name();
+  section->terms.push_back({name, option.get_description()});
+}
+
+Topic TopicOf(const CLI::App& app) {
+  const bool program = app.get_parent() == nullptr;
+  Topic topic{program ? "" : app.get_name(), app.get_description(), "gemm-client ", {}};
+  topic.usage += program ? "COMMAND" : topic.name;
+  if (program) topic.sections.push_back({"Commands", {}});
+  for (const CLI::App* command : app.get_subcommands({})) {
+    topic.sections.front().terms.push_back({command->get_name(), command->get_description()});
+  }
+  for (const CLI::Option* option : app.get_options()) {
+    if (!program && option == app.get_help_ptr()) continue;
+    AddToSection(*option, topic.sections);
+    if (!option->get_positional()) continue;
+    topic.usage += Cat(" ", option->get_name(), option->get_items_expected_max() > 1 ? "..." : "");
+    topic.reads_operands = topic.reads_operands || option->get_type_name() == "OPERAND";
+  }
+  topic.usage += " [OPTIONS]";
+  return topic;
+}
+
+void AddProgram(CLI::App& app, Arguments& arguments, Command& chosen) {
+  app.description("Multiplies matrices through gemmd, on its GPU if it has one");
+  app.formatter_fn([](const CLI::App* one, const std::string&, CLI::AppFormatMode) {
+    return HelpText(TopicOf(*one));
+  });
+  app.require_subcommand(0, 1);
+  app.fallthrough();
+  app.add_flag("--json", arguments.json, "Print one JSON object, on failure too");
+  ClientOptions& client = arguments.client;
+  Add(app, "--server", "ADDR[,ADDR]", client.server, NotEmpty,
+      "unix:PATH or HOST:PORT; default: GEMM_SERVER");
+  Add(app, "--tls-ca", "FILE", client.tls_ca, NotEmpty,
+      "Use TLS, and trust these authorities; default: GEMM_TLS_CA");
+  Add(app, "--tls-cert", "FILE", client.tls_cert, NotEmpty,
+      "Your certificate; default: GEMM_TLS_CERT");
+  Add(app, "--tls-key", "FILE", client.tls_key, NotEmpty, "Its key; default: GEMM_TLS_KEY");
+  Add(app, "--token-file", "FILE", client.token_file, NotEmpty,
+      "Holds your token; default: GEMM_TOKEN_FILE");
+  Add(app, "--retry-for", "TIME", client.retry_for, ParseDuration,
+      "How long to try again if the daemon is overloaded or lost; default: 30s");
+  app.set_version_flag(
+      "--version",
+      arguments.json ? ToJson(VersionRecord{Version()}) : Cat("gemm-client ", Version()),
+      "Print the version");
+  app.set_help_flag("-h,--help", "Print this help, or a command's");
+  AddCommands(app, arguments, chosen);
+}
+
+std::string CommandNames(const CLI::App& app) {
+  std::string names;
+  for (const CLI::App* command : app.get_subcommands({}))
+    names += Cat(names.empty() ? "" : ", ", command->get_name());
+  return names;
+}
+
+}  // namespace
+
+std::string_view Version() { return GEMM_VERSION; }
+
+Command ParseArguments(const std::vector<const char*>& words, Arguments& arguments) {
+  arguments.json = std::ranges::count(words, std::string_view("--json")) > 0;
+  Command chosen = nullptr;
+  CLI::App app("", "gemm-client");
+  AddProgram(app, arguments, chosen);
+  std::vector<const char*> line = {"gemm-client"};
+  line.insert(line.end(), words.begin(), words.end());
+  if (!words.empty() && words.front() == std::string_view("help")) {
+    line.erase(line.begin() + 1);
+    line.push_back("--help");
+  }
+  try {
+    if (!ParseCommandLine(app, static_cast<int>(line.size()), line.data())) return nullptr;
+  } catch (const Error&) {
+    const std::vector<std::string> unknown = app.remaining();
+    if (!app.get_subcommands().empty() || unknown.empty() || unknown.front().starts_with('-'))
+      throw;
+    Refuse(Quote(unknown.front()), " is not a command; use one of ", CommandNames(app));
+  }
+  if (chosen == nullptr)
+    Refuse("name a command, as in gemm-client multiply a.npy b.npy; see --help");
+  return chosen;
+}
+
+std::vector<Topic> Topics() {
+  Arguments arguments;
+  Command chosen = nullptr;
+  CLI::App app("", "gemm-client");
+  AddProgram(app, arguments, chosen);
+  std::vector<Topic> topics = {TopicOf(app)};
+  for (const CLI::App* command : app.get_subcommands({})) topics.push_back(TopicOf(*command));
+  return topics;
+}
+
+}  // namespace gemm

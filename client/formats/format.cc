@@ -1,0 +1,160 @@
+#include "client/formats/format.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <utility>
+
+#include "client/formats/npy.h"
+#include "client/formats/safetensors.h"
+#include "client/formats/text_table.h"
+#include "client/formats/text_writer.h"
+#include "common/view_check.h"
+
+namespace gemm {
+namespace {
+
+constexpr auto kExtensions = std::to_array<std::pair<std::string_view, Format>>({
+    {".npy", Format::kNpy},
+    {".mtx", Format::kMatrixMarket},
+    {".safetensors", Format::kSafetensors},
+    {".bin", Format::kRaw},
+    {".csv", Format::kCsv},
+    {".tsv", Format::kTsv},
+    {".txt", Format::kTxt},
+});
+
+// What to do with the files that people try first.
+constexpr auto kWaysOut = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {".npz", "unzip it, which gives one .npy file for each array"},
+    {".gz", "unpack it, or pass it as <(zcat FILE)"},
+    {".xlsx", "save the sheet as CSV"},
+    {".xls", "save the sheet as CSV"},
+    {".ods", "save the sheet as CSV"},
+    {".mat", "in MATLAB, save it with writematrix(A, 'a.csv')"},
+    {".rds", "in R, save it with write.csv"},
+    {".pt", "save it with safetensors.torch.save_file"},
+    {".pth", "save it with safetensors.torch.save_file"},
+});
+
+constexpr std::string_view kUnknownExtension =
+    "its name does not end in .npy, .mtx, .safetensors, .csv, .tsv, .txt or .bin";
+
+std::string ExtensionOf(const std::string& path) {
+  return LowerCase(std::filesystem::path(path).extension().native());
+}
+
+[[noreturn]] void RefuseToRead(const std::string& path) {
+  const auto* known =
+      std::ranges::find(kWaysOut, ExtensionOf(path), [](auto way) { return way.first; });
+  Refuse(kUnknownExtension, "; ",
+         known != kWaysOut.end() ? known->second : "rename it, or pass it on standard input as -");
+}
+
+std::optional<Separator> SeparatorOf(Format format) {
+  switch (format) {
+    case Format::kCsv: return Separator::kComma;
+    case Format::kTsv: return Separator::kTab;
+    case Format::kTxt: return Separator::kSpaces;
+    default: return std::nullopt;
+  }
+}
+
+Format FormatInside(std::string_view bytes, Format otherwise) {
+  if (IsNpy(bytes)) return Format::kNpy;
+  if (IsSafetensors(bytes)) return Format::kSafetensors;
+  return IsMatrixMarket(bytes) ? Format::kMatrixMarket : otherwise;
+}
+
+// A file is written anew, and whoever names a tensor may expect the others to stay.
+void CheckNoTensorIsLost(const std::string& path, const std::string& tensor) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) return;
+  const FileContents old = ReadFile(path);
+  if (!IsSafetensors(old.bytes)) return;
+  for (const std::string& other : TensorNames(old.bytes)) {
+    if (other != tensor) Refuse("its tensor ", Quote(other), " would be lost; write another file");
+  }
+}
+
+Format FormatToWrite(const FileName& name, const ViewSpec& result) {
+  const std::optional<Format> format = name.format();
+  if (!format) Refuse(kUnknownExtension);
+  if (*format == Format::kRaw && name.detail) {
+    Refuse("a raw file is written row by row, in the result's type; give its name alone");
+  }
+  if (*format == Format::kNpy) CheckNpyType(result.type);
+  if ((SeparatorOf(*format) || *format == Format::kMatrixMarket) && result.batch != 1) {
+    Refuse("the result is a batch of ", result.batch,
+           ", which text cannot hold; write .npy or .safetensors");
+  }
+  return *format;
+}
+
+}  // namespace
+
+FileName FileName::Parse(std::string_view text) {
+  const std::string lower = LowerCase(text);
+  for (const std::string_view extension : {".safetensors:", ".bin:"}) {
+    const size_t at = lower.find(extension);
+    if (at == std::string::npos) continue;
+    const size_t end = at + extension.size();
+    return {std::string(text.substr(0, end - 1)), std::string(text.substr(end))};
+  }
+  return {std::string(text)};
+}
+
+std::optional<Format> FileName::format() const {
+  const auto* known =
+      std::ranges::find(kExtensions, ExtensionOf(path), [](auto one) { return one.first; });
+  return known == kExtensions.end() ? std::nullopt : std::optional(known->second);
+}
+
+bool FileName::MayBeTable() const {
+  return SeparatorOf(format().value_or(Format::kCsv)).has_value();
+}
+
+Loaded ReadMatrixFile(const FileName& name, const ReadOptions& options) {
+  const FileContents file = ReadFile(name.path);
+  const bool piped = name.path == "-" || name.path.starts_with("/dev/") ||
+                     !std::filesystem::is_regular_file(name.path);
+  if (!name.format() && !piped) RefuseToRead(name.path);
+  if (file.bytes.starts_with("version https://git-lfs")) {
+    Refuse("it is only Git LFS's pointer to the file; run git lfs pull");
+  }
+  Format format = name.format().value_or(Format::kCsv);
+  TextOptions text = options.text;
+  text.by_extension = SeparatorOf(format);
+  if (text.by_extension) format = FormatInside(file.bytes, format);
+  switch (format) {
+    case Format::kNpy: return ReadNpy(file);
+    case Format::kSafetensors: return ReadSafetensors(file, name.detail);
+    case Format::kMatrixMarket:
+      return ReadMatrixMarket(file.bytes, text.type, options.max_dense_bytes);
+    default: return ReadTable(file.bytes, text);
+  }
+}
+
+MatrixFile::MatrixFile(const FileName& name, const ViewSpec& result)
+    : format_(FormatToWrite(name, result)),
+      tensor_(name.detail.value_or("result")),
+      file_(name.path) {
+  if (format_ == Format::kSafetensors) CheckTensor(result.type, tensor_);
+  if (name.detail) CheckNoTensorIsLost(name.path, tensor_);
+  const bool text = SeparatorOf(format_) || format_ == Format::kMatrixMarket;
+  const int64_t bytes = PackedBytes("the result", result);
+  file_.CheckRoom(text ? bytes / SizeOf(result.type) : bytes);
+}
+
+void MatrixFile::Write(const Matrix& matrix, const Extents& extents) {
+  switch (format_) {
+    case Format::kNpy: WriteNpy(matrix, extents, file_); break;
+    case Format::kSafetensors: WriteSafetensors(matrix, extents, tensor_, file_); break;
+    case Format::kMatrixMarket: WriteMatrixMarket(matrix.view(), file_); break;
+    case Format::kRaw: file_.Write(matrix.view().bytes()); break;
+    default: WriteTable(matrix.view(), *SeparatorOf(format_), Digits::kExact, file_);
+  }
+  file_.Commit();
+}
+
+}  // namespace gemm

@@ -1,0 +1,223 @@
+#include "client/formats/safetensors.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "client/formats/binary_array.h"
+#include "common/arithmetic.h"
+#include "common/text.h"
+
+namespace gemm {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr uint64_t kMostHeaderBytes = 100'000'000;  // As in the format's own library.
+constexpr size_t kMostListed = 1000;
+constexpr std::string_view kMetadata = "__metadata__";
+
+struct Tensor {
+  std::string dtype;
+  Extents shape;
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+using Tensors = std::map<std::string, Tensor>;
+
+Extents Counts(const Json& entry, const char* key) {
+  const auto is_count = [](const Json& item) {
+    return item.is_number_unsigned() && std::in_range<int64_t>(item.get<uint64_t>());
+  };
+  const Json list = entry.value(key, Json());
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_count)) {
+    Refuse("it has no list of whole numbers as its ", key);
+  }
+  return list.get<Extents>();
+}
+
+Tensor ReadEntry(const Json& entry) {
+  const Json dtype = entry.value("dtype", Json());
+  if (!dtype.is_string()) Refuse("it has no dtype");
+  const Extents offsets = Counts(entry, "data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) {
+    Refuse("its data_offsets are not a beginning and an end");
+  }
+  Extents shape = Counts(entry, "shape");
+  if (shape.size() > kMostAxes) Refuse("it has more than ", kMostAxes, " axes");
+  return {dtype.get<std::string>(), std::move(shape), offsets[0], offsets[1]};
+}
+
+// Takes each entry from the JSON parser as it ends, so that the parser holds one at a time. It
+// refuses a repeated key, of which the parser would silently keep the last.
+class EntryReader {
+ public:
+  using Event = Json::parse_event_t;
+
+  // Returns whether the parser is to keep `parsed`.
+  bool Take(int depth, Event event, const Json& parsed) {
+    const bool opens = event == Event::object_start || event == Event::array_start;
+    if (opens && depth > 2) Refuse("its header is nested more deeply than the format allows");
+    if (depth == 0) return true;
+    if (depth == 1 && event == Event::key) {
+      name_ = parsed.get<std::string>();
+      keys_.clear();
+      items_ = 0;
+      if (tensors_.contains(name_)) Refuse("it has two tensors named ", Quote(name_));
+    }
+    if (name_ == kMetadata) return false;
+    return About(Cat("tensor ", Quote(name_)), [&] { return TakeOfTensor(depth, event, parsed); });
+  }
+
+  Tensors Finish() { return std::move(tensors_); }
+
+ private:
+  bool TakeOfTensor(int depth, Event event, const Json& parsed) {
+    if (++items_ > 4 * kMostAxes) Refuse("it has more than ", kMostAxes, " axes or fields");
+    if (depth > 1) {
+      if (event == Event::key && !keys_.insert(parsed.get<std::string>()).second) {
+        Refuse("it has ", Quote(parsed.get<std::string>()), " twice");
+      }
+      return true;
+    }
+    if (event == Event::key || event == Event::object_start) return true;
+    if (event != Event::object_end) Refuse("it is not described by a JSON object");
+    tensors_.emplace(name_, ReadEntry(parsed));
+    return false;
+  }
+
+  Tensors tensors_;
+  std::string name_;
+  std::set<std::string> keys_;
+  size_t items_ = 0;
+};
+
+// The tensors must fill the data, with no gap or overlap.
+void CheckRanges(const Tensors& tensors, int64_t data_bytes) {
+  std::vector<std::pair<int64_t, int64_t>> ranges;
+  ranges.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) ranges.emplace_back(tensor.begin, tensor.end);
+  std::ranges::sort(ranges);
+  int64_t filled = 0;
+  for (const auto& [begin, end] : ranges) {
+    if (begin != filled) {
+      Refuse("its tensors ", begin < filled ? "overlap" : "leave a gap", " at byte ",
+             std::min(begin, filled), " of the data");
+    }
+    filled = end;
+  }
+  if (filled != data_bytes) {
+    Refuse("its header promises ", filled, " bytes of data, but the file holds ", data_bytes,
+           filled > data_bytes ? "; copy or download it again" : "");
+  }
+}
+
+// Leaves the data in `bytes`.
+Tensors TakeHeader(std::string_view& bytes) {
+  if (!IsSafetensors(bytes)) Refuse("it does not begin as a .safetensors file does");
+  uint64_t length = 0;
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&length), sizeof length));
+  if (length > bytes.size()) {
+    Refuse("it promises a header of ", length, " bytes, but the file holds ", bytes.size());
+  }
+  if (length > kMostHeaderBytes) {
+    Refuse("its header has ", length, " bytes, but the limit is ", kMostHeaderBytes);
+  }
+  EntryReader reader;
+  try {
+    const Json emptied =
+        Json::parse(bytes.substr(0, length), [&](int depth, Json::parse_event_t event, Json& json) {
+          return reader.Take(depth, event, json);
+        });
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();
+    Refuse("its header is not JSON:", Escape(what.substr(what.find(']') + 1)));
+  }
+  bytes.remove_prefix(length);
+  Tensors tensors = reader.Finish();
+  CheckRanges(tensors, std::ssize(bytes));
+  return tensors;
+}
+
+// One on each line: those with `part` in their name, or else all.
+std::string Listing(const Tensors& tensors, std::string_view part) {
+  const auto has_part = [&](const auto& entry) {
+    return entry.first.find(part) != std::string::npos;
+  };
+  if (std::ranges::none_of(tensors, has_part)) part = "";
+  std::string text;
+  size_t count = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.find(part) == std::string::npos || ++count > kMostListed) continue;
+    text += Cat("\n  ", Escape(name), "  ", ShapeText(tensor.shape), " ", Escape(tensor.dtype));
+  }
+  return count > kMostListed ? Cat(text, "\n  and ", count - kMostListed, " more") : text;
+}
+
+}  // namespace
+
+// No text has a zero byte, and no header is so long that its length has none.
+bool IsSafetensors(std::string_view bytes) {
+  return bytes.size() > 8 && bytes[7] == '\0' && bytes[8] == '{';
+}
+
+Loaded ReadSafetensors(const FileContents& file, const std::optional<std::string>& name) {
+  std::string_view data = file.bytes;
+  const Tensors tensors = TakeHeader(data);
+  if (tensors.empty()) Refuse("it holds no tensors");
+  if (!name && tensors.size() > 1) {
+    Refuse("it holds ", tensors.size(), " tensors; name one, as in F.safetensors:NAME",
+           Listing(tensors, ""));
+  }
+  const auto found = name ? tensors.find(*name) : tensors.begin();
+  if (found == tensors.end()) {
+    Refuse("it has no tensor ", Quote(*name), "; it has", Listing(tensors, *name));
+  }
+  const Tensor& tensor = found->second;
+  const auto type = std::ranges::find(FileTypes(), tensor.dtype, &FileType::safetensors_name);
+  if (tensor.dtype.empty() || type == FileTypes().end()) {
+    Refuse("its dtype ", Quote(tensor.dtype), " is not one that gemmd can multiply; convert it");
+  }
+  return ReadBinaryArray({*type, tensor.shape},
+                         {data.substr(tensor.begin, tensor.end - tensor.begin), file.owner});
+}
+
+std::vector<std::string> TensorNames(std::string_view bytes) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : TakeHeader(bytes)) names.push_back(name);
+  return names;
+}
+
+void CheckTensor(ElementType type, const std::string& name) {
+  if (FileTypeOf(type).safetensors_name.empty()) {
+    Refuse("the result is ", type,
+           ", which .safetensors cannot hold; write .npy, or compute it with --out-dtype c64");
+  }
+  if (name.empty() || name == kMetadata) Refuse(Quote(name), " cannot be a tensor's name");
+  try {
+    Json(name).dump();
+  } catch (const Json::type_error&) {
+    Refuse("a tensor's name must be UTF-8");
+  }
+}
+
+void WriteSafetensors(const Matrix& matrix, const Extents& shape, const std::string& name,
+                      Sink& sink) {
+  CheckTensor(matrix.type(), name);
+  Json header;
+  header[name] = {{"dtype", FileTypeOf(matrix.type()).safetensors_name},
+                  {"shape", shape},
+                  {"data_offsets", {0, matrix.view().bytes().size()}}};
+  std::string text = header.dump();
+  const int64_t length = RoundUp(std::ssize(text), 8);  // So that the elements are aligned.
+  text.resize(length, ' ');
+  sink.Write(std::as_bytes(std::span(&length, 1)));
+  sink.Write(text);
+  sink.Write(matrix.view().bytes());
+}
+
+}  // namespace gemm

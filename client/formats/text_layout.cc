@@ -1,0 +1,319 @@
+#include "client/formats/text_layout.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <span>
+
+#include "client/formats/number.h"
+#include "client/formats/text_sample.h"
+
+namespace gemm {
+namespace {
+
+using Rows = std::span<const SampledRow>;
+using Fields = std::span<const Field>;
+
+bool IsWhole(const Field& field) {
+  const std::string_view digits = field.text.substr(field.text.starts_with('-') ? 1 : 0);
+  return !digits.empty() && digits.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+bool IsOfKind(const Field& field, FieldKind kind) { return Classify(field.text) == kind; }
+bool IsFraction(const Field& field) {
+  return !IsWhole(field) && IsOfKind(field, FieldKind::kNumber);
+}
+
+Fields From(const SampledRow& row, int64_t first) {
+  return Fields(row.fields).subspan(std::min<size_t>(first, row.fields.size()));
+}
+
+// Whole numbers that rise, as labels do.
+struct Rise {
+  int64_t first = 0;
+  bool by_one = true;
+
+  static std::optional<Rise> Of(Fields fields) {
+    std::optional<Rise> rise;
+    int64_t last = -1;
+    for (const Field& field : fields) {
+      int64_t value = -1;
+      std::from_chars(field.text.data(), field.text.data() + field.text.size(), value);
+      if (!IsWhole(field) || value <= last) return std::nullopt;
+      rise = rise ? Rise{rise->first, rise->by_one && value - 1 == last} : Rise{value};
+      last = value;
+    }
+    return rise;
+  }
+};
+
+bool CountsFrom(Fields fields, int64_t first) {
+  const std::optional<Rise> rise = Rise::Of(fields);
+  return rise && rise->by_one && rise->first == first;
+}
+
+// Whether it has names and no numbers. Among rows with names, one name is not enough for that.
+bool IsLabels(const SampledRow& row, const SampledRow& model) {
+  const bool has_only_its_name = model.named && row.named && row.width == model.width;
+  return row.numbers == 0 && row.words > (has_only_its_name ? 1 : 0);
+}
+
+// How many rows above the table are titles, details of the export and headers. A row that could be
+// one of the table's with a mistake in it is not.
+size_t CountPreamble(Rows rows) {
+  const auto model = std::ranges::max_element(
+      rows, {}, [](const SampledRow& row) { return std::pair(row.numbers, !row.named); });
+  if (model->numbers == 0) return 0;
+  const auto is_labels = [&](const SampledRow& row) { return IsLabels(row, *model); };
+  auto row = rows.begin();
+  for (; row != model; ++row) {
+    const bool header_follows = std::any_of(row + 1, model, is_labels);
+    const bool gap_follows = model->line.number - row->line.number > model - row;
+    const bool narrower = row->width < model->width;
+    bool skipped = is_labels(*row) || (narrower && header_follows && row->numbers == 0);
+    if (row->words > 0 && model->named) {
+      skipped = skipped || (narrower && (header_follows || gap_follows));
+    } else if (row->words > 0) {
+      const bool prose = row->words > 1 && row->words > row->numbers;
+      skipped = skipped || prose || (row->named && (header_follows || narrower));
+    }
+    if (!skipped) break;
+  }
+  return row - rows.begin();
+}
+
+bool IsNameOfIndex(const Field& field) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"id", "idx", "index", "row", "rows", "rowid", "row_id", "rowname", "rownames", "row.names",
+       "row number", "no", "no.", "nr", "nr.", "obs", "#", "unnamed: 0"});
+  return std::ranges::find(kNames, LowerCase(field.text)) != kNames.end();
+}
+
+class LayoutFinder {
+ public:
+  LayoutFinder(std::string_view text, const Sample& sample, const TextOptions& options)
+      : text_(text), options_(options), above_(sample.skipped), rows_(sample.rows) {
+    layout_.separator = sample.separator;
+    layout_.first_comment = sample.first_comment;
+    layout_.first_hollow = sample.first_hollow;
+  }
+
+  TableLayout Find() {
+    if (!options_.skip_lines) SkipPreamble();
+    layout_.margin = std::ranges::min(rows_, {}, &SampledRow::lead).lead;
+    if (header() != nullptr) layout_.margin = std::min(layout_.margin, header()->lead);
+    if (!options_.skip_lines) SkipColumnNumbers();
+    NoteSkippedLines();
+
+    layout_.row_names = options_.row_names ? *options_.row_names : HasRowNames();
+    if (layout_.margin > 0) Note("skipped ", layout_.margin, " empty column(s) at the left");
+    if (layout_.row_names) {
+      Note("skipped the first column as row names, such as ", Quote(FirstColumn().front().text));
+    }
+    if (!options_.skip_lines && header() == nullptr) QuestionFirstRow();
+    if (!options_.separator && layout_.separator == Separator::kComma) QuestionCommas();
+
+    const SampledRow& first = rows_.front();
+    layout_.body = text_.substr(first.line.text.data() - text_.data());
+    layout_.first_line = first.line.number;
+    // A column that has a name and no values is missing, not left over.
+    const int64_t width =
+        header() != nullptr ? std::max(header()->width, first.width) : first.width;
+    layout_.columns = std::max<int64_t>(width - layout_.indent(), 1);
+    return layout_;
+  }
+
+ private:
+  template <class... Parts>
+  void Note(const Parts&... parts) {
+    layout_.notes.push_back(Cat(parts...));
+  }
+
+  // The last row above the table, if it has a field for each column.
+  const SampledRow* header() const {
+    if (above_.empty()) return nullptr;
+    const SampledRow& last = above_.back();
+    const SampledRow& first = rows_.front();
+    const bool fits = last.width >= first.width && last.width <= first.written;
+    return fits && (last.width == 1 || last.width - last.lead > 1 || last.lead == 1) ? &last
+                                                                                     : nullptr;
+  }
+
+  std::vector<Field> FirstColumn(size_t from_row = 0) const {
+    std::vector<Field> column;
+    for (const SampledRow& row : rows_.subspan(from_row)) {
+      const Fields fields = From(row, layout_.margin);
+      column.push_back(fields.empty() ? Field{} : fields.front());
+    }
+    return column;
+  }
+
+  template <class Predicate>
+  bool AnyField(int64_t from_column, Predicate predicate) const {
+    return std::ranges::any_of(rows_, [&](const SampledRow& row) {
+      return std::ranges::any_of(From(row, from_column), predicate);
+    });
+  }
+
+  void SkipPreamble() {
+    above_ = rows_.first(CountPreamble(rows_));
+    rows_ = rows_.subspan(above_.size());
+  }
+
+  // As pandas writes them: ",0,1,2". Without more than an empty corner, a value may be missing.
+  void SkipColumnNumbers() {
+    const SampledRow& first = rows_.front();
+    if (header() != nullptr || rows_.size() < 2 || first.lead != layout_.margin + 1) return;
+    const Fields labels = From(first, first.lead);
+    const std::vector<Field> names = FirstColumn(1);
+    const auto is_name = [](const Field& field) { return IsOfKind(field, FieldKind::kWord); };
+    const bool counted = (labels.size() > 1 && CountsFrom(labels, 0)) ||
+                         (names.size() > 1 && CountsFrom(names, 0)) ||
+                         (CountsFrom(labels, 0) && CountsFrom(names, 0)) ||
+                         (CountsFrom(labels, 1) && names.size() > 1 && CountsFrom(names, 1));
+    if (!counted && !std::ranges::all_of(names, is_name)) return;
+    above_ = {rows_.data() - above_.size(), above_.size() + 1};
+    rows_ = rows_.subspan(1);
+  }
+
+  void NoteSkippedLines() {
+    if (options_.skip_lines) return;
+    constexpr size_t kMostNotes = 5;
+    for (const SampledRow& row : above_.last(std::min(above_.size(), kMostNotes))) {
+      constexpr size_t kShown = 40;
+      const std::string_view text = TrimBlanks(row.line.text);
+      size_t length = std::min(text.size(), kShown);
+      while (length < text.size() && length < 2 * kShown && (text[length] & 0xc0) == 0x80) ++length;
+      Note("skipped line ", row.line.number, " as a ", &row == header() ? "header" : "title", ": ",
+           Escape(text.substr(0, length)), length < text.size() ? "..." : "");
+    }
+    if (above_.size() > kMostNotes) Note("skipped ", above_.size() - kMostNotes, " more above");
+  }
+
+  [[noreturn]] void RefuseFirstColumn(std::string_view cause) const {
+    Refuse("its first column ", cause, ", and could be row names or data; pass ",
+           options_.Flag("row-names", "yes"), " to skip it, or ", options_.Flag("row-names", "no"));
+  }
+
+  // A row of units may leave the corner empty too, below a header that does not.
+  bool CornerIsEmpty() const {
+    return header() != nullptr && header()->lead == layout_.margin + 1 &&
+           std::ranges::none_of(above_, [&](const SampledRow& row) {
+             return row.width == header()->width && row.lead == layout_.margin;
+           });
+  }
+
+  bool HasRowNames() {
+    if (rows_.front().width - layout_.margin < 2) return false;
+    const std::vector<Field> column = FirstColumn();
+    const auto count = [&](FieldKind kind) {
+      return std::ranges::count(column, kind, [](const Field& one) { return Classify(one.text); });
+    };
+    if (CornerIsEmpty()) {
+      if (std::ranges::all_of(column, IsFraction)) RefuseFirstColumn("has no name in the header");
+      return true;
+    }
+    if (count(FieldKind::kNumber) == 0 && count(FieldKind::kWord) > 0) {
+      // A lone row that begins with a word may have a mistyped number there.
+      return rows_.size() > 1 || !above_.empty() || column.front().quoted;
+    }
+    const auto is_quoted = [](const Field& field) { return field.quoted; };
+    if (std::ranges::all_of(column, is_quoted) && std::ranges::all_of(column, IsWhole) &&
+        !AnyField(layout_.margin + 1, is_quoted)) {
+      return true;  // As R writes them.
+    }
+    QuestionFirstColumn(column);
+    return false;
+  }
+
+  void QuestionFirstColumn(Fields column) {
+    const std::optional<Rise> rise = Rise::Of(column);
+    const bool counts = rise && rise->by_one;
+    const Fields names = header() != nullptr ? From(*header(), layout_.margin) : Fields();
+    const bool called_index = !names.empty() && IsNameOfIndex(names.front());
+    if (counts && called_index) {
+      RefuseFirstColumn(Cat("is called ", Quote(names.front().text), " and counts the rows"));
+    }
+    const bool lacks_a_name = !above_.empty() && above_.back().words > 1 &&
+                              above_.back().width == rows_.front().width - 1;
+    if (lacks_a_name && column.size() > 1 && CountsFrom(column, 1)) {
+      RefuseFirstColumn("counts the rows and has no name in the header");
+    }
+    const bool stands_out = AnyField(layout_.margin + 1, IsFraction);
+    const size_t least_rows = counts && (stands_out || !names.empty()) ? 2 : 3;
+    const bool rises = rise && (counts || stands_out) && column.size() >= least_rows;
+    if (!rises && !called_index) return;
+    Note("took the first column for data; if it numbers the rows, pass ",
+         options_.Flag("row-names", "yes"));
+  }
+
+  // pandas names columns 0, 1, 2, and people name them by years.
+  void QuestionFirstRow() {
+    const Fields first = From(rows_.front(), layout_.indent());
+    const std::optional<Rise> rise = Rise::Of(first);
+    if (!rise || rows_.size() < 2) return;
+    const Fields next = From(rows_[1], layout_.indent());
+    const bool stands_out = !next.empty() && std::ranges::all_of(next, IsFraction);
+    const bool from_zero = CountsFrom(first, 0);
+    const bool years = first.size() > 1 && rise->first >= 1800 && rise->first <= 2100;
+    const int64_t line = rows_.front().line.number;
+    const std::string skip = options_.Flag("skip-lines", line);
+    if ((from_zero && stands_out && first.size() > 2) || (years && layout_.row_names)) {
+      Refuse("line ", line, " counts up from ", rise->first,
+             ", and could be a header or data; pass ", skip, " to skip it, or ",
+             options_.Flag("skip-lines", line - 1));
+    }
+    if (years || (from_zero && (stands_out || first.size() > 2)) ||
+        (stands_out && first.size() > 2)) {
+      Note("took line ", line, " for data; if it numbers the columns, pass ", skip);
+    }
+  }
+
+  // Between whole numbers, a comma may lie inside one number instead.
+  void QuestionCommas() {
+    const int64_t indent = layout_.indent();
+    const SampledRow& first = rows_.front();
+    const auto rules_it_out = [](const Field& field) { return !IsWhole(field) || field.quoted; };
+    if (first.width - indent < 2 || AnyField(indent, rules_it_out) ||
+        first.line.text.find(", ") != std::string_view::npos) {
+      return;
+    }
+    const std::string advice = Cat(options_.Flag("decimal", "comma"), " for decimal commas, or ",
+                                   options_.Flag("separator", "comma"), " if they part numbers");
+    const auto is_padded = [](const Field& one) {
+      return one.text.size() > 1 && one.text[0] == '0';
+    };
+    const auto refuse = [&](std::string_view cause) {
+      Refuse(cause, ", so its commas may lie inside numbers; pass ", advice);
+    };
+    if (AnyField(indent + 1, is_padded) && std::ranges::none_of(FirstColumn(), is_padded)) {
+      refuse("it has whole numbers with a 0 before them");
+    }
+    if (first.width == 2 && options_.by_extension == Separator::kTab) refuse("it has no tabs");
+    if (above_.empty() || options_.skip_lines || layout_.row_names) return;
+    const SampledRow& labels = above_.back();
+    if (labels.line.number + 1 != first.line.number || labels.written >= first.width) return;
+    if (labels.width > 1 && labels.line.text.find(", ") == std::string_view::npos) {
+      refuse(Cat("line ", labels.line.number, " has ", labels.width, " names for ", first.width,
+                 " fields"));
+    }
+    if (first.width == 2)
+      Note("read two columns; for one, pass ", options_.Flag("decimal", "comma"));
+  }
+
+  const std::string_view text_;
+  const TextOptions& options_;
+  Rows above_;
+  Rows rows_;  // Never empty.
+  TableLayout layout_;
+};
+
+}  // namespace
+
+TableLayout FindLayout(std::string_view text, const TextOptions& options) {
+  const Sample sample = TakeSample(text, options);
+  if (sample.rows.empty()) Refuse("it has no numbers");
+  return LayoutFinder(text, sample, options).Find();
+}
+
+}  // namespace gemm

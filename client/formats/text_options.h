@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "client/formats/spelling.h"
+#include "client/formats/text_lines.h"
+#include "common/text.h"
+
+namespace gemm {
+
+/// What the user has said about a text file. The reader works out the rest.
+struct TextOptions {
+  std::optional<ElementType> type{};  ///< What numbers are read as; else f64 or c128.
+  std::optional<Separator> separator{};
+  std::optional<DecimalMark> decimal{};
+  std::optional<int64_t> skip_lines{};
+  std::optional<bool> row_names{};
+  std::optional<Separator> by_extension{};  ///< What the file's name suggests.
+  std::string scope{};                      ///< "a=" if a flag must say which operand it is for.
+
+  /// The flag that gives this file a setting, for messages.
+  template <class Value>
+  std::string Flag(std::string_view name, const Value& value) const {
+    return Cat("--", name, " ", scope, value);
+  }
+};
+
+}  // namespace gemm

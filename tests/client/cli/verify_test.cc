@@ -1,0 +1,169 @@
+#include "client/cli/verify.h"
+
+#include <cmath>
+
+#include "common/type_rules.h"
+#include "tests/client/cli/cli_fixture.h"
+#include "tests/support/environment.h"
+#include "tests/support/errors.h"
+#include "tests/support/relay.h"
+#include "tests/support/test_product.h"
+
+namespace gemm::test {
+namespace {
+
+using enum ElementType;
+using enum Verification::Method;
+using testing::HasSubstr;
+
+void Compute(const Client& client, TestProduct& product) {
+  const ProductSettings& settings = product.settings;
+  MultiplyOptions options{.alpha = settings.alpha,
+                          .beta = settings.beta,
+                          .transpose_a = settings.transpose_a,
+                          .transpose_b = settings.transpose_b,
+                          .conjugate_a = settings.conjugate_a,
+                          .conjugate_b = settings.conjugate_b,
+                          .activation = settings.activation,
+                          .compute_type = settings.compute_type,
+                          .result_type = settings.result_type,
+                          .tf32 = settings.tf32};
+  if (product.c) options.c = std::as_const(*product.c).view();
+  if (product.bias) options.bias = std::as_const(*product.bias).view();
+  client.MultiplyInto(product.out.view(), std::as_const(product.a).view(),
+                      std::as_const(product.b).view(), options);
+}
+
+// With no spare work, so that small products take the way of large ones.
+Verification Check(const TestProduct& product, bool on_gpu = false, int64_t spare_work = 0) {
+  PerInput<std::optional<View>> views;
+  for (const Input input : kInputs) {
+    if (const TestMatrix* matrix = product.inputs()[input]) views[input] = matrix->view();
+  }
+  return Verify(views, product.settings, product.out.view(), {on_gpu, 1, spare_work});
+}
+
+// Every right result must pass, and none with one wrong element, unless only a sample is checked.
+void Sweep(const Client& client, bool on_gpu, int cases, int64_t longest) {
+  Random random(7);
+  int screened = 0;
+  for (const ElementType type : kElementTypes) {
+    for (int i = 0; i < cases; ++i) {
+      TestProduct product = RandomProduct(type, i % 4 == 0 ? 0 : 17, longest, random);
+      SCOPED_TRACE(product.Describe());
+      Compute(client, product);
+      const Verification verdict = Check(product, on_gpu);
+      EXPECT_EQ(verdict.skipped, 0);
+      const Shape shape = product.out.shape();
+      if (shape.empty()) continue;
+      const Shape at{random.Between(0, shape.batch - 1), random.Between(0, shape.rows - 1),
+                     random.Between(0, shape.cols - 1)};
+      const Wide right = product.out.Get(at);
+      if (SizeOf(product.out.type()) == 1 || !std::isfinite(std::abs(right))) continue;
+      screened += verdict.method == kRandomVectors ? 1 : 0;
+      product.out.Set(at, IsInteger(product.out.type()) ? Wide(right == 0.0L ? 1 : 0) : Wide(NAN));
+      const int64_t spare_work = verdict.method == kSampled ? INT64_MAX : 0;
+      if (std::abs(right) > 3e4 && !IsInteger(product.out.type())) continue;  // It might overflow.
+      EXPECT_ERROR(Check(product, on_gpu, spare_work), kInternal,
+                   Cat("row ", at.rows + 1, ", column ", at.cols + 1, " is "));
+    }
+  }
+  EXPECT_GT(screened, cases);
+}
+
+TEST(Verify, PassesRightResultsOfEveryKindAndNoWrongOne) {
+  const TestDaemon daemon;
+  Sweep(daemon.client(), false, 20, 70);
+}
+
+TEST(Verify, PassesRightResultsOfEveryKindAndNoWrongOneOnAGpu) {
+  SKIP_WITHOUT_GPU();
+  const TestDaemon daemon({"--backend", "cuda"});
+  Sweep(daemon.client(), true, 100, 70);
+  Sweep(daemon.client(), true, 10, 700);
+}
+
+TestProduct Square(ElementType type, int64_t n, const Client& client,
+                   Activation activation = Activation::kNone) {
+  Random random(8);
+  TestProduct product{{type, {1, n, n}},
+                      {type, {1, n, n}},
+                      {DefaultResultType(type), {1, n, n}},
+                      {.activation = activation}};
+  for (TestMatrix* factor : {&product.a, &product.b}) {
+    factor->Fill([&](const Shape&) {
+      return IsInteger(type) ? std::round(100 * random.Real()) : random.Real();
+    });
+  }
+  Compute(client, product);
+  return product;
+}
+
+// Its elements are about 6, and the errors are far below a whole row's worst-case rounding.
+TEST(Verify, FindsOneSmallErrorInAnyRow) {
+  const TestDaemon daemon;
+  for (const auto& [type, error] : {std::pair(kF64, 1e-10), std::pair(kF32, 1e-2),
+                                    std::pair(kF16, 0.25), std::pair(kI8, 1.0)}) {
+    TestProduct product = Square(type, 300, daemon.client());
+    EXPECT_EQ(Check(product).method, kRandomVectors);
+    EXPECT_EQ(Check(product).compared, 16 * 300);
+    for (const Shape at : {Shape{0, 0, 299}, Shape{0, 123, 45}, Shape{0, 299, 0}}) {
+      const Wide right = product.out.Get(at);
+      product.out.Set(at, right + Wide(error));
+      EXPECT_ERROR(Check(product), kInternal, Cat("the result is wrong: row ", at.rows + 1));
+      product.out.Set(at, right);
+    }
+  }
+}
+
+TEST(Verify, FindsErrorsThatCancelInARowsSum) {
+  const TestDaemon daemon;
+  TestProduct product = Square(kI8, 100, daemon.client());
+  for (const Shape at : {Shape{0, 50, 1}, Shape{0, 50, 2}}) {
+    product.out.Set(at, static_cast<int32_t>(product.out.Get(at).real()) ^ INT32_MIN);
+  }
+  EXPECT_ERROR(Check(product), kInternal, "row 51, column 2");
+}
+
+TEST(Verify, SamplesWhereThereIsAnActivation) {
+  const TestDaemon daemon;
+  TestProduct product = Square(kF32, 100, daemon.client(), Activation::kGelu);
+  EXPECT_EQ(Check(product).method, kSampled);
+  product.settings.activation = Activation::kRelu;
+  EXPECT_ERROR(Check(product), kInternal, "the result is wrong");
+}
+
+using CliVerify = CliTest;
+
+TEST_F(CliVerify, SaysHowMuchItChecked) {
+  const auto summary = [&](Words words) {
+    words.emplace_back("--verify");
+    const Ended ended = Run(words);
+    EXPECT_EQ(ended.status, 0) << ended.err;
+    return ended.err;
+  };
+  Out({"put", "random:70000x2", "@w"});
+  EXPECT_THAT(summary({"multiply", "@w", "[1; 2]", "-o", "@w"}),
+              HasSubstr("verified with random vectors\n"));
+  EXPECT_THAT(summary({"submit", "@w", "[1]", "--activation", "relu"}),
+              HasSubstr("verified in a sample of 65536 elements\n"));
+  EXPECT_THAT(summary({"multiply", "[300]", "[300]", "--dtype", "f16"}), HasSubstr("verified\n"));
+  EXPECT_THAT(summary({"multiply", "[1; nan]", "[1]"}), HasSubstr("verified but for 1 whose"));
+  EXPECT_THAT(summary({"multiply", "[1e300]", "[1e300]"}), HasSubstr("NOT verified"));
+  EXPECT_THAT(Out({"multiply", "[1 2]", "[3; 4]", "--verify", "--json"}),
+              HasSubstr(R"("verified":{"method":"recomputed","compared":1,"skipped":0})"));
+}
+
+TEST_F(CliVerify, FailsOnAResultThatWasCorruptedOnItsWay) {
+  const Relay relay(daemon_.address(), 0, Relay::Fault::kAlter);
+  const std::string old = folder_.Write("d.csv", "old");
+  // The product is 0x373737, whose bytes are "777".
+  Words words = {"--server", relay.address(), "multiply", "[55]", "[65793]", "--dtype", "i32"};
+  EXPECT_EQ(Out(words), "3618616\n");
+  words.insert(words.end(), {"--verify", "-o", old});
+  ExpectFailure(words, 1, "row 1, column 1 is 3618616, but should be 3618615");
+  EXPECT_EQ(folder_.Read("d.csv"), "old");
+}
+
+}  // namespace
+}  // namespace gemm::test

@@ -1,0 +1,166 @@
+#include "client/formats/literal.h"
+#include "client/formats/text_table.h"
+#include "tests/support/errors.h"
+#include "tests/support/random.h"
+#include "tests/support/string_sink.h"
+
+namespace gemm::test {
+namespace {
+
+using enum ElementType;
+using namespace std::string_literals;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::string Read(const std::string& text, const TextOptions& options = {}) {
+  return AsCsv(ReadTable(text, options).view);
+}
+std::string Csv(const std::string& text, std::optional<ElementType> type = std::nullopt) {
+  return Read(text, {.type = type});
+}
+std::vector<std::string> Notes(const std::string& text) { return ReadTable(text).notes; }
+
+TEST(TextTable, ReadsAFileHoweverItWasSaved) {
+  for (const char* text : {"1,2\n3,4\n",
+                           "1,2\n3,4",
+                           "1,2\r\n3,4\r\n",
+                           "1,2\r3,4\r",
+                           "\uFEFF1,2\n3,4\n",
+                           "1,2,\n3,4,\n",
+                           " 1 , 2\n\n3,\t4 \n\n",
+                           "\"1\",\"2\"\n\"3\",\"4\"\n",
+                           "# made today\n1,2\n3,4\n",
+                           "+1.,2e0\n.3D+01,4.000000000000000000e+00\n",
+                           ",,\n1,2,\n3,4,\n,,\n",
+                           "1\t2\n3\t4\n",
+                           "  1   2\n3\t4\n",
+                           "1;2\n3;4\n",
+                           "1,0;2,0\n3,0;4,0\n",
+                           "% note\n1 2 # first\n3 4\n",
+                           "x,y\n1,2\n3,4\n",
+                           "sep=;\n1;2\n3;4\n",
+                           "Results for 2024, second run\n\nx,y\n1,2\n3,4\n",
+                           "a,1,2\nb,3,4\n",
+                           ",x,y\n,1,2\n,3,4\n",
+                           ",0,1\n0,1,2\n1,3,4\n",
+                           "x y\na 1 2\nb 3 4\n",
+                           "\"\",\"x\",\"y\"\n\"a\",1,2\n\"b\",3,4\n",
+                           "\"x, m\",\"y, m\"\n1,2\n3,4\n"}) {
+    EXPECT_EQ(Csv(text), "1,2\n3,4\n") << text;
+  }
+  EXPECT_EQ(Csv("0,125;1,5\n2,25;4\n"), "0.125,1.5\n2.25,4\n");
+  EXPECT_EQ(Csv("1.234,5;\u22122\n"), "1234.5,-2\n");
+  EXPECT_EQ(Csv("\"1,234.5\",2\n"), "1234.5,2\n");
+  EXPECT_EQ(Csv("1.0 + 2.0i   3.0 - 4.0i\n"), "1+2j,3-4j\n");
+}
+
+TEST(TextTable, NotesWhatItSkips) {
+  EXPECT_THAT(Notes("1,2\n3,4\n\n"), ElementsAre());
+  EXPECT_THAT(Notes("\"\",\"x\",\"y\"\n\"a\",1,2\n\"b\",3,4\n"),
+              ElementsAre(HasSubstr("line 1 as a header"), HasSubstr("row names, such as 'a'")));
+  EXPECT_THAT(Notes("Prices\n\n1,2\n"), ElementsAre("skipped line 1 as a title: Prices"));
+  EXPECT_THAT(Notes("1\n2\n\"\"\n"), ElementsAre("skipped rows of empty fields, first at line 3"));
+  EXPECT_THAT(Notes("1,2\n3,4,,\n"),
+              ElementsAre("skipped empty fields after the last column, first at line 2"));
+  EXPECT_THAT(Notes("1\n\n2\n"), ElementsAre("skipped blank lines between rows, first at line 2"));
+  EXPECT_THAT(Notes("1\n#####\n"), ElementsAre("skipped comments, first at line 2"));
+  EXPECT_THAT(Notes("\x1b[2Jx,y\n1,2\n"), testing::Each(testing::Not(HasSubstr("\x1b"))));
+}
+
+TEST(TextTable, ARowWithATypoIsNoHeader) {
+  for (const std::string typo :
+       {"1O", "l", "x", "1..5", "NA", "5%", "#N/A", "#DIV/0!", "#WERT!", "#NV"}) {
+    EXPECT_REFUSED(Csv(typo + ",2,3\n4,5,6\n"), "line 1, field 1", typo);
+    EXPECT_REFUSED(Csv("1,2," + typo + "\n4,5,6\n"), "line 1, field 3", typo);
+    EXPECT_REFUSED(Csv("x,y,z\n1," + typo + ",3\n4,5,6\n"), "line 2, field 2", typo);
+    EXPECT_REFUSED(Csv("1,2,3\n" + typo + ",5,6\n"), "line 2, field 1", typo);
+  }
+}
+
+TEST(TextTable, RowNumbersAreNeverSilentlyData) {
+  const std::string rows = "1,0.5,7\n2,1.5,8\n3,2.5,9\n";
+  EXPECT_THAT(Notes(rows), Contains(HasSubstr("--row-names yes")));
+  EXPECT_THAT(Notes("0,5,7\n1,3,8\n2,6,9\n"), Contains(HasSubstr("--row-names yes")));
+  EXPECT_THAT(Notes("n,x,y\n" + rows), Contains(HasSubstr("--row-names yes")));
+  EXPECT_REFUSED(Csv("id,x,y\n" + rows), "'id'", "--row-names yes", "--row-names no");
+  EXPECT_REFUSED(Read("x,y\n" + rows, {.scope = "b="}), "--row-names b=yes");
+  EXPECT_EQ(Read("id,x,y\n" + rows, {.row_names = true}), "0.5,7\n1.5,8\n2.5,9\n");
+  EXPECT_EQ(Read("id,x,y\n" + rows, {.row_names = false}), rows);
+}
+
+TEST(TextTable, TwoReadingsNameTheFlagThatSettlesThem) {
+  EXPECT_REFUSED(Csv("1,234;5\n"), "'1,234' in line 1", "--decimal comma", "--decimal point");
+  EXPECT_EQ(Read("1,234;5\n", {.decimal = DecimalMark::kComma}), "1.234,5\n");
+  EXPECT_EQ(Read("1,234;5\n", {.decimal = DecimalMark::kPoint}), "1234,5\n");
+  EXPECT_REFUSED(Csv("1,05\n2,5\n"), "--decimal comma", "--separator comma");
+  EXPECT_EQ(Read("1,05\n2,5\n", {.decimal = DecimalMark::kComma}), "1.05\n2.5\n");
+  EXPECT_EQ(Read("1,05\n2,5\n", {.separator = Separator::kComma}), "1,5\n2,5\n");
+  const std::string numbered = "0,1,2\n0.5,1.5,2.5\n";
+  EXPECT_REFUSED(Csv(numbered), "--skip-lines 1", "--skip-lines 0");
+  EXPECT_EQ(Read(numbered, {.skip_lines = 1}), "0.5,1.5,2.5\n");
+  EXPECT_EQ(Read(numbered, {.skip_lines = 0}), numbered);
+}
+
+TEST(TextTable, NamesWhatIsWrong) {
+  EXPECT_REFUSED(Csv("1,,2\n3,4,5\n"), "line 1, field 2", "empty");
+  EXPECT_REFUSED(Csv("1\t\t2\n3\t4\t5\n"), "line 1, field 2", "empty");
+  EXPECT_REFUSED(Csv("1,2\r\n\r\n3\r\n"), "line 3 has 1 number, but line 1 has 2");
+  EXPECT_REFUSED(Csv("1,5;2.5\n"), "'2.5'", "decimal mark");
+  EXPECT_REFUSED(Csv("A =\n\n   1.0e+03 *\n\n  1.0  2.0\n  3.0  4.0\n"), "line 3");
+  EXPECT_REFUSED(Csv("\xFF\xFE\x31\0,\0"s), "UTF-8");
+  EXPECT_REFUSED(Csv("\n\n"), "no numbers");
+}
+
+TEST(TextTable, ALargeFileKeepsItsOrderAndItsLineNumbers) {
+  Random random(3);
+  std::string clean;
+  std::string saved = "x;y\r\n";
+  constexpr int kRows = 150'000;
+  for (int row = 0; row < kRows; ++row) {
+    const int64_t value = random.Between(1, 1 << 30);
+    clean += Cat(value, ".5,", row, ".25\n");
+    saved += Cat(value, ",5;", row, ",25\r\n");
+  }
+  ASSERT_GT(saved.size(), 3'000'000);
+  EXPECT_TRUE(Csv(saved) == clean);
+  EXPECT_REFUSED(Csv(saved + "1;z\r\n"), Cat("line ", kRows + 2, ", field 2"));
+}
+
+TEST(TextTable, NumbersKeepTheirValueOrAreRefused) {
+  EXPECT_EQ(Csv("9007199254740993,-9223372036854775808", kI64),
+            "9007199254740993,-9223372036854775808\n");
+  EXPECT_EQ(Csv("1.270e+02,-128", kI8), "127,-128\n");
+  EXPECT_EQ(Csv("2.5D-01,NaN,-Inf,1e-999"), "0.25,nan,-inf,0\n");
+  EXPECT_EQ(Csv("1+2j,(1e-3-4e+2j),-2i,5"), "1+2j,0.001-400j,0-2j,5+0j\n");
+  EXPECT_EQ(Csv("0.1,19840", kBF16), "0.1,19840\n");
+  EXPECT_REFUSED(Csv("128", kI8), "'128' is outside the range of i8");
+  EXPECT_REFUSED(Csv("1.5", kI8), "'1.5' is not a whole number");
+  EXPECT_REFUSED(Csv("1.00000000000000000001", kI8), "is not a whole number");
+  EXPECT_REFUSED(Csv("1e-999", kI8), "is not a whole number");
+  EXPECT_REFUSED(Csv("9223372036854775808", kI64), "outside the range");
+  EXPECT_EQ(Csv("9007199254740993.0,1.5e1,1200e-2,-0.0", kI64), "9007199254740993,15,12,0\n");
+  EXPECT_REFUSED(Csv("1e999"), "outside the range of f64");
+  EXPECT_REFUSED(Csv("1e39", kF32), "outside the range of f32");
+  EXPECT_REFUSED(Csv("70000", kF16), "outside the range of f16");
+  EXPECT_REFUSED(Csv("inf", kF8E4M3), "outside the range");
+  EXPECT_REFUSED(Csv("1+2j", kF64), "is complex");
+  for (const char* wrong : {"+-1", "0x10", "1e", "--1", "j", "1+j+", "(1+2j", "1_000"}) {
+    EXPECT_REFUSED(Csv("1\n"s + wrong), "is not a number");
+  }
+}
+
+TEST(TextTable, Literals) {
+  for (const char* text : {"[1 2; 3 4]", "[1,2;3,4]", "[ 1, 2 ; 3  4; ] ", "[1 2\n3 4]"}) {
+    EXPECT_EQ(AsCsv(ReadLiteral(text, {}).view), "1,2\n3,4\n") << text;
+  }
+  EXPECT_EQ(ReadLiteral("[]", {}).view.spec().rows, 0);
+  EXPECT_REFUSED(ReadLiteral("[1 2; 3]", {}), "row 2 has 1 numbers");
+  EXPECT_REFUSED(ReadLiteral("[1 - 2]", {}), "'-' is not a number");
+  for (const char* wrong : {"[1 2", "[[1,2],[3,4]]", "["}) {
+    EXPECT_REFUSED(ReadLiteral(wrong, {}), "[1 2; 3 4]");
+  }
+}
+
+}  // namespace
+}  // namespace gemm::test

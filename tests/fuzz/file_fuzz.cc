@@ -1,0 +1,129 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "client/cli/axes.h"
+#include "client/formats/binary_array.h"
+#include "client/formats/convert.h"
+#include "client/formats/format.h"
+#include "client/formats/literal.h"
+#include "client/formats/npy.h"
+#include "client/formats/safetensors.h"
+#include "client/formats/text_table.h"
+#include "common/type_rules.h"
+#include "common/view_check.h"
+#include "tests/fuzz/targets.h"
+#include "tests/support/random.h"
+#include "tests/support/string_sink.h"
+
+namespace gemm::test {
+namespace {
+
+std::string_view AsText(std::span<const uint8_t> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+// Flags follow from the input's length, so that any file can serve as a seed.
+TextOptions OptionsFor(std::span<const uint8_t> bytes) {
+  Random random(bytes.size());
+  TextOptions options;
+  const auto separator = [&] {
+    return random.From(
+        {Separator::kComma, Separator::kSemicolon, Separator::kTab, Separator::kSpaces});
+  };
+  if (random.OneIn(3)) options.type = random.From(kElementTypes);
+  if (random.OneIn(6)) options.separator = separator();
+  if (random.OneIn(6)) options.decimal = random.From({DecimalMark::kPoint, DecimalMark::kComma});
+  if (random.OneIn(6)) options.skip_lines = random.Between(0, 3);
+  if (random.OneIn(6)) options.row_names = random.OneIn(2);
+  options.by_extension = separator();
+  return options;
+}
+
+// `rewrite` writes a row-major matrix to the sink, and reads it from there.
+template <class Read, class Rewrite>
+bool ReadAndRewrite(Read read, Rewrite rewrite) {
+  std::optional<Loaded> loaded;
+  try {
+    loaded = read();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), ErrorCode::kInvalidArgument) << error.what();
+    EXPECT_EQ(std::string_view(error.what()).find('\x1b'), std::string_view::npos);
+    return false;
+  }
+  const Matrix matrix = RowMajorCopy(loaded->view);
+  EXPECT_TRUE(SpecOf(matrix.type(), loaded->extents) == matrix.view().spec());
+  StringSink sink;
+  const Loaded again = rewrite(matrix, loaded->extents, sink);
+  EXPECT_EQ(again.extents, loaded->extents);
+  EXPECT_EQ(AsCsv(again.view), AsCsv(loaded->view));
+  return true;
+}
+
+Loaded RewriteAsText(const Matrix& matrix, const Extents& /*extents*/, StringSink& sink) {
+  WriteTable(matrix.view(), Separator::kComma, Digits::kExact, sink);
+  return ReadTable(
+      sink.text,
+      {.type = matrix.type(), .separator = Separator::kComma, .skip_lines = 0, .row_names = false});
+}
+
+Loaded RewriteAsMatrixMarket(const Matrix& matrix, const Extents& /*extents*/, StringSink& sink) {
+  WriteMatrixMarket(matrix.view(), sink);
+  return ReadMatrixMarket(sink.text, matrix.type());
+}
+
+Loaded RewriteAsNpy(const Matrix& matrix, const Extents& extents, StringSink& sink) {
+  WriteNpy(matrix, extents, sink);
+  return ReadNpy({sink.text, nullptr});
+}
+
+Loaded RewriteAsSafetensors(const Matrix& matrix, const Extents& extents, StringSink& sink) {
+  WriteSafetensors(matrix, extents, "w", sink);
+  return ReadSafetensors({sink.text, nullptr}, "w");
+}
+
+Loaded SliceOfAnArray(std::string_view text) {
+  const SlicedText sliced = SlicedText::Of(text);
+  if (!FileName::Parse(sliced.source).format()) Refuse("it has no format");
+  const Extents extents = {2, 3, 4, 5};
+  Loaded loaded = Loaded::Own(Matrix(SpecOf(ElementType::kI8, extents)), extents);
+  const std::span<std::byte> bytes = static_cast<Matrix*>(loaded.owner.get())->view().bytes();
+  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(i);
+  SizedView sized{loaded.view.spec(), std::ssize(bytes)};
+  Slice(sliced.ranges.value_or(":"), sized, loaded.extents);
+  loaded.view = View(bytes, sized.view);
+  return loaded;
+}
+
+}  // namespace
+
+bool FuzzNpy(std::span<const uint8_t> bytes) {
+  return ReadAndRewrite([&] { return ReadNpy({AsText(bytes), nullptr}); }, RewriteAsNpy);
+}
+
+bool FuzzMatrixMarket(std::span<const uint8_t> bytes) {
+  constexpr int64_t kMostDenseBytes = 1 << 12;
+  return ReadAndRewrite(
+      [&] { return ReadMatrixMarket(AsText(bytes), OptionsFor(bytes).type, kMostDenseBytes); },
+      RewriteAsMatrixMarket);
+}
+
+bool FuzzSafetensors(std::span<const uint8_t> bytes) {
+  const auto name = bytes.size() % 2 == 0 ? std::optional<std::string>("w") : std::nullopt;
+  return ReadAndRewrite([&] { return ReadSafetensors({AsText(bytes), nullptr}, name); },
+                        RewriteAsSafetensors);
+}
+
+bool FuzzText(std::span<const uint8_t> bytes) {
+  return ReadAndRewrite([&] { return ReadTable(AsText(bytes), OptionsFor(bytes)); }, RewriteAsText);
+}
+
+bool FuzzOperand(std::span<const uint8_t> bytes) {
+  const std::string_view text = AsText(bytes);
+  if (!text.starts_with('['))
+    return ReadAndRewrite([&] { return SliceOfAnArray(text); }, RewriteAsNpy);
+  return ReadAndRewrite([&] { return ReadLiteral(text, OptionsFor(bytes).type); },
+                        RewriteAsMatrixMarket);
+}
+
+}  // namespace gemm::test
