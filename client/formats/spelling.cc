@@ -5,6 +5,7 @@
 
 #include "client/formats/number.h"
 #include "client/formats/text_lines.h"
+#include "common/text.h"
 
 namespace gemm {
 namespace {
@@ -108,6 +109,12 @@ bool IsMissingValue(std::string_view text) {
   constexpr auto kWords = std::to_array<std::string_view>(
       {"na", "n/a", "n.a.", "<na>", "null", "none", "missing", "-", "--", "\u2013", "?", "."});
   return IsFailedFormula(text) || std::ranges::find(kWords, LowerCase(text)) != kWords.end();
+}
+
+bool IsNameOfTotal(std::string_view text) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"total", "totals", "grand total", "sum", "summe", "gesamt", "all", "mean", "average"});
+  return std::ranges::find(kNames, LowerCase(Trim(text, ": "))) != kNames.end();
 }
 
 FieldKind Classify(std::string_view text) {

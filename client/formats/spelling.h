@@ -22,6 +22,9 @@ bool HasTwoReadings(std::string_view text);
 /// NA, NULL, a dash, a failed formula and the like.
 bool IsMissingValue(std::string_view text);
 
+/// Total, Sum, Mean and the like.
+bool IsNameOfTotal(std::string_view text);
+
 enum class FieldKind {
   kEmpty,
   kNumber,   ///< With either mark.

@@ -120,6 +120,8 @@ class LayoutFinder {
     const int64_t width =
         header() != nullptr ? std::max(header()->width, first.width) : first.width;
     layout_.columns = std::max<int64_t>(width - layout_.indent(), 1);
+    layout_.has_header = header() != nullptr;
+    if (layout_.has_header) ExamineLastColumns();
     return layout_;
   }
 
@@ -245,6 +247,32 @@ class LayoutFinder {
     if (!rises && !called_index) return;
     Note("took the first column for data; if it numbers the rows, pass ",
          options_.Flag("row-names", "yes"));
+  }
+
+  bool HoldsRemarks(int64_t column) const {
+    bool has_word = false;
+    for (const SampledRow& row : rows_) {
+      const Fields fields = From(row, column);
+      if (fields.empty() || fields.front().text.empty()) continue;
+      if (!IsOfKind(fields.front(), FieldKind::kWord)) return false;
+      has_word = true;
+    }
+    return has_word && rows_.size() > 1;
+  }
+
+  void ExamineLastColumns() {
+    for (; layout_.columns > 1; --layout_.columns, ++layout_.remarks) {
+      const int64_t last = layout_.indent() + layout_.columns - 1;
+      const Fields name = From(*header(), last);
+      if (name.empty()) return;
+      if (!HoldsRemarks(last)) {
+        if (!IsNameOfTotal(name.front().text)) return;
+        Note("took the column ", Quote(name.front().text),
+             " for data; the slice [:,:-1] leaves it out");
+        return;
+      }
+      Note("skipped the column ", Quote(name.front().text), ", which has words and no numbers");
+    }
   }
 
   // pandas names columns 0, 1, 2, and people name them by years.

@@ -16,7 +16,9 @@ struct TableLayout {
   int64_t first_line = 1;
   int64_t margin = 0;  ///< Empty columns at the left.
   bool row_names = false;
-  int64_t columns = 0;        ///< Of numbers, in the first row.
+  int64_t columns = 0;  ///< Of numbers, in the first row.
+  int64_t remarks = 0;  ///< Columns of words after them.
+  bool has_header = false;
   int64_t first_comment = 0;  ///< The lines of what else was skipped above the body, or 0.
   int64_t first_hollow = 0;
   std::vector<std::string> notes{};

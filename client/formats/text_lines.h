@@ -1,6 +1,7 @@
 // Cutting text into lines, and lines into fields. Nothing is copied.
 #pragma once
 
+#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -62,6 +63,20 @@ class FieldReader {
   FieldReader(std::string_view line, Separator separator);
 
   std::optional<Field> Next();
+
+  /// The quick way through a large file: takes the next field if it is a bare number that a T
+  /// holds, and the separator follows at once.
+  template <class T>
+  bool TakePlain(T& value) {
+    const char* end = rest_.data() + rest_.size();
+    const auto [stop, error] = std::from_chars(rest_.data(), end, value);
+    if (done_ || error != std::errc() || stop == end || *stop != static_cast<char>(separator_) ||
+        separator_ == Separator::kSpaces) {
+      return false;
+    }
+    rest_ = {stop + 1, end};
+    return true;
+  }
 
  private:
   size_t EndOfWord(size_t from) const;

@@ -14,10 +14,12 @@ struct Marks {
   std::optional<Sighting> sure;  // The first number that has one reading, and a mark.
   std::optional<Sighting> unsure_comma;
   std::optional<Sighting> unsure_point;
+  bool unmarked = false;
 
   void Add(const Sighting& field) {
-    if (field.text.find_first_of(".,") == std::string_view::npos) return;
-    if (HasTwoReadings(field.text)) {
+    if (field.text.find_first_of(".,") == std::string_view::npos) {
+      unmarked = unmarked || IsNumber(field.text);
+    } else if (HasTwoReadings(field.text)) {
       auto& unsure = field.text.find(',') != std::string_view::npos ? unsure_comma : unsure_point;
       if (!unsure) unsure = field;
     } else if (Classify(field.text) == FieldKind::kNumber) {
@@ -62,6 +64,12 @@ TableNumbers::TableNumbers(const TableLayout& layout, const TextOptions& options
            " could be a decimal mark or part thousands; pass ", options.Flag("decimal", "comma"),
            " for the first, or ", options.Flag("decimal", "point"));
   } else if (marks.unsure_point && layout.separator == Separator::kSemicolon) {
+    // A program that writes three decimals writes them for every number.
+    if (marks.unmarked) {
+      Refuse("the point of ", marks.unsure_point->Describe(),
+             " could be a decimal mark or part thousands; pass ", options.Flag("decimal", "point"),
+             " for the first, or ", options.Flag("decimal", "comma"));
+    }
     notes.push_back(Cat("took the point of ", marks.unsure_point->Describe(),
                         " for a decimal mark; if it parts thousands, pass ",
                         options.Flag("decimal", "comma")));

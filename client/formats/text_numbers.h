@@ -25,6 +25,13 @@ class TableNumbers {
     }
   }
 
+  /// Likewise for the next of `fields`, but only if that is quickly done.
+  bool TakePlain(FieldReader& fields, ElementType type, std::byte* out) const {
+    if (mark_ != DecimalMark::kPoint) return false;
+    if (type == ElementType::kF32) return fields.TakePlain(*reinterpret_cast<float*>(out));
+    return type == ElementType::kF64 && fields.TakePlain(*reinterpret_cast<double*>(out));
+  }
+
  private:
   void ParseRespelled(std::string_view text, ElementType type, std::byte* out) const;
   std::string_view MarkName() const { return mark_ == DecimalMark::kPoint ? "point" : "comma"; }

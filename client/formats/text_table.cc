@@ -32,13 +32,25 @@ struct RowOutline {
   bool complex = false;
 
   RowOutline(const Line& line, const TableLayout& layout) {
+    if (IsPlain(line.text, layout.separator)) {
+      width = written = std::ranges::count(line.text, static_cast<char>(layout.separator)) + 1;
+      return;
+    }
     FieldReader fields(line.text, layout.separator);
     while (const std::optional<Field> field = fields.Next()) {
       ++written;
       if (field->text.empty()) continue;
       width = written;
-      complex = complex || (written > layout.indent() && LooksComplex(field->text));
+      const int64_t column = written - layout.indent();
+      complex = complex || (column > 0 && column <= layout.columns && LooksComplex(field->text));
     }
+  }
+
+  // Whether counting its separators tells all, which is several times as quick.
+  static bool IsPlain(std::string_view text, Separator separator) {
+    const auto lacks = [&](char c) { return text.find(c) == std::string_view::npos; };
+    return separator != Separator::kSpaces && !text.empty() && text.back() >= '0' &&
+           text.back() <= '9' && lacks('"') && lacks('i') && lacks('j');
   }
 };
 
@@ -47,7 +59,7 @@ struct Chunk {
   std::string_view text;
   int64_t lines = 0;
   int64_t rows = 0;
-  int64_t last_row_line = 0;
+  Line last_row{};
   bool complex = false;
   FirstLines skipped{};
   std::optional<Line> misfit{};  // The first row of another width. The survey ends there.
@@ -66,10 +78,12 @@ struct Chunk {
         if (line->comment.empty()) Sight(skipped[blank ? kBlankLine : kHollowRow], line->number);
         continue;
       }
-      if (row.width != layout.indent() + layout.columns) misfit = line;
-      if (row.written > row.width) Sight(skipped[kTrailingFields], line->number);
+      const int64_t least = layout.indent() + layout.columns;
+      if (row.width < least || row.width > least + layout.remarks) misfit = line;
+      if (row.written > std::max(row.width, least + layout.remarks))
+        Sight(skipped[kTrailingFields], line->number);
       complex = complex || row.complex;
-      last_row_line = line->number;
+      last_row = *line;
       ++rows;
     }
     lines = reader.number() - 1;
@@ -130,24 +144,34 @@ class TableReader {
     FirstLines skipped{layout_.first_comment, layout_.first_hollow};
     int64_t line = layout_.first_line;
     int64_t rows = 0;
-    int64_t last_row_line = 0;
+    Line last_row;
     for (Chunk& chunk : chunks_) {
       chunk.first_line = std::exchange(line, line + chunk.lines);
       chunk.first_row = std::exchange(rows, rows + chunk.rows);
       const int64_t before = chunk.first_line - 1;
       if (chunk.misfit) RefuseMisfit({before + chunk.misfit->number, chunk.misfit->text, {}});
-      if (chunk.rows > 0) last_row_line = before + chunk.last_row_line;
+      if (chunk.rows > 0) last_row = {before + chunk.last_row.number, chunk.last_row.text, {}};
       for (size_t kind = 0; kind < skipped.size(); ++kind) {
         if (chunk.skipped[kind] != 0) Sight(skipped[kind], before + chunk.skipped[kind]);
       }
     }
     if (rows == 0) Refuse("it has no numbers");
-    if (skipped[kBlankLine] > last_row_line) skipped[kBlankLine] = 0;
+    if (skipped[kBlankLine] > last_row.number) skipped[kBlankLine] = 0;
     for (size_t kind = 0; kind < skipped.size(); ++kind) {
       if (skipped[kind] == 0) continue;
       notes_.push_back(Cat("skipped ", kSkippedNames[kind], ", first at line ", skipped[kind]));
     }
+    if (layout_.row_names) QuestionLastRow(last_row);
     return rows;
+  }
+
+  void QuestionLastRow(const Line& line) {
+    FieldReader fields(line.text, layout_.separator);
+    for (int64_t i = 0; i < layout_.margin; ++i) fields.Next();
+    const std::string_view name = fields.Next().value_or(Field{}).text;
+    if (!IsNameOfTotal(name)) return;
+    notes_.push_back(Cat("took line ", line.number, ", ", Quote(name),
+                         ", for data; the slice [:-1] leaves it out"));
   }
 
   bool IsRow(const Line& line) const {
@@ -158,13 +182,23 @@ class TableReader {
     return false;
   }
 
+  bool HasNumbers(const Line& line) const {
+    FieldReader fields(line.text, layout_.separator);
+    while (const std::optional<Field> field = fields.Next()) {
+      if (Classify(field->text) == FieldKind::kNumber) return true;
+    }
+    return false;
+  }
+
   void ParseRow(const Line& line, int64_t columns, std::byte* out, int64_t step) const {
     FieldReader fields(line.text, layout_.separator);
     for (int64_t index = 0; index < layout_.indent() + columns; ++index) {
+      std::byte* element = out + (std::max<int64_t>(index - layout_.indent(), 0) * step);
+      if (index >= layout_.indent() && numbers_.TakePlain(fields, type_, element)) continue;
       const std::string_view text = fields.Next().value_or(Field{}).text;
       try {
         if (index >= layout_.indent()) {
-          numbers_.Parse(text, type_, out + ((index - layout_.indent()) * step));
+          numbers_.Parse(text, type_, element);
         } else if (index < layout_.margin && !text.empty()) {
           Refuse(Quote(text), " stands in a column that is empty in the rows above");
         }
@@ -173,21 +207,32 @@ class TableReader {
                Advice(line, index, text));
       }
     }
+    for (int64_t i = 1; i <= layout_.remarks; ++i) {
+      const std::string_view text = fields.Next().value_or(Field{}).text;
+      if (Classify(text) != FieldKind::kNumber) continue;
+      Refuse("line ", line.number, ", field ", layout_.indent() + columns + i, ": ", Quote(text),
+             " stands in a column that has only words in the first rows");
+    }
   }
 
   std::string Advice(const Line& line, int64_t index, std::string_view text) const {
     const FieldKind kind = Classify(text);
-    if (kind == FieldKind::kNumber || IsMissingValue(text)) return "";
+    if (kind == FieldKind::kNumber) return "";
     if (kind == FieldKind::kEmpty && layout_.separator == Separator::kTab && index > 0) {
       return Cat("; if the tabs only align the numbers, pass ",
                  options_.Flag("separator", "space"));
     }
     std::string advice;
-    if (line.number == layout_.first_line && (kind != FieldKind::kEmpty || index == 0)) {
+    // Below a header, only a row of units can be one more.
+    const bool is_data = layout_.has_header || IsMissingValue(text)
+                             ? HasNumbers(line)
+                             : kind == FieldKind::kEmpty && index > 0;
+    if (line.number == layout_.first_line && !is_data) {
       advice += Cat("; if this line is a header or title, pass ",
                     options_.Flag("skip-lines", line.number));
     }
-    if (index == layout_.margin && layout_.columns > 1 && kind != FieldKind::kEmpty) {
+    if (index == layout_.margin && layout_.columns > 1 && kind != FieldKind::kEmpty &&
+        !IsMissingValue(text)) {
       advice += Cat("; if this column has row names, pass ", options_.Flag("row-names", "yes"));
     }
     return advice;
@@ -198,9 +243,9 @@ class TableReader {
     const auto count_numbers = [&](const Line& row) {
       const RowOutline outline(row, layout_);
       const int64_t expected = std::min(outline.written, layout_.indent() + layout_.columns);
-      const int64_t count =
-          std::max<int64_t>(std::max(outline.width, expected) - layout_.indent(), 0);
-      std::array<std::byte, 16> unused{};
+      const int64_t count = std::max<int64_t>(
+          std::max(outline.width - layout_.remarks, expected) - layout_.indent(), 0);
+      alignas(double) std::array<std::byte, 16> unused{};
       ParseRow(row, count, unused.data(), 0);
       return count;
     };

@@ -160,8 +160,8 @@ TEST(MatrixFiles, WhatCannotBeWrittenIsFoundFirst) {
   EXPECT_REFUSED(MatrixFile({folder / "d.xlsx"}, one), ".npy, .mtx");
   EXPECT_REFUSED(MatrixFile({folder / "d.safetensors"}, {.type = kC128}), "cannot hold");
   EXPECT_REFUSED(MatrixFile({folder / "d.mtx"}, {.batch = 2}), "batch of 2");
-  EXPECT_ERROR(MatrixFile({folder / "d.npy"}, {.rows = 1 << 28, .cols = 1 << 28}), kSystem,
-               "512 PiB", "free");
+  EXPECT_ERROR(MatrixFile({folder / "d.npy"}, {.rows = 1 << 26, .cols = 1 << 26}), kSystem,
+               "32 PiB", "free");
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
   std::filesystem::copy(Fixtures("safetensors").front(), folder / "d.safetensors");
   EXPECT_REFUSED(MatrixFile({folder / "d.safetensors", "other"}, one), "'w' would be lost");

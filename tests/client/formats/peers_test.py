@@ -34,7 +34,9 @@ class PeersTest(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.address = f"unix:{self.folder}/s"
         daemon = [str(BIN / "gemmd"), "--backend", "cpu", "--listen", self.address]
-        self.addCleanup(self.enterContext(subprocess.Popen(daemon, stderr=subprocess.DEVNULL)).terminate)
+        self.addCleanup(
+            self.enterContext(subprocess.Popen(daemon, stderr=subprocess.DEVNULL)).terminate
+        )
         for _ in range(1000):
             if (self.folder / "s").exists():
                 break

@@ -68,6 +68,20 @@ TEST(TextTable, NotesWhatItSkips) {
   EXPECT_THAT(Notes("\x1b[2Jx,y\n1,2\n"), testing::Each(testing::Not(HasSubstr("\x1b"))));
 }
 
+TEST(TextTable, ColumnsOfWordsAtTheRightAreSkippedAndTotalsAreQuestioned) {
+  const std::string remarks = "x,y,place\n1,2,Hawaii\n3,4,\n";
+  EXPECT_EQ(Csv(remarks), "1,2\n3,4\n");
+  EXPECT_THAT(Notes(remarks), Contains(HasSubstr("skipped the column 'place'")));
+  std::string late = remarks;
+  for (int row = 0; row < 200; ++row) late += "5,6,Fiji\n";
+  EXPECT_REFUSED(Csv(late + "7,8,9\n"), "line 204, field 3", "only words");
+  EXPECT_REFUSED(Csv(late + "7\n"), "line 204 has 1 number");
+  EXPECT_REFUSED(Csv("x,y\n1,a\n3,4\n"), "line 2, field 2");
+  EXPECT_THAT(
+      Notes(",x,Sum\na,1,1\nTotal,1,1\n"),
+      testing::IsSupersetOf({HasSubstr("'Sum' for data"), HasSubstr("line 3, 'Total', for data")}));
+}
+
 TEST(TextTable, ARowWithATypoIsNoHeader) {
   for (const std::string typo :
        {"1O", "l", "x", "1..5", "NA", "5%", "#N/A", "#DIV/0!", "#WERT!", "#NV"}) {
@@ -93,6 +107,10 @@ TEST(TextTable, TwoReadingsNameTheFlagThatSettlesThem) {
   EXPECT_REFUSED(Csv("1,234;5\n"), "'1,234' in line 1", "--decimal comma", "--decimal point");
   EXPECT_EQ(Read("1,234;5\n", {.decimal = DecimalMark::kComma}), "1.234,5\n");
   EXPECT_EQ(Read("1,234;5\n", {.decimal = DecimalMark::kPoint}), "1234,5\n");
+  EXPECT_REFUSED(Csv("5;3.000\n"), "'3.000' in line 1", "--decimal comma", "--decimal point");
+  EXPECT_THAT(Notes("5.000;3.000\n"), Contains(HasSubstr("--decimal comma")));
+  EXPECT_REFUSED(Csv("x,y\n-,kg\n1,2\n3,\n"), "line 4, field 2", "empty");
+  EXPECT_REFUSED(Csv("x,y\n-,-\n1,2\n"), "--skip-lines 2");
   EXPECT_REFUSED(Csv("1,05\n2,5\n"), "--decimal comma", "--separator comma");
   EXPECT_EQ(Read("1,05\n2,5\n", {.decimal = DecimalMark::kComma}), "1.05\n2.5\n");
   EXPECT_EQ(Read("1,05\n2,5\n", {.separator = Separator::kComma}), "1,5\n2,5\n");
