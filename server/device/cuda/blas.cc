@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <span>
+#include <vector>
 
 #include "common/arithmetic.h"
 #include "common/element.h"
@@ -80,6 +81,12 @@ int32_t Setting(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigA
   Check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, which, &value, sizeof value, &written),
         "cublasLtMatmulAlgoConfigGetAttribute");
   return value;
+}
+
+void Configure(cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_t which,
+               int32_t value) {
+  Check(cublasLtMatmulAlgoConfigSetAttribute(&algorithm, which, &value, sizeof value),
+        "cublasLtMatmulAlgoConfigSetAttribute");
 }
 
 // Narrow types need cuBLASLt, where the algorithm and its reduction can be vetted. For a plain real
@@ -231,23 +238,37 @@ std::optional<cublasLtMatmulAlgo_t> Blas::ChooseAlgorithm(const BlasProblem& pro
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.result.alignment);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.result.alignment);
 
-  // Partial sums of a split k must stay in the sum type. Should every candidate that splits k be
-  // unsound, ask again for those that do not.
-  for (const uint32_t reduction :
-       {CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE}) {
-    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reduction);
-    std::array<cublasLtMatmulHeuristicResult_t, 8> candidates{};
-    int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        lt_.get(), call.description.get(), call.left.get(), call.right.get(), call.result.get(),
-        call.result.get(), preference.get(), candidates.size(), candidates.data(), &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) break;
-    Check(status, "cublasLtMatmulAlgoGetHeuristic");
-    for (const auto& candidate : std::span(candidates).first(static_cast<size_t>(found))) {
-      if (candidate.state == CUBLAS_STATUS_SUCCESS &&
-          !KnownToBeWrong(Describe(candidate.algo), problem.k)) {
-        return candidate.algo;
-      }
+  // Partial sums of a split k must stay in the sum type.
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+
+  std::array<cublasLtMatmulHeuristicResult_t, 8> results{};
+  int found = 0;
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      lt_.get(), call.description.get(), call.left.get(), call.right.get(), call.result.get(),
+      call.result.get(), preference.get(), results.size(), results.data(), &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) return {};
+  Check(status, "cublasLtMatmulAlgoGetHeuristic");
+  std::vector<cublasLtMatmulAlgo_t> unsound;
+  for (const auto& result : std::span(results).first(static_cast<size_t>(found))) {
+    if (result.state != CUBLAS_STATUS_SUCCESS) continue;
+    if (!KnownToBeWrong(Describe(result.algo), problem.k)) return result.algo;
+    unsound.push_back(result.algo);
+  }
+
+  // For a long k in fp8 there may be no others, so one is told to split it evenly.
+  for (cublasLtMatmulAlgo_t& algorithm : unsound) {
+    const int32_t splits = SoundSplits(Describe(algorithm), problem.k);
+    Configure(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, splits);
+    if (splits == 1) {
+      Configure(algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, CUBLASLT_REDUCTION_SCHEME_NONE);
+    }
+    cublasLtMatmulHeuristicResult_t checked{};
+    if (cublasLtMatmulAlgoCheck(lt_.get(), call.description.get(), call.left.get(),
+                                call.right.get(), call.result.get(), call.result.get(), &algorithm,
+                                &checked) == CUBLAS_STATUS_SUCCESS &&
+        checked.workspaceSize <= kWorkspaceBytes) {
+      return algorithm;
     }
   }
   return std::nullopt;

@@ -15,4 +15,10 @@ constexpr bool KnownToBeWrong(const LtAlgorithm& algorithm, int64_t k) {
   return algorithm.id == 66 && algorithm.splits_of_k > 1 && k % algorithm.splits_of_k != 0;
 }
 
+/// The most splits, up to its own, with which it is not known to be wrong.
+constexpr int32_t SoundSplits(LtAlgorithm algorithm, int64_t k) {
+  while (KnownToBeWrong(algorithm, k)) --algorithm.splits_of_k;
+  return algorithm.splits_of_k;
+}
+
 }  // namespace gemm

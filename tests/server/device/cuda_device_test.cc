@@ -32,6 +32,8 @@ TEST(KnownFaults, Algorithm66IsShunnedWhereItsSplitDoesNotDivideK) {
   EXPECT_FALSE(KnownToBeWrong({.id = 66, .splits_of_k = 1}, 4095));
   EXPECT_FALSE(KnownToBeWrong({.id = 66, .splits_of_k = 0}, 4095));
   EXPECT_FALSE(KnownToBeWrong({.id = 21, .splits_of_k = 3}, 4096));
+  EXPECT_EQ(SoundSplits({.id = 66, .splits_of_k = 129}, 1'000'000), 125);
+  EXPECT_EQ(SoundSplits({.id = 66, .splits_of_k = 25}, 65'537), 1);
 }
 
 // T is unsigned. With `extreme`, every byte of every element makes the largest product.
@@ -109,6 +111,30 @@ TEST(GpuDevice, HalfPrecisionInOddShapesIsAlignedAndStaysExact) {
     EXPECT_TRUE(tiling.realigns || tiling.kernel.fast_multiple == 1);
     rig.Run(product);
     EXPECT_TRUE(MatchesReference(product, true));
+  }
+}
+
+// cuBLASLt offers only algorithms that split such a k, and mostly not evenly.
+TEST(GpuDevice, NarrowTypesWithALongKStayExact) {
+  SKIP_WITHOUT_GPU();
+  using enum ElementType;
+  Rig rig({.cuda = true});
+  Random random(3);
+  for (const ElementType type : {kF8E4M3, kF16, kBF16}) {
+    for (const int64_t k : {65'537, 65'552, 200'016, 524'288}) {
+      const auto matrix = [&](int64_t rows, int64_t cols) {
+        TestMatrix result(type, {1, rows, cols}, Layout::kRowMajor);
+        result.Fill([&](const Shape&) { return Wide(random.Between(-1, 1)); });
+        return result;
+      };
+      TestProduct product{.a = matrix(8, k),
+                          .b = matrix(k, 8),
+                          .out = {kF32, {1, 8, 8}, Layout::kRowMajor},
+                          .settings = {.compute_type = type},
+                          .exact = true};
+      rig.Run(product);
+      EXPECT_TRUE(MatchesReference(product, true));
+    }
   }
 }
 
