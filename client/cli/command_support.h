@@ -28,11 +28,11 @@ void Print(const Arguments& arguments, const Record& record) {
 /// With --json and no -o, the result is one of the record's keys.
 template <class Record>
 void Deliver(const Arguments& arguments, ResultWriter& writer, const Matrix& result,
-             const Extents& extents, const Record& record) {
+             const Record& record) {
   if (arguments.json && arguments.output.is_standard_output()) {
-    PrintWithValues(ToJson(record), result, extents);
+    PrintWithValues(ToJson(record), result, writer.extents());
   } else {
-    writer.Write(result, extents);
+    writer.Write(result);
     PrintIfJson(arguments, record);
   }
 }

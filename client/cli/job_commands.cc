@@ -23,14 +23,16 @@ ServerInfo ServerOf(const Job& job) {
 ExitStatus RunWait(const Arguments& arguments) {
   const Client client(arguments.client);
   const Job job = client.FindJob(arguments.job);
-  ResultWriter writer(client, arguments.output, job.Status().result);
+  const JobStatus first = job.Status();
+  ResultWriter writer(client, arguments.output, first.result,
+                      ExtentsOf(first.result, first.array_shape));
   const JobStatus status = Await(client, job, arguments.wait_for);
   const bool wants_result = !arguments.json || !arguments.output.is_standard_output();
   if (status.state == JobState::kSucceeded && wants_result) {
     const ServerInfo server = ServerOf(job);
     std::chrono::nanoseconds time{};
     const Matrix result = Timed("fetching", client, time, [&] { return job.Wait(); });
-    writer.Write(result, ExtentsOf(status.result, status.array_shape));
+    writer.Write(result);
     PrintSummary(Summary(status, server, "fetched " + TransferText(status.result, time)));
   }
   PrintIfJson(arguments, status);

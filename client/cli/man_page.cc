@@ -41,7 +41,7 @@ std::string Examples(const Topic& topic) {
 std::string ManPage(const std::vector<Topic>& topics) {
   const Topic& program = topics.front();
   std::string text =
-      Cat(".TH GEMM-CLIENT 1 \"\" \"gemmd ", Version(), "\" \"User Commands\"\n.nh\n.ad l\n",
+      Cat(R"(.TH GEMM-CLIENT 1 "" "gemmd )", Version(), "\" \"User Commands\"\n.nh\n.ad l\n",
           ".SH NAME\ngemm-client \\- multiply matrices through gemmd\n.SH SYNOPSIS\n",
           Troff(program.usage), ".SH DESCRIPTION\n", Troff(program.summary + "."),
           Examples(program), ".SH OPTIONS\n", Terms(program.sections.back()), ".SH OPERANDS\n",

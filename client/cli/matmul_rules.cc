@@ -89,6 +89,19 @@ void AddBiasAsColumn(Arrays& arrays, int64_t rows) {
   std::swap(arrays[kC], arrays[kBias]);
 }
 
+// The library would call a vector a row or a column, and advise transposing it.
+void CheckVectorFits(const Array& a, const Array& b, const MultiplyOptions& options) {
+  const int64_t left = options.transpose_a ? a.sized.view.rows : a.sized.view.cols;
+  const int64_t right = options.transpose_b ? b.sized.view.cols : b.sized.view.rows;
+  if (left == right) return;
+  const auto describe = [](const Array& array, bool transposed, int64_t count, const char* lines) {
+    if (array.extents.size() == 1) return Cat(" is a vector of ", count);
+    return Cat(transposed ? " transposed" : "", " has ", count, lines);
+  };
+  Refuse("A", describe(a, options.transpose_a, left, " column(s)"), " and B",
+         describe(b, options.transpose_b, right, " row(s)"), ", but these must match");
+}
+
 }  // namespace
 
 Extents ArrangeAsMatmul(const Client& client, Arrays& arrays, MultiplyOptions& options) {
@@ -97,6 +110,7 @@ Extents ArrangeAsMatmul(const Client& client, Arrays& arrays, MultiplyOptions& o
   const bool column = IsVector(arrays[kB]);
   if (row) options.transpose_a = false;
   if (column) options.transpose_b = true;
+  if (row || column) CheckVectorFits(*arrays[kA], *arrays[kB], options);
   const ViewSpec a = arrays[kA]->sized.view;
   const ViewSpec b = arrays[kB]->sized.view;
   const int64_t rows = options.transpose_a ? a.cols : a.rows;

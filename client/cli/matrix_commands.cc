@@ -63,12 +63,12 @@ ExitStatus RunGet(const Arguments& arguments) {
   const Client client(arguments.client);
   const Selection selection = SelectStored(client, text);
   const ViewSpec& spec = selection.matrix.spec();
-  ResultWriter writer(client, arguments.output, spec);
+  ResultWriter writer(client, arguments.output, spec, selection.extents);
   std::chrono::nanoseconds time{};
   const Matrix matrix =
       Timed("fetching", client, time, [&] { return client.Get(selection.matrix); });
   const ArrayRecord record{selection.extents, spec.type};
-  Deliver(arguments, writer, matrix, record.extents, record);
+  Deliver(arguments, writer, matrix, record);
   PrintSummary(Summary(record, "fetched " + TransferText(spec, time)));
   return kSuccess;
 }

@@ -18,10 +18,14 @@ namespace {
 
 Extents ReadShape(std::string_view text) {
   const std::vector<std::string_view> parts = Split(text, 'x');
-  if (parts.size() < 2 || parts.size() > kMostAxes) {
-    Refuse(Quote(text), " is not a shape such as 3x4, or 8x3x4 for a batch");
+  if (parts.size() > kMostAxes) {
+    Refuse(Quote(text), " has more than ", kMostAxes, " axes");
   }
   Extents extents(parts.size());
+  if (text.find_first_not_of("0123456789x-") != std::string_view::npos ||
+      std::ranges::any_of(parts, &std::string_view::empty)) {
+    Refuse(Quote(text), " is not a shape such as 3x4, or 8x3x4 for a batch");
+  }
   std::ranges::transform(parts, extents.begin(), ParseInteger);
   return extents;
 }

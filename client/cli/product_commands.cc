@@ -93,7 +93,7 @@ ExitStatus RunMultiply(const Arguments& arguments) {
   if (!NeedsLastingDaemon(arguments)) client_options.private_daemon = DaemonProgram();
   const Client client(client_options);
   Request request(client, arguments);
-  ResultWriter writer(client, arguments.output, request.result);
+  ResultWriter writer(client, arguments.output, request.result, request.extents);
 
   ServerInfo server = client.Info();  // Connects, so that the time below is the product's.
   ProductRecord record{{request.extents, request.result.type}, {}, {}, request.Operations()};
@@ -116,7 +116,7 @@ ExitStatus RunMultiply(const Arguments& arguments) {
   if (keeps) {
     PrintIfJson(arguments, record);
   } else {
-    Deliver(arguments, writer, result, request.extents, record);
+    Deliver(arguments, writer, result, record);
   }
 
   if (record.report.server != server.address) {

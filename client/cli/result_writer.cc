@@ -2,9 +2,12 @@
 
 #include <unistd.h>
 
+#include <utility>
+
 #include "client/cli/array.h"
 #include "client/cli/progress.h"
 #include "client/cli/terminal.h"
+#include "client/formats/binary_array.h"
 #include "client/formats/convert.h"
 #include "client/formats/text_writer.h"
 #include "common/text.h"
@@ -18,29 +21,34 @@ Destination Destination::Parse(const std::string& text) {
 }
 
 ResultWriter::ResultWriter(const Client& client, const Destination& destination,
-                           const ViewSpec& result)
-    : client_(client), name_(destination.name) {
+                           const ViewSpec& result, Extents extents)
+    : client_(client), extents_(std::move(extents)), name_(destination.name) {
   if (const std::optional<std::string>& path = destination.path) {
-    About(Quote(*path), [&] { file_.emplace(FileName::Parse(*path), result); });
+    About(Quote(*path), [&] { file_.emplace(FileName::Parse(*path), AsTables(result, extents_)); });
   }
 }
 
-void ResultWriter::Write(const Matrix& matrix, const Extents& extents) {
-  StandardOutput standard_output;
+void ResultWriter::Write(const Matrix& matrix) {
   if (!name_.empty()) {
     const ProgressBar bar("sending", &client_);
-    client_.Put(matrix, {.name = name_, .array_shape = extents});
-  } else if (file_) {
-    const ProgressBar bar("writing");
-    if (matrix.layout() == Layout::kRowMajor) {
-      file_->Write(matrix, extents);
-    } else {
-      file_->Write(RowMajorCopy(matrix.view()), extents);
-    }
-  } else if (const std::optional<int> width = TerminalWidth(STDOUT_FILENO)) {
-    standard_output.Write(FormatForTerminal(matrix.view(), *width));
+    client_.Put(matrix, {.name = name_, .array_shape = extents_});
+  } else if (matrix.layout() == Layout::kRowMajor) {
+    WriteRowMajor(matrix);
   } else {
-    WriteTable(matrix.view(), Separator::kComma, Digits::kOwnType, standard_output);
+    WriteRowMajor(RowMajorCopy(matrix.view()));
+  }
+}
+
+void ResultWriter::WriteRowMajor(const Matrix& matrix) {
+  StandardOutput standard_output;
+  const View tables(matrix.view().bytes(), AsTables(matrix.view().spec(), extents_));
+  if (file_) {
+    const ProgressBar bar("writing");
+    file_->Write(matrix, extents_);
+  } else if (const std::optional<int> width = TerminalWidth(STDOUT_FILENO)) {
+    standard_output.Write(FormatForTerminal(tables, *width));
+  } else {
+    WriteTable(tables, Separator::kComma, Digits::kOwnType, standard_output);
   }
 }
 

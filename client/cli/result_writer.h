@@ -24,12 +24,18 @@ struct Destination {
 class ResultWriter {
  public:
   /// Throws kInvalidArgument now if a result like `result` could not be written there.
-  ResultWriter(const Client& client, const Destination& destination, const ViewSpec& result);
+  ResultWriter(const Client& client, const Destination& destination, const ViewSpec& result,
+               Extents extents);
 
-  void Write(const Matrix& matrix, const Extents& extents);
+  void Write(const Matrix& matrix);
+
+  const Extents& extents() const { return extents_; }
 
  private:
+  void WriteRowMajor(const Matrix& matrix);
+
   Client client_;
+  Extents extents_;
   std::string name_;
   std::optional<MatrixFile> file_;
 };

@@ -113,17 +113,21 @@ class Verifier {
 
   // A row's residuals, as a share of what rounding could explain. NaN if that is not known.
   double Suspicion(const Vectors<T>& expected, const Vectors<T>& found, int64_t row) const {
-    double sum = 0;
-    for (int64_t at = row * kVectors; at < (row + 1) * kVectors; ++at) {
-      const T residual = found.values[at] - expected.values[at];
-      if constexpr (kExact) {
-        if (Wrapped(residual) != 0) return kInfinity;
-      } else {
-        if (!std::isfinite(expected.sizes[at])) return std::numeric_limits<double>::quiet_NaN();
-        sum += Magnitude(residual) / bound_.Of(expected.sizes[at], 0, found.sizes[at]);
+    const int64_t first = row * kVectors;
+    const auto residual = [&](int64_t at) { return found.values[at] - expected.values[at]; };
+    if constexpr (kExact) {
+      for (int64_t at = first; at < first + kVectors; ++at) {
+        if (Wrapped(residual(at)) != 0) return kInfinity;
       }
+      return 0;
+    } else {
+      double sum = 0;
+      for (int64_t at = first; at < first + kVectors; ++at) {
+        if (!std::isfinite(expected.sizes[at])) return std::numeric_limits<double>::quiet_NaN();
+        sum += Magnitude(residual(at)) / bound_.Of(expected.sizes[at], 0, found.sizes[at]);
+      }
+      return std::isnan(sum) ? kInfinity : sum;
     }
-    return std::isnan(sum) ? kInfinity : sum;
   }
 
   // Of the rows from `first` on, what each times `x` should be. `bx` is B times `x`.
@@ -198,7 +202,7 @@ class Verifier {
     alignas(Complex<double>) std::array<std::byte, sizeof(Complex<double>)> expected{};
     std::memcpy(found.data(), d_.base + (d_.view.Index(at) * SizeOf(type)), SizeOf(type));
     bool right = false;
-    double bound = 0;
+    double bound = 0;  // NOLINT(misc-const-correctness): only integers leave it at 0.
     if constexpr (kExact) {
       const int64_t value = Wrapped(sum);
       StoreElement(type, expected.data(), 0,

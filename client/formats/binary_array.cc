@@ -99,6 +99,10 @@ ViewSpec SpecOf(ElementType type, const Extents& extents) {
   return spec;
 }
 
+ViewSpec AsTables(const ViewSpec& packed, const Extents& extents) {
+  return extents.size() < 2 && packed.batch == 1 ? packed : SpecOf(packed.type, extents);
+}
+
 Loaded ReadBinaryArray(const BinaryArray& array, const FileContents& data) {
   const FileType& type = array.type;
   ViewSpec spec = SpecOf(type.read_as, array.extents);

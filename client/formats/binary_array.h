@@ -35,6 +35,10 @@ std::string ShapeText(const Extents& extents);
 /// negative extent or a size beyond 64 bits.
 ViewSpec SpecOf(ElementType type, const Extents& extents);
 
+/// A packed result as the table, or tables, that `extents` make of it. So a batch times a vector
+/// is one table. A lone vector stays a row or a column.
+ViewSpec AsTables(const ViewSpec& packed, const Extents& extents);
+
 struct BinaryArray {
   FileType type;
   Extents extents;

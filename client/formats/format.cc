@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "client/formats/binary_array.h"
 #include "client/formats/npy.h"
 #include "client/formats/safetensors.h"
 #include "client/formats/text_table.h"
@@ -147,12 +148,13 @@ MatrixFile::MatrixFile(const FileName& name, const ViewSpec& result)
 }
 
 void MatrixFile::Write(const Matrix& matrix, const Extents& extents) {
+  const View table(matrix.view().bytes(), AsTables(matrix.view().spec(), extents));
   switch (format_) {
     case Format::kNpy: WriteNpy(matrix, extents, file_); break;
     case Format::kSafetensors: WriteSafetensors(matrix, extents, tensor_, file_); break;
-    case Format::kMatrixMarket: WriteMatrixMarket(matrix.view(), file_); break;
+    case Format::kMatrixMarket: WriteMatrixMarket(table, file_); break;
     case Format::kRaw: file_.Write(matrix.view().bytes()); break;
-    default: WriteTable(matrix.view(), *SeparatorOf(format_), Digits::kExact, file_);
+    default: WriteTable(table, SeparatorOf(format_).value(), Digits::kExact, file_);
   }
   file_.Commit();
 }

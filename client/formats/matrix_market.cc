@@ -94,7 +94,7 @@ struct Header {
   }
 
   void ReadSize(const Words& numbers) {
-    if (numbers.count != (coordinate ? 3 : 2)) {
+    if (numbers.count != (coordinate ? 3U : 2U)) {
       Refuse("it must give the numbers of rows",
              coordinate ? ", columns and entries" : " and columns");
     }

@@ -34,7 +34,7 @@ Extents Counts(const Json& entry, const char* key) {
     return item.is_number_unsigned() && std::in_range<int64_t>(item.get<uint64_t>());
   };
   const Json list = entry.value(key, Json());
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_count)) {
+  if (!list.is_array() || !std::ranges::all_of(list, is_count)) {
     Refuse("it has no list of whole numbers as its ", key);
   }
   return list.get<Extents>();

@@ -108,7 +108,9 @@ bool HasTwoReadings(std::string_view text) {
 bool IsMissingValue(std::string_view text) {
   constexpr auto kWords = std::to_array<std::string_view>(
       {"na", "n/a", "n.a.", "<na>", "null", "none", "missing", "-", "--", "\u2013", "?", "."});
-  return IsFailedFormula(text) || std::ranges::find(kWords, LowerCase(text)) != kWords.end();
+  const bool overflowed = text.size() > 2 && text.find_first_not_of('#') == std::string_view::npos;
+  return overflowed || IsFailedFormula(text) ||
+         std::ranges::find(kWords, LowerCase(text)) != kWords.end();
 }
 
 bool IsNameOfTotal(std::string_view text) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <iterator>
 #include <span>
 
 #include "client/formats/number.h"
@@ -17,6 +18,10 @@ using Fields = std::span<const Field>;
 bool IsWhole(const Field& field) {
   const std::string_view digits = field.text.substr(field.text.starts_with('-') ? 1 : 0);
   return !digits.empty() && digits.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+bool IsYear(const Field& field) {
+  return IsWhole(field) && field.text.size() == 4 && field.text >= "1800" && field.text <= "2100";
 }
 
 bool IsOfKind(const Field& field, FieldKind kind) { return Classify(field.text) == kind; }
@@ -79,6 +84,11 @@ size_t CountPreamble(Rows rows) {
     }
     if (!skipped) break;
   }
+  // Below a header, a name and empty fields are a row whose values are missing.
+  const auto header = std::find_if(std::reverse_iterator(row), rows.rend(), [&](const auto& one) {
+    return one.width > 1 || one.written < model->width;
+  });
+  if (model->named && header != rows.rend() && header->width == model->width) row = header.base();
   return row - rows.begin();
 }
 
@@ -102,7 +112,10 @@ class LayoutFinder {
     if (!options_.skip_lines) SkipPreamble();
     layout_.margin = std::ranges::min(rows_, {}, &SampledRow::lead).lead;
     if (header() != nullptr) layout_.margin = std::min(layout_.margin, header()->lead);
-    if (!options_.skip_lines) SkipColumnNumbers();
+    if (!options_.skip_lines && (HasQuotedNumbersAsHeader() || HasColumnNumbers())) {
+      above_ = {rows_.data() - above_.size(), above_.size() + 1};
+      rows_ = rows_.subspan(1);
+    }
     NoteSkippedLines();
 
     layout_.row_names = options_.row_names ? *options_.row_names : HasRowNames();
@@ -111,6 +124,7 @@ class LayoutFinder {
       Note("skipped the first column as row names, such as ", Quote(FirstColumn().front().text));
     }
     if (!options_.skip_lines && header() == nullptr) QuestionFirstRow();
+    if (!options_.skip_lines && header() != nullptr) QuestionRowWithoutName();
     if (!options_.separator && layout_.separator == Separator::kComma) QuestionCommas();
 
     const SampledRow& first = rows_.front();
@@ -162,10 +176,24 @@ class LayoutFinder {
     rows_ = rows_.subspan(above_.size());
   }
 
+  // R quotes the names of columns, even if they are numbers, and never a value.
+  bool HasQuotedNumbersAsHeader() const {
+    const auto is_name = [](const Field& field) {
+      return field.quoted && field.text.find(',') == std::string_view::npos;
+    };
+    const auto has_bare_values = [&](const SampledRow& row) {
+      return row.width > 0 &&
+             std::ranges::none_of(From(row, row.width > 1 ? 1 : 0), &Field::quoted);
+    };
+    return header() == nullptr && rows_.size() > 1 && rows_.front().width > 0 &&
+           std::ranges::all_of(rows_.front().fields, is_name) &&
+           std::ranges::all_of(rows_.subspan(1), has_bare_values);
+  }
+
   // As pandas writes them: ",0,1,2". Without more than an empty corner, a value may be missing.
-  void SkipColumnNumbers() {
+  bool HasColumnNumbers() const {
     const SampledRow& first = rows_.front();
-    if (header() != nullptr || rows_.size() < 2 || first.lead != layout_.margin + 1) return;
+    if (header() != nullptr || rows_.size() < 2 || first.lead != layout_.margin + 1) return false;
     const Fields labels = From(first, first.lead);
     const std::vector<Field> names = FirstColumn(1);
     const auto is_name = [](const Field& field) { return IsOfKind(field, FieldKind::kWord); };
@@ -173,9 +201,7 @@ class LayoutFinder {
                          (names.size() > 1 && CountsFrom(names, 0)) ||
                          (CountsFrom(labels, 0) && CountsFrom(names, 0)) ||
                          (CountsFrom(labels, 1) && names.size() > 1 && CountsFrom(names, 1));
-    if (!counted && !std::ranges::all_of(names, is_name)) return;
-    above_ = {rows_.data() - above_.size(), above_.size() + 1};
-    rows_ = rows_.subspan(1);
+    return counted || std::ranges::all_of(names, is_name);
   }
 
   void NoteSkippedLines() {
@@ -206,7 +232,8 @@ class LayoutFinder {
   }
 
   bool HasRowNames() {
-    if (rows_.front().width - layout_.margin < 2) return false;
+    const int64_t width = header() != nullptr ? header()->width : rows_.front().width;
+    if (width - layout_.margin < 2) return false;
     const std::vector<Field> column = FirstColumn();
     const auto count = [&](FieldKind kind) {
       return std::ranges::count(column, kind, [](const Field& one) { return Classify(one.text); });
@@ -214,6 +241,12 @@ class LayoutFinder {
     if (CornerIsEmpty()) {
       if (std::ranges::all_of(column, IsFraction)) RefuseFirstColumn("has no name in the header");
       return true;
+    }
+    if (header() != nullptr && header()->lead > layout_.margin + 1 && above_.size() == 1) {
+      const int64_t unnamed = header()->lead - layout_.margin;
+      Refuse("its first ", unnamed, " columns have no name in the header, and could be row names",
+             " or data; pass ", options_.Flag("row-names", "no"), ", and the slice [:,", unnamed,
+             ":] to leave them out");
     }
     if (count(FieldKind::kNumber) == 0 && count(FieldKind::kWord) > 0) {
       // A lone row that begins with a word may have a mistyped number there.
@@ -242,9 +275,16 @@ class LayoutFinder {
       RefuseFirstColumn("counts the rows and has no name in the header");
     }
     const bool stands_out = AnyField(layout_.margin + 1, IsFraction);
+    // Rows keep their numbers when they are sorted or filtered.
+    const bool may_be_sorted = lacks_a_name && std::ranges::all_of(column, IsWhole);
+    if (may_be_sorted && layout_.separator != Separator::kSpaces &&
+        above_.back().line.text.find(", ") == std::string_view::npos) {
+      if (stands_out || layout_.separator != Separator::kComma)
+        RefuseFirstColumn("has no name in the header");
+    }
     const size_t least_rows = counts && (stands_out || !names.empty()) ? 2 : 3;
     const bool rises = rise && (counts || stands_out) && column.size() >= least_rows;
-    if (!rises && !called_index) return;
+    if (!rises && !called_index && !may_be_sorted) return;
     Note("took the first column for data; if it numbers the rows, pass ",
          options_.Flag("row-names", "yes"));
   }
@@ -275,26 +315,40 @@ class LayoutFinder {
     }
   }
 
-  // pandas names columns 0, 1, 2, and people name them by years.
+  // pandas names columns 0, 1, 2, and people name them by years. Rows that have names seldom lack a
+  // header.
   void QuestionFirstRow() {
     const Fields first = From(rows_.front(), layout_.indent());
-    const std::optional<Rise> rise = Rise::Of(first);
-    if (!rise || rows_.size() < 2) return;
+    if (first.empty() || rows_.size() < 2 || !std::ranges::all_of(first, IsWhole)) return;
     const Fields next = From(rows_[1], layout_.indent());
     const bool stands_out = !next.empty() && std::ranges::all_of(next, IsFraction);
+    const bool rises = Rise::Of(first).has_value();
     const bool from_zero = CountsFrom(first, 0);
-    const bool years = first.size() > 1 && rise->first >= 1800 && rise->first <= 2100;
+    const bool years = (first.size() > 1 || stands_out) && std::ranges::all_of(first, IsYear) &&
+                       !std::ranges::all_of(next, IsYear);
+    if (years && layout_.row_names) RefuseFirstRow("has years");
+    if (from_zero && stands_out && first.size() > 2) RefuseFirstRow("counts up from 0");
+    const bool typed = layout_.separator == Separator::kSpaces;
+    if (years || layout_.row_names || (from_zero && (!typed || stands_out || first.size() > 2)) ||
+        (rises && stands_out && first.size() > 2)) {
+      const int64_t line = rows_.front().line.number;
+      Note("took line ", line, " for data; if it names the columns, pass ",
+           options_.Flag("skip-lines", line));
+    }
+  }
+
+  // As in the second level of a header from pandas.
+  void QuestionRowWithoutName() const {
+    const auto lacks_name = [&](const SampledRow& row) { return row.lead > layout_.margin; };
+    if (layout_.row_names && lacks_name(rows_.front()) && !lacks_name(rows_.back()))
+      RefuseFirstRow("has no row name");
+  }
+
+  [[noreturn]] void RefuseFirstRow(std::string_view cause) const {
     const int64_t line = rows_.front().line.number;
-    const std::string skip = options_.Flag("skip-lines", line);
-    if ((from_zero && stands_out && first.size() > 2) || (years && layout_.row_names)) {
-      Refuse("line ", line, " counts up from ", rise->first,
-             ", and could be a header or data; pass ", skip, " to skip it, or ",
-             options_.Flag("skip-lines", line - 1));
-    }
-    if (years || (from_zero && (stands_out || first.size() > 2)) ||
-        (stands_out && first.size() > 2)) {
-      Note("took line ", line, " for data; if it numbers the columns, pass ", skip);
-    }
+    Refuse("line ", line, " ", cause, ", and could be a header or data; pass ",
+           options_.Flag("skip-lines", line), " to skip it, or ",
+           options_.Flag("skip-lines", line - 1));
   }
 
   // Between whole numbers, a comma may lie inside one number instead.

@@ -14,7 +14,13 @@ constexpr size_t kNowhere = std::string_view::npos;
 bool IsBlank(char c) { return c == ' ' || c == '\t'; }
 
 bool BeginsComment(std::string_view text) {
-  return text.starts_with('#') && !IsFailedFormula(text.substr(0, text.find_first_of(",; \t")));
+  if (!text.starts_with('#')) return false;
+  // Excel fills a cell with # if its number does not fit.
+  const size_t hashes = std::min(text.find_first_not_of('#'), text.size());
+  const std::string_view rest = text.substr(hashes);
+  const bool overflowed =
+      hashes > 2 && rest.find_first_of(",;\t") == 0 && rest.find_first_of("0123456789") != kNowhere;
+  return !overflowed && !IsFailedFormula(text.substr(0, text.find_first_of(",; \t")));
 }
 
 // A % after a number is a percentage, and the # in "Run #2" or in a cell of its own is no comment.

@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string_view>
 
@@ -28,6 +29,9 @@ struct Line {
   std::string_view text;     ///< Without its ending and its comment.
   std::string_view comment;  ///< From # or % at the start, or from # after a number and a blank.
 };
+
+/// How a CSV writer keeps a missing value in a single column from looking like a blank line.
+inline bool IsLoneEmptyField(const Line& line) { return line.text == R"("")"; }
 
 /// Lines may end in LF, CRLF or CR.
 class LineReader {
@@ -64,12 +68,15 @@ class FieldReader {
 
   std::optional<Field> Next();
 
+  /// Whether the last field has been taken.
+  bool done() const { return done_; }
+
   /// The quick way through a large file: takes the next field if it is a bare number that a T
   /// holds, and the separator follows at once.
   template <class T>
   bool TakePlain(T& value) {
-    const char* end = rest_.data() + rest_.size();
-    const auto [stop, error] = std::from_chars(rest_.data(), end, value);
+    const char* end = std::to_address(rest_.end());
+    const auto [stop, error] = std::from_chars(std::to_address(rest_.begin()), end, value);
     if (done_ || error != std::errc() || stop == end || *stop != static_cast<char>(separator_) ||
         separator_ == Separator::kSpaces) {
       return false;

@@ -32,11 +32,15 @@ Marks FindMarks(const TableLayout& layout) {
   Marks marks;
   // Where there can be no decimal comma, nor a sign of a country that has one, it is the point.
   const char sign_of_commas = layout.separator == Separator::kComma ? '"' : ',';
+  std::string_view text = layout.body;
   if (layout.separator != Separator::kSemicolon &&
-      layout.body.find(sign_of_commas) == std::string_view::npos) {
-    return marks;
+      text.find(sign_of_commas) == std::string_view::npos) {
+    if (layout.separator != Separator::kTab) return marks;
+    constexpr size_t kBytesForANote = 1 << 16;
+    std::string_view rest = text;
+    text = TakeLines(rest, kBytesForANote);
   }
-  LineReader lines(layout.body, layout.first_line);
+  LineReader lines(text, layout.first_line);
   for (auto line = lines.Next(); line && !marks.sure; line = lines.Next()) {
     FieldReader fields(line->text, layout.separator);
     int64_t index = 0;
@@ -63,9 +67,12 @@ TableNumbers::TableNumbers(const TableLayout& layout, const TextOptions& options
     Refuse("the comma of ", marks.unsure_comma->Describe(),
            " could be a decimal mark or part thousands; pass ", options.Flag("decimal", "comma"),
            " for the first, or ", options.Flag("decimal", "point"));
-  } else if (marks.unsure_point && layout.separator == Separator::kSemicolon) {
-    // A program that writes three decimals writes them for every number.
-    if (marks.unmarked) {
+  } else if (marks.unsure_point) {
+    // A program that writes three decimals writes them for every number. Spreadsheets of all
+    // countries write tabs.
+    const bool semicolons = layout.separator == Separator::kSemicolon;
+    if (!semicolons && !(marks.unmarked && layout.separator == Separator::kTab)) return;
+    if (semicolons && marks.unmarked) {
       Refuse("the point of ", marks.unsure_point->Describe(),
              " could be a decimal mark or part thousands; pass ", options.Flag("decimal", "point"),
              " for the first, or ", options.Flag("decimal", "comma"));

@@ -20,18 +20,71 @@ bool BeginsWithName(const Line& line) {
   return Classify(text.substr(0, text.find_first_of(" \t,;\""))) == FieldKind::kWord;
 }
 
-// More numbers are better, and then fewer fields of other kinds.
+bool HasDigit(const Line& line) {
+  return line.text.find_first_of("0123456789") != std::string_view::npos;
+}
+
+struct Tally {
+  int64_t numbers = 0;
+  int64_t words = 0;
+  int64_t garbled = 0;
+  int64_t words_before_numbers = 0;
+
+  Tally(const Line& line, Separator separator) {
+    const bool cut = line.text.size() > kMostVotingBytes;
+    FieldReader fields(line.text.substr(0, kMostVotingBytes), separator);
+    for (auto field = fields.Next(); field && !(cut && fields.done()); field = fields.Next()) {
+      const FieldKind kind = Classify(field->text);
+      if (kind == FieldKind::kNumber && numbers++ == 0) words_before_numbers = words;
+      words += kind == FieldKind::kWord ? 1 : 0;
+      garbled += kind == FieldKind::kGarbled ? 1 : 0;
+    }
+  }
+
+  bool IsNamedRow() const { return words_before_numbers == 1 && garbled == 0; }
+};
+
+// More numbers are better, and then fewer fields of other kinds beside them.
 std::pair<int64_t, int64_t> Score(const std::vector<Line>& lines, Separator separator) {
   std::pair<int64_t, int64_t> score;
   for (const Line& line : lines) {
-    FieldReader fields(line.text.substr(0, kMostVotingBytes), separator);
-    while (const std::optional<Field> field = fields.Next()) {
-      const FieldKind kind = Classify(field->text);
-      if (kind == FieldKind::kNumber) ++score.first;
-      if (kind == FieldKind::kWord || kind == FieldKind::kGarbled) --score.second;
-    }
+    const Tally tally(line, separator);
+    score.first += tally.numbers;
+    if (HasDigit(line)) score.second -= tally.words + tally.garbled;
   }
   return score;
+}
+
+// Whether the table is mostly rows of one name and then numbers. A name such as "Day 1" would give
+// more numbers if it were parted at its spaces.
+bool PartsNamedRows(const std::vector<Line>& lines, Separator separator) {
+  const auto is_named = [&](const Line& line) { return Tally(line, separator).IsNamedRow(); };
+  const auto first = std::ranges::find_if(lines, is_named);
+  const auto is_unnamed = [&](const Line& line) { return HasDigit(line) && !is_named(line); };
+  // Above them, a title may end in a year; but a row of numbers speaks for another separator.
+  const auto is_data = [&](const Line& line) {
+    const bool parted = line.text.find(static_cast<char>(separator)) != std::string_view::npos;
+    return (!parted || separator == Separator::kComma) &&
+           Tally(line, Separator::kSpaces).numbers > 1;
+  };
+  return std::count_if(first, lines.end(), is_named) >
+         std::count_if(first, lines.end(), is_unnamed) +
+             std::count_if(lines.begin(), first, is_data);
+}
+
+// "Day 1,5" is a name and 5, or a name and 1.5. A header with a comma settles it.
+void QuestionCommaAfterName(const std::vector<Line>& lines, const TextOptions& options) {
+  const auto is_named = [](const Line& line) {
+    return Tally(line, Separator::kComma).IsNamedRow();
+  };
+  const auto first = std::ranges::find_if(lines, is_named);
+  const bool settled = first == lines.begin()
+                           ? options.by_extension == Separator::kComma
+                           : (first - 1)->text.find(',') != std::string_view::npos;
+  if (settled || options.decimal || !PartsNamedRows(lines, Separator::kSpaces)) return;
+  Refuse("in line ", first->number, " the comma could end a name or lie inside a number; pass ",
+         options.Flag("separator", "comma"), " for the first, or ",
+         options.Flag("separator", "space"));
 }
 
 Separator ChooseSeparator(std::vector<Line> lines, const TextOptions& options) {
@@ -49,10 +102,14 @@ Separator ChooseSeparator(std::vector<Line> lines, const TextOptions& options) {
   };
   const bool commas_may_part =
       options.decimal != DecimalMark::kComma || std::ranges::any_of(lines, quotes_comma);
-  return std::ranges::max(kSeparators, {}, [&](Separator separator) {
-    const bool allowed = separator != Separator::kComma || commas_may_part;
-    return allowed ? Score(lines, separator) : std::pair<int64_t, int64_t>(-1, 0);
-  });
+  std::vector<Separator> candidates(kSeparators.begin(), kSeparators.end());
+  if (!commas_may_part) std::erase(candidates, Separator::kComma);
+  for (const Separator separator : candidates) {
+    if (separator == Separator::kSpaces || !PartsNamedRows(lines, separator)) continue;
+    if (separator == Separator::kComma) QuestionCommaAfterName(lines, options);
+    return separator;
+  }
+  return std::ranges::max(candidates, {}, [&](Separator one) { return Score(lines, one); });
 }
 
 SampledRow Describe(const Line& line, Separator separator) {
@@ -89,6 +146,14 @@ void RefuseOctavesSpecialForms(const Line& line) {
   }
 }
 
+// MATLAB shows a matrix with few digits, below a factor that they all share.
+void RefuseScaleFactor(const Line& line) {
+  const std::string_view text = TrimBlanks(line.text);
+  if (!text.ends_with(" *") || !IsNumber(Trim(text, " *"), DecimalMark::kPoint)) return;
+  Refuse("line ", line.number, ": ", Quote(text),
+         " is a factor that MATLAB only shows; save the matrix with writematrix");
+}
+
 }  // namespace
 
 Sample TakeSample(std::string_view text, const TextOptions& options) {
@@ -97,12 +162,13 @@ Sample TakeSample(std::string_view text, const TextOptions& options) {
   std::optional<Line> skipped;
   LineReader reader(text);
   for (auto line = reader.Next(); line && lines.size() < kMostLines; line = reader.Next()) {
-    const bool hollow = Trim(line->text, " \t,;\"").empty();
+    const bool hollow = Trim(line->text, " \t,;\"").empty() && !IsLoneEmptyField(*line);
     if (line->number <= options.skip_lines.value_or(0)) {
       if (!hollow) skipped = line;
       continue;
     }
     RefuseOctavesSpecialForms(*line);
+    RefuseScaleFactor(*line);
     if (sample.first_comment == 0 && !line->comment.empty()) sample.first_comment = line->number;
     if (!hollow) {
       lines.push_back(*line);

@@ -29,7 +29,8 @@ struct Sample {
   int64_t first_hollow = 0;   ///< Of the first line that has only separators, or 0.
 };
 
-/// Unless the options name a separator, it is the one that yields the most numbers.
+/// Unless the options name a separator, it is the first that parts rows into a name and numbers,
+/// or else the one that yields the most numbers.
 Sample TakeSample(std::string_view text, const TextOptions& options);
 
 }  // namespace gemm

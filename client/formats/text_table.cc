@@ -73,7 +73,7 @@ struct Chunk {
     for (auto line = reader.Next(); line && !misfit; line = reader.Next()) {
       const RowOutline row(*line, layout);
       if (!line->comment.empty()) Sight(skipped[kComment], line->number);
-      if (row.width == 0) {
+      if (row.width == 0 && !IsLoneEmptyField(*line)) {
         const bool blank = row.written <= 1 && TrimBlanks(line->text).empty();
         if (line->comment.empty()) Sight(skipped[blank ? kBlankLine : kHollowRow], line->number);
         continue;
@@ -94,7 +94,8 @@ struct Chunk {
 class TableReader {
  public:
   TableReader(std::string_view text, const TextOptions& options)
-      : options_(options),
+      : text_(text),
+        options_(options),
         layout_(FindLayout(text, options)),
         notes_(layout_.notes),
         numbers_(layout_, options, notes_) {}
@@ -161,8 +162,25 @@ class TableReader {
       if (skipped[kind] == 0) continue;
       notes_.push_back(Cat("skipped ", kSkippedNames[kind], ", first at line ", skipped[kind]));
     }
+    if (layout_.row_names && skipped[kComment] != 0) QuestionComments();
     if (layout_.row_names) QuestionLastRow(last_row);
     return rows;
+  }
+
+  // A row's name may begin as a comment does: "% growth", "# of units".
+  void QuestionComments() {
+    LineReader lines(text_);
+    while (const std::optional<Line> line = lines.Next()) {
+      const Line comment{line->number, line->comment, {}};
+      if (!line->text.empty() || line->number <= options_.skip_lines.value_or(0) ||
+          RowOutline(comment, layout_).width < layout_.indent() + layout_.columns ||
+          layout_.separator == Separator::kSpaces || !HasNumbers(comment)) {
+        continue;
+      }
+      notes_.push_back(Cat("line ", line->number, " was skipped as a comment, but looks like a row",
+                           "; to keep such rows, put their names in quotes"));
+      return;
+    }
   }
 
   void QuestionLastRow(const Line& line) {
@@ -222,6 +240,12 @@ class TableReader {
       return Cat("; if the tabs only align the numbers, pass ",
                  options_.Flag("separator", "space"));
     }
+    if (text.starts_with('[') || text.ends_with(']') || text.ends_with(';')) {
+      return "; write one row on each line, without brackets or a semicolon at its end";
+    }
+    if (line.number != layout_.first_line && kind == FieldKind::kWord && !HasNumbers(line)) {
+      return "; if this line is no row, remove it or put # before it";
+    }
     std::string advice;
     // Below a header, only a row of units can be one more.
     const bool is_data = layout_.has_header || IsMissingValue(text)
@@ -263,6 +287,7 @@ class TableReader {
            layout_.first_line, " has ", first, advice);
   }
 
+  const std::string_view text_;
   const TextOptions& options_;
   const TableLayout layout_;
   std::vector<std::string> notes_;

@@ -53,7 +53,7 @@ bool ReadAndRewrite(Read read, Rewrite rewrite) {
   }
   const Matrix matrix = RowMajorCopy(loaded->view);
   EXPECT_TRUE(SpecOf(matrix.type(), loaded->extents) == matrix.view().spec());
-  StringSink sink;
+  StringSink sink;  // NOLINT(misc-const-correctness): `rewrite` writes to it.
   const Loaded again = rewrite(matrix, loaded->extents, sink);
   EXPECT_EQ(again.extents, loaded->extents);
   EXPECT_EQ(AsCsv(again.view), AsCsv(loaded->view));

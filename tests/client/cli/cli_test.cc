@@ -63,6 +63,19 @@ TEST_F(CliMultiply, VectorsAndBatchesGetNumpysShapes) {
   EXPECT_EQ(shape({v, v}), "[]");
   EXPECT_EQ(shape({"random:1x5x2", "random:2x7"}), "[1,5,7]");
   EXPECT_THAT(folder_.Read("d.npy"), HasSubstr("'shape': (1, 5, 7)"));
+  EXPECT_EQ(shape({"random:2", "random:2x7"}), "[7]");
+  ExpectFailure({"multiply", v, "[1 2]"}, 2, "A is a vector of 2 and B has 1 row(s)");
+}
+
+TEST_F(CliMultiply, ABatchTimesAVectorIsOneTable) {
+  const std::string batch = folder_.Write("eight.bin", "\1\2\3\4\5\6\7\10") + ":i8:2x2x2";
+  const std::string v = WriteVector("v.npy", {1, 10});
+  EXPECT_EQ(Multiply({batch, v}), "21,43\n65,87\n");
+  Multiply({v, batch, "-o", folder_ / "d.csv"});
+  EXPECT_EQ(folder_.Read("d.csv"), "31,42\n75,86\n");
+  Multiply({batch, v, "-o", "@d"});
+  Out({"get", "@d", "-o", folder_ / "d.mtx"});
+  EXPECT_EQ(Multiply({folder_ / "d.mtx", "[1 0; 0 1]"}), "21,43\n65,87\n");
 }
 
 TEST_F(CliMultiply, BatchesBroadcastAsInNumpy) {

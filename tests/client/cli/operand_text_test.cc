@@ -35,7 +35,8 @@ TEST(OperandText, RawFilesSayWhatTheyHold) {
   EXPECT_REFUSED(Load(file + ":f16:1x2"), "4 bytes", "has 8", "f32");
   EXPECT_REFUSED(Load(file), "F.bin:f32:3x4");
   EXPECT_REFUSED(Load(file + ":i8:2x4:column"), "F.bin:f32:3x4:col");
-  EXPECT_REFUSED(Load(file + ":i8:8"), "'8' is not a shape");
+  EXPECT_EQ(Load(file + ":i8:8"), "1,2,3,4,5,6,7,8\n");
+  EXPECT_REFUSED(Load(file + ":i8:2,4"), "'2,4' is not a shape");
 }
 
 TEST(OperandText, RandomMatricesFollowTheirSeed) {

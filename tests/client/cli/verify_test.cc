@@ -43,6 +43,21 @@ Verification Check(const TestProduct& product, bool on_gpu = false, int64_t spar
   return Verify(views, product.settings, product.out.view(), {on_gpu, 1, spare_work});
 }
 
+// Spoils one element, and returns false if no value of it would be sure to be wrong.
+bool ExpectSpoiltToFail(TestProduct& product, bool on_gpu, int64_t spare_work, Random& random) {
+  const Shape shape = product.out.shape();
+  if (shape.empty() || SizeOf(product.out.type()) == 1) return false;
+  const Shape at{random.Between(0, shape.batch - 1), random.Between(0, shape.rows - 1),
+                 random.Between(0, shape.cols - 1)};
+  const Wide right = product.out.Get(at);
+  const bool integer = IsInteger(product.out.type());
+  if (!integer && !(std::abs(right) <= 3e4)) return false;  // It might overflow.
+  product.out.Set(at, integer ? Wide(right == 0.0L ? 1 : 0) : Wide(NAN));
+  EXPECT_ERROR(Check(product, on_gpu, spare_work), kInternal,
+               Cat("row ", at.rows + 1, ", column ", at.cols + 1, " is "));
+  return true;
+}
+
 // Every right result must pass, and none with one wrong element, unless only a sample is checked.
 void Sweep(const Client& client, bool on_gpu, int cases, int64_t longest) {
   Random random(7);
@@ -54,18 +69,9 @@ void Sweep(const Client& client, bool on_gpu, int cases, int64_t longest) {
       Compute(client, product);
       const Verification verdict = Check(product, on_gpu);
       EXPECT_EQ(verdict.skipped, 0);
-      const Shape shape = product.out.shape();
-      if (shape.empty()) continue;
-      const Shape at{random.Between(0, shape.batch - 1), random.Between(0, shape.rows - 1),
-                     random.Between(0, shape.cols - 1)};
-      const Wide right = product.out.Get(at);
-      if (SizeOf(product.out.type()) == 1 || !std::isfinite(std::abs(right))) continue;
-      screened += verdict.method == kRandomVectors ? 1 : 0;
-      product.out.Set(at, IsInteger(product.out.type()) ? Wide(right == 0.0L ? 1 : 0) : Wide(NAN));
       const int64_t spare_work = verdict.method == kSampled ? INT64_MAX : 0;
-      if (std::abs(right) > 3e4 && !IsInteger(product.out.type())) continue;  // It might overflow.
-      EXPECT_ERROR(Check(product, on_gpu, spare_work), kInternal,
-                   Cat("row ", at.rows + 1, ", column ", at.cols + 1, " is "));
+      const bool spoilt = ExpectSpoiltToFail(product, on_gpu, spare_work, random);
+      screened += spoilt && verdict.method == kRandomVectors ? 1 : 0;
     }
   }
   EXPECT_GT(screened, cases);

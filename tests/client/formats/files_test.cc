@@ -22,10 +22,8 @@ namespace {
 
 using enum ElementType;
 
-const std::filesystem::path kFixtures = "tests/client/formats/fixtures";
-
 std::vector<std::filesystem::path> Fixtures(const std::string& format) {
-  const std::filesystem::directory_iterator entries(kFixtures / format);
+  const std::filesystem::directory_iterator entries("tests/client/formats/fixtures/" + format);
   std::vector<std::filesystem::path> paths(begin(entries), end(entries));
   std::ranges::sort(paths);
   EXPECT_FALSE(paths.empty()) << format;
@@ -115,7 +113,7 @@ TEST(MatrixFiles, EveryFormatReadsBackBitForBit) {
     for (int i = 0; i < 6; ++i) {
       for (const char* text : {"m.csv", "m.tsv", "m.txt", "m.mtx"}) {
         ExpectRoundTrip({folder / text}, type,
-                        {random.Between(1, 5 * i + 1), random.Between(1, 5 * i + 1)}, random);
+                        {random.Between(1, (5 * i) + 1), random.Between(1, (5 * i) + 1)}, random);
       }
       Extents extents(i + 1);
       std::ranges::generate(extents, [&] { return random.Between(i == 2 ? 0 : 1, 4); });

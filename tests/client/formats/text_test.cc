@@ -60,7 +60,7 @@ TEST(TextTable, NotesWhatItSkips) {
   EXPECT_THAT(Notes("\"\",\"x\",\"y\"\n\"a\",1,2\n\"b\",3,4\n"),
               ElementsAre(HasSubstr("line 1 as a header"), HasSubstr("row names, such as 'a'")));
   EXPECT_THAT(Notes("Prices\n\n1,2\n"), ElementsAre("skipped line 1 as a title: Prices"));
-  EXPECT_THAT(Notes("1\n2\n\"\"\n"), ElementsAre("skipped rows of empty fields, first at line 3"));
+  EXPECT_THAT(Notes("1,2\n3,4\n,\n"), ElementsAre("skipped rows of empty fields, first at line 3"));
   EXPECT_THAT(Notes("1,2\n3,4,,\n"),
               ElementsAre("skipped empty fields after the last column, first at line 2"));
   EXPECT_THAT(Notes("1\n\n2\n"), ElementsAre("skipped blank lines between rows, first at line 2"));
@@ -82,6 +82,51 @@ TEST(TextTable, ColumnsOfWordsAtTheRightAreSkippedAndTotalsAreQuestioned) {
       testing::IsSupersetOf({HasSubstr("'Sum' for data"), HasSubstr("line 3, 'Total', for data")}));
 }
 
+TEST(TextTable, ANameMayHoldDigitsAndOtherSeparators) {
+  for (const char* text :
+       {"Produkt;Preis\nApfel;1,50\nBirne;2,75\n",
+        "Liste 2024\nProdukt;Preis\nApfel;1,50\nBirne;2,75\n",
+        "Datum;Wert\n2024-01-01;1,5\n2024-01-02;2,75\n",
+        "Produkt\tPreis\nApfel\t1,50\nBirne\t2,75\n", "\tx\nSample 1\t1.5\nSample 2\t2.75\n",
+        "Day\tx\nControl\t1.5\nDay 1\t2.75\n", "Date,Value\nJan 5 2024,1.5\nFeb 6 2024,2.75\n",
+        "Date;Jan 2024\n5 January 2024;1,5\n6 January 2024;2,75\n", "name,x\na;b,1.5\nc;d,2.75\n",
+        "Apfel 1,5\nBirne 2,75\n"}) {
+    const bool needs_flag = std::string_view(text).starts_with("Apfel");
+    if (needs_flag) {
+      EXPECT_REFUSED(Csv(text), "line 1", "--separator comma", "--separator space");
+    }
+    EXPECT_EQ(needs_flag ? Read(text, {.separator = Separator::kSpaces}) : Csv(text), "1.5\n2.75\n")
+        << text;
+  }
+  EXPECT_EQ(Csv("Item\tAmount\nRent\t1,250.50\nFood\t2,300.75\n"), "1250.5\n2300.75\n");
+  EXPECT_EQ(Csv("Date,Value\nJan 5 2024,15\nDay 6,25\n"), "15\n25\n");
+  EXPECT_EQ(Csv("a 1 2\nb\t3\t4\n"), "1,2\n3,4\n");
+  EXPECT_EQ(Csv("a 1,5 2,5\nb 3 4,5\n"), "1.5,2.5\n3,4.5\n");
+}
+
+TEST(TextTable, AHeaderOfNumbersIsNeverSilentlyData) {
+  EXPECT_EQ(Csv("\"1\",\"2\"\n5,6\n7,8\n"), "5,6\n7,8\n");
+  EXPECT_EQ(Csv("\"7\" \"9\"\n\"1\" 5 6\n\"2\" 7 8\n"), "5,6\n7,8\n");
+  for (const char* text : {"Country,2024,2023\nUS,15,25\n", "Country,2020\nUS,1.5\nUK,3.5\n"}) {
+    EXPECT_REFUSED(Csv(text), "line 1 has years", "--skip-lines 1", "--skip-lines 0");
+  }
+  EXPECT_REFUSED(Csv(",a,a\n,1,2\n0,1.5,2\n1,3.0,4\n"), "line 2", "--skip-lines 2");
+  EXPECT_EQ(Read(",a,a\n,1,2\n0,1.5,2\n1,3.0,4\n", {.skip_lines = 2}), "1.5,2\n3,4\n");
+  for (const char* text : {"Month,1,2,3\nA,15,25,31\n", "0,1\n5,6\n7,8\n", "0\n5\n7\n"}) {
+    EXPECT_THAT(Notes(text), Contains(HasSubstr("--skip-lines 1"))) << text;
+  }
+}
+
+TEST(TextTable, ARowIsNotDroppedForItsLooks) {
+  EXPECT_REFUSED(Csv("1,2\n########,5\n3,4\n"), "line 2, field 1");
+  EXPECT_REFUSED(Csv("name,a,b\nx,,\ny,1,2\nz,3,4\n"), "line 2, field 2", "empty");
+  EXPECT_REFUSED(Csv("1.5\n\"\"\n2.5\n"), "line 2, field 1", "empty");
+  EXPECT_REFUSED(Csv("x\n\"\"\n2.5\n"), "line 2, field 1", "empty");
+  EXPECT_THAT(Notes("Item,a,b\nSales,5,6\n% growth,7,8\n"),
+              Contains(HasSubstr("line 3 was skipped as a comment, but looks like a row")));
+  EXPECT_EQ(Csv("Item,a,b\nSales,5,6\n\"% growth\",7,8\n"), "5,6\n7,8\n");
+}
+
 TEST(TextTable, ARowWithATypoIsNoHeader) {
   for (const std::string typo :
        {"1O", "l", "x", "1..5", "NA", "5%", "#N/A", "#DIV/0!", "#WERT!", "#NV"}) {
@@ -99,6 +144,9 @@ TEST(TextTable, RowNumbersAreNeverSilentlyData) {
   EXPECT_THAT(Notes("n,x,y\n" + rows), Contains(HasSubstr("--row-names yes")));
   EXPECT_REFUSED(Csv("id,x,y\n" + rows), "'id'", "--row-names yes", "--row-names no");
   EXPECT_REFUSED(Read("x,y\n" + rows, {.scope = "b="}), "--row-names b=yes");
+  EXPECT_REFUSED(Csv("mpg\tcyl\n4\t21.5\t6\n2\t22.8\t4\n"), "no name", "--row-names yes");
+  EXPECT_THAT(Notes("mpg cyl\n4 21.5 6\n2 22.8 4\n"), Contains(HasSubstr("--row-names yes")));
+  EXPECT_REFUSED(Csv(",,a,b\n0,0,1.5,2\n0,1,3.0,4\n"), "first 2 columns", "[:,2:]");
   EXPECT_EQ(Read("id,x,y\n" + rows, {.row_names = true}), "0.5,7\n1.5,8\n2.5,9\n");
   EXPECT_EQ(Read("id,x,y\n" + rows, {.row_names = false}), rows);
 }
@@ -108,6 +156,7 @@ TEST(TextTable, TwoReadingsNameTheFlagThatSettlesThem) {
   EXPECT_EQ(Read("1,234;5\n", {.decimal = DecimalMark::kComma}), "1.234,5\n");
   EXPECT_EQ(Read("1,234;5\n", {.decimal = DecimalMark::kPoint}), "1234,5\n");
   EXPECT_REFUSED(Csv("5;3.000\n"), "'3.000' in line 1", "--decimal comma", "--decimal point");
+  EXPECT_THAT(Notes("1.234\t5\n"), Contains(HasSubstr("--decimal comma")));
   EXPECT_THAT(Notes("5.000;3.000\n"), Contains(HasSubstr("--decimal comma")));
   EXPECT_REFUSED(Csv("x,y\n-,kg\n1,2\n3,\n"), "line 4, field 2", "empty");
   EXPECT_REFUSED(Csv("x,y\n-,-\n1,2\n"), "--skip-lines 2");
@@ -125,7 +174,10 @@ TEST(TextTable, NamesWhatIsWrong) {
   EXPECT_REFUSED(Csv("1\t\t2\n3\t4\t5\n"), "line 1, field 2", "empty");
   EXPECT_REFUSED(Csv("1,2\r\n\r\n3\r\n"), "line 3 has 1 number, but line 1 has 2");
   EXPECT_REFUSED(Csv("1,5;2.5\n"), "'2.5'", "decimal mark");
-  EXPECT_REFUSED(Csv("A =\n\n   1.0e+03 *\n\n  1.0  2.0\n  3.0  4.0\n"), "line 3");
+  EXPECT_REFUSED(Csv("A =\n\n   1.0e+03 *\n\n  1.0  2.0\n  3.0  4.0\n"), "line 3", "writematrix");
+  EXPECT_REFUSED(Csv("[[1. 2.]\n [3. 4.]]\n"), "line 1", "without brackets");
+  EXPECT_REFUSED(Csv("1 2 3;\n4 5 6;\n"), "line 1", "semicolon");
+  EXPECT_REFUSED(Csv("a,b\n1,2\n3,4\nSource: me\n"), "line 4", "put # before it");
   EXPECT_REFUSED(Csv("\xFF\xFE\x31\0,\0"s), "UTF-8");
   EXPECT_REFUSED(Csv("\n\n"), "no numbers");
 }
