@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "client/formats/number.h"
 #include "client/formats/text_lines.h"
@@ -45,8 +46,14 @@ void TakeGroups(std::string_view& text, char other_mark, std::string& digits) {
   text = rest;
 }
 
-// 2024-01-31, 1/31/2024, 12:00:00.
+// 2024-01-31, 1/31/2024, 31.01.2024, 12:00:00.
 bool IsDate(std::string_view text) {
+  const std::vector<std::string_view> dotted = Split(text.substr(0, text.find(' ')), '.');
+  if (dotted.size() == 3 && LeadingDigits(dotted[2]) == 4) {
+    return std::ranges::all_of(dotted, [](std::string_view part) {
+      return !part.empty() && LeadingDigits(part) == part.size();
+    });
+  }
   for (int part = 0; part < 2; ++part) {
     const size_t digits = LeadingDigits(text);
     text.remove_prefix(digits);
@@ -56,6 +63,8 @@ bool IsDate(std::string_view text) {
 }
 
 bool ResemblesNumber(std::string_view text) {
+  const bool full_width = text >= "\uFF10" && text < "\uFF1A";  // Digits of East Asian keyboards.
+  if (full_width) return true;
   if (text.find_first_of(kDigits) == std::string_view::npos || IsDate(text)) return false;
   if (text.find_first_not_of("0123456789+-.,OolI") == std::string_view::npos) return true;
   while (TakeAny(text, {"+", "-", ".", ",", "(", "<", ">", "~", "=", "'", "\"", " ", "$", "\u00A3",

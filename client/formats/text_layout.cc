@@ -63,6 +63,12 @@ bool IsLabels(const SampledRow& row, const SampledRow& model) {
   return row.numbers == 0 && row.words > (has_only_its_name ? 1 : 0);
 }
 
+// Such as "about 1.5".
+bool EndsInFraction(const Field& field) {
+  const size_t space = field.text.rfind(' ');
+  return space != std::string_view::npos && IsFraction({field.text.substr(space + 1)});
+}
+
 // How many rows above the table are titles, details of the export and headers. A row that could be
 // one of the table's with a mistake in it is not.
 size_t CountPreamble(Rows rows) {
@@ -82,7 +88,9 @@ size_t CountPreamble(Rows rows) {
       const bool prose = row->words > 1 && row->words > row->numbers;
       skipped = skipped || prose || (row->named && (header_follows || narrower));
     }
-    if (!skipped) break;
+    const bool follows_header = row != rows.begin() && (row - 1)->width == model->width &&
+                                (row - 1)->line.number + 1 == row->line.number;
+    if (!skipped || (follows_header && std::ranges::any_of(row->fields, EndsInFraction))) break;
   }
   // Below a header, a name and empty fields are a row whose values are missing.
   const auto header = std::find_if(std::reverse_iterator(row), rows.rend(), [&](const auto& one) {
@@ -112,19 +120,19 @@ class LayoutFinder {
     if (!options_.skip_lines) SkipPreamble();
     layout_.margin = std::ranges::min(rows_, {}, &SampledRow::lead).lead;
     if (header() != nullptr) layout_.margin = std::min(layout_.margin, header()->lead);
-    if (!options_.skip_lines && (HasQuotedNumbersAsHeader() || HasColumnNumbers())) {
+    const bool printed = !options_.skip_lines && IsPrintedDataFrame();
+    if (printed || (!options_.skip_lines && (HasQuotedNumbersAsHeader() || HasColumnNumbers()))) {
       above_ = {rows_.data() - above_.size(), above_.size() + 1};
       rows_ = rows_.subspan(1);
     }
     NoteSkippedLines();
 
-    layout_.row_names = options_.row_names ? *options_.row_names : HasRowNames();
+    layout_.row_names = options_.row_names ? *options_.row_names : printed || HasRowNames();
     if (layout_.margin > 0) Note("skipped ", layout_.margin, " empty column(s) at the left");
     if (layout_.row_names) {
       Note("skipped the first column as row names, such as ", Quote(FirstColumn().front().text));
     }
-    if (!options_.skip_lines && header() == nullptr) QuestionFirstRow();
-    if (!options_.skip_lines && header() != nullptr) QuestionRowWithoutName();
+    if (!options_.skip_lines) QuestionFirstRow();
     if (!options_.separator && layout_.separator == Separator::kComma) QuestionCommas();
 
     const SampledRow& first = rows_.front();
@@ -174,6 +182,18 @@ class LayoutFinder {
   void SkipPreamble() {
     above_ = rows_.first(CountPreamble(rows_));
     rows_ = rows_.subspan(above_.size());
+  }
+
+  // Between spaces, the corner above the row names leaves no field.
+  bool IsPrintedDataFrame() const {
+    const SampledRow& first = rows_.front();
+    if (layout_.separator != Separator::kSpaces || rows_.size() < 3 ||
+        !first.line.text.starts_with(' ') || !CountsFrom(first.fields, 0) ||
+        rows_[1].width != first.width + 1) {
+      return false;
+    }
+    return CountsFrom(FirstColumn(1), 0) ||
+           std::ranges::all_of(rows_.subspan(1), &SampledRow::named);
   }
 
   // R quotes the names of columns, even if they are numbers, and never a value.
@@ -318,6 +338,11 @@ class LayoutFinder {
   // pandas names columns 0, 1, 2, and people name them by years. Rows that have names seldom lack a
   // header.
   void QuestionFirstRow() {
+    if (header() != nullptr) {
+      QuestionRowWithoutName();
+      // Across a gap, it may be a title that only happens to fit.
+      if (header()->line.number + 1 == rows_.front().line.number) return;
+    }
     const Fields first = From(rows_.front(), layout_.indent());
     if (first.empty() || rows_.size() < 2 || !std::ranges::all_of(first, IsWhole)) return;
     const Fields next = From(rows_[1], layout_.indent());
@@ -371,6 +396,8 @@ class LayoutFinder {
     if (AnyField(indent + 1, is_padded) && std::ranges::none_of(FirstColumn(), is_padded)) {
       refuse("it has whole numbers with a 0 before them");
     }
+    const auto is_minus_zero = [](const Field& one) { return one.text == "-0"; };
+    if (first.width == 2 && std::ranges::any_of(FirstColumn(), is_minus_zero)) refuse("it has -0");
     if (first.width == 2 && options_.by_extension == Separator::kTab) refuse("it has no tabs");
     if (above_.empty() || options_.skip_lines || layout_.row_names) return;
     const SampledRow& labels = above_.back();

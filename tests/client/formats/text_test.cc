@@ -87,8 +87,9 @@ TEST(TextTable, ANameMayHoldDigitsAndOtherSeparators) {
        {"Produkt;Preis\nApfel;1,50\nBirne;2,75\n",
         "Liste 2024\nProdukt;Preis\nApfel;1,50\nBirne;2,75\n",
         "Datum;Wert\n2024-01-01;1,5\n2024-01-02;2,75\n",
-        "Produkt\tPreis\nApfel\t1,50\nBirne\t2,75\n", "\tx\nSample 1\t1.5\nSample 2\t2.75\n",
-        "Day\tx\nControl\t1.5\nDay 1\t2.75\n", "Date,Value\nJan 5 2024,1.5\nFeb 6 2024,2.75\n",
+        "Datum;Wert\n31.01.2024;1,5\n1.2.2024;2,75\n", "Produkt\tPreis\nApfel\t1,50\nBirne\t2,75\n",
+        "\tx\nSample 1\t1.5\nSample 2\t2.75\n", "Day\tx\nControl\t1.5\nDay 1\t2.75\n",
+        "Date,Value\nJan 5 2024,1.5\nFeb 6 2024,2.75\n",
         "Date;Jan 2024\n5 January 2024;1,5\n6 January 2024;2,75\n", "name,x\na;b,1.5\nc;d,2.75\n",
         "Apfel 1,5\nBirne 2,75\n"}) {
     const bool needs_flag = std::string_view(text).starts_with("Apfel");
@@ -107,19 +108,25 @@ TEST(TextTable, ANameMayHoldDigitsAndOtherSeparators) {
 TEST(TextTable, AHeaderOfNumbersIsNeverSilentlyData) {
   EXPECT_EQ(Csv("\"1\",\"2\"\n5,6\n7,8\n"), "5,6\n7,8\n");
   EXPECT_EQ(Csv("\"7\" \"9\"\n\"1\" 5 6\n\"2\" 7 8\n"), "5,6\n7,8\n");
+  EXPECT_EQ(Csv("   0  1\n0  5  6\n1  7  8\n"), "5,6\n7,8\n");
+  EXPECT_EQ(Csv("   0  1\na  5  6\nb  7  8\n"), "5,6\n7,8\n");
   for (const char* text : {"Country,2024,2023\nUS,15,25\n", "Country,2020\nUS,1.5\nUK,3.5\n"}) {
     EXPECT_REFUSED(Csv(text), "line 1 has years", "--skip-lines 1", "--skip-lines 0");
   }
   EXPECT_REFUSED(Csv(",a,a\n,1,2\n0,1.5,2\n1,3.0,4\n"), "line 2", "--skip-lines 2");
   EXPECT_EQ(Read(",a,a\n,1,2\n0,1.5,2\n1,3.0,4\n", {.skip_lines = 2}), "1.5,2\n3,4\n");
-  for (const char* text : {"Month,1,2,3\nA,15,25,31\n", "0,1\n5,6\n7,8\n", "0\n5\n7\n"}) {
-    EXPECT_THAT(Notes(text), Contains(HasSubstr("--skip-lines 1"))) << text;
+  for (const char* text : {"Month,1,2,3\nA,15,25,31\n", "0,1\n5,6\n7,8\n", "0\n5\n7\n",
+                           "Sales, final\n\n0,1\n14,5\n"}) {
+    EXPECT_THAT(Notes(text), Contains(HasSubstr("names the columns, pass --skip-lines"))) << text;
   }
 }
 
 TEST(TextTable, ARowIsNotDroppedForItsLooks) {
   EXPECT_REFUSED(Csv("1,2\n########,5\n3,4\n"), "line 2, field 1");
   EXPECT_REFUSED(Csv("name,a,b\nx,,\ny,1,2\nz,3,4\n"), "line 2, field 2", "empty");
+  EXPECT_REFUSED(Csv("name,x\na,about 1.5\nb,4\n"), "line 2, field 2");
+  EXPECT_REFUSED(Csv("x\nabout 1.5\n4\n"), "line 2");
+  EXPECT_REFUSED(Csv("x\n\uFF11\n4\n"), "line 2");
   EXPECT_REFUSED(Csv("1.5\n\"\"\n2.5\n"), "line 2, field 1", "empty");
   EXPECT_REFUSED(Csv("x\n\"\"\n2.5\n"), "line 2, field 1", "empty");
   EXPECT_THAT(Notes("Item,a,b\nSales,5,6\n% growth,7,8\n"),
@@ -161,6 +168,7 @@ TEST(TextTable, TwoReadingsNameTheFlagThatSettlesThem) {
   EXPECT_REFUSED(Csv("x,y\n-,kg\n1,2\n3,\n"), "line 4, field 2", "empty");
   EXPECT_REFUSED(Csv("x,y\n-,-\n1,2\n"), "--skip-lines 2");
   EXPECT_REFUSED(Csv("1,05\n2,5\n"), "--decimal comma", "--separator comma");
+  EXPECT_REFUSED(Csv("1,25\n-0,5\n"), "-0", "--decimal comma");
   EXPECT_EQ(Read("1,05\n2,5\n", {.decimal = DecimalMark::kComma}), "1.05\n2.5\n");
   EXPECT_EQ(Read("1,05\n2,5\n", {.separator = Separator::kComma}), "1,5\n2,5\n");
   const std::string numbered = "0,1,2\n0.5,1.5,2.5\n";
