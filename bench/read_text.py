@@ -106,7 +106,8 @@ def measure(client: list[str], path: Path, number_format: str) -> bool:
         if len(medians) == 1:
             peer = statistics.median(time_loadtxt(path) for _ in range(RUNS))
             ratio = peer / medians[0]
-            line = f"{medians[0]:.2f} s against loadtxt's {peer:.2f} s, {ratio:.1f} times as fast (at least 2)"
+            line = f"{medians[0]:.2f} s against loadtxt's {peer:.2f} s, "
+            line += f"{ratio:.1f} times as fast (at least 2)"
             verdicts.append(judge(f"200 MB in {line}", ratio >= 2))
         else:
             ratio = medians[1] / medians[0]

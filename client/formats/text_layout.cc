@@ -252,7 +252,7 @@ class LayoutFinder {
   }
 
   bool HasRowNames() {
-    const int64_t width = header() != nullptr ? header()->width : rows_.front().width;
+    const int64_t width = (header() != nullptr ? above_ : rows_.first(1)).back().width;
     if (width - layout_.margin < 2) return false;
     const std::vector<Field> column = FirstColumn();
     const auto count = [&](FieldKind kind) {
@@ -262,8 +262,8 @@ class LayoutFinder {
       if (std::ranges::all_of(column, IsFraction)) RefuseFirstColumn("has no name in the header");
       return true;
     }
-    if (header() != nullptr && header()->lead > layout_.margin + 1 && above_.size() == 1) {
-      const int64_t unnamed = header()->lead - layout_.margin;
+    const int64_t unnamed = above_.size() == 1 ? above_.back().lead - layout_.margin : 0;
+    if (unnamed > 1 && header() != nullptr) {
       Refuse("its first ", unnamed, " columns have no name in the header, and could be row names",
              " or data; pass ", options_.Flag("row-names", "no"), ", and the slice [:,", unnamed,
              ":] to leave them out");

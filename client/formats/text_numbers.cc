@@ -71,7 +71,7 @@ TableNumbers::TableNumbers(const TableLayout& layout, const TextOptions& options
     // A program that writes three decimals writes them for every number. Spreadsheets of all
     // countries write tabs.
     const bool semicolons = layout.separator == Separator::kSemicolon;
-    if (!semicolons && !(marks.unmarked && layout.separator == Separator::kTab)) return;
+    if (!semicolons && (!marks.unmarked || layout.separator != Separator::kTab)) return;
     if (semicolons && marks.unmarked) {
       Refuse("the point of ", marks.unsure_point->Describe(),
              " could be a decimal mark or part thousands; pass ", options.Flag("decimal", "point"),
