@@ -111,13 +111,11 @@ std::string Describe(const JobStatus& job) {
 }
 
 std::string Describe(const std::vector<JobStatus>& jobs) {
-  std::vector<Row> rows = {
-      {"ID", "STATE", "PRIORITY", "SHAPE", "TYPE", "HELD", "SUBMITTED", "NAME"}};
+  std::vector<Row> rows = {{"ID", "STATE", "PRIORITY", "SHAPE", "TYPE", "HELD", "NAME"}};
   for (const JobStatus& job : jobs) {
     rows.push_back({job.id, Cat(Name(job.state)), Cat(Name(job.priority)),
                     StoredShapeText(job.result, job.array_shape), Cat(job.result.type),
-                    HeldText(job), FormatTime(job.submitted),
-                    job.name.empty() ? "-" : "@" + job.name});
+                    HeldText(job), job.name.empty() ? "-" : "@" + job.name});
   }
   return Align(std::move(rows));
 }
