@@ -236,9 +236,9 @@ TEST_F(AccessTest, TheCommandLineTakesCredentialsFromFlagsOrVariablesAndShares) 
   const Words bob = {"GEMM_SERVER=" + daemon.address(), "GEMM_TLS_CA=" + authority_.cert(),
                      "GEMM_TOKEN_FILE=" + folder_.Write("bob", Cat("bob ", kBob, "\r\n"))};
   const std::string alice = folder_.Write("alice", Cat(kAlice, "\n"));
-  EXPECT_EQ(
+  EXPECT_THAT(
       Run({"gemm-client", "--token-file", alice, "put", "[1 2; 3 4]", "@w", "--shared"}, bob).err,
-      "");
+      HasSubstr("2x2 f64 stored as @w"));
   EXPECT_THAT(Run({"gemm-client", "--token-file", alice, "ls"}, bob).out, HasSubstr("shared"));
   EXPECT_EQ(Run({"gemm-client", "multiply", "@alice/w[0:1]", "[5; 6]"}, bob).out, "17\n");
   EXPECT_EQ(Run({"gemm-client", "get", "@w"}, bob).status, 2);
@@ -270,8 +270,8 @@ TEST_F(AccessTest, ASocketThatIsOpenedTellsUsersApart) {
   }
   const WatchedDaemon daemon({"--listen", address, "--socket-mode", "666"});
   EXPECT_THAT(as("60001", {"info"}).out, HasSubstr("uid:60001"));
-  EXPECT_EQ(as("60001", {"put", "[2]", "@own"}).err, "");
-  EXPECT_EQ(as("60001", {"put", "[3]", "@all", "--shared"}).err, "");
+  EXPECT_THAT(as("60001", {"put", "[2]", "@own"}).err, HasSubstr("stored as @own"));
+  EXPECT_THAT(as("60001", {"put", "[3]", "@all", "--shared"}).err, HasSubstr("stored as @all"));
   EXPECT_EQ(as("60002", {"get", "@own"}).status, 2);
   EXPECT_EQ(as("60002", {"get", "@uid:60001/own"}).status, 2);
   EXPECT_EQ(as("60002", {"multiply", "@uid:60001/all", "[5]"}).out, "15\n");
