@@ -86,7 +86,8 @@ void AddBiasAsColumn(Arrays& arrays, int64_t rows) {
   if (rows == 1 || std::min(view.rows, view.cols) != 1 || view.rows * view.cols != rows) return;
   if (arrays[kC]) Refuse("with a vector as B, give --c or --bias, but not both");
   if (view.rows == 1) view = view.Transposed();
-  std::swap(arrays[kC], arrays[kBias]);
+  arrays[kC] = std::move(arrays[kBias]);
+  arrays[kBias].reset();
 }
 
 // The library would call a vector a row or a column, and advise transposing it.
