@@ -1,4 +1,6 @@
 // The formats whose header says what they hold: .npy, Matrix Market and safetensors.
+#include <algorithm>
+
 #include "client/formats/matrix_market.h"
 #include "client/formats/npy.h"
 #include "client/formats/safetensors.h"
@@ -57,6 +59,17 @@ TEST(Npy, WidensWithoutLoss) {
   EXPECT_EQ(one("<u4", "\xff\xff\xff\xff"), "i64 4294967295\n");
   EXPECT_EQ(one(">u8", "\x7f" + std::string(7, '\xff')), "i64 9223372036854775807\n");
   EXPECT_REFUSED(one(">u8", "\x80" + std::string(7, '\0')), "9223372036854775808", "range of i64");
+}
+
+TEST(Npy, IsWrittenWithItsElementsAligned) {
+  for (const ElementType type : {kF64, kF32, kF16, kC128, kC64, kI8, kI32, kI64}) {
+    Matrix matrix({.type = type, .rows = 40, .cols = 25});
+    std::ranges::fill(matrix.view().bytes(), std::byte{1});
+    StringSink sink;
+    WriteNpy(matrix, Extents{40, 25}, sink);
+    EXPECT_EQ(ReadNpy({sink.text, nullptr}).view.spec(), matrix.view().spec());
+    EXPECT_EQ((sink.text.size() - matrix.view().bytes().size()) % 64, 0);
+  }
 }
 
 TEST(Npy, IsViewedWhereItLies) {

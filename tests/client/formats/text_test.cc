@@ -65,6 +65,9 @@ TEST(TextTable, NotesWhatItSkips) {
               ElementsAre("skipped empty fields after the last column, first at line 2"));
   EXPECT_THAT(Notes("1\n\n2\n"), ElementsAre("skipped blank lines between rows, first at line 2"));
   EXPECT_THAT(Notes("1\n#####\n"), ElementsAre("skipped comments, first at line 2"));
+  EXPECT_THAT(Notes("#! FIELDS a\n#2024/01/31\n#I/V curve\n#N M\n1\n"),
+              ElementsAre("skipped comments, first at line 1"));
+  EXPECT_THAT(Notes(",\n1,2\n"), ElementsAre("skipped rows of empty fields, first at line 1"));
   EXPECT_THAT(Notes("\x1b[2Jx,y\n1,2\n"), testing::Each(testing::Not(HasSubstr("\x1b"))));
 }
 
@@ -135,8 +138,8 @@ TEST(TextTable, ARowIsNotDroppedForItsLooks) {
 }
 
 TEST(TextTable, ARowWithATypoIsNoHeader) {
-  for (const std::string typo :
-       {"1O", "l", "x", "1..5", "NA", "5%", "#N/A", "#DIV/0!", "#WERT!", "#NV"}) {
+  for (const std::string typo : {"1O", "l", "x", "1..5", "NA", "5%", "#N/A", "#DIV/0!", "#VALUE!",
+                                 "#NAME?", "#WERT!", "#NV"}) {
     EXPECT_REFUSED(Csv(typo + ",2,3\n4,5,6\n"), "line 1, field 1", typo);
     EXPECT_REFUSED(Csv("1,2," + typo + "\n4,5,6\n"), "line 1, field 3", typo);
     EXPECT_REFUSED(Csv("x,y,z\n1," + typo + ",3\n4,5,6\n"), "line 2, field 2", typo);
@@ -181,6 +184,7 @@ TEST(TextTable, NamesWhatIsWrong) {
   EXPECT_REFUSED(Csv("1,,2\n3,4,5\n"), "line 1, field 2", "empty");
   EXPECT_REFUSED(Csv("1\t\t2\n3\t4\t5\n"), "line 1, field 2", "empty");
   EXPECT_REFUSED(Csv("1,2\r\n\r\n3\r\n"), "line 3 has 1 number, but line 1 has 2");
+  EXPECT_REFUSED(Csv("1,2\n3,4O\n"), "line 2, field 2: '4O' is not a number");
   EXPECT_REFUSED(Csv("1,5;2.5\n"), "'2.5'", "decimal mark");
   EXPECT_REFUSED(Csv("A =\n\n   1.0e+03 *\n\n  1.0  2.0\n  3.0  4.0\n"), "line 3", "writematrix");
   EXPECT_REFUSED(Csv("[[1. 2.]\n [3. 4.]]\n"), "line 1", "without brackets");
