@@ -131,10 +131,8 @@ ExitStatus RunSubmit(const Arguments& arguments) {
   const Client client(arguments.client);
   Request request(client, arguments);
   request.options.array_shape = request.extents;
-  const Job job = [&] {
-    const ProgressBar bar("sending", &client);
-    return client.Submit(request.a(), request.b(), request.options);
-  }();
+  const Job job = WithProgress(
+      "sending", [&] { return client.Submit(request.a(), request.b(), request.options); }, &client);
   const std::string& id = job.id();  // Asking for it keeps the result when the handle goes.
   if (!arguments.json) StandardOutput().Write(EscapeWhole(id) + "\n");
   std::optional<Verification> verification;

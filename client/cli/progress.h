@@ -20,8 +20,8 @@ class ProgressBar {
 };
 
 template <class Body>
-auto WithProgress(std::string_view activity, Body body) {
-  const ProgressBar bar(activity);
+auto WithProgress(std::string_view activity, Body body, const Client* client = nullptr) {
+  const ProgressBar bar(activity, client);
   return body();
 }
 

@@ -49,7 +49,7 @@ bool Decode(const BinaryArray& array, const char* from, std::byte* to) {
   std::array<char, 16> bytes{};
   std::memcpy(bytes.data(), from, type.size);
   if (array.big_endian) {
-    const int64_t word = type.read_as == kC64 || type.read_as == kC128 ? type.size / 2 : type.size;
+    const int64_t word = IsComplex(type.read_as) ? type.size / 2 : type.size;
     std::reverse(bytes.begin(), bytes.begin() + word);
     std::reverse(bytes.begin() + word, bytes.begin() + type.size);
   }

@@ -169,12 +169,13 @@ class TableReader {
 
   // A row's name may begin as a comment does: "% growth", "# of units".
   void QuestionComments() {
+    if (layout_.separator == Separator::kSpaces) return;
     LineReader lines(text_);
     while (const std::optional<Line> line = lines.Next()) {
       const Line comment{line->number, line->comment, {}};
       if (!line->text.empty() || line->number <= options_.skip_lines.value_or(0) ||
           RowOutline(comment, layout_).width < layout_.indent() + layout_.columns ||
-          layout_.separator == Separator::kSpaces || !HasNumbers(comment)) {
+          !HasNumbers(comment)) {
         continue;
       }
       notes_.push_back(Cat("line ", line->number, " was skipped as a comment, but looks like a row",

@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "tests/products/product_test.h"
+#include "tests/support/multiply_options.h"
 #include "tests/support/process.h"
 
 namespace gemm::test {
@@ -40,21 +41,12 @@ void MultiplyThrough(const Client& client, TestProduct& product, const std::stri
       allocates ? Allocated(client, product.out.view(), owners) : product.out.view();
   const ProductSettings& settings = product.settings;
   Report report;
-  client.MultiplyInto(out, *operands[kA], *operands[kB],
-                      {.alpha = settings.alpha,
-                       .beta = settings.beta,
-                       .c = operands[kC],
-                       .transpose_a = settings.transpose_a,
-                       .transpose_b = settings.transpose_b,
-                       .conjugate_a = settings.conjugate_a,
-                       .conjugate_b = settings.conjugate_b,
-                       .bias = operands[kBias],
-                       .activation = settings.activation,
-                       .compute_type = settings.compute_type,
-                       .result_type = settings.result_type,
-                       .tf32 = settings.tf32,
-                       .report = &report,
-                       .priority = priority});
+  MultiplyOptions options = OptionsOf(settings);
+  options.c = operands[kC];
+  options.bias = operands[kBias];
+  options.report = &report;
+  options.priority = priority;
+  client.MultiplyInto(out, *operands[kA], *operands[kB], options);
   EXPECT_EQ(report.backend, backend);
   if (!allocates) return;
   std::ranges::copy(out.bytes(), product.out.view().bytes().begin());

@@ -6,6 +6,7 @@
 #include "tests/client/cli/cli_fixture.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
+#include "tests/support/multiply_options.h"
 #include "tests/support/relay.h"
 #include "tests/support/test_product.h"
 
@@ -17,17 +18,7 @@ using enum Verification::Method;
 using testing::HasSubstr;
 
 void Compute(const Client& client, TestProduct& product) {
-  const ProductSettings& settings = product.settings;
-  MultiplyOptions options{.alpha = settings.alpha,
-                          .beta = settings.beta,
-                          .transpose_a = settings.transpose_a,
-                          .transpose_b = settings.transpose_b,
-                          .conjugate_a = settings.conjugate_a,
-                          .conjugate_b = settings.conjugate_b,
-                          .activation = settings.activation,
-                          .compute_type = settings.compute_type,
-                          .result_type = settings.result_type,
-                          .tf32 = settings.tf32};
+  MultiplyOptions options = OptionsOf(product.settings);
   if (product.c) options.c = std::as_const(*product.c).view();
   if (product.bias) options.bias = std::as_const(*product.bias).view();
   client.MultiplyInto(product.out.view(), std::as_const(product.a).view(),
