@@ -1,9 +1,9 @@
 # The library's code. The CLI and the tests link it directly, to reach what is not public.
 add_library(gemm_client_static STATIC
   src/call_stream.cc src/channel.cc src/client.cc src/credentials.cc src/daemon_process.cc
-  src/fleet.cc src/fork_hook.cc src/job.cc src/link.cc src/local_connection.cc src/locator.cc
-  src/matrix.cc src/product_call.cc src/region_link.cc src/retry.cc src/roster.cc src/session.cc
-  src/shared_memory.cc src/staging.cc src/stripes.cc src/transfer.cc)
+  src/fleet.cc src/fork_hook.cc src/interruption.cc src/job.cc src/link.cc src/local_connection.cc
+  src/locator.cc src/matrix.cc src/product_call.cc src/region_link.cc src/retry.cc src/roster.cc
+  src/session.cc src/shared_memory.cc src/staging.cc src/stripes.cc src/transfer.cc)
 target_include_directories(gemm_client_static PUBLIC include)
 target_link_libraries(gemm_client_static PUBLIC gemm_common PRIVATE gemm_wire)
 

@@ -34,8 +34,8 @@ gemm_add_tests(service_tests service
   server/access_test.cc server/daemon_test.cc server/monitoring_test.cc server/shutdown_test.cc
   server/device/usable_memory_test.cc
   server/rpc/job_protocol_test.cc server/rpc/protocol_test.cc server/rpc/region_protocol_test.cc
-  client/client_test.cc client/jobs_test.cc client/recovery_test.cc client/retry_test.cc
-  client/servers_test.cc client/shared_memory_test.cc
+  client/client_test.cc client/interruption_test.cc client/jobs_test.cc client/recovery_test.cc
+  client/retry_test.cc client/servers_test.cc client/shared_memory_test.cc
   client/formats/array_files_test.cc client/formats/files_test.cc client/formats/text_test.cc
   fuzz/file_fuzz.cc)
 add_subdirectory(client/cli)

@@ -4,6 +4,7 @@
 #include <future>
 #include <utility>
 
+#include "client/src/interruption.h"
 #include "common/spin.h"
 #include "proto/wire/convert.h"
 
@@ -48,7 +49,7 @@ v1::MultiplyStreamResponse CallStream::Call(v1::MultiplyStreamRequest request,
     waiting->over = true;
   });
   LookOut([&] { return waiting->over.load(); });
-  if (deadline && future.wait_until(*deadline) != std::future_status::ready) {
+  if (!AwaitFuture(future, deadline)) {
     channel_.MarkLost();
     throw channel_.Silence();
   }

@@ -12,6 +12,7 @@
 #include <optional>
 #include <stop_token>
 
+#include "client/src/interruption.h"
 #include "common/packet.h"
 #include "common/text.h"
 #include "proto/wire/messages.h"
@@ -101,7 +102,7 @@ Channel::Channel(const LinkOptions& options)
 
   const std::stop_callback cancel(options.stop, [this] { session_context_.TryCancel(); });
   const std::optional<Error> failure =
-      outcome.wait_for(kConnectTimeout) == std::future_status::ready
+      AwaitFuture(outcome, DeadlineAfter(kConnectTimeout))
           ? outcome.get()
           : Error(ErrorCode::kDeadlineExceeded,
                   Cat("no answer in ", kConnectTimeout.count(), " s"));
@@ -177,6 +178,25 @@ Error Channel::Silence() const {
 void Channel::Prepare(grpc::ClientContext& context, const Deadline& deadline) const {
   if (!token_.empty()) context.AddMetadata(wire::kTokenHeader, Cat(wire::kTokenScheme, token_));
   if (deadline) context.set_deadline(std::chrono::system_clock::now() + *TimeLeft(deadline));
+}
+
+Events::~Events() {
+  context_.TryCancel();
+  queue_.Shutdown();
+  void* event = nullptr;
+  for (bool ok = false; queue_.Next(&event, &ok);) {
+  }
+}
+
+bool Events::Await() {
+  void* event = nullptr;
+  bool ok = false;
+  while (true) {
+    if (Interruption::Happened()) context_.TryCancel();
+    const auto until = std::chrono::system_clock::now() + *TimeLeft(Interruption::NextLook());
+    const grpc::CompletionQueue::NextStatus status = queue_.AsyncNext(&event, &ok, until);
+    if (status != grpc::CompletionQueue::TIMEOUT) return ok;
+  }
 }
 
 }  // namespace gemm

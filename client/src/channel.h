@@ -3,6 +3,7 @@
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/completion_queue.h>
 
 #include <atomic>
 #include <functional>
@@ -57,6 +58,26 @@ class Channel {
   v1::OpenSessionResponse greeting_;
   std::atomic<bool> alive_ = true;
   std::thread reader_;
+};
+
+/// The context and the queue of one call, whose steps are taken one at a time.
+class Events {
+ public:
+  Events(const Channel& channel, const Deadline& deadline) { channel.Prepare(context_, deadline); }
+  Events(const Events&) = delete;
+  Events& operator=(const Events&) = delete;
+  ~Events();
+
+  grpc::ClientContext& context() { return context_; }
+  grpc::CompletionQueue* queue() { return &queue_; }
+
+  /// Waits for the step that was begun, and says whether it went well. An interruption cancels the
+  /// call.
+  bool Await();
+
+ private:
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
 };
 
 }  // namespace gemm

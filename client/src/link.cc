@@ -10,6 +10,7 @@
 
 #include "client/src/call_stream.h"
 #include "client/src/channel.h"
+#include "client/src/interruption.h"
 #include "client/src/local_connection.h"
 #include "client/src/stripes.h"
 #include "common/text.h"
@@ -30,13 +31,19 @@ Deadline Beyond(const Deadline& deadline) {
 }
 
 template <class Request, class Response>
-Response Unary(Channel& channel,
-               grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-               const Request& request, const Deadline& deadline) {
-  grpc::ClientContext context;
-  channel.Prepare(context, deadline);
+using Method = std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*)(
+    grpc::ClientContext*, const Request&, grpc::CompletionQueue*);
+
+template <class Request, class Response>
+Response Unary(Channel& channel, Method<Request, Response> method, const Request& request,
+               const Deadline& deadline) {
+  Events events(channel, deadline);
+  const auto call = (channel.stub().*method)(&events.context(), request, events.queue());
   Response response;
-  channel.Check((channel.stub().*method)(&context, request, &response), context);
+  grpc::Status status;
+  call->Finish(&response, &status, &events);
+  events.Await();
+  channel.Check(status, events.context());
   return response;
 }
 
@@ -117,7 +124,8 @@ std::optional<Link::Answer> Link::MultiplyLocally(const wire::ProductMessage& pr
   v1::LocalRequest request;
   *request.mutable_multiply() = WithTimeout(product, deadline);
   v1::LocalResponse response;
-  if (!local->Ask(request, response, Beyond(deadline), [this] { return alive(); })) {
+  const auto worth_waiting = [this] { return alive() && !Interruption::Happened(); };
+  if (!local->Ask(request, response, Beyond(deadline), worth_waiting)) {
     channel_->MarkLost();
     if (TimeLeft(Beyond(deadline)) == 0s) throw channel_->Silence();
     throw channel_->Loss("the connection ended");
@@ -161,18 +169,18 @@ void Link::WatchJob(const std::string& id, std::function<void(JobOrError)> ended
 JobStatus Link::GetJob(const std::string& id) {
   v1::GetJobRequest request;
   request.set_job_id(id);
-  return wire::FromProto(Unary(*channel_, &Stub::GetJob, request, Soon()).job());
+  return wire::FromProto(Unary(*channel_, &Stub::AsyncGetJob, request, Soon()).job());
 }
 
 JobStatus Link::CancelJob(const std::string& id) {
   v1::CancelJobRequest request;
   request.set_job_id(id);
-  return wire::FromProto(Unary(*channel_, &Stub::CancelJob, request, std::nullopt).job());
+  return wire::FromProto(Unary(*channel_, &Stub::AsyncCancelJob, request, std::nullopt).job());
 }
 
 Page<JobStatus> Link::ListJobs(const PageRequest& page) {
   const v1::ListJobsResponse response =
-      Unary(*channel_, &Stub::ListJobs, RequestFor<v1::ListJobsRequest>(page), Soon());
+      Unary(*channel_, &Stub::AsyncListJobs, RequestFor<v1::ListJobsRequest>(page), Soon());
   Page<JobStatus> found{.next_token = response.next_page_token()};
   for (const v1::Job& job : response.jobs()) found.items.push_back(wire::FromProto(job));
   return found;
@@ -187,7 +195,7 @@ std::vector<std::string> Link::Create(std::span<const wire::NewMatrix> matrices,
   request.mutable_used_with()->Assign(used_with.begin(), used_with.end());
   // Giving up on this call just as it is answered would leave matrices that nobody deletes.
   const v1::CreateMatrixResponse response =
-      Unary(*channel_, &Stub::CreateMatrix, request, Beyond(deadline));
+      Unary(*channel_, &Stub::AsyncCreateMatrix, request, Beyond(deadline));
   if (response.matrix_ids_size() != request.matrices_size()) {
     Fail(ErrorCode::kInternal, "gemmd made ", response.matrix_ids_size(), " matrices, not ",
          matrices.size());
@@ -210,30 +218,32 @@ void Link::ReadInto(const std::string& id, const ViewSpec& view, const RegionRan
   *request.mutable_view() = wire::ToProto(view);
   *request.mutable_region() = wire::ToProto(region);
   request.set_session_id(session_id());
-  grpc::ClientContext context;
-  channel_->Prepare(context, std::nullopt);
-  const auto stream = channel_->stub().ReadMatrix(&context, request);
-  for (v1::ReadMatrixResponse none; stream->Read(&none);) {
-  }
-  channel_->Check(stream->Finish(), context);
+  Events events(*channel_, std::nullopt);
+  const auto stream =
+      channel_->stub().AsyncReadMatrix(&events.context(), request, events.queue(), &events);
+  for (v1::ReadMatrixResponse none; events.Await();) stream->Read(&none, &events);
+  grpc::Status status;
+  stream->Finish(&status, &events);
+  events.Await();
+  channel_->Check(status, events.context());
 }
 
 wire::FoundMatrix Link::GetMatrix(const std::string& id) {
   v1::GetMatrixRequest request;
   request.set_matrix_id(id);
-  return wire::FromProto(Unary(*channel_, &Stub::GetMatrix, request, Soon()));
+  return wire::FromProto(Unary(*channel_, &Stub::AsyncGetMatrix, request, Soon()));
 }
 
 wire::FoundMatrix Link::HoldMatrix(const std::string& id) {
   v1::GetMatrixRequest request;
   request.set_matrix_id(id);
   request.set_session_id(session_id());
-  return wire::FromProto(Unary(*channel_, &Stub::GetMatrix, request, Soon()));
+  return wire::FromProto(Unary(*channel_, &Stub::AsyncGetMatrix, request, Soon()));
 }
 
 Page<MatrixInfo> Link::ListMatrices(const PageRequest& page) {
   const v1::ListMatricesResponse response =
-      Unary(*channel_, &Stub::ListMatrices, RequestFor<v1::ListMatricesRequest>(page), Soon());
+      Unary(*channel_, &Stub::AsyncListMatrices, RequestFor<v1::ListMatricesRequest>(page), Soon());
   Page<MatrixInfo> found{.next_token = response.next_page_token()};
   for (const v1::MatrixInfo& one : response.matrices()) found.items.push_back(wire::FromProto(one));
   return found;
@@ -246,8 +256,8 @@ int Link::Delete(std::span<const std::string> ids) {
 }
 
 ServerInfo Link::Info() {
-  ServerInfo info =
-      wire::FromProto(Unary(*channel_, &Stub::GetServerInfo, v1::GetServerInfoRequest(), Soon()));
+  ServerInfo info = wire::FromProto(
+      Unary(*channel_, &Stub::AsyncGetServerInfo, v1::GetServerInfoRequest(), Soon()));
   info.address = address_.Direct().ToString();
   return info;
 }

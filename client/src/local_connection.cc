@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "client/src/interruption.h"
 #include "common/packet.h"
 #include "gemm/v1/gemm.pb.h"
 
@@ -51,10 +52,12 @@ std::optional<Descriptor> LocalConnection::Ask(const v1::LocalRequest& request,
                                                v1::LocalResponse& response,
                                                const Deadline& deadline,
                                                const std::function<bool()>& worth_waiting) {
+  // An interrupted call still has regions to give back, which takes the daemon a moment.
+  const Deadline patience = DeadlineAfter(1s);
   const auto await = [&] {
-    while (!AwaitPacket(socket_, DeadlineAfter(std::min<std::chrono::nanoseconds>(
-                                     TimeLeft(deadline).value_or(1s), 1s)))) {
+    while (!AwaitPacket(socket_, Interruption::NextLook(deadline))) {
       if (TimeLeft(deadline) == 0s || !worth_waiting()) return false;
+      if (TimeLeft(patience) == 0s && Interruption::Happened()) return false;
     }
     return true;
   };

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <thread>
 
+#include "client/src/interruption.h"
 #include "common/text.h"
 
 namespace gemm {
@@ -16,6 +17,7 @@ void Locator::WaitWhileStarting() const {
       Fail(ErrorCode::kUnavailable, "the gemmd at ", Quote(address.ToString()),
            " has not begun to listen in a minute");
     }
+    Interruption::Check();
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 }

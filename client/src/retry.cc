@@ -4,6 +4,7 @@
 #include <random>
 #include <thread>
 
+#include "client/src/interruption.h"
 #include "common/text.h"
 
 namespace gemm {
@@ -30,6 +31,7 @@ nanoseconds Backoff::Next() {
 }
 
 void Retry::Pause(const Error& error) {
+  Interruption::Check();
   const bool overloaded = error.code() == ErrorCode::kOverloaded;
   if (overloaded && make_room_() && ++times_made_room_ == 1) return;
   const bool may_pass =

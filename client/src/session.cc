@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "client/src/interruption.h"
 #include "client/src/shared_memory.h"
 #include "common/text.h"
 
@@ -22,8 +23,8 @@ constexpr size_t kMostIdsPerDelete = 4096;
 
 std::atomic<pid_t> connected_process = 0;
 
-// In the child of a process that had connected, gRPC's threads are gone and its sockets are still
-// the parent's, so no link may be made, used or closed.
+// In the child of a process that had begun to connect, gRPC's threads are gone, its sockets are
+// still the parent's and locks may be held for ever, so no link may be made, used or closed.
 bool ForkedAfterConnecting() { return connected_process != 0 && connected_process != getpid(); }
 
 // Leaves in `ids` those that are worth sending again.
@@ -42,10 +43,12 @@ void SendDeletes(Link& link, std::vector<std::string>& ids) {
 }  // namespace
 
 void RefuseAfterFork() {
+  pid_t none = 0;
+  if (connected_process == 0) connected_process.compare_exchange_strong(none, getpid());
   if (!ForkedAfterConnecting()) return;
   Fail(ErrorCode::kSystem,
-       "gemmd cannot be reached after a fork from a process that had connected to it; fork "
-       "before the first call, or exec a new program");
+       "gemmd cannot be reached after a fork from a process that had called it; fork before the "
+       "first call, or start a new program, as Python's \"spawn\" does");
 }
 
 SessionSettings::SessionSettings(const ClientOptions& options)
@@ -72,6 +75,7 @@ std::shared_ptr<Session> Session::Make(std::shared_ptr<const SessionSettings> se
 std::shared_ptr<Link> Session::link() {
   RefuseAfterFork();
   if (auto live = LiveLink()) return live;
+  Interruption::Check();
   const int64_t earlier_failures = failures_;
   const std::lock_guard lock(connecting_);
   if (auto live = LiveLink()) return live;
@@ -81,6 +85,7 @@ std::shared_ptr<Link> Session::link() {
     if (!reached_) locator_.WaitWhileStarting();
     return Connect(locator_.FindOrStart(), {});
   } catch (const Error& error) {
+    Interruption::Check();  // The others have not been interrupted.
     last_failure_ = error;
     ++failures_;
     throw;
@@ -115,7 +120,6 @@ std::shared_ptr<Link> Session::LiveLink() {
 }
 
 std::shared_ptr<Link> Session::Connect(const Address& address, const std::stop_token& stop) {
-  connected_process = getpid();
   const auto on_lost = [this] {
     const std::lock_guard lock(mutex_);
     lost_ = true;

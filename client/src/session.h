@@ -38,7 +38,7 @@ struct SessionSettings {
   mutable Meter meter;
 };
 
-/// Throws in the child of a process that had connected, where no lock may be taken.
+/// Comes before a call takes any lock. Throws in the child of a process that had come this far.
 void RefuseAfterFork();
 
 /// Thread-safe. A link that is lost is replaced by the next call, or else in the background, so

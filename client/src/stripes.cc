@@ -3,12 +3,12 @@
 #include <grpcpp/generic/generic_stub.h>
 
 #include <algorithm>
-#include <atomic>
+#include <future>
 #include <optional>
-#include <thread>
 #include <utility>
 
 #include "client/src/channel.h"
+#include "client/src/interruption.h"
 #include "common/text.h"
 #include "proto/wire/chunk.h"
 #include "proto/wire/convert.h"
@@ -25,27 +25,19 @@ constexpr int64_t kTurnBytes = 4 * wire::kChunkBytes;
 class RawCall {
  public:
   RawCall(Channel& channel, const std::string& method, const Deadline& deadline)
-      : channel_(channel) {
-    channel.Prepare(context_, deadline);
+      : channel_(channel), events_(channel, deadline) {
     stream_ =
         grpc::GenericStub(channel.raw())
-            .PrepareCall(&context_, Cat("/", v1::Gemm::service_full_name(), "/", method), &events_);
+            .PrepareCall(&events_.context(), Cat("/", v1::Gemm::service_full_name(), "/", method),
+                         events_.queue());
     stream_->StartCall(this);
-    open_ = Wait();
-  }
-  RawCall(const RawCall&) = delete;
-  RawCall& operator=(const RawCall&) = delete;
-  ~RawCall() {
-    context_.TryCancel();
-    events_.Shutdown();
-    while (Wait()) {
-    }
+    open_ = events_.Await();
   }
 
   // If it returns false, Finish says why.
   bool Write(const grpc::ByteBuffer& message) {
     if (open_) stream_->Write(message, this);
-    open_ = open_ && Wait();
+    open_ = open_ && events_.Await();
     return open_;
   }
 
@@ -54,27 +46,21 @@ class RawCall {
   void Finish(Take take) {
     if (open_) {
       stream_->WritesDone(this);
-      Wait();
+      events_.Await();
     }
-    for (grpc::ByteBuffer message; (stream_->Read(&message, this), Wait()); message.Clear()) {
+    for (grpc::ByteBuffer message; (stream_->Read(&message, this), events_.Await());
+         message.Clear()) {
       take(message);
     }
     grpc::Status status;
     stream_->Finish(&status, this);
-    Wait();
-    channel_.Check(status, context_);
+    events_.Await();
+    channel_.Check(status, events_.context());
   }
 
  private:
-  bool Wait() {
-    void* event = nullptr;
-    bool ok = false;
-    return events_.Next(&event, &ok) && ok;
-  }
-
   Channel& channel_;
-  grpc::CompletionQueue events_;
-  grpc::ClientContext context_;
+  Events events_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
   bool open_ = false;
 };
@@ -217,6 +203,7 @@ std::shared_ptr<Channel> Stripes::Connect(Extra& extra) {
   try {
     extra.channel = std::make_shared<Channel>(options_);
   } catch (const Error& error) {
+    Interruption::Check();
     // A first connection to a daemon that is listening does sometimes fail.
     const bool fluke = error.retryable() && !extra.left_out_until;
     extra.left_out_until = DeadlineAfter(std::chrono::seconds(fluke ? 0 : 60));
@@ -235,19 +222,21 @@ void Stripes::CloseWhenIdle(Extra& extra) {
 }
 
 void Stripes::Run(int64_t count, Progress& progress, const std::function<void(Channel&)>& work) {
-  std::vector<std::jthread> threads;
+  std::vector<std::future<void>> helpers;
   progress.Guard([&] {
     for (Extra& extra : std::span(extras_).first(count - 1)) {
-      threads.emplace_back([&] {
+      helpers.push_back(std::async(std::launch::async, [&, wanted = Interruption::ForHelper()] {
+        const Interruption interruption(wanted);
         progress.Guard([&] {
           if (const std::shared_ptr<Channel> channel = Connect(extra)) work(*channel);
         });
         progress.Guard([&] { CloseWhenIdle(extra); });
-      });
+      }));
     }
     work(first_);
   });
-  threads.clear();
+  for (const std::future<void>& helper : helpers) AwaitFuture(helper, std::nullopt);
+  helpers.clear();  // Waits for those that have yet to see an interruption.
   if (progress.failure()) throw Error(*progress.failure());
 }
 
