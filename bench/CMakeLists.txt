@@ -9,7 +9,7 @@ target_link_libraries(measure PRIVATE
 if(GEMM_HAS_CUDA)
   target_sources(measure PRIVATE measure/cuda.cc)
   target_compile_definitions(measure PRIVATE GEMM_HAS_CUDA)
-  target_link_libraries(measure PRIVATE gemm_device CUDA::cudart CUDA::cublas)
+  target_link_libraries(measure PRIVATE gemm_device CUDA::cudart_static CUDA::cublas)
 endif()
 if(GEMM_HAS_CUDA AND TARGET CUDA::cupti)
   add_library(kernel_clock MODULE measure/kernel_clock.cc)

@@ -21,7 +21,7 @@ endif()
 
 set(GEMM_HAS_CUDA ON)
 set(CMAKE_CUDA_COMPILER "${nvcc}" CACHE FILEPATH "The CUDA compiler")
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(architectures_given "${CMAKE_CUDA_ARCHITECTURES}")
 if(NOT architectures_given)
   set(CMAKE_CUDA_ARCHITECTURES 75) # For the compiler check; a plain variable, so it is not cached.
@@ -29,6 +29,12 @@ endif()
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
 set(CMAKE_CUDA_STANDARD 20)
+
+# cuBLAS is loaded by name, so the linker does not learn of its folder.
+get_target_property(cublas CUDA::cublas IMPORTED_LOCATION)
+cmake_path(GET cublas PARENT_PATH GEMM_CUBLAS_DIR)
+list(APPEND CMAKE_BUILD_RPATH "${GEMM_CUBLAS_DIR}")
+
 if(CMAKE_VERSION VERSION_LESS 3.25.2) # Debian 12's does not know that nvcc has C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

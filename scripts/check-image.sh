@@ -125,7 +125,8 @@ check_contents() {
 
   loaded=$(inside sh -c 'ldd /opt/gemmd/bin/* /opt/gemmd/lib/*')
   ! grep 'not found' <<<"$loaded" || fail "libraries are missing"
-  grep -q 'libcublasLt.so.13 => /opt/gemmd/' <<<"$loaded" || fail "gemmd is built without cuBLAS"
+  grep -q 'libcublasLt.so.13 => /opt/gemmd/' <<<"$loaded" || fail "cuBLAS is missing"
+  grep -q cublasLtMatmul "$rootfs/opt/gemmd/bin/gemmd" || fail "gemmd is built without CUDA"
   ls "$rootfs"/opt/gemmd/licenses/{libcublas-13.1.0.3-*,libgrpc-1.83.*}/* >/dev/null
   ok "no library is missing, and it has cuBLAS 13.1.0.3 and gRPC 1.83 with their licences"
 

@@ -12,6 +12,7 @@ dependencies:
 
   - cuda-version=13.0
   - cuda-cudart-dev
+  - cuda-cudart-static
   - cuda-nvcc
   - libcublas-dev=13.1.0.3
 

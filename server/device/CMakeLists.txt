@@ -1,6 +1,6 @@
 add_library(gemm_device STATIC
   backend.cc pool.cc usable_memory.cc cpu/cpu_device.cc cpu/cpu_kernels.cc)
-target_link_libraries(gemm_device PUBLIC gemm_common PRIVATE PkgConfig::OpenBLAS)
+target_link_libraries(gemm_device PUBLIC gemm_common PRIVATE PkgConfig::OpenBLAS ${CMAKE_DL_LIBS})
 
 if(NOT GEMM_HAS_CUDA)
   target_sources(gemm_device PRIVATE cuda/no_cuda.cc)
@@ -14,6 +14,6 @@ target_compile_options(gemm_kernels PRIVATE --expt-relaxed-constexpr
   --Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror)
 
 target_sources(gemm_device PRIVATE
-  cuda/blas.cc cuda/cuda_device.cc cuda/cuda_lane.cc cuda/cuda_traits.cc cuda/handles.cc)
-target_link_libraries(gemm_device PRIVATE
-  gemm_kernels CUDA::cudart CUDA::cublas CUDA::cublasLt spdlog::spdlog)
+  cuda/blas.cc cuda/cublas_library.cc cuda/cuda_device.cc cuda/cuda_lane.cc cuda/cuda_traits.cc
+  cuda/handles.cc)
+target_link_libraries(gemm_device PRIVATE gemm_kernels CUDA::cudart_static spdlog::spdlog)

@@ -1,6 +1,7 @@
 #include "server/device/cpu/cpu_kernels.h"
 
 #include <cblas.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
@@ -92,6 +93,19 @@ void MultiplyIntegerBlock(const Multiply& op, const Shape& origin, const Shape& 
   }
 }
 
+// OpenBLAS's own routine. One that is preloaded, as libgemm_blas.so's is, could call this daemon.
+template <auto kLinked>
+auto OwnRoutine(const char* name) {
+  static const auto kRoutine = [&] {
+    Dl_info library{};
+    void* const marker = dlsym(RTLD_DEFAULT, "openblas_get_corename");
+    if (marker == nullptr || dladdr(marker, &library) == 0) return kLinked;  // It is static.
+    void* const own = dlsym(dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
+    return reinterpret_cast<decltype(kLinked)>(own);
+  }();
+  return kRoutine;
+}
+
 template <class T>
 void MultiplyWithBlas(const Multiply& op) {
   const auto transpose = [](const Tile& tile) {
@@ -115,11 +129,13 @@ void MultiplyWithBlas(const Multiply& op) {
   const T alpha = ScalarAs<T>(op.alpha);
   const T beta = Convert<T>(op.accumulate ? 1 : 0);
   if constexpr (std::is_same_v<T, float>) {
-    call(cblas_sgemm, alpha, beta);
+    call(OwnRoutine<cblas_sgemm>("cblas_sgemm"), alpha, beta);
   } else if constexpr (std::is_same_v<T, double>) {
-    call(cblas_dgemm, alpha, beta);
+    call(OwnRoutine<cblas_dgemm>("cblas_dgemm"), alpha, beta);
+  } else if constexpr (std::is_same_v<T, Complex<float>>) {
+    call(OwnRoutine<cblas_cgemm>("cblas_cgemm"), &alpha, &beta);
   } else {
-    call(std::is_same_v<T, Complex<float>> ? cblas_cgemm : cblas_zgemm, &alpha, &beta);
+    call(OwnRoutine<cblas_zgemm>("cblas_zgemm"), &alpha, &beta);
   }
 }
 

@@ -78,14 +78,15 @@ void Set(Setter setter, const Handle& handle, Attribute attribute, Value value) 
 int32_t Setting(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_t which) {
   int32_t value = 0;
   size_t written = 0;
-  Check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, which, &value, sizeof value, &written),
+  Check(Cublas().cublasLtMatmulAlgoConfigGetAttribute(&algorithm, which, &value, sizeof value,
+                                                      &written),
         "cublasLtMatmulAlgoConfigGetAttribute");
   return value;
 }
 
 void Configure(cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_t which,
                int32_t value) {
-  Check(cublasLtMatmulAlgoConfigSetAttribute(&algorithm, which, &value, sizeof value),
+  Check(Cublas().cublasLtMatmulAlgoConfigSetAttribute(&algorithm, which, &value, sizeof value),
         "cublasLtMatmulAlgoConfigSetAttribute");
 }
 
@@ -127,10 +128,12 @@ LtAlgorithm Describe(const cublasLtMatmulAlgo_t& algorithm) {
 Blas::Blas(cudaStream_t stream)
     : stream_(stream),
       workspace_(Make<decltype(workspace_)>("cudaMalloc", cudaMalloc, kWorkspaceBytes)),
-      cublas_(Make<decltype(cublas_)>("cublasCreate", cublasCreate)),
-      lt_(Make<decltype(lt_)>("cublasLtCreate", cublasLtCreate)) {
-  Check(cublasSetStream(cublas_.get(), stream), "cublasSetStream");  // Resets the workspace.
-  Check(cublasSetWorkspace(cublas_.get(), workspace_.get(), kWorkspaceBytes), "cublasSetWorkspace");
+      cublas_(Make<decltype(cublas_)>("cublasCreate", Cublas().cublasCreate)),
+      lt_(Make<decltype(lt_)>("cublasLtCreate", Cublas().cublasLtCreate)) {
+  Check(Cublas().cublasSetStream(cublas_.get(), stream),
+        "cublasSetStream");  // Resets the workspace.
+  Check(Cublas().cublasSetWorkspace(cublas_.get(), workspace_.get(), kWorkspaceBytes),
+        "cublasSetWorkspace");
 }
 
 void Blas::Run(const Multiply& given) {
@@ -167,15 +170,15 @@ bool Blas::HasKernel(ElementType type) {
 void Blas::RunWithCublas(const Multiply& op, const void* alpha, const void* beta) {
   const BlasProblem p = Describe(op);
   if (p.batch == 1) {
-    Check(
-        cublasGemmEx_64(cublas_.get(), p.left.operation, p.right.operation, p.m, p.n, p.k, alpha,
-                        op.b.first(), p.left.type, p.left.leading_dimension, op.a.first(),
-                        p.right.type, p.right.leading_dimension, beta, op.d.first(), p.result.type,
-                        p.result.leading_dimension, p.compute, CUBLAS_GEMM_DEFAULT),
-        "cublasGemmEx");
+    Check(Cublas().cublasGemmEx_64(cublas_.get(), p.left.operation, p.right.operation, p.m, p.n,
+                                   p.k, alpha, op.b.first(), p.left.type, p.left.leading_dimension,
+                                   op.a.first(), p.right.type, p.right.leading_dimension, beta,
+                                   op.d.first(), p.result.type, p.result.leading_dimension,
+                                   p.compute, CUBLAS_GEMM_DEFAULT),
+          "cublasGemmEx");
     return;
   }
-  Check(cublasGemmStridedBatchedEx_64(
+  Check(Cublas().cublasGemmStridedBatchedEx_64(
             cublas_.get(), p.left.operation, p.right.operation, p.m, p.n, p.k, alpha, op.b.first(),
             p.left.type, p.left.leading_dimension, p.left.batch_stride, op.a.first(), p.right.type,
             p.right.leading_dimension, p.right.batch_stride, beta, op.d.first(), p.result.type,
@@ -187,10 +190,10 @@ void Blas::RunWithCublas(const Multiply& op, const void* alpha, const void* beta
 bool Blas::RunWithLt(const Multiply& op, const void* alpha, const void* beta) {
   const LtCall& call = Prepare(Describe(op));
   if (!call.algorithm) return false;
-  Check(cublasLtMatmul(lt_.get(), call.description.get(), alpha, op.b.first(), call.left.get(),
-                       op.a.first(), call.right.get(), beta, op.d.first(), call.result.get(),
-                       op.d.first(), call.result.get(), &*call.algorithm, workspace_.get(),
-                       kWorkspaceBytes, stream_),
+  Check(Cublas().cublasLtMatmul(lt_.get(), call.description.get(), alpha, op.b.first(),
+                                call.left.get(), op.a.first(), call.right.get(), beta, op.d.first(),
+                                call.result.get(), op.d.first(), call.result.get(),
+                                &*call.algorithm, workspace_.get(), kWorkspaceBytes, stream_),
         "cublasLtMatmul");
   return true;
 }
@@ -201,25 +204,25 @@ const Blas::LtCall& Blas::Prepare(const BlasProblem& problem) {
 
   const auto layout_of = [&](const BlasProblem::Matrix& matrix, int64_t rows, int64_t cols) {
     if (matrix.operation == CUBLAS_OP_T) std::swap(rows, cols);
-    auto layout = Make<LtLayout>("cublasLtMatrixLayoutCreate", cublasLtMatrixLayoutCreate,
+    auto layout = Make<LtLayout>("cublasLtMatrixLayoutCreate", Cublas().cublasLtMatrixLayoutCreate,
                                  matrix.type, static_cast<uint64_t>(rows),
                                  static_cast<uint64_t>(cols), matrix.leading_dimension);
-    Set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+    Set(Cublas().cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
         static_cast<int32_t>(problem.batch));
-    Set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-        matrix.batch_stride);
+    Set(Cublas().cublasLtMatrixLayoutSetAttribute, layout,
+        CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
     return layout;
   };
   LtCall call{.description = Make<decltype(LtCall::description)>(
-                  "cublasLtMatmulDescCreate", cublasLtMatmulDescCreate, problem.compute,
+                  "cublasLtMatmulDescCreate", Cublas().cublasLtMatmulDescCreate, problem.compute,
                   problem.scale_type),
               .left = layout_of(problem.left, problem.m, problem.k),
               .right = layout_of(problem.right, problem.k, problem.n),
               .result = layout_of(problem.result, problem.m, problem.n),
               .algorithm = std::nullopt};
-  Set(cublasLtMatmulDescSetAttribute, call.description, CUBLASLT_MATMUL_DESC_TRANSA,
+  Set(Cublas().cublasLtMatmulDescSetAttribute, call.description, CUBLASLT_MATMUL_DESC_TRANSA,
       problem.left.operation);
-  Set(cublasLtMatmulDescSetAttribute, call.description, CUBLASLT_MATMUL_DESC_TRANSB,
+  Set(Cublas().cublasLtMatmulDescSetAttribute, call.description, CUBLASLT_MATMUL_DESC_TRANSB,
       problem.right.operation);
   call.algorithm = ChooseAlgorithm(problem, call);
   return calls_.emplace(problem, std::move(call)).first->second;
@@ -227,10 +230,11 @@ const Blas::LtCall& Blas::Prepare(const BlasProblem& problem) {
 
 std::optional<cublasLtMatmulAlgo_t> Blas::ChooseAlgorithm(const BlasProblem& problem,
                                                           const LtCall& call) {
-  const auto preference = Make<Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>>(
-      "cublasLtMatmulPreferenceCreate", cublasLtMatmulPreferenceCreate);
+  const auto preference =
+      Make<Owned<cublasLtMatmulPreference_t, &CublasLibrary::cublasLtMatmulPreferenceDestroy>>(
+          "cublasLtMatmulPreferenceCreate", Cublas().cublasLtMatmulPreferenceCreate);
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-    Set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+    Set(Cublas().cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.left.alignment);
@@ -244,7 +248,7 @@ std::optional<cublasLtMatmulAlgo_t> Blas::ChooseAlgorithm(const BlasProblem& pro
 
   std::array<cublasLtMatmulHeuristicResult_t, 8> results{};
   int found = 0;
-  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+  const cublasStatus_t status = Cublas().cublasLtMatmulAlgoGetHeuristic(
       lt_.get(), call.description.get(), call.left.get(), call.right.get(), call.result.get(),
       call.result.get(), preference.get(), results.size(), results.data(), &found);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) return {};
@@ -264,9 +268,9 @@ std::optional<cublasLtMatmulAlgo_t> Blas::ChooseAlgorithm(const BlasProblem& pro
       Configure(algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, CUBLASLT_REDUCTION_SCHEME_NONE);
     }
     cublasLtMatmulHeuristicResult_t checked{};
-    if (cublasLtMatmulAlgoCheck(lt_.get(), call.description.get(), call.left.get(),
-                                call.right.get(), call.result.get(), call.result.get(), &algorithm,
-                                &checked) == CUBLAS_STATUS_SUCCESS &&
+    if (Cublas().cublasLtMatmulAlgoCheck(lt_.get(), call.description.get(), call.left.get(),
+                                         call.right.get(), call.result.get(), call.result.get(),
+                                         &algorithm, &checked) == CUBLAS_STATUS_SUCCESS &&
         checked.workspaceSize <= kWorkspaceBytes) {
       return algorithm;
     }

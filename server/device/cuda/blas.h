@@ -45,9 +45,9 @@ class Blas {
   bool HasKernel(ElementType type);
 
  private:
-  using LtLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+  using LtLayout = Owned<cublasLtMatrixLayout_t, &CublasLibrary::cublasLtMatrixLayoutDestroy>;
   struct LtCall {
-    Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> description;
+    Owned<cublasLtMatmulDesc_t, &CublasLibrary::cublasLtMatmulDescDestroy> description;
     LtLayout left;
     LtLayout right;
     LtLayout result;
@@ -62,8 +62,8 @@ class Blas {
 
   cudaStream_t stream_;
   Owned<void*, cudaFree> workspace_;
-  Owned<cublasHandle_t, cublasDestroy> cublas_;
-  Owned<cublasLtHandle_t, cublasLtDestroy> lt_;
+  Owned<cublasHandle_t, &CublasLibrary::cublasDestroy> cublas_;
+  Owned<cublasLtHandle_t, &CublasLibrary::cublasLtDestroy> lt_;
   std::map<BlasProblem, LtCall> calls_;
 };
 

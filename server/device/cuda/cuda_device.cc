@@ -166,14 +166,22 @@ void PrepareEnvironment() {
   }
 }
 
+std::optional<std::string> WhyNoCublas() {
+  try {
+    Cublas();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 }  // namespace
 
 std::optional<std::string> WhyNoCuda() {
   PrepareEnvironment();
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess)
-    return count > 0 ? std::nullopt : std::optional("CUDA finds no device");
+  if (status == cudaSuccess) return count > 0 ? WhyNoCublas() : "CUDA finds no device";
   int driver = 0;
   if (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0) {
     return "no NVIDIA driver is installed";

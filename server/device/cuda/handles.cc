@@ -21,7 +21,8 @@ void Check(cublasStatus_t status, std::string_view call) {
   Check(cudaStreamQuery(cudaStreamPerThread), call);
   cudaGetLastError();
   Fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::kOverloaded : ErrorCode::kDeviceFailure,
-       call, " failed: ", cublasGetStatusString(status), " (", cublasGetStatusName(status), ")");
+       call, " failed: ", Cublas().cublasGetStatusString(status), " (",
+       Cublas().cublasGetStatusName(status), ")");
 }
 
 void CheckRelease(cudaError_t status) noexcept {
@@ -35,7 +36,7 @@ void CheckRelease(cudaError_t status) noexcept {
 
 void CheckRelease(cublasStatus_t status) noexcept {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  spdlog::error("releasing a cuBLAS resource failed: {}", cublasGetStatusString(status));
+  spdlog::error("releasing a cuBLAS resource failed: {}", Cublas().cublasGetStatusString(status));
 }
 
 }  // namespace gemm

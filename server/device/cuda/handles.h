@@ -1,13 +1,13 @@
 // Checked statuses, and owners for CUDA's and cuBLAS's handles.
 #pragma once
 
-#include <cublasLt.h>
-#include <cublas_v2.h>
 #include <cuda_runtime_api.h>
 
 #include <memory>
 #include <string_view>
 #include <type_traits>
+
+#include "server/device/cuda/cublas_library.h"
 
 namespace gemm {
 
@@ -19,9 +19,16 @@ void Check(cublasStatus_t status, std::string_view call);
 void CheckRelease(cudaError_t status) noexcept;
 void CheckRelease(cublasStatus_t status) noexcept;
 
+/// `kRelease` is a function of CUDA's, or a member of CublasLibrary.
 template <auto kRelease>
 struct Release {
-  void operator()(auto* handle) const noexcept { CheckRelease(kRelease(handle)); }
+  void operator()(auto* handle) const noexcept {
+    if constexpr (std::is_member_pointer_v<decltype(kRelease)>) {
+      CheckRelease((Cublas().*kRelease)(handle));
+    } else {
+      CheckRelease(kRelease(handle));
+    }
+  }
 };
 
 template <class Handle, auto kRelease>

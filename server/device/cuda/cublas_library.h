@@ -1,0 +1,48 @@
+// cuBLAS and cuBLASLt, loaded by name, so that one gemmd also starts on a machine without them.
+#pragma once
+
+#include <cublasLt.h>
+#include <cublas_v2.h>
+
+namespace gemm {
+
+class CublasLibrary {
+  // Declared first, since the members below are found in it.
+  void* const handle_ = Open();
+
+  static void* Open();
+  void* Find(const char* name) const;
+
+ public:
+#define GEMM_LOADED(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(Find(#name))
+  GEMM_LOADED(cublasCreate_v2);
+  GEMM_LOADED(cublasDestroy_v2);
+  GEMM_LOADED(cublasGemmEx_64);
+  GEMM_LOADED(cublasGemmStridedBatchedEx_64);
+  GEMM_LOADED(cublasGetStatusName);
+  GEMM_LOADED(cublasGetStatusString);
+  GEMM_LOADED(cublasLtCreate);
+  GEMM_LOADED(cublasLtDestroy);
+  GEMM_LOADED(cublasLtMatmul);
+  GEMM_LOADED(cublasLtMatmulAlgoCheck);
+  GEMM_LOADED(cublasLtMatmulAlgoConfigGetAttribute);
+  GEMM_LOADED(cublasLtMatmulAlgoConfigSetAttribute);
+  GEMM_LOADED(cublasLtMatmulAlgoGetHeuristic);
+  GEMM_LOADED(cublasLtMatmulDescCreate);
+  GEMM_LOADED(cublasLtMatmulDescDestroy);
+  GEMM_LOADED(cublasLtMatmulDescSetAttribute);
+  GEMM_LOADED(cublasLtMatmulPreferenceCreate);
+  GEMM_LOADED(cublasLtMatmulPreferenceDestroy);
+  GEMM_LOADED(cublasLtMatmulPreferenceSetAttribute);
+  GEMM_LOADED(cublasLtMatrixLayoutCreate);
+  GEMM_LOADED(cublasLtMatrixLayoutDestroy);
+  GEMM_LOADED(cublasLtMatrixLayoutSetAttribute);
+  GEMM_LOADED(cublasSetStream_v2);
+  GEMM_LOADED(cublasSetWorkspace_v2);
+#undef GEMM_LOADED
+};
+
+/// Throws kDeviceFailure, with the loader's reason, if it cannot be loaded.
+const CublasLibrary& Cublas();
+
+}  // namespace gemm
