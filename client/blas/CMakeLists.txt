@@ -1,0 +1,17 @@
+# What is preloaded. It must bring no library into the program but the C library.
+add_library(gemm_blas SHARED arguments.cc entry_points.cc offload.cc own_blas.cc)
+target_include_directories(gemm_blas PRIVATE "${PROJECT_SOURCE_DIR}" ../../common/include)
+target_compile_options(gemm_blas PRIVATE -fno-exceptions)
+target_link_options(gemm_blas PRIVATE LINKER:--as-needed LINKER:-z,nodelete)
+target_link_libraries(gemm_blas PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(gemm_blas PROPERTIES
+  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON BUILD_RPATH "$ORIGIN")
+
+add_library(gemm_blas_sender MODULE sender.cc)
+target_include_directories(gemm_blas_sender PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(gemm_blas_sender PRIVATE gemm::client)
+add_dependencies(gemm_blas gemm_blas_sender)
+
+set_target_properties(gemm_blas gemm_blas_sender PROPERTIES INSTALL_RPATH "$ORIGIN")
+install(TARGETS gemm_blas gemm_blas_sender LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+add_dependencies(products gemm_blas)

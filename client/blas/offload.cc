@@ -1,0 +1,124 @@
+#include "client/blas/offload.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cinttypes>
+#include <clocale>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+
+#include "client/blas/own_blas.h"
+
+namespace gemm::blas {
+namespace {
+
+constexpr double kDefaultMinFlops = 2e9;  // A real product with n = 1000.
+
+pthread_once_t configured = PTHREAD_ONCE_INIT;
+double min_flops = kDefaultMinFlops;
+bool counts = false;
+
+std::atomic<int64_t> sent = 0;
+std::atomic<int64_t> kept = 0;
+std::atomic<bool> warned = false;
+std::atomic<double> resting_until = 0;
+std::atomic<decltype(&GemmBlasSend)> sender = nullptr;
+
+double Seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return static_cast<double>(now.tv_sec) + (static_cast<double>(now.tv_nsec) * 1e-9);
+}
+
+bool WantsLog() {
+  const char* const text = std::getenv("GEMM_BLAS_LOG");
+  return text != nullptr && *text != '\0' && std::strcmp(text, "0") != 0;
+}
+
+void StartAfresh() {
+  sent = 0;
+  kept = 0;
+}
+
+void Configure() {
+  counts = WantsLog();
+  pthread_atfork(nullptr, nullptr, StartAfresh);
+  const char* const text = std::getenv("GEMM_BLAS_MIN_FLOPS");
+  if (text == nullptr || *text == '\0') return;
+  auto* const plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  char* end = nullptr;
+  min_flops = strtod_l(text, &end, plain);
+  freelocale(plain);
+  if (*end == '\0' && min_flops >= 0) return;
+  min_flops = INFINITY;
+  std::fputs(
+      "gemm_blas: GEMM_BLAS_MIN_FLOPS must be a number that is not negative, such as 0 or 2e9; "
+      "all calls go to the program's own BLAS\n",
+      stderr);
+}
+
+// The shells and tools that a program starts inherit LD_PRELOAD, and have nothing to report.
+[[gnu::destructor]] void PrintLog() {
+  if (!WantsLog() || (sent + kept == 0 && !HasOwnBlas())) return;
+  std::fprintf(stderr, "gemm_blas: %" PRId64 " calls sent, %" PRId64 " kept\n", sent.load(),
+               kept.load());
+}
+
+double FlopsOf(const Call& call) {
+  const bool is_complex = call.type == ElementType::kC64 || call.type == ElementType::kC128;
+  return (is_complex ? 8.0 : 2.0) * static_cast<double>(call.m) * static_cast<double>(call.n) *
+         static_cast<double>(call.k);
+}
+
+bool LoadSender(Refusal& refusal) {
+  void* const library = dlopen("libgemm_blas_sender.so", RTLD_NOW | RTLD_LOCAL);
+  void* const entry = library != nullptr ? dlsym(library, "GemmBlasSend") : nullptr;
+  if (entry == nullptr) {
+    std::snprintf(refusal.message.data(), refusal.message.size(), "%s", dlerror());
+    return false;
+  }
+  sender = reinterpret_cast<decltype(&GemmBlasSend)>(entry);
+  return true;
+}
+
+bool Send(const Call& call, bool can_keep) {
+  const int programs_errno = errno;
+  const double began = Seconds();
+  Refusal refusal;
+  const bool done = (sender != nullptr || LoadSender(refusal)) && sender.load()(call, refusal);
+  errno = programs_errno;
+  if (done) return true;
+  if (!can_keep) {
+    std::fprintf(stderr, "gemm_blas: %s; and the program has no BLAS of its own\n",
+                 refusal.message.data());
+    std::exit(1);
+  }
+  if (!warned.exchange(true)) {
+    std::fprintf(stderr,
+                 "gemm_blas: %s; calls that gemmd cannot serve go to the program's own BLAS\n",
+                 refusal.message.data());
+  }
+  // So that failed attempts take at most a tenth of the program's time.
+  const double now = Seconds();
+  if (!refusal.this_call_alone) resting_until = now + std::max(1.0, 10 * (now - began));
+  return false;
+}
+
+}  // namespace
+
+bool Offload(const Call& call, bool can_keep) {
+  pthread_once(&configured, Configure);
+  const bool wanted = !can_keep || (FlopsOf(call) >= min_flops && Seconds() >= resting_until);
+  const bool done = wanted && Send(call, can_keep);
+  if (counts) ++(done ? sent : kept);
+  return done;
+}
+
+}  // namespace gemm::blas

@@ -1,0 +1,83 @@
+// The part of the drop-in BLAS that needs the client library. It is loaded at the first large call.
+#include <complex>
+#include <cstdio>
+#include <cstring>
+#include <exception>
+
+#include "client/blas/call.h"
+#include "gemm/client.h"
+
+namespace gemm::blas {
+namespace {
+
+// The program has a BLAS of its own, so a daemon that is lost or full is not worth a long wait.
+const Client& TheClient() {
+  // Never destroyed: other threads may be in a call when the program exits.
+  static const auto* const client = new Client({.retry_for = std::chrono::seconds(1)});
+  return *client;
+}
+
+template <class T>
+T Load(const void* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+Scalar ScalarAt(ElementType type, const void* address) {
+  switch (type) {
+    case ElementType::kF32: return Load<float>(address);
+    case ElementType::kF64: return Load<double>(address);
+    case ElementType::kC64: return Load<std::complex<float>>(address);
+    default: return Load<std::complex<double>>(address);
+  }
+}
+
+// op(X), but for the conjugation. It spans no byte beyond its last element.
+template <class Byte>
+BasicView<Byte> ViewOf(const Call& call, Byte* data, Op op, int64_t rows, int64_t cols,
+                       int64_t leading) {
+  const bool by_rows = (call.order == Order::kRowMajor) == (op == Op::kNone);
+  const int64_t lines = by_rows ? rows : cols;
+  const int64_t length = by_rows ? cols : rows;
+  const size_t elements = lines == 0 || length == 0 ? 0 : (size_t(lines - 1) * leading) + length;
+  return {{data, elements * SizeOf(call.type)},
+          {.type = call.type,
+           .rows = rows,
+           .cols = cols,
+           .layout = by_rows ? Layout::kRowMajor : Layout::kColMajor,
+           .leading_dimension = leading}};
+}
+
+// An operand whose factor is 0 need not have been set, so it is not even copied.
+void Send(const Call& call) {
+  MultiplyOptions options{.alpha = ScalarAt(call.type, call.alpha),
+                          .beta = ScalarAt(call.type, call.beta),
+                          .conjugate_a = call.op_a == Op::kConjugateTranspose,
+                          .conjugate_b = call.op_b == Op::kConjugateTranspose};
+  const int64_t k = options.alpha == 0 ? 0 : call.k;
+  const View a =
+      ViewOf(call, static_cast<const std::byte*>(call.a), call.op_a, call.m, k, call.lda);
+  const View b =
+      ViewOf(call, static_cast<const std::byte*>(call.b), call.op_b, k, call.n, call.ldb);
+  const MutableView c =
+      ViewOf(call, static_cast<std::byte*>(call.c), Op::kNone, call.m, call.n, call.ldc);
+  if (*options.beta != 0) options.c = c;
+  TheClient().MultiplyInto(c, a, b, options);
+}
+
+}  // namespace
+
+extern "C" bool GemmBlasSend(const Call& call, Refusal& refusal) noexcept {
+  try {
+    Send(call);
+    return true;
+  } catch (const std::exception& failure) {
+    const auto* error = dynamic_cast<const Error*>(&failure);
+    refusal.this_call_alone = error != nullptr && error->code() == ErrorCode::kTooLarge;
+    std::snprintf(refusal.message.data(), refusal.message.size(), "%s", failure.what());
+    return false;
+  }
+}
+
+}  // namespace gemm::blas

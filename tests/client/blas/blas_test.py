@@ -1,0 +1,220 @@
+"""Unchanged programs with libgemm_blas.so preloaded."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import numpy
+import pytest
+
+from daemons import LIB, eventually, python, run
+
+SHIM = LIB / "libgemm_blas.so"
+MULTIARCH = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
+NETLIB = Path(os.environ.get("GEMM_TEST_NETLIB", MULTIARCH / "blas"))
+GOOD, UNTOUCHED = "28 40 -9 32 46\n", "1 1 -9 1 1\n"
+
+
+def preloaded(address, threshold="0"):
+    return {
+        "LD_PRELOAD": str(SHIM),
+        "GEMM_SERVER": address,
+        "GEMM_BLAS_MIN_FLOPS": threshold,
+        "GEMM_BLAS_LOG": "1",
+    }
+
+
+def counts(stderr):
+    return [tuple(map(int, pair)) for pair in re.findall(r"(\d+) calls sent, (\d+) kept", stderr)]
+
+
+@pytest.fixture(scope="module")
+def callers(tmp_path_factory):
+    """The same program with netlib's BLAS, and with the shim as its only one."""
+    folder = tmp_path_factory.mktemp("callers")
+    for name, library in (("own", NETLIB / "libblas.so.3"), ("alone", SHIM)):
+        source = Path(__file__).with_name("caller.c")
+        run(
+            [
+                "cc",
+                "-Wall",
+                "-Werror",
+                source,
+                "-o",
+                folder / name,
+                library,
+                f"-Wl,-rpath,{library.parent}",
+            ]
+        )
+    return folder
+
+
+@pytest.mark.parametrize("interface", ["fortran", "cblas"])
+@pytest.mark.parametrize("letter", "sdcz")
+def test_netlibs_level_3_testers_pass(daemon, tmp_path, letter, interface):
+    fortran = interface == "fortran"
+    program = NETLIB / (f"xblat3{letter}" if fortran else f"x{letter}cblat3")
+    with (NETLIB / (f"{letter}blat3.in" if fortran else f"{letter}in3")).open() as settings:
+        paths = os.pathsep.join(filter(None, [str(NETLIB), os.environ.get("LD_LIBRARY_PATH")]))
+        env = preloaded(daemon.address) | {"LD_LIBRARY_PATH": paths}
+        ended = run([program], env, stdin=settings, cwd=tmp_path)
+    # They exit with 0 even when they fail.
+    report = (tmp_path / f"{letter}blat3.out").read_text() if fortran else ended.stdout
+    assert not re.search(r"FAIL|FATAL|SUSPECT|\*\*\*", report), report
+    assert "END OF TESTS" in report
+    assert re.search(r"(?i)gemm +PASSED THE TESTS OF ERROR-EXITS", report)
+    passed = re.findall(r"(?i)gemm +PASSED THE .*COMPUTATIONAL TESTS \( *(\d+) CALLS", report)
+    assert len(passed) == (1 if fortran else 2)
+    assert counts(ended.stderr) == [(sum(map(int, passed)), 0)]
+
+
+def test_the_references_cblas_is_counted_once_when_kept(daemon, tmp_path):
+    with (NETLIB / "din3").open() as settings:
+        env = preloaded(daemon.address, "1e9") | {"LD_LIBRARY_PATH": str(NETLIB)}
+        ended = run([NETLIB / "xdcblat3"], env, stdin=settings, cwd=tmp_path)
+    passed = re.findall(r"gemm +PASSED THE .*COMPUTATIONAL TESTS \( *(\d+) CALLS", ended.stdout)
+    assert counts(ended.stderr) == [(0, 2 * int(passed[1]))]
+
+
+def test_numpy_and_scipy_wheels(daemon):
+    source = """
+        import numpy, scipy.linalg
+        random = numpy.random.default_rng(1)
+        for dtype in "fdFD":
+            a, b, c = random.integers(-3, 4, (3, 300, 300, 2)) @ [1, 1j if dtype in "FD" else 0]
+            a, b, c = (x.astype(dtype) for x in (a, b, c))
+            expected = numpy.einsum("ki,kj->ij", a[:, :200], b)  # Without the BLAS.
+            assert (a[:, :200].T @ b == expected).all()
+            assert (a[:, :2].T @ b[:, :2] == expected[:2, :2]).all()
+            gemm = scipy.linalg.get_blas_funcs("gemm", [a])
+            found = gemm(2, a[:, :200].conj(), b, 3, c[:200], trans_a=2)
+            assert (found == 2 * expected + 3 * c[:200]).all()
+            assert gemm(1, a[:2, :2], numpy.eye(2))[1, 1] == a[1, 1]
+    """
+    assert counts(run(python(source), preloaded(daemon.address, "1e6")).stderr) == [(8, 8)]
+
+
+@pytest.mark.parametrize(
+    "name", ["dgemm_64", "dgemm_64_", "scipy_dgemm_64_", "cblas_dgemm_64", "cblas_dgemm64_"]
+)
+def test_names_with_64_bit_integers(daemon, name):
+    source = f"""
+        from ctypes import *
+        a, c = c_double(3), c_double(0)
+        one, zero, n, huge = c_double(1), c_double(0), c_int64(1), c_int64(2**32)
+        arguments = [n, n, n, one, byref(a), huge, byref(a), huge, zero, byref(c), huge]
+        if "cblas" in "{name}":
+            arguments = [102, 111, 111, *arguments]
+        else:
+            arguments = [b"N", b"N", *(byref(x) if hasattr(x, "value") else x for x in arguments)]
+        CDLL(None).{name}(*arguments)
+        print(c.value)
+    """
+    assert run(python(source), preloaded(daemon.address)).stdout == "9.0\n"
+
+
+def test_octave(daemon):
+    source = """
+        A = complex(randi(7, 200, 300), randi(7, 200, 300)); B = randi(7, 200, 100);
+        expected = squeeze(sum(conj(A) .* permute(B, [1 3 2]), 1));
+        assert(A' * complex(B, B), expected * (1 + i));
+        assert(single(real(A)).' * single(B), single(real(expected)));
+        assert([1 2; 3 4] * [5 6; 7 8], [19 22; 43 50]);
+    """
+    ended = run(
+        ["octave-cli", "--norc", "--no-history", "--eval", source], preloaded(daemon.address, "1e6")
+    )
+    assert counts(ended.stderr) == [(2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("threshold", "expected"), [("16", (1, 0)), ("16.5", (0, 1)), ("", (0, 1))]
+)
+def test_the_threshold(daemon, callers, threshold, expected):
+    ended = run([callers / "own", "good"], preloaded(daemon.address, threshold))
+    assert (ended.stdout, counts(ended.stderr)) == (GOOD, [expected])
+
+
+@pytest.mark.parametrize("threshold", ["1e9 flops", "-1", "nan"])
+def test_a_wrong_threshold_is_named(daemon, callers, threshold):
+    ended = run([callers / "own", "good", "good"], preloaded(daemon.address, threshold))
+    assert ended.stderr.count("GEMM_BLAS_MIN_FLOPS must be a number") == 1
+    assert (ended.stdout, counts(ended.stderr)) == (2 * GOOD, [(0, 2)])
+
+
+@pytest.mark.parametrize("program", ["own", "alone"])
+def test_unset_operands_and_bad_arguments(daemon, callers, program):
+    ended = run([callers / program, "good", "unset", "bad"], preloaded(daemon.address))
+    assert ended.stdout == GOOD + "2 2 -9 2 2\n" + "DGEMM 8\n" + UNTOUCHED
+    assert counts(ended.stderr) == [(2, 0)]
+
+
+def test_without_a_daemon(sockets, callers):
+    for address in (f"unix:{sockets}/none", "", "nonsense"):
+        ended = run([callers / "own", "good", "good"], preloaded(address))
+        assert ended.stderr.count("the program's own BLAS") == 1
+        assert (ended.stdout, counts(ended.stderr)) == (2 * GOOD, [(0, 2)])
+    ended = run([callers / "alone", "good"], preloaded(f"unix:{sockets}/none"), status=1)
+    assert "no BLAS of its own" in ended.stderr
+
+
+def test_with_a_sender_that_cannot_be_loaded(daemon, callers, tmp_path):
+    env = preloaded(daemon.address)
+    (tmp_path / "libgemm_blas_sender.so").write_text("damaged")
+    ended = run([callers / "own", "good"], env | {"LD_LIBRARY_PATH": str(tmp_path)})
+    assert "libgemm_blas_sender.so" in ended.stderr
+    assert (ended.stdout, counts(ended.stderr)) == (GOOD, [(0, 1)])
+
+
+def test_a_forked_child_keeps_its_calls(daemon, callers):
+    ended = run([callers / "own", "good", "fork", "good"], preloaded(daemon.address))
+    assert "fork" in ended.stderr
+    assert (ended.stdout, counts(ended.stderr)) == (3 * GOOD, [(0, 1), (2, 0)])
+
+
+def test_a_daemon_that_dies_in_a_call_leaves_c_whole(start):
+    daemon = start("--backend", "cpu")
+    source = """
+        import numpy, scipy.linalg.blas
+        a, c = numpy.ones((2, 3000, 3000))
+        scipy.linalg.blas.dgemm(1, a.T, a.T, 2, c.T, overwrite_c=True)
+        print(c.min(), c.max())
+    """
+    env = os.environ | preloaded(daemon.address)
+    with subprocess.Popen(python(source), stdout=-1, stderr=-1, text=True, env=env) as program:
+        eventually(lambda: json.loads(daemon.cli("--json", "info"))["jobs"] == 1)
+        daemon.kill()
+        out, err = program.communicate()
+    assert (out, counts(err)) == ("3002.0 3002.0\n", [(0, 1)])
+
+
+def test_a_product_that_is_too_large_does_not_stop_the_next(start):
+    daemon = start("--host-memory", "4MiB")
+    source = """
+        import numpy
+        for n in (1000, 100):
+            a, b = numpy.ones((2, n, n))
+            assert (a @ b == n).all()
+    """
+    assert counts(run(python(source), preloaded(daemon.address, "1e6")).stderr) == [(1, 1)]
+
+
+def test_a_daemon_that_inherits_it_sends_nothing(start, daemon):
+    daemon.send(signal.SIGSTOP)  # So a call that came here would never return.
+    try:
+        inheritor = start("--backend", "cpu", env=preloaded(daemon.address))
+        x = numpy.ones((64, 64))
+        assert (inheritor.client().matmul(x, x, timeout=5) == 64).all()
+    finally:
+        daemon.send(signal.SIGCONT)
+
+
+def test_it_brings_nothing_into_other_programs(daemon):
+    ended = run(["cat", "/proc/self/maps"], preloaded(daemon.address))
+    assert "libgemm_blas.so" in ended.stdout
+    assert not re.search(r"libstdc\+\+|grpc|sender", ended.stdout)
+    assert ended.stderr == ""

@@ -1,0 +1,37 @@
+// An ordinary program that calls dgemm_. It prints C after each call, and what xerbla_ is told.
+//
+//   caller WORD...    good | unset | bad | fork | wait (for a line of input)
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+void dgemm_(const char*, const char*, const int*, const int*, const int*, const double*,
+            const double*, const int*, const double*, const int*, const double*, double*, const int*);
+
+void xerbla_(const char* name, const int* position) { printf("%.5s %d\n", name, *position); }
+
+static void Multiply(double alpha, const double* a, int lda) {
+  const int two = 2;
+  const int three = 3;
+  const double b[] = {5, 6, 7, 8};
+  const double beta = 2;
+  double c[] = {1, 1, -9, 1, 1};
+  dgemm_("n", "T", &two, &two, &two, &alpha, a, &lda, b, &two, &beta, c, &three);
+  printf("%g %g %g %g %g\n", c[0], c[1], c[2], c[3], c[4]);
+  fflush(stdout);
+}
+
+int main(int argc, char** argv) {
+  const double a[] = {1, 2, NAN, 3, 4};
+  for (int i = 1; i < argc; ++i) {
+    if (strcmp(argv[i], "good") == 0) Multiply(1, a, 3);
+    if (strcmp(argv[i], "unset") == 0) Multiply(0, NULL, 3);
+    if (strcmp(argv[i], "bad") == 0) Multiply(1, a, 1);
+    if (strcmp(argv[i], "wait") == 0) getchar();
+    if (strcmp(argv[i], "fork") == 0 && fork() != 0) wait(NULL);
+  }
+  return 0;
+}
