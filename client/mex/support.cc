@@ -1,0 +1,108 @@
+#include "support.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+
+static_assert(MX_HAS_INTERLEAVED_COMPLEX, "build with -R2018a");
+
+#ifdef HAVE_OCTAVE
+// How Octave recognises such a file.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,misc-use-internal-linkage)
+extern "C" const int __mx_has_interleaved_complex__ = 1;
+#endif
+
+namespace gemm::mex {
+namespace {
+
+// The one in the bin/ that goes with the client library, or else the one on the PATH.
+std::string DaemonProgram() {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(&ParseElementType), &library) == 0) return "gemmd";
+  const std::filesystem::path folder = std::filesystem::path(library.dli_fname).parent_path();
+  for (const char* relative : {"../bin/gemmd", "../../bin/gemmd"}) {
+    if (exists(folder / relative)) return folder / relative;
+  }
+  return "gemmd";
+}
+
+const Client& TheClient() {
+  Connection& connection = TheConnection();
+  const char* const variable = std::getenv("GEMM_SERVER");
+  const std::string server = variable != nullptr ? variable : "";
+  if (!connection.client || connection.server != server) {
+    connection.client = std::make_unique<Client>(ClientOptions{.private_daemon = DaemonProgram()});
+    connection.server = server;
+  }
+  return *connection.client;
+}
+
+void WarnOnce(const Report& report) {
+  if (!report.private_daemon || report.backend != "cpu") return;
+  if (std::exchange(TheConnection().warned, true)) return;
+  const std::string note = TheClient().Info().backend_note;
+  mexWarnMsgIdAndTxt("gemm:cpu", "the private gemmd runs on the CPU%s%s", note.empty() ? "" : ": ",
+                     note.c_str());
+}
+
+}  // namespace
+
+void Refuse(const std::string& message) { throw Error(ErrorCode::kInvalidArgument, message); }
+
+View ViewOf(const mxArray* array, std::string_view name) {
+  const std::string subject(name);
+  if (!mxIsDouble(array) && !mxIsSingle(array)) {
+    Refuse(subject + " is " + mxGetClassName(array) + ", but must be single or double");
+  }
+  if (mxIsSparse(array)) Refuse(subject + " is sparse; pass full(" + subject + ")");
+  if (const auto dimensions = mxGetNumberOfDimensions(array); dimensions != 2) {
+    Refuse(subject + " has " + std::to_string(dimensions) + " dimensions, but must be a matrix");
+  }
+  using enum ElementType;
+  const ElementType real = mxIsSingle(array) ? kF32 : kF64;
+  const ElementType complex = mxIsSingle(array) ? kC64 : kC128;
+  const ViewSpec spec{.type = mxIsComplex(array) ? complex : real,
+                      .rows = static_cast<int64_t>(mxGetM(array)),
+                      .cols = static_cast<int64_t>(mxGetN(array)),
+                      .layout = Layout::kColMajor};
+  const auto* const data = static_cast<const std::byte*>(mxGetData(array));
+  return {{data, mxGetNumberOfElements(array) * SizeOf(spec.type)}, spec};
+}
+
+mxArray* Multiply(const View& a, const View& b, MultiplyOptions options) {
+  using enum ElementType;
+  Report report;
+  options.report = &report;
+  options.result_layout = Layout::kColMajor;
+  // The array is made afterwards, so that shapes that do not fit are refused before it is.
+  const Matrix product = TheClient().Multiply(a, b, options);
+  const ElementType type = product.type();
+  mxArray* const result =
+      mxCreateUninitNumericMatrix(product.rows(), product.cols(),
+                                  type == kF32 || type == kC64 ? mxSINGLE_CLASS : mxDOUBLE_CLASS,
+                                  type == kC64 || type == kC128 ? mxCOMPLEX : mxREAL);
+  std::ranges::copy(product.view().bytes(), static_cast<std::byte*>(mxGetData(result)));
+  WarnOnce(report);
+  return result;
+}
+
+mxArray* Guarded(const std::function<mxArray*()>& body) {
+  // gRPC's threads outlive any call, so `clear` must not unload its code.
+  if (mexIsLocked() == 0) mexLock();
+  const char* identifier = "gemm:failed";
+  std::array<char, 1024> message{};
+  try {
+    return body();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kInvalidArgument) identifier = "gemm:invalidArgument";
+    std::snprintf(message.data(), message.size(), "%s", error.what());
+  }
+  mexErrMsgIdAndTxt(identifier, "%s", message.data());
+  return nullptr;
+}
+
+}  // namespace gemm::mex
