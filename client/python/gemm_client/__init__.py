@@ -1,0 +1,35 @@
+"""numpy.matmul on a GPU that gemmd serves, on this machine or another.
+
+>>> client = gemm_client.Client()
+>>> d = client.matmul(a, b)
+"""
+
+from . import _native
+from ._client import Client, ServerInfo
+from ._errors import (
+    DeadlineExceededError,
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    TooLargeError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from ._future import Future
+from ._stored import StoredMatrix
+
+__version__ = _native.version
+
+__all__ = [
+    "Client",
+    "DeadlineExceededError",
+    "Error",
+    "Future",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "ServerInfo",
+    "StoredMatrix",
+    "TooLargeError",
+    "UnauthenticatedError",
+    "UnavailableError",
+]

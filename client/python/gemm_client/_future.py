@@ -1,0 +1,109 @@
+"""Submitted products, and the thread that completes their futures."""
+
+import concurrent.futures
+import itertools
+import os
+import threading
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from . import _native
+from ._errors import Error
+from ._stored import StoredMatrix
+from ._types import Array
+
+T = TypeVar("T")
+
+
+class Future(concurrent.futures.Future[T]):
+    """A product that the daemon has accepted. It can be awaited, and be another's operand at once.
+
+    Dropping it does not cancel the product. Callbacks run one at a time on a thread of this
+    package's, so one that waits for another future never returns.
+    """
+
+    def __init__(
+        self, job: _native.Job, stored: StoredMatrix, unpack: Callable[[Array], Any] | None
+    ) -> None:
+        """Not for users: see `Client.submit`. Without `unpack`, the result stays on the server."""
+        super().__init__()
+        self._job: _native.Job | None = job
+        self._stored: StoredMatrix | None = stored
+        self._unpack = unpack
+        _collector.watch(self, job, fetch=unpack is not None)
+
+    def cancel(self) -> bool:
+        """Stops the product, even if it has begun. False if it had ended otherwise."""
+        job = self._job
+        if job is not None and not self.done():
+            return job.cancel() and super().cancel()
+        return self.cancelled()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        import asyncio  # It takes longer to import than this package does.
+
+        return asyncio.wrap_future(self).__await__()
+
+    def _operand(self) -> Any:
+        stored = self._stored
+        return self.result() if stored is None else stored
+
+    def _complete(self, cancelled: bool, error: Error | None, data: Array | None) -> None:
+        self._job = None
+        if cancelled:
+            super().cancel()
+        if not self.set_running_or_notify_cancel():
+            return
+        try:
+            if error is not None:
+                raise error
+            result: Any = self._stored
+            if self._unpack is not None and data is not None:
+                result = self._unpack(data)
+                self._stored = None  # So that futures which are kept do not fill the daemon.
+        except Exception as failure:
+            self.set_exception(failure.with_traceback(None))
+        else:
+            self.set_result(result)
+
+    def _abandon(self) -> None:
+        """In a forked child, where its lock may be held and its callbacks are the parent's."""
+        concurrent.futures.Future.__init__(self)
+        self.set_exception(Error("this future belongs to the process from before the fork"))
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.completions = _native.Completions()
+        self.tokens = itertools.count()
+        self.pending: dict[int, Future[Any]] = {}
+        self.started = threading.Lock()
+
+    def watch(self, future: Future[Any], job: _native.Job, fetch: bool) -> None:
+        if self.started.acquire(blocking=False):
+            threading.Thread(target=self.run, name="gemm_client futures", daemon=True).start()
+        token = next(self.tokens)
+        self.pending[token] = future
+        self.completions.watch(job, token, fetch)
+
+    def run(self) -> None:
+        while True:
+            with suppress(SystemExit):  # From a callback.
+                self.complete(*self.completions.next())
+
+    def complete(
+        self, token: int, cancelled: bool, error: Error | None, data: Array | None
+    ) -> None:
+        try:
+            self.pending[token]._complete(cancelled, error, data)
+        finally:
+            del self.pending[token]
+
+    def abandon(self) -> None:
+        for future in self.pending.values():
+            future._abandon()
+
+
+_collector = _Collector()
+os.register_at_fork(after_in_child=_collector.abandon)

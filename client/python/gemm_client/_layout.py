@@ -1,0 +1,120 @@
+"""Arrays of any number of dimensions as gemmd's batches of matrices. No data is touched here."""
+
+import math
+import operator
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import NamedTuple, SupportsIndex
+
+Axes = Sequence[int]
+Shape = tuple[int, ...]
+Index = SupportsIndex | slice | EllipsisType | None
+
+
+class Spec(NamedTuple):
+    """gemm::ViewSpec. Strides and the offset count elements."""
+
+    type: str
+    batch: int
+    rows: int
+    cols: int
+    row_major: bool = True
+    leading_dimension: int = 0
+    batch_stride: int = 0
+    offset: int = 0
+
+
+class Layout(NamedTuple):
+    """Where an array's elements lie in a buffer. Strides and the offset count elements."""
+
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @staticmethod
+    def packed(shape: Shape) -> "Layout":
+        return Layout(shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
+
+    def pick(self, axes: Axes) -> "Layout":
+        """These axes in this order, at the start of any others."""
+        shape = tuple(self.shape[axis] for axis in axes)
+        return Layout(shape, tuple(self.strides[axis] for axis in axes), self.offset)
+
+    def unpick(self, axes: Axes) -> "Layout":
+        """Undoes a `pick` of all axes."""
+        return self.pick(sorted(range(len(axes)), key=axes.__getitem__))
+
+    def varies(self, axis: int) -> bool:
+        return self.shape[axis] != 1 and self.strides[axis] != 0
+
+    def broadcast_to(self, shape: Shape) -> "Layout":
+        """The shape must be one that it broadcasts to."""
+        own = (s if n != 1 else 0 for n, s in zip(self.shape, self.strides, strict=True))
+        return Layout(shape, (*[0] * (len(shape) - len(self.shape)), *own), self.offset)
+
+    def select(self, key: tuple[Index, ...]) -> "Layout":
+        """NumPy's basic indexing."""
+        used = sum(part is not None and part is not ... for part in key)
+        if used > len(self.shape):
+            raise IndexError(f"{used} indices are too many for the shape {self.shape}")
+        gaps = [i for i, part in enumerate(key) if part is ...]
+        if len(gaps) > 1:
+            raise IndexError("an index can have only one ellipsis")
+        gap = gaps[0] if gaps else len(key)
+        whole = [slice(None)] * (len(self.shape) - used)
+
+        shape, strides, offset, axis = [], [], self.offset, 0
+        for part in (*key[:gap], *whole, *key[gap + 1 :]):
+            if part is None:
+                shape.append(1)
+                strides.append(0)
+                continue
+            extent, stride = self.shape[axis], self.strides[axis]
+            if isinstance(part, slice):
+                taken = range(extent)[part]
+                shape.append(len(taken))
+                strides.append(stride * taken.step)
+                offset += stride * taken.start
+            else:
+                offset += stride * _position(part, axis, extent)
+            axis += 1
+        return Layout(tuple(shape), tuple(strides), offset)
+
+    def spec(self, type_name: str, groups: Sequence[Axes]) -> Spec | None:
+        """With three groups of axes as the batch, the rows and the columns, if gemmd can say so."""
+        batch, rows, cols = (math.prod(self.shape[axis] for axis in axes) for axes in groups)
+        if batch * rows * cols == 0:
+            return Spec(type_name, batch, rows, cols, leading_dimension=max(cols, 1))
+        batch_stride, row_stride, col_stride = (self._stride_of(axes) for axes in groups)
+        if batch > 1 and batch_stride <= 0:
+            return None
+        if (cols == 1 or col_stride == 1) and (rows == 1 or row_stride >= cols):
+            row_major, leading = True, max(row_stride, cols)
+        elif (rows == 1 or row_stride == 1) and col_stride >= rows:
+            row_major, leading = False, col_stride
+        else:
+            return None
+        return Spec(type_name, batch, rows, cols, row_major, leading, batch_stride, self.offset)
+
+    def _stride_of(self, axes: Axes) -> int:
+        """0 unless one stride walks all of these axes, the last one fastest."""
+        stride, count = 0, 1
+        for axis in reversed(axes):
+            if count == 1:
+                stride = self.strides[axis] if self.shape[axis] > 1 else 0
+            elif self.shape[axis] > 1 and self.strides[axis] != stride * count:
+                return 0
+            count *= self.shape[axis]
+        return stride
+
+
+def _position(part: object, axis: int, extent: int) -> int:
+    if isinstance(part, bool) or not isinstance(part, SupportsIndex) or getattr(part, "ndim", 0):
+        raise IndexError(
+            "a stored matrix takes integers, slices, None and ... as indices; for others, "
+            "fetch it with numpy.asarray"
+        )
+    position = operator.index(part)
+    if not -extent <= position < extent:
+        raise IndexError(f"index {position} is out of bounds for axis {axis} with size {extent}")
+    return position % extent

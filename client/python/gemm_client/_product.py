@@ -1,0 +1,200 @@
+"""One call of matmul as one of gemmd's products."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypedDict
+
+import numpy
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _host, _types
+from ._errors import warn
+from ._future import Future
+from ._geometry import Geometry
+from ._host import Place
+from ._layout import Axes, Layout, Shape
+from ._stored import StoredMatrix
+from ._types import Array
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+OperandLike = ArrayLike | SupportsDLPack | StoredMatrix | Future[Any]
+Operand = Array | StoredMatrix
+
+
+class Options(TypedDict, total=False):
+    """See `Client.matmul`."""
+
+    alpha: complex
+    beta: complex | None
+    c: OperandLike | None
+    bias: OperandLike | None
+    activation: Literal["relu", "gelu"] | None
+    dtype: DTypeLike | None
+    out_dtype: DTypeLike | None
+    tf32: bool
+    priority: Literal["low", "normal", "high"]
+    timeout: float | None
+    reproducible: bool
+
+
+class Request(NamedTuple):
+    """gemm::MultiplyOptions with the operands, for the native module."""
+
+    a: Place
+    b: Place
+    c: Place | None
+    bias: Place | None
+    alpha: complex
+    beta: complex | None
+    activation: int
+    compute_type: str
+    result_type: str
+    tf32: bool
+    priority: int
+    timeout_ns: int | None
+    reproducible: bool
+    name: str
+    array_shape: Shape | None
+
+
+class Product:
+    """Checks a call, and makes its `request`. The result is to be stored as `name`, if any."""
+
+    def __init__(self, a: OperandLike, b: OperandLike, options: Options, name: str) -> None:
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"there is no keyword argument {min(unknown)!r}")
+        operands = {"a": _operand("a", a), "b": _operand("b", b)}
+        for role, given in (("c", options.get("c")), ("bias", options.get("bias"))):
+            if given is not None:
+                operands[role] = _operand(role, given)
+        dtype, out_dtype = options.get("dtype"), options.get("out_dtype")
+        self._compute, self.dtype = _types.resolve(
+            tuple(operand.dtype for operand in operands.values()),
+            None if dtype is None else _types.checked("dtype", dtype),
+            None if out_dtype is None else _types.checked("out_dtype", out_dtype),
+        )
+        layouts = {role: _layout_of(operand) for role, operand in operands.items()}
+        self.geometry = Geometry(layouts, in_order=bool(name))
+
+        places = {
+            role: self._place(role, operand, *self.geometry.arrange(role, layouts[role]))
+            for role, operand in operands.items()
+        }
+        carriers = [_types.TYPES[place.spec.type] for place in places.values()]
+        compute, self.carrier = _types.on_server(
+            self._compute, self.dtype, carriers, places["a"].spec.cols
+        )
+        beta, timeout = options.get("beta"), options.get("timeout")
+        self.request = Request(
+            places[self.geometry.left],
+            places[self.geometry.right],
+            places.get("c"),
+            places.get("bias"),
+            alpha=_number("alpha", options.get("alpha", 1)),
+            beta=None if beta is None else _number("beta", beta),
+            activation=_choice("activation", options.get("activation"), (None, "relu", "gelu")),
+            compute_type=_types.NAMES[compute],
+            result_type=_types.NAMES[self.carrier],
+            tf32=bool(options.get("tf32")),
+            priority=_choice(
+                "priority", options.get("priority", "normal"), ("low", "normal", "high")
+            ),
+            timeout_ns=None if timeout is None else nanoseconds("timeout", timeout),
+            reproducible=bool(options.get("reproducible")),
+            name=name,
+            array_shape=self.geometry.shape if name else None,
+        )
+        if self.carrier != self.dtype:
+            self._check_carried()
+
+    def check_output(self, out: object) -> Array:
+        if isinstance(out, tuple) and len(out) == 1:
+            (out,) = out
+        if not isinstance(out, numpy.ndarray):
+            raise TypeError(f"out must be a numpy.ndarray, not {type(out).__name__}")
+        if not out.flags.writeable:
+            raise ValueError("out is read-only")
+        _types.check_cast("the result", self.dtype, out.dtype)
+        self.geometry.check_output(out.shape)
+        return out
+
+    def place_in(self, out: Array) -> Place | None:
+        """Where the client can write the result straight to `out`."""
+        if not out.dtype == self.dtype == self.carrier or out.shape != self.geometry.shape:
+            return None
+        if not _host.has_whole_strides(out):
+            return None
+        layout, groups = self.geometry.arrange("out", _host.layout_of(out))
+        spec = layout.spec(self.request.result_type, groups)
+        return Place(_host.address_of(out), spec, out) if spec else None
+
+    def _place(self, role: str, operand: Operand, layout: Layout, groups: Sequence[Axes]) -> Place:
+        if isinstance(operand, StoredMatrix):
+            spec = layout.spec(_types.NAMES[operand._carrier], groups)
+            usable = operand._exact or _types.low_bits_suffice(operand.dtype, self._compute)
+            if spec and usable:
+                return Place(operand._stored, spec)
+            cause = "with these strides" if usable else f"as {operand.dtype} in this product"
+            warn(f"{role} is fetched and sent again, since gemmd cannot read it {cause}")
+            operand = operand._fetch()
+            layout, _ = self.geometry.arrange(role, _host.layout_of(operand))
+        view, groups = _host.regroup(operand, layout, groups)
+        return _host.place_of(_types.to_carrier(view, self._compute), groups)
+
+    def _check_carried(self) -> None:
+        """gemmd's result is right only in its low bits, or only in being 0 or not."""
+        request = self.request
+        scaled = request.alpha != 1 or request.beta not in (None, 0, 1)
+        for refused, what in (
+            (request.activation, "an activation"),
+            (request.name, "a name"),
+            (scaled and self.dtype.kind == "b", "alpha or beta"),
+        ):
+            if refused:
+                raise TypeError(
+                    f"a product of the type {self.dtype} cannot have {what}; "
+                    f"pass dtype={self.carrier.name!r} or a floating-point type"
+                )
+
+
+def unpack(data: Array, layout: Layout, carrier: _types.DType, dtype: _types.DType) -> Any:
+    """A result's bytes as numpy.matmul would give them: an array in C order, or a scalar."""
+    array = _types.from_carrier(_host.from_bytes(data, carrier, layout), dtype)
+    return numpy.ascontiguousarray(array) if array.ndim else array[()]
+
+
+def nanoseconds(what: str, seconds: float) -> int:
+    if not seconds >= 0:
+        raise ValueError(f"{what} is {seconds} seconds, but must be 0 or more")
+    return round(min(seconds, 1e9) * 1e9)
+
+
+def _operand(role: str, given: object) -> Operand:
+    if isinstance(given, Future):
+        given = given._operand()
+    return given if isinstance(given, StoredMatrix) else _host.as_array(role, given)
+
+
+def _layout_of(operand: Operand) -> Layout:
+    return operand._layout if isinstance(operand, StoredMatrix) else _host.layout_of(operand)
+
+
+def _number(what: str, given: Any) -> complex:
+    if isinstance(given, numpy.ndarray):
+        given = given[()]
+    if isinstance(given, numbers.Integral):
+        return int(given)
+    if not hasattr(given, "__float__") and not hasattr(given, "__complex__"):
+        raise TypeError(f"{what} must be a number, not {type(given).__name__}")
+    return complex(given)
+
+
+def _choice(what: str, given: str | None, choices: tuple[str | None, ...]) -> int:
+    """The choices are in the order of the C++ enumeration."""
+    if given not in choices:
+        raise ValueError(f"{what} is {given!r}, but must be one of {choices}")
+    return choices.index(given)

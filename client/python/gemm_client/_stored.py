@@ -1,0 +1,170 @@
+"""Arrays that the daemon holds."""
+
+import math
+import numbers
+from itertools import combinations_with_replacement
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy
+from numpy.typing import DTypeLike
+
+from . import _host, _native, _types
+from ._layout import Index, Layout, Shape, Spec
+from ._types import Array, DType
+
+if TYPE_CHECKING:
+    from ._client import Client
+    from ._product import OperandLike
+
+
+class StoredMatrix:
+    """An array on the server, which never changes. `numpy.asarray` fetches it.
+
+    `@`, `.T`, slicing, and `*` and `/` by a number give another one, and fetch nothing. Without a
+    name, it is freed when the last object that views it is.
+    """
+
+    def __init__(
+        self, client: "Client", stored: _native.Stored, layout: Layout, dtype: DType, exact: bool
+    ) -> None:
+        """Not for users: see `Client.put`, `Client.matrix` and `keep=`."""
+        self._client = client
+        self._stored = stored
+        self._layout = layout
+        self._dtype = dtype
+        self._exact = exact  # Whether the carrier has the values, and not just their low bits.
+        self._carrier = _types.TYPES[stored.describe()[0]]
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def T(self) -> "StoredMatrix":  # noqa: N802
+        """With all axes reversed, as in NumPy."""
+        return self._viewed(self._layout.pick(range(self.ndim)[::-1]))
+
+    @property
+    def mT(self) -> "StoredMatrix":  # noqa: N802
+        """With each matrix of a batch transposed."""
+        if self.ndim < 2:
+            raise ValueError(f"mT needs 2 dimensions or more, but the shape is {self.shape}")
+        return self._viewed(self._layout.pick([*range(self.ndim - 2), -1, -2]))
+
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> "StoredMatrix":
+        return self._viewed(self._layout.select(key if isinstance(key, tuple) else (key,)))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a stored scalar has no length")
+        return self.shape[0]
+
+    def __matmul__(self, other: "OperandLike") -> "StoredMatrix":
+        return self._client.matmul(self, other, keep=True)
+
+    def __rmatmul__(self, other: "OperandLike") -> "StoredMatrix":
+        return self._client.matmul(other, self, keep=True)
+
+    def __mul__(self, factor: complex) -> "StoredMatrix":
+        if not isinstance(factor, numbers.Complex):
+            return NotImplemented
+        return self._scaled(factor, numpy.ones(0, self.dtype) * factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: complex) -> "StoredMatrix":
+        if not isinstance(divisor, numbers.Complex):
+            return NotImplemented
+        return self._scaled(1 / complex(divisor), numpy.ones(0, self.dtype) / divisor)
+
+    def __array_ufunc__(self, ufunc: numpy.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """`array @ stored` and `numpy_scalar * stored` come here. All else works on a fetched copy."""
+        if any(isinstance(out, StoredMatrix) for out in options.get("out", ())):
+            raise TypeError("a stored matrix never changes, so it cannot be an output")
+        if method == "__call__" and not options:
+            if ufunc is numpy.matmul:
+                return self._client.matmul(inputs[0], inputs[1], keep=True)
+            if ufunc is numpy.multiply and isinstance(inputs[0], numbers.Complex):
+                return self.__mul__(inputs[0])  # type: ignore[arg-type]
+        arrays = (x._fetch() if isinstance(x, StoredMatrix) else x for x in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a stored matrix is on the server, so fetching it is a copy")
+        return numpy.asarray(self._fetch(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __complex__(self) -> complex:
+        return complex(self._item())
+
+    def __repr__(self) -> str:
+        return f"StoredMatrix(shape={self.shape}, dtype={self.dtype})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a stored matrix cannot be pickled; give it a name, and pass that on")
+
+    def _viewed(self, layout: Layout) -> "StoredMatrix":
+        return StoredMatrix(self._client, self._stored, layout, self._dtype, self._exact)
+
+    def _scaled(self, alpha: complex, like: Array) -> "StoredMatrix":
+        """Each element is a row of its own, times [1] in the type that NumPy gave `like`."""
+        one = numpy.ones(1, like.dtype)
+        return self._client.matmul(self[..., None], one, alpha=alpha, keep=True)
+
+    def _item(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"a stored matrix of the shape {self.shape} is not one number")
+        return self._fetch().item()
+
+    def _fetch(self) -> Array:
+        signs = (-1 if stride < 0 else 1 for stride in self._layout.strides)
+        flips = tuple(slice(None, None, sign) for sign in signs)
+        spec, layout = _cover(self._layout.select(flips), _types.NAMES[self._carrier])
+        data = self._client._connected().get(_host.Place(self._stored, spec))
+        array = _host.from_bytes(data, self._carrier, layout.select(flips))
+        return _types.from_carrier(array.copy() if array.nbytes < data.size else array, self.dtype)
+
+
+def _cover(layout: Layout, type_name: str) -> tuple[Spec, Layout]:
+    """What to fetch for a view without negative strides, and where its elements then lie."""
+    axes = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
+    for i, j in combinations_with_replacement(range(len(axes) + 1), 2):
+        if spec := layout.spec(type_name, (axes[:i], axes[i:j], axes[j:])):
+            return spec, Layout.packed(layout.pick(axes).shape).unpick(axes)
+    span = 1 + sum((n - 1) * stride for n, stride in zip(layout.shape, layout.strides, strict=True))
+    everything = Spec(type_name, 1, 1, span, leading_dimension=span, offset=layout.offset)
+    return everything, layout._replace(offset=0)
+
+
+def whole(client: "Client", stored: _native.Stored, dtype: DType | None = None) -> StoredMatrix:
+    """All of a matrix that any client has stored. By default it has its carrier's type."""
+    type_name, batch, rows, cols, row_major, extents = stored.describe()
+    shape = tuple(extents) if extents is not None else (batch, rows, cols)[batch == 1 :]
+    layout = Layout.packed(shape)
+    if not row_major and rows > 1 and cols > 1:
+        if shape[-2:] != (rows, cols):
+            raise ValueError(f"a column-major {rows}x{cols} matrix cannot have the shape {shape}")
+        layout = layout._replace(strides=(*layout.strides[:-2], 1, rows))
+    dtype = _types.TYPES[type_name] if dtype is None else dtype
+    return StoredMatrix(client, stored, layout, dtype, _types.carries_exactly(dtype))

@@ -1,0 +1,156 @@
+// gemm_client._native: the C++ client, call for call. _native.pyi describes it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "client/python/native/completions.h"
+#include "client/python/native/convert.h"
+#include "client/src/fleet.h"
+#include "client/src/stored_access.h"
+#include "common/type_rules.h"
+
+namespace gemm::python {
+namespace {
+
+using PyClient = Held<Client>;
+using PyStored = Held<StoredMatrix>;
+using PyJob = Held<Job>;
+
+struct PyCompletions {
+  std::shared_ptr<Completions> queue = std::make_shared<Completions>();
+};
+
+void MakeClient(PyClient* self, const std::string& server, const std::string& private_daemon,
+                int64_t retry_for_ns, int connections, const std::string& tls_ca,
+                const std::string& tls_cert, const std::string& tls_key, const std::string& token,
+                const std::string& token_file) {
+  new (self) PyClient(Client({server, private_daemon, std::chrono::nanoseconds(retry_for_ns),
+                              connections, tls_ca, tls_cert, tls_key, token, token_file}));
+}
+
+nb::dict Info(const PyClient& client) {
+  const ServerInfo info = Blocking([&] { return client->Info(); });
+  const std::vector<Fleet::SessionPtr> sessions =
+      Blocking([&] { return StoredAccess::FleetOf(*client).All(); });
+  nb::list devices;
+  for (const DeviceInfo& device : info.devices) devices.append(device.name);
+  nb::dict fields;
+  fields["address"] = info.address;
+  fields["version"] = info.version;
+  fields["backend"] = info.backend;
+  fields["backend_note"] = info.backend_note;
+  fields["devices"] = nb::tuple(devices);
+  fields["private"] = sessions.front()->has_private_daemon();
+  return fields;
+}
+
+// A Python caller cannot find the job again, so its result goes with the last handle.
+PyJob Submit(const PyClient& client, nb::handle given) {
+  const Request request(given);
+  const Job job = Blocking([&] { return client->Submit(request.a, request.b, request.options); });
+  StoredAccess::Remote(job.result()).MarkServed();
+  return PyJob(job);
+}
+
+void BindClient(const nb::module_& module) {
+  nb::class_<PyClient>(module, "Client")
+      .def("__init__", MakeClient)
+      .def("info", Info)
+      .def("submit", Submit)
+      .def("multiply",
+           [](const PyClient& client, nb::handle given) {
+             const Request r(given);
+             return BytesOf(Blocking([&] { return client->Multiply(r.a, r.b, r.options); }));
+           })
+      .def("multiply_into",
+           [](const PyClient& client, nb::handle given, nb::handle place) {
+             const Request r(given);
+             const MutableView out = ViewOf(place);
+             Interruptibly([&] { client->MultiplyInto(out, r.a, r.b, r.options); });
+           })
+      .def(
+          "multiply_and_keep",
+          [](const PyClient& client, nb::handle given) {
+            const Request r(given);
+            return PyStored(Blocking([&] { return client->MultiplyAndKeep(r.a, r.b, r.options); }));
+          })
+      .def("put",
+           [](const PyClient& client, nb::handle place, const std::string& name,
+              const std::vector<int64_t>& shape, bool shared) {
+             const View view = ViewOf(place);
+             return PyStored(Blocking([&] { return client->Put(view, {name, shape, shared}); }));
+           })
+      .def("find",
+           [](const PyClient& client, const std::string& name) {
+             return PyStored(Blocking([&] { return client->Find(name); }));
+           })
+      .def("get",
+           [](const PyClient& client, nb::handle place) {
+             const StoredMatrix stored = StoredOf(place);
+             return BytesOf(Blocking([&] { return client->Get(stored); }));
+           })
+      .def("delete",
+           [](const PyClient& client, const std::string& name) {
+             return Blocking([&] { return client->Delete(name); });
+           })
+      .def("allocate", [](const PyClient& client, nb::handle given) {
+        const ViewSpec spec = SpecOf(given);
+        return BytesOf(Blocking([&] { return client->Allocate(spec); }));
+      });
+}
+
+nb::tuple NextEnded(const PyCompletions& self) {
+  Completions::Ended ended;
+  WithoutGil([&] { ended = self.queue->Next(); });
+  return nb::make_tuple(ended.token, ended.cancelled,
+                        ended.error ? ExceptionOf(*ended.error) : nb::none(),
+                        ended.result ? BytesOf(std::move(*ended.result)) : nb::none());
+}
+
+void BindHandles(const nb::module_& module) {
+  nb::class_<PyStored>(module, "Stored").def("describe", [](const PyStored& stored) {
+    const ViewSpec& spec = stored->spec();
+    return nb::make_tuple(std::string(Name(spec.type)), spec.batch, spec.rows, spec.cols,
+                          spec.layout == Layout::kRowMajor, stored->array_shape());
+  });
+  nb::class_<PyJob>(module, "Job")
+      .def("result", [](const PyJob& job) { return PyStored(job->result()); })
+      .def("cancel", [](const PyJob& job) {
+        return Blocking([&] { return job->Cancel(); }).state == JobState::kCancelled;
+      });
+  nb::class_<PyCompletions>(module, "Completions")
+      .def(nb::init<>())
+      .def("next", NextEnded)
+      .def("watch", [](const PyCompletions& self, const PyJob& job, int64_t token, bool fetch) {
+        WithoutGil([&] { self.queue->Watch(*job, token, fetch); });
+      });
+}
+
+void Translate(const std::exception_ptr& thrown, void* /*unused*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object exception = ExceptionOf(error);
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  }
+}
+
+std::string PromoteNamed(const std::string& a, const std::string& b) {
+  return std::string(Name(Promote(ParseElementType(a), ParseElementType(b))));
+}
+
+}  // namespace
+}  // namespace gemm::python
+
+// NOLINTNEXTLINE: the macro's own code.
+NB_MODULE(_native, module) {
+  using namespace gemm::python;
+  nb::set_leak_warnings(false);  // A daemon thread holds objects when the interpreter exits.
+  nb::register_exception_translator(Translate);
+  module.attr("version") = GEMM_VERSION;
+  module.def("promote", PromoteNamed);
+  module.def("from_dlpack", FromDlpack);
+  BindHandles(module);
+  BindClient(module);
+}

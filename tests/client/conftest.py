@@ -1,0 +1,44 @@
+import os
+import tempfile
+
+import pytest
+
+from daemons import Daemon
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sockets():
+    """A folder with a short path, which also takes the place of the user's default socket."""
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("GEMM_", "GEMMD_"))]:
+            patch.delenv(name)
+        patch.setenv("XDG_RUNTIME_DIR", folder)
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def daemon(sockets):
+    shared = Daemon(f"unix:{sockets}/shared")
+    yield shared
+    shared.kill()
+
+
+@pytest.fixture(scope="session")
+def client(daemon):
+    return daemon.client()
+
+
+@pytest.fixture
+def start(sockets):
+    """Starts a daemon for one test."""
+    started = []
+
+    def start(*flags, address=None, env=None):
+        started.append(
+            Daemon(address or f"unix:{tempfile.mkdtemp(dir=sockets)}/s", *flags, env=env)
+        )
+        return started[-1]
+
+    yield start
+    for one in started:
+        one.kill()

@@ -1,0 +1,70 @@
+"""Daemons for the tests in Python, and programs that can meet no other."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import gemm_client
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("GEMM_BIN", ROOT / "build" / "bin")).resolve()
+LIB = BIN.parent / "lib"
+BACKEND = "cuda" if os.environ.get("GEMM_TEST_REQUIRE_GPU") else "cpu"
+
+
+class Daemon:
+    """A gemmd that ends with this process."""
+
+    def __init__(self, address, *flags, env=None):
+        read, write = os.pipe()
+        own = ["--parent-pid", str(os.getpid()), "--ready-fd", str(write), "--log-level", "error"]
+        self.process = subprocess.Popen(
+            [BIN / "gemmd", "--listen", address, *own, *flags],
+            pass_fds=[write],
+            env=os.environ | {"GEMMD_BACKEND": BACKEND} | (env or {}),
+        )
+        os.close(write)
+        with os.fdopen(read) as ready:
+            self.address = ready.readline().strip()
+        assert self.address
+
+    def client(self, **options):
+        return gemm_client.Client(self.address, **options)
+
+    def send(self, number):
+        self.process.send_signal(number)
+
+    def kill(self):
+        self.send(signal.SIGKILL)
+        self.process.wait()
+
+    def cli(self, *arguments):
+        return run([BIN / "gemm-client", "--server", self.address, *arguments]).stdout
+
+
+def run(command, env=None, status=0, **options):
+    ended = subprocess.run(
+        command,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=200,
+        **options,
+    )
+    assert ended.returncode == status, ended.stdout + ended.stderr
+    return ended
+
+
+def python(source):
+    return [sys.executable, "-c", textwrap.dedent(source)]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -1,0 +1,124 @@
+import json
+import os
+import signal
+import time
+
+import numpy
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from daemons import eventually
+
+distributed = pytest.importorskip("distributed")
+
+import dask.array  # noqa: E402
+
+from gemm_client.dask import matmul  # noqa: E402
+
+RANDOM = numpy.random.default_rng(1)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u4", "f2", "f8", "c8"])
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [((5, 7), (7, 4)), ((7,), (7,)), ((5, 7), (7,)), ((3, 1, 5, 7), (4, 7, 2)), ((2, 0), (0, 2))],
+)
+def test_shapes_and_types_are_numpys(daemon, a, b, dtype):
+    a, b = (RANDOM.integers(0, 2 if dtype == "?" else 12, shape).astype(dtype) for shape in (a, b))
+    found = matmul(dask.array.from_array(a, 2), dask.array.from_array(b, 3), server=daemon.address)
+    assert (found.shape, found.dtype) == ((a @ b).shape, (a @ b).dtype)
+    assert_array_equal(found.compute(scheduler="threads"), a @ b, strict=True)
+
+
+def test_operands_may_be_any_graphs(daemon):
+    x = dask.array.random.default_rng(2).standard_normal((9, 9), chunks=4)
+    a, b = (x - x.mean(axis=0)).T, dask.array.concatenate([x[:5], x[5:].persist()])
+    found = matmul(matmul(a, b, server=daemon.address), numpy.eye(9), server=daemon.address) + x
+    assert_allclose(found.compute(), (a @ b + x).compute(), rtol=0, atol=1e-13)
+    with pytest.raises(ValueError, match="must match"):
+        matmul(x[:, :3], x)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        matmul(x[x[:, 0] > 0], x)
+
+
+def test_half_precision_is_summed_in_single(daemon):
+    ones = dask.array.ones(2052, dtype="f2", chunks=((2048, 1, 1, 1, 1),))
+    assert matmul(ones, ones, server=daemon.address).compute() == 2052
+
+
+@pytest.fixture
+def cluster(start):
+    """Two workers, each with a daemon that has room for only a few blocks."""
+    daemons = [start("--host-memory", "8MiB", address="127.0.0.1:0") for _ in range(2)]
+    local = {"host": "127.0.0.1"}
+    workers = {
+        i: {
+            "cls": distributed.Nanny,
+            "options": {"nthreads": 1, "env": {"GEMM_SERVER": d.address}} | local,
+        }
+        for i, d in enumerate(daemons)
+    }
+    scheduler = {
+        "cls": distributed.Scheduler,
+        "options": {"dashboard_address": "127.0.0.1:0"} | local,
+    }
+    with distributed.SpecCluster(workers, scheduler) as spec, distributed.Client(spec) as client:
+        client.wait_for_workers(2)
+        yield client, daemons
+
+
+def generated(seed):
+    return (
+        dask.array.random.default_rng(seed).integers(-3, 4, (1600, 1600), chunks=200).astype("f8")
+    )
+
+
+def has_worked(daemon):
+    return json.loads(daemon.cli("--json", "info"))["host_memory"]["pooled_bytes"] > 0
+
+
+def test_workers_use_their_own_daemons_and_hold_few_blocks(cluster):
+    client, daemons = cluster
+    a, b = generated(1), generated(2)
+
+    class Peak(distributed.WorkerPlugin):
+        def setup(self, worker):
+            self.worker, worker.peak = worker, 0
+
+        def transition(self, *_arguments, **_options):
+            self.worker.peak = max(self.worker.peak, self.worker.state.nbytes)
+
+    client.register_plugin(Peak())
+    found = matmul(a, b).sum(axis=0).compute()
+    peaks = client.run(lambda dask_worker: dask_worker.peak)
+    assert_array_equal(found, a.compute().sum(axis=0) @ b.compute())
+    assert all(map(has_worked, daemons))
+    assert max(peaks.values()) <= 8 * 200 * 200 * 8  # Of 192 blocks in all.
+
+
+@pytest.mark.parametrize("victim", ["worker", "daemon", "daemon and then worker"])
+def test_the_product_survives(cluster, victim):
+    client, daemons = cluster
+    a, b = generated(3), generated(4)
+    if victim == "worker":
+        b = b.persist()
+    pids = dict(client.run(lambda dask_worker: (dask_worker.name, os.getpid())).values())
+    slowly = a.map_blocks(lambda block: time.sleep(0.01) or block, meta=a._meta)
+    future = client.compute(matmul(slowly, b, retry_for=0.1))
+    eventually(lambda: all(map(has_worked, daemons)))
+    assert not future.done()
+    if "daemon" in victim:
+        daemons[0].kill()
+    if victim == "daemon and then worker":
+        time.sleep(0.5)
+    if "worker" in victim:
+        os.kill(pids[0], signal.SIGKILL)
+    assert_array_equal(future.result(timeout=200), a.compute() @ b.compute())
+
+
+def test_with_no_daemon_left_it_fails(cluster):
+    _, daemons = cluster
+    for daemon in daemons:
+        daemon.kill()
+    with pytest.raises(ConnectionError, match="cannot reach gemmd"):
+        matmul(generated(5), generated(6)).compute()
