@@ -20,3 +20,10 @@ target_link_libraries(gemm_client PRIVATE gemm_wire)
 
 add_subdirectory(formats)
 add_subdirectory(cli)
+if(NOT GEMM_SANITIZE) # These are loaded into programs that are not sanitized.
+  add_subdirectory(blas)
+  add_subdirectory(mex)
+endif()
+if(GEMM_PYTHON)
+  add_subdirectory(python)
+endif()

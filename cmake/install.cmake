@@ -1,7 +1,16 @@
 include(CMakePackageConfigHelpers)
 
-set_target_properties(gemmd PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS gemmd gemm-client)
+if(GEMM_DAEMON)
+  set_target_properties(gemmd PROPERTIES
+    INSTALL_RPATH "${GEMM_CUBLAS_DIR}" INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS gemmd)
+  install(FILES deploy/gemmd.service DESTINATION lib/systemd/system)
+  install(FILES deploy/gemmd.sysusers RENAME gemmd.conf DESTINATION lib/sysusers.d)
+  add_dependencies(products gemmd)
+endif()
+
+add_dependencies(products gemm-client gemm_client manual)
+install(TARGETS gemm-client)
 install(FILES "${PROJECT_BINARY_DIR}/gemm-client.1" DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
 install(FILES client/cli/completion.bash RENAME gemm-client
   DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions")

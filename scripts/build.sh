@@ -2,7 +2,7 @@
 # Installs what is missing, and builds into build/. It prints to standard error alone, and nothing
 # if all is up to date.
 #
-#   scripts/build.sh [all]     "all" adds the tests and the benchmark
+#   scripts/build.sh [all]     "all" adds the Python package, the tests and the benchmarks
 set -euo pipefail
 cd "$(dirname "$0")/.."
 exec </dev/null >&2
@@ -13,15 +13,19 @@ flock 9
 
 if [[ ${1:-} == all ]]; then
   scripts/install.sh tests
+  scripts/python-tool.sh python -c ""
   targets=(all)
   tests=ON
 else
   scripts/install.sh
-  targets=(gemmd gemm-client gemm_client manual)
+  targets=(products)
   tests=OFF
 fi
 
-configure() { cmake --preset default --log-level=NOTICE -DGEMM_BUILD_TESTS=$tests "$@"; }
+configure() {
+  cmake --preset default --log-level=NOTICE --no-warn-unused-cli -DGEMM_BUILD_TESTS=$tests \
+    -DGEMM_PYTHON=$tests -DPython_EXECUTABLE="$PWD/build/venv/bin/python" "$@"
+}
 
 # A toolkit that has come, gone or moved needs a new configuration.
 toolkit=$(scripts/find-nvcc.sh)
@@ -29,7 +33,7 @@ if [[ -f build/.toolkit && $(<build/.toolkit) != "$toolkit" ]]; then
   configure --fresh
 elif [[ ! -f build/build.ninja ]]; then
   configure
-elif [[ $tests == ON ]] && ! grep -qs '^GEMM_BUILD_TESTS:BOOL=ON' build/CMakeCache.txt; then
+elif [[ $tests == ON ]] && ! grep -qs '^GEMM_PYTHON:BOOL=ON' build/CMakeCache.txt; then
   configure
 fi
 echo "$toolkit" >build/.toolkit

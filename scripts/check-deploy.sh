@@ -192,7 +192,7 @@ check_compose() {
 
 # systemd-analyze exits with 0 after most complaints, so any output counts as a failure.
 verify_unit() {
-  sed -e "s|/usr/local/bin/gemmd|$(realpath "$bin/gemmd")|" -e "$1" deploy/gemmd.service >"$tmp/gemmd.service"
+  sed -e "s|^ExecStart=gemmd|ExecStart=$(realpath "$bin/gemmd")|" -e "$1" deploy/gemmd.service >"$tmp/gemmd.service"
   local said
   if ! said=$(systemd-analyze verify --recursive-errors=no "$tmp/gemmd.service" 2>&1) || [[ -n $said ]]; then
     echo "$said" >&2

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, and nothing if none is.
 #
-#   scripts/install.sh [tests] [lint] [fuzz]
+#   scripts/install.sh [tests] [lint] [package] [fuzz]
 #
 # It never installs a GPU driver or the CUDA toolkit.
 set -euo pipefail
@@ -11,11 +11,13 @@ packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev 
   libssl-dev prometheus-cpp-dev libcpp-httplib-dev)
 for group in "$@"; do
   case $group in
-    tests) packages+=(libgtest-dev libgmock-dev python3 openssl) ;;
+    tests) packages+=(libgtest-dev libgmock-dev python3-dev python3-venv openssl
+      libblas-test octave octave-dev) ;;
     lint) packages+=(git clang-format-19 clang-tidy-22 shellcheck python3-venv) ;;
+    package) packages+=(git dpkg-dev file python3-dev python3-venv) ;;
     # The sanitizers name source lines with llvm-22's symbolizer.
     fuzz) packages+=(clang-22 libclang-rt-22-dev llvm-22) ;;
-    *) echo "install.sh: $group is not tests, lint or fuzz" >&2 && exit 2 ;;
+    *) echo "install.sh: $group is not tests, lint, package or fuzz" >&2 && exit 2 ;;
   esac
 done
 

@@ -51,6 +51,18 @@ if(NOT GEMM_SANITIZE)
   add_test(NAME Examples COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/examples_test.sh" "${PROJECT_BINARY_DIR}")
 endif()
 
+# Each needs the Python package, if only to start its daemons.
+if(GEMM_PYTHON)
+  file(GLOB scripts RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/client" CONFIGURE_DEPENDS
+    client/blas/*_test.py client/mex/*_test.py client/python/*_test.py)
+  foreach(script IN LISTS scripts)
+    add_test(NAME ${script} COMMAND "${Python_EXECUTABLE}" -m pytest --quiet tests/client/${script}
+      WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    set_tests_properties(${script} PROPERTIES LABELS python ENVIRONMENT
+      "PYTHONPATH=${PROJECT_BINARY_DIR}/python;GEMM_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  endforeach()
+endif()
+
 # Never built: it gives clang-tidy the commands for the examples.
 add_library(examples_for_lint OBJECT EXCLUDE_FROM_ALL
   ../examples/cpp/layer.cc ../examples/cpp/network.cc ../examples/grpc/multiply.cc)
