@@ -81,11 +81,18 @@ mxArray* Multiply(const View& a, const View& b, MultiplyOptions options) {
   // The array is made afterwards, so that shapes that do not fit are refused before it is.
   const Matrix product = TheClient().Multiply(a, b, options);
   const ElementType type = product.type();
+  const mxClassID precision = type == kF32 || type == kC64 ? mxSINGLE_CLASS : mxDOUBLE_CLASS;
+  // Octave 7 gives a complex array half of the memory that it needs, so this brings its own.
   mxArray* const result =
-      mxCreateUninitNumericMatrix(product.rows(), product.cols(),
-                                  type == kF32 || type == kC64 ? mxSINGLE_CLASS : mxDOUBLE_CLASS,
-                                  type == kC64 || type == kC128 ? mxCOMPLEX : mxREAL);
-  std::ranges::copy(product.view().bytes(), static_cast<std::byte*>(mxGetData(result)));
+      mxCreateNumericMatrix(0, 0, precision, type == kC64 || type == kC128 ? mxCOMPLEX : mxREAL);
+  mxSetM(result, product.rows());
+  mxSetN(result, product.cols());
+  if (const std::span<const std::byte> bytes = product.view().bytes(); !bytes.empty()) {
+    void* const data = mxMalloc(bytes.size());
+    std::ranges::copy(bytes, static_cast<std::byte*>(data));
+    mxFree(mxGetData(result));
+    mxSetData(result, data);
+  }
   WarnOnce(report);
   return result;
 }
