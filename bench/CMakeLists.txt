@@ -23,5 +23,10 @@ foreach(program soak capped_bench measure)
   add_dependencies(${program} gemmd)
 endforeach()
 
-add_test(NAME Compare COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/compare_test.py")
-set_tests_properties(Compare PROPERTIES ENVIRONMENT "GEMM_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+add_executable(dgemm_caller dgemm_caller.c)
+target_link_libraries(dgemm_caller PRIVATE PkgConfig::OpenBLAS m)
+
+if(GEMM_PYTHON)
+  add_test(NAME Compare COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/compare_test.py")
+  set_tests_properties(Compare PROPERTIES ENVIRONMENT "GEMM_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+endif()

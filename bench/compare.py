@@ -18,15 +18,14 @@ from pathlib import Path
 
 from parts import PARTS
 from problems import Step
+from programs import BIN, HERE, LIB, PYTHON
 from rows import Record, Results
 
-HERE = Path(__file__).resolve().parent
-BIN = Path(os.environ.get("GEMM_BIN", HERE.parent / "build" / "bin"))
-IN_PYTHON = ("torch", "cupy", "numpy")  # How the subjects of python_peers.py begin.
+IN_PYTHON = ("torch", "cupy", "numpy", "python")  # How the subjects of python_peers.py begin.
 CORETYPE = "OPENBLAS_CORETYPE"
 KERNELS = {"avx512vl": "SkylakeX", "avx2": "Haswell"}  # The best first.
 TUNING = ("GEMMD_", "OPENBLAS_", "OMP_", "CUPY_", "NVIDIA_TF32")
-WITHOUT_GPU = ("gemmd", "openblas", "bare-tcp", "grpc-echo")
+WITHOUT_GPU = ("gemmd", "openblas", "bare-tcp", "grpc-echo", "python-gemmd", "preloaded-gemmd")
 
 
 def output_of(*command: str | Path) -> str:
@@ -132,9 +131,12 @@ def run_measure(label: str, step: Step, report: Record) -> None:
     with tempfile.TemporaryDirectory() as folder:
         env = dict(os.environ)
         if step.subjects[0].startswith("kernels-"):
-            library = BIN.resolve().parent / "lib" / "libkernel_clock.so"
+            library = LIB / "libkernel_clock.so"
             env |= {"CUDA_INJECTION64_PATH": str(library), "GEMM_KERNEL_CLOCK": folder}
-        collect(label, [str(BIN / "measure"), str(step.backend), *words_of(step)], report, env)
+        program = [str(BIN / "measure")]
+        if step.subjects[0].startswith("preloaded-"):
+            program = [sys.executable, str(HERE / "preloaded.py")]
+        collect(label, [*program, str(step.backend), *words_of(step)], report, env)
 
 
 def table(rows: list[Record]) -> str:
@@ -202,7 +204,9 @@ def main() -> bool:
     if python_steps:
         os.environ.pop(CORETYPE, None)  # NumPy has a later OpenBLAS of its own.
         save()
-        collect("python", [sys.executable, str(HERE / "python_peers.py"), *python_steps], report)
+        paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PYTHON)]))
+        command = [sys.executable, str(HERE / "python_peers.py"), arguments.backend, *python_steps]
+        collect("in Python", command, report, os.environ | {"PYTHONPATH": paths})
 
     results = Results(report["measurements"])
     rows = [{"part": name} | row.judge(results) for name in names for row in PARTS[name].rows]

@@ -1,5 +1,4 @@
-#!/usr/bin/env python3
-"""Tests of compare.py that need no GPU and no package."""
+"""Tests of compare.py that need no GPU."""
 
 import json
 import subprocess
@@ -12,6 +11,7 @@ from pathlib import Path
 import compare
 from parts import I8, LARGE, PARTS
 from problems import Problem
+from programs import BIN
 from rows import Record, Results
 
 
@@ -84,7 +84,7 @@ class RunTest(unittest.TestCase):
         good = Problem("good", 8, 8, 8)
         bad = replace(good, name="bad", dtype="i8")
         report: Record = {"measurements": [], "failures": [], "seconds": {}}
-        command = [str(compare.BIN / "measure"), "cpu", "0s", "openblas", bad.line(), good.line()]
+        command = [str(BIN / "measure"), "cpu", "0s", "openblas", bad.line(), good.line()]
         compare.collect("blas", command, report)
         self.assertEqual(["error" in record for record in report["measurements"]], [True, False])
         self.assertEqual(report["failures"], ["blas ended with status 1"])

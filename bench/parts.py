@@ -202,6 +202,28 @@ def memory() -> Part:
     )
 
 
+def python() -> Part:
+    def over_cpp(r: Results, subject: str, p: Problem) -> float:
+        return r.ms(subject, p) / r.ms("gemmd", p)
+
+    # They run for longer than those of `ordinary`, since the margin is small.
+    large = [replace(problem, name=f"{problem.name}, for 1 s") for problem in LARGE]
+    row = Row("large, from Python", "the C++ client", "python-gemmd", large, over_cpp, at_most=True)
+    return Part(
+        [Step(["gemmd", "python-gemmd"], large, seconds=1)],
+        [replace(row, must=1.1), replace(row, work="large, from Python, the worst", combine=max)],
+    )
+
+
+def blas() -> Part:
+    one = [square("f64", 8192)]
+    speed = speed_over("preloaded-nvblas")
+    return Part(
+        [Step(["preloaded-gemmd", "preloaded-nvblas"], one)],
+        [Row("dgemm_ 8192, preloaded", "NVBLAS", "preloaded-gemmd", one, speed, must=2)],
+    )
+
+
 def sweep() -> Part:
     # NumPy's threads can share one core for a tenth of a second before the kernel spreads them.
     return Part([Step(["gemmd", "torch"], SWEEP, 0.05), Step(["numpy"], SWEEP, 0.4)], [])
@@ -221,6 +243,8 @@ PARTS = {
         i32,
         cpu,
         memory,
+        python,
+        blas,
         sweep,
     )
 }

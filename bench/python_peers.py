@@ -1,6 +1,7 @@
 """Times the peers that live in Python, for compare.py, and prints what `measure` would.
 
-Each argument is a JSON list: a duration, subjects joined by commas, and lines as in shapes.csv.
+The first argument is gemmd's back end. Each other is a JSON list: a duration, subjects joined
+by commas, and lines as in shapes.csv.
 """
 
 import json
@@ -10,7 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
@@ -18,6 +19,7 @@ from typing import Any
 import numpy
 
 from problems import Problem
+from programs import daemon
 from python_trial import Array, Trial, milliseconds
 from rows import Record
 
@@ -117,6 +119,20 @@ def time_numpy(trial: Trial) -> Iterator[Record]:
     yield trial.time_into(trial.out, lambda: numpy.matmul(trial.a, trial.b, out=trial.out))
 
 
+def time_gemmd(trial: Trial, backend: str) -> Iterator[Record]:
+    with daemon(backend) as address, library("gemm_client").Client(address) as client:
+        client.info()
+
+        def run() -> float:
+            results = []
+            elapsed = milliseconds(lambda: results.append(client.matmul(trial.a, trial.b)))
+            trial.check_spots(results[0][trial.spots])
+            results[0][trial.spots] = numpy.nan  # The next result gets the same memory.
+            return elapsed
+
+        yield trial.repeat(run)
+
+
 def serve_torch(parent: Connection, parents_end: Connection) -> None:
     """Once asked, multiplies f32 matrices for unary calls, until the parent's end is closed."""
     parents_end.close()
@@ -181,10 +197,11 @@ def main() -> bool:
         "cupy": time_cupy,
         "cupy-resident": time_cupy_resident,
         "numpy": time_numpy,
+        "python-gemmd": partial(time_gemmd, backend=sys.argv[1]),
     }
     # Each problem's operands are made once, for all of its subjects.
     work: dict[str, list[tuple[str, float]]] = {}
-    for duration, names, *lines in map(json.loads, sys.argv[1:]):
+    for duration, names, *lines in map(json.loads, sys.argv[2:]):
         for line in lines:
             work.setdefault(line, []).extend((n, float(duration[:-1])) for n in names.split(","))
     if any(name == "torch-grpc" for wanted in work.values() for name, _ in wanted):

@@ -1,7 +1,6 @@
 """Random operands in NumPy arrays, with the check and the rule for timing of measure/trial.h."""
 
 import os
-import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from typing import Any
 import numpy
 
 from problems import Problem
-from rows import Record
+from rows import Record, timing
 
 Array = Any
 
@@ -90,10 +89,4 @@ class Trial:
         end = time.monotonic() + self.seconds
         while len(warm) < LEAST_RUNS or time.monotonic() < end:
             warm.append(run())
-        return {
-            "median_ms": statistics.median(warm),
-            "first_ms": first,
-            "least_ms": min(warm),
-            "most_ms": max(warm),
-            "runs": len(warm),
-        }
+        return timing(first, warm)

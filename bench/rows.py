@@ -2,12 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 from problems import Problem
 
 Record = dict[str, Any]
+
+
+def timing(first: float, warm: Sequence[float]) -> Record:
+    return {
+        "median_ms": median(warm),
+        "first_ms": first,
+        "least_ms": min(warm),
+        "most_ms": max(warm),
+        "runs": len(warm),
+    }
 
 
 class NotMeasuredError(Exception):

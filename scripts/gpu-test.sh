@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Runs the tests that need a GPU, and fails if there is none.
 #
-#   scripts/gpu-test.sh [tests] [huge] [sanitizer] [bench] [capped] [soak]     (default: all)
+#   scripts/gpu-test.sh [tests] [clients] [huge] [sanitizer] [bench] [capped] [soak]     (default: all)
 #
 # tests      the product tests, in the engine and through a real gemmd
+# clients    the tests of Python, the BLAS and Octave, on the GPU
 # huge       the cases of several GiB, and every shape in bench/shapes.csv, through gemmd
 # sanitizer  the small cases through gemmd, under compute-sanitizer
 # bench      gemmd against its peers; the figures go to GEMM_BENCH_OUT, or build/compare.json
@@ -29,6 +30,13 @@ run() {
       "$bin/core_tests" --gtest_filter='*Gpu*-*Huge*' &&
         "$bin/service_tests" --gtest_filter='*Gpu*-*Huge*'
       ;;
+    clients)
+      if [[ -n ${GEMM_BIN:-} ]]; then
+        PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$bin/../python python3 -m pytest --quiet
+      else
+        scripts/python-tool.sh pytest --quiet
+      fi
+      ;;
     huge)
       GEMM_TEST_HUGE=1 "$bin/core_tests" --gtest_filter='*Gpu*Huge*:*Huge*Gpu*' &&
         GEMM_TEST_HUGE=1 "$bin/service_tests" --gtest_filter='*Huge*Gpu*'
@@ -41,11 +49,11 @@ run() {
     bench) mkdir -p build && bench/compare.py --out "${GEMM_BENCH_OUT:-build/compare.json}" ;;
     capped) GEMMD_BACKEND=cuda "$bin/capped_bench" ;;
     soak) "$bin/soak" --seconds 120 -- --backend cuda ;;
-    *) echo "gpu-test.sh: $1 is not tests, huge, sanitizer, bench, capped or soak" >&2 && exit 2 ;;
+    *) echo "gpu-test.sh: $1 is not tests, clients, huge, sanitizer, bench, capped or soak" >&2 && exit 2 ;;
   esac
 }
 
-(($# > 0)) || set -- tests huge sanitizer bench capped soak
+(($# > 0)) || set -- tests clients huge sanitizer bench capped soak
 failed=()
 for part in "$@"; do
   echo "== $part"

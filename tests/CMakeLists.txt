@@ -63,7 +63,8 @@ if(GEMM_PYTHON)
   endforeach()
 endif()
 
-# Never built: it gives clang-tidy the commands for the examples.
+# Never built: it gives clang-tidy the commands for what the tests compile themselves.
 add_library(examples_for_lint OBJECT EXCLUDE_FROM_ALL
-  ../examples/cpp/layer.cc ../examples/cpp/network.cc ../examples/grpc/multiply.cc)
+  ../examples/cpp/layer.cc ../examples/cpp/network.cc ../examples/grpc/multiply.cc
+  client/blas/caller.c)
 target_link_libraries(examples_for_lint PRIVATE gemm::client gemm_wire)

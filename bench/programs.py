@@ -1,0 +1,31 @@
+"""The programs that are measured: those in GEMM_BIN, or else in build/bin."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+BIN = Path(os.environ.get("GEMM_BIN", HERE.parent / "build" / "bin")).resolve()
+LIB = BIN.parent / "lib"
+PYTHON = BIN.parent / "python"
+
+
+@contextmanager
+def daemon(backend: str) -> Iterator[str]:
+    """The address of a gemmd that nobody else uses."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--listen", f"unix:{folder}/socket", "--backend", backend, "--log-level", "error"]
+        flags += ["--parent-pid", str(os.getpid()), "--ready-fd", "1"]
+        with subprocess.Popen(
+            [BIN / "gemmd", *flags], stdout=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                address = process.stdout.readline().strip() if process.stdout else ""
+                if not address:
+                    raise OSError("gemmd did not start")
+                yield address
+            finally:
+                process.terminate()
