@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What check-image.sh and check-deploy.sh share. Sourcing it makes the folder $tmp; on exit that is
+# What the check-*.sh scripts share. Sourcing it makes the folder $tmp; on exit that is
 # removed, and whatever the shell still runs in the background is stopped.
 
 tmp=$(mktemp -d)

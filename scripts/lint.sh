@@ -13,7 +13,7 @@ scripts/python-tool.sh ruff check --quiet
 scripts/python-tool.sh mypy --strict
 
 # Without the toolkit, the files that include its headers are not built.
-git ls-files -z '*.cc' | while IFS= read -r -d '' file; do
+git ls-files -z '*.cc' '*.c' | while IFS= read -r -d '' file; do
   if grep -qF "/$file\"" build/compile_commands.json || [[ $file == */no_cuda.cc ]]; then
     printf '%s\0' "$file"
   else

@@ -17,6 +17,7 @@ make_deb() {
 # auditwheel puts gRPC, OpenBLAS and the other libraries that it loads into the wheel.
 make_wheel() {
   local tools=build/wheel-venv
+  rm -f dist/gemm_client-*.whl
   "${PYTHON:-python3}" -m venv --clear $tools
   $tools/bin/pip install --quiet --disable-pip-version-check auditwheel==6.8.2 patchelf==0.19.3.0
   $tools/bin/pip wheel --disable-pip-version-check --no-deps --wheel-dir $tools/plain .

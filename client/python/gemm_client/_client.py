@@ -41,11 +41,11 @@ class Client:
     """A connection to gemmd, made on first use. Any number of threads may share one.
 
     `server` is "unix:PATH" or "HOST:PORT", or several with commas between. Without it, the client
-    takes GEMM_SERVER, or else this user's default socket. If no daemon is there, it starts a private
-    one, which ends with the client and its stored matrices.
+    takes GEMM_SERVER, or else this user's default socket. If no daemon is there, it starts a
+    private one, which ends with the client and its stored matrices.
 
-    The credentials default to GEMM_TLS_CA, GEMM_TLS_CERT, GEMM_TLS_KEY and GEMM_TOKEN_FILE. A call is
-    tried again for `retry_for` seconds while the daemon is overloaded or has been lost. Large
+    The credentials default to GEMM_TLS_CA, GEMM_TLS_CERT, GEMM_TLS_KEY and GEMM_TOKEN_FILE. A call
+    is tried again for `retry_for` seconds while the daemon is overloaded or has been lost. Large
     matrices cross a network on as many `connections`.
     """
 
@@ -179,8 +179,8 @@ class Client:
     ) -> Future[Any]:
         """Like `matmul`, but returns once the daemon has the operands and has accepted the product.
 
-        The operands may then be changed, unless they are from `empty`. The result is fetched as soon
-        as it is there, so pass `keep=True` for one that is only an operand of the next.
+        The operands may then be changed, unless they are from `empty`. The result is fetched as
+        soon as it is there, so pass `keep=True` for one that is only an operand of the next.
         """
         product = Product(a, b, options, _name_in(keep))
         job = self._connected().submit(product.request)

@@ -37,7 +37,8 @@ class Geometry:
             _ALL if has_rows else None,
             _ALL if has_cols else None,
         )
-        self._sort_axes(*(self._matrices(r, layouts[r]) for r in (self.left, self.right)), in_order)
+        left, right = (self._matrices(role, layouts[role]) for role in (self.left, self.right))
+        self._sort_axes(left, right, in_order)
 
         rows_and_cols = self._to_full(Layout.packed(self.shape))
         order = [*self._shared, *self._rows, *self._cols]

@@ -109,7 +109,8 @@ class Layout(NamedTuple):
 
 
 def _position(part: object, axis: int, extent: int) -> int:
-    if isinstance(part, bool) or not isinstance(part, SupportsIndex) or getattr(part, "ndim", 0):
+    is_array = getattr(part, "shape", ()) != ()
+    if is_array or isinstance(part, bool) or not isinstance(part, SupportsIndex):
         raise IndexError(
             "a stored matrix takes integers, slices, None and ... as indices; for others, "
             "fetch it with numpy.asarray"

@@ -3,7 +3,7 @@
 import math
 import numbers
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy
 from numpy.typing import DTypeLike
@@ -90,14 +90,14 @@ class StoredMatrix:
         return self._scaled(1 / complex(divisor), numpy.ones(0, self.dtype) / divisor)
 
     def __array_ufunc__(self, ufunc: numpy.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """`array @ stored` and `numpy_scalar * stored` come here. All else works on a fetched copy."""
+        """For `array @ stored` and `scalar * stored`. All else works on a fetched copy."""
         if any(isinstance(out, StoredMatrix) for out in options.get("out", ())):
             raise TypeError("a stored matrix never changes, so it cannot be an output")
         if method == "__call__" and not options:
             if ufunc is numpy.matmul:
                 return self._client.matmul(inputs[0], inputs[1], keep=True)
             if ufunc is numpy.multiply and isinstance(inputs[0], numbers.Complex):
-                return self.__mul__(inputs[0])  # type: ignore[arg-type]
+                return self * cast(complex, inputs[0])
         arrays = (x._fetch() if isinstance(x, StoredMatrix) else x for x in inputs)
         return getattr(ufunc, method)(*arrays, **options)
 

@@ -4,12 +4,12 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
-import dask
 import dask.array
 import distributed
 import numpy
+from dask.base import optimize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task, TaskRef
 from dask.tokenize import tokenize
@@ -58,7 +58,7 @@ def matmul(a: Any, b: Any, /, **client_options: Any) -> dask.array.Array:
 
     options = tuple(sorted(client_options.items()))
     token = tokenize(a, b, options)
-    name, sum_name = f"gemm-{token}", f"gemm-sum-{token}"
+    name, sum_name = f"gemm-{token}", f"gemm-partial-{token}"
     a_graph, a_block = _blocks(a, a_axes)
     b_graph, b_block = _blocks(b, b_axes)
     graph = a_graph | b_graph
@@ -66,7 +66,7 @@ def matmul(a: Any, b: Any, /, **client_options: Any) -> dask.array.Array:
         so_far = None
         for step in range(steps):
             last = step == steps - 1
-            key = (name, *index) if last else (sum_name, *index, step)
+            key: _Key = (name, *index) if last else (sum_name, *index, step)
             blocks = a_block((*index, step)), b_block((*index, step))
             wanted = dtype if last else _types.sum_type(dtype)
             graph[key] = Task(key, _add_product, *blocks, so_far, wanted, options)
@@ -74,14 +74,14 @@ def matmul(a: Any, b: Any, /, **client_options: Any) -> dask.array.Array:
     result = dask.array.Array(
         HighLevelGraph({name: graph}, {name: set()}), name, result_chunks, dtype
     )
-    return result[drop]
+    return cast(dask.array.Array, result[drop])
 
 
 def _blocks(
     array: dask.array.Array, axes: tuple[int, ...]
 ) -> tuple[dict[Any, Any], Callable[[_Key], Any]]:
     """The graph of an operand, and a function from a place in the product to its block there."""
-    (array,) = dask.optimize(array)
+    (array,) = optimize(array)
     graph: Mapping[Any, Any] = dict(array.__dask_graph__())
 
     def is_source(key: Any) -> bool:

@@ -9,7 +9,8 @@
 #include <unistd.h>
 
 void dgemm_(const char*, const char*, const int*, const int*, const int*, const double*,
-            const double*, const int*, const double*, const int*, const double*, double*, const int*);
+            const double*, const int*, const double*, const int*, const double*, double*,
+            const int*);
 
 void xerbla_(const char* name, const int* position) { printf("%.5s %d\n", name, *position); }
 

@@ -1,0 +1,111 @@
+#!/usr/bin/env bash
+# Installs each package as a user would, and multiplies with it from a folder outside the checkout.
+#
+#   scripts/check-packages.sh [wheel] [deb] [git] [client]     (default: all)
+#
+# wheel, deb   go into a new, minimal system of this Debian release, with no CUDA. They need root.
+# git          pip builds the last commit from this repository's URL.
+# client       the build without the daemon, through cmake --install and as a .deb.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+repository=$PWD
+# shellcheck source=scripts/check-support.sh
+source scripts/check-support.sh
+
+export PYTHON=/usr/bin/python3 XDG_RUNTIME_DIR=$tmp PIP_DISABLE_PIP_VERSION_CHECK=1
+unset GEMM_SERVER
+root=$tmp/root
+in_python='import gemm_client; print(*gemm_client.Client().matmul([[1, 2], [3, 4]], [5, 6]))'
+
+# expect WHAT COMMAND...: the command must print the product of [1 2; 3 4] and [5; 6].
+expect() {
+  local said
+  said=$(cd "$tmp" && "${@:2}" | xargs)
+  [[ $said == "17 39" ]] || fail "$1 gave \"$said\""
+  ok "$1"
+}
+
+quietly() { "$@" &>"$tmp/log" || fail "$(tail -n 30 "$tmp/log")"; }
+
+inside() {
+  # shellcheck disable=SC2016
+  unshare --mount sh -c 'mount --rbind /proc "$0/proc" && mount --rbind /dev "$0/dev" &&
+    exec chroot "$0" env -i DEBIAN_FRONTEND=noninteractive PATH=/usr/sbin:/usr/bin "$@"' "$root" "$@"
+}
+
+make_root() {
+  [[ ! -d $root ]] || return 0
+  ((EUID == 0)) || fail "this needs root"
+  need debootstrap debootstrap
+  quietly debootstrap --variant=minbase --include=python3-venv \
+    "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" "$root"
+}
+
+check_wheel() {
+  quietly scripts/package.sh wheel
+  make_root
+  quietly build/wheel-venv/bin/pip download --dest "$root/wheels" dist/gemm_client-*.whl
+  inside python3 -m venv /venv
+  quietly inside /venv/bin/pip install --no-index --find-links /wheels gemm-client
+  expect "the wheel, with its own daemon" inside /venv/bin/python -c "$in_python"
+}
+
+check_deb() {
+  quietly scripts/package.sh deb
+  make_root
+  cp dist/gemmd_*.deb "$root/gemmd.deb"
+  quietly inside apt-get install -y --no-install-recommends /gemmd.deb python3-numpy
+  expect "the .deb's gemm-client" inside gemm-client multiply "[1 2; 3 4]" "[5; 6]"
+
+  inside id gemmd >/dev/null
+  inside test -f /etc/gemmd/gemmd.conf -a -f /usr/lib/systemd/system/gemmd.service
+  inside install -d -o gemmd /run/gemmd
+  local socket=unix:/run/gemmd/gemmd.sock
+  inside setpriv --reuid gemmd --regid gemmd --clear-groups gemmd --config /etc/gemmd/gemmd.conf \
+    --backend cpu --metrics "127.0.0.1:$(free_port)" --parent-pid $$ &>"$tmp/gemmd.log" &
+  await "$tmp/gemmd.log" inside gemm-client --server $socket health
+  expect "the .deb's BLAS, on the unit's user and configuration" \
+    inside LD_PRELOAD=libgemm_blas.so GEMM_SERVER=$socket GEMM_BLAS_MIN_FLOPS=0 GEMM_BLAS_LOG=1 \
+    python3 -c 'import numpy; print(*map(int, (numpy.array([[1., 2], [3, 4]]) @ [[5, 0], [6, 0]])[:, 0]))' \
+    2>"$tmp/log"
+  grep -q '1 calls sent, 0 kept' "$tmp/log" || fail "$(<"$tmp/log")"
+
+  quietly inside apt-get purge -y gemmd
+  [[ ! -e $root/etc/gemmd && ! -e $root/usr/bin/gemmd ]] || fail "purging leaves files"
+  ok "purging removes it"
+}
+
+check_git() {
+  scripts/install.sh package
+  $PYTHON -m venv "$tmp/venv"
+  quietly "$tmp/venv/bin/pip" install "git+file://$repository"
+  expect "pip install from a git URL" "$tmp/venv/bin/python" -c "$in_python"
+}
+
+check_client() {
+  scripts/build.sh
+  quietly cmake --preset client --fresh
+  quietly cmake --build --preset client --parallel "$(nproc)"
+  ! grep -iE '^[^/#]*(cuda_compiler|cudatoolkit|openblas)' build-client/CMakeCache.txt ||
+    fail "the client-only build looks for CUDA or OpenBLAS"
+  quietly cmake --install build-client --prefix "$tmp/prefix"
+  quietly cpack --config build-client/CPackConfig.cmake -B "$tmp/cpack"
+  ! dpkg-deb --field "$tmp"/cpack/gemm-client_*.deb Depends | grep -iE 'cuda|blas' ||
+    fail "gemm-client's .deb depends on CUDA or a BLAS"
+
+  build/bin/gemmd --listen "unix:$tmp/socket" &>"$tmp/gemmd.log" &
+  local client=("$tmp/prefix/bin/gemm-client" --server "unix:$tmp/socket")
+  await "$tmp/gemmd.log" "${client[@]}" health
+  expect "the client-only build" "${client[@]}" multiply "[1 2; 3 4]" "[5; 6]"
+}
+
+(($# > 0)) || set -- wheel deb git client
+for part in "$@"; do
+  case $part in
+    wheel) check_wheel ;;
+    deb) check_deb ;;
+    git) check_git ;;
+    client) check_client ;;
+    *) echo "check-packages.sh: $part is not wheel, deb, git or client" >&2 && exit 2 ;;
+  esac
+done
