@@ -207,7 +207,7 @@ def python() -> Part:
         return r.ms(subject, p) / r.ms("gemmd", p)
 
     # They run for longer than those of `ordinary`, since the margin is small.
-    large = [replace(problem, name=f"{problem.name}, for 1 s") for problem in LARGE]
+    large = [replace(problem, name=f"{problem.name} for 1 s") for problem in LARGE]
     row = Row("large, from Python", "the C++ client", "python-gemmd", large, over_cpp, at_most=True)
     return Part(
         [Step(["gemmd", "python-gemmd"], large, seconds=1)],

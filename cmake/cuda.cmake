@@ -29,12 +29,6 @@ endif()
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
 set(CMAKE_CUDA_STANDARD 20)
-
-# cuBLAS is loaded by name, so the linker does not learn of its folder.
-get_target_property(cublas CUDA::cublas IMPORTED_LOCATION)
-cmake_path(GET cublas PARENT_PATH GEMM_CUBLAS_DIR)
-list(APPEND CMAKE_BUILD_RPATH "${GEMM_CUBLAS_DIR}")
-
 if(CMAKE_VERSION VERSION_LESS 3.25.2) # Debian 12's does not know that nvcc has C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

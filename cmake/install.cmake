@@ -1,8 +1,7 @@
 include(CMakePackageConfigHelpers)
 
 if(GEMM_DAEMON)
-  set_target_properties(gemmd PROPERTIES
-    INSTALL_RPATH "${GEMM_CUBLAS_DIR}" INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(gemmd PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS gemmd)
   install(FILES deploy/gemmd.service DESTINATION lib/systemd/system)
   install(FILES deploy/gemmd.sysusers RENAME gemmd.conf DESTINATION lib/sysusers.d)

@@ -5,13 +5,15 @@ target_compile_options(gemm_blas PRIVATE -fno-exceptions)
 target_link_options(gemm_blas PRIVATE LINKER:--as-needed LINKER:-z,nodelete)
 target_link_libraries(gemm_blas PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(gemm_blas PROPERTIES
-  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON BUILD_RPATH "$ORIGIN")
+  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
 add_library(gemm_blas_sender MODULE sender.cc)
 target_include_directories(gemm_blas_sender PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(gemm_blas_sender PRIVATE gemm::client)
 add_dependencies(gemm_blas gemm_blas_sender)
 
-set_target_properties(gemm_blas gemm_blas_sender PROPERTIES INSTALL_RPATH "$ORIGIN")
+# CMake's own path for a build folder ends in an empty entry, which means the current folder.
+set_target_properties(gemm_blas gemm_blas_sender PROPERTIES
+  INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS gemm_blas gemm_blas_sender LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 add_dependencies(products gemm_blas)

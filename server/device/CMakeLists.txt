@@ -17,3 +17,8 @@ target_sources(gemm_device PRIVATE
   cuda/blas.cc cuda/cublas_library.cc cuda/cuda_device.cc cuda/cuda_lane.cc cuda/cuda_traits.cc
   cuda/handles.cc)
 target_link_libraries(gemm_device PRIVATE gemm_kernels CUDA::cudart_static spdlog::spdlog)
+
+# cuBLAS is loaded by name, so the linker does not learn of its folder.
+get_target_property(cublas CUDA::cublas IMPORTED_LOCATION)
+cmake_path(GET cublas PARENT_PATH cublas_folder)
+target_link_options(gemm_device INTERFACE "LINKER:-rpath,${cublas_folder}")
