@@ -27,11 +27,11 @@ expect() {
 
 quietly() { "$@" &>"$tmp/log" || fail "$(tail -n 30 "$tmp/log")"; }
 
-inside() {
-  # shellcheck disable=SC2016
-  unshare --mount sh -c 'mount --rbind /proc "$0/proc" && mount --rbind /dev "$0/dev" &&
-    exec chroot "$0" env -i DEBIAN_FRONTEND=noninteractive PATH=/usr/sbin:/usr/bin "$@"' "$root" "$@"
-}
+# Runs a command in the new system. An array, so that in the background it is the shell's own child.
+# shellcheck disable=SC2016
+enter=(unshare --mount sh -c 'mount --rbind /proc "$0/proc" && mount --rbind /dev "$0/dev" &&
+  exec chroot "$0" env -i DEBIAN_FRONTEND=noninteractive PATH=/usr/sbin:/usr/bin "$@"' "$root")
+inside() { "${enter[@]}" "$@"; }
 
 make_root() {
   [[ ! -d $root ]] || return 0
@@ -61,8 +61,8 @@ check_deb() {
   inside test -f /etc/gemmd/gemmd.conf -a -f /usr/lib/systemd/system/gemmd.service
   inside install -d -o gemmd /run/gemmd
   local socket=unix:/run/gemmd/gemmd.sock
-  inside setpriv --reuid gemmd --regid gemmd --clear-groups gemmd --config /etc/gemmd/gemmd.conf \
-    --backend cpu --metrics "127.0.0.1:$(free_port)" --parent-pid $$ &>"$tmp/gemmd.log" &
+  "${enter[@]}" setpriv --reuid gemmd --regid gemmd --clear-groups gemmd --backend cpu \
+    --config /etc/gemmd/gemmd.conf --metrics "127.0.0.1:$(free_port)" &>"$tmp/gemmd.log" &
   await "$tmp/gemmd.log" inside gemm-client --server $socket health
   expect "the .deb's BLAS, on the unit's user and configuration" \
     inside LD_PRELOAD=libgemm_blas.so GEMM_SERVER=$socket GEMM_BLAS_MIN_FLOPS=0 GEMM_BLAS_LOG=1 \
