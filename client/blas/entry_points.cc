@@ -23,11 +23,11 @@ thread_local bool inside_own_blas = false;
 template <class PassOn>
 void Serve(const Call& call, Interface interface, void* own, PassOn pass_on) {
   const int bad = FirstBadArgument(call, interface);
-  if (own != nullptr && (bad != 0 || inside_own_blas)) {
+  if (own == nullptr) {
+    bad != 0 ? ReportBadArgument(call, interface, bad) : OffloadOrExit(call);
+  } else if (bad != 0 || inside_own_blas) {
     pass_on(own);  // Its xerbla may never return.
-  } else if (bad != 0) {
-    ReportBadArgument(call, interface, bad);
-  } else if (!Offload(call, own != nullptr)) {
+  } else if (!Offload(call)) {
     inside_own_blas = true;
     pass_on(own);
     inside_own_blas = false;

@@ -88,37 +88,46 @@ bool LoadSender(Refusal& refusal) {
   return true;
 }
 
-bool Send(const Call& call, bool can_keep) {
+bool Send(const Call& call, Refusal& refusal) {
   const int programs_errno = errno;
-  const double began = Seconds();
-  Refusal refusal;
   const bool done = (sender != nullptr || LoadSender(refusal)) && sender.load()(call, refusal);
   errno = programs_errno;
-  if (done) return true;
-  if (!can_keep) {
-    std::fprintf(stderr, "gemm_blas: %s; and the program has no BLAS of its own\n",
-                 refusal.message.data());
-    std::exit(1);
-  }
+  return done;
+}
+
+bool TrySending(const Call& call) {
+  const double began = Seconds();
+  if (began < resting_until) return false;
+  Refusal refusal;
+  if (Send(call, refusal)) return true;
   if (!warned.exchange(true)) {
     std::fprintf(stderr,
                  "gemm_blas: %s; calls that gemmd cannot serve go to the program's own BLAS\n",
                  refusal.message.data());
   }
-  // So that failed attempts take at most a tenth of the program's time.
+  // So that failed attempts take little of the program's time.
   const double now = Seconds();
-  if (!refusal.this_call_alone) resting_until = now + std::max(1.0, 10 * (now - began));
+  if (!refusal.this_call_alone) resting_until = now + std::clamp(10 * (now - began), 1.0, 120.0);
   return false;
 }
 
 }  // namespace
 
-bool Offload(const Call& call, bool can_keep) {
+bool Offload(const Call& call) {
   pthread_once(&configured, Configure);
-  const bool wanted = !can_keep || (FlopsOf(call) >= min_flops && Seconds() >= resting_until);
-  const bool done = wanted && Send(call, can_keep);
+  const bool done = FlopsOf(call) >= min_flops && TrySending(call);
   if (counts) ++(done ? sent : kept);
   return done;
+}
+
+void OffloadOrExit(const Call& call) {
+  pthread_once(&configured, Configure);
+  if (Refusal refusal; !Send(call, refusal)) {
+    std::fprintf(stderr, "gemm_blas: %s; and the program has no BLAS of its own\n",
+                 refusal.message.data());
+    std::exit(1);
+  }
+  ++sent;
 }
 
 }  // namespace gemm::blas

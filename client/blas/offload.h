@@ -6,8 +6,10 @@
 namespace gemm::blas {
 
 /// Has gemmd compute a valid call, unless that is small or gemmd cannot. If it returns false, C is
-/// as it was. With no BLAS to keep the call, it is sent whatever its size, or else the program
-/// ends.
-bool Offload(const Call& call, bool can_keep);
+/// as it was.
+bool Offload(const Call& call);
+
+/// For a program with no other BLAS: sends a valid call of any size, or else ends the program.
+void OffloadOrExit(const Call& call);
 
 }  // namespace gemm::blas

@@ -1,8 +1,10 @@
 // The part of the drop-in BLAS that needs the client library. It is loaded at the first large call.
 #include <complex>
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <exception>
+#include <future>
 
 #include "client/blas/call.h"
 #include "gemm/client.h"
@@ -40,7 +42,8 @@ BasicView<Byte> ViewOf(const Call& call, Byte* data, Op op, int64_t rows, int64_
   const bool by_rows = (call.order == Order::kRowMajor) == (op == Op::kNone);
   const int64_t lines = by_rows ? rows : cols;
   const int64_t length = by_rows ? cols : rows;
-  const size_t elements = lines == 0 || length == 0 ? 0 : (size_t(lines - 1) * leading) + length;
+  const size_t elements =
+      lines == 0 || length == 0 ? 0 : (static_cast<size_t>(lines - 1) * leading) + length;
   return {{data, elements * SizeOf(call.type)},
           {.type = call.type,
            .rows = rows,
@@ -66,11 +69,23 @@ void Send(const Call& call) {
   TheClient().MultiplyInto(c, a, b, options);
 }
 
+// On a thread that blocks signals, as the threads that the client starts from there then do too. So
+// the program's signals reach only its own threads, the caller among them.
+void SendApart(const Call& call) {
+  sigset_t blocked;
+  sigfillset(&blocked);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
+  std::async(std::launch::async, [&] {
+    pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+    Send(call);
+  }).get();
+}
+
 }  // namespace
 
 extern "C" bool GemmBlasSend(const Call& call, Refusal& refusal) noexcept {
   try {
-    Send(call);
+    SendApart(call);
     return true;
   } catch (const std::exception& failure) {
     const auto* error = dynamic_cast<const Error*>(&failure);

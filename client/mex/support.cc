@@ -62,6 +62,15 @@ View ViewOf(const mxArray* array, std::string_view name) {
   if (const auto dimensions = mxGetNumberOfDimensions(array); dimensions != 2) {
     Refuse(subject + " has " + std::to_string(dimensions) + " dimensions, but must be a matrix");
   }
+#ifdef HAVE_OCTAVE
+  // Octave 7 overruns its heap when mxGetData expands a complex diagonal matrix.
+  if (mxIsComplex(array)) {
+    auto* given = const_cast<mxArray*>(array);
+    mxArray* full = nullptr;
+    mexCallMATLAB(1, &full, 1, &given, "full");
+    array = full;
+  }
+#endif
   using enum ElementType;
   const ElementType real = mxIsSingle(array) ? kF32 : kF64;
   const ElementType complex = mxIsSingle(array) ? kC64 : kC128;

@@ -98,7 +98,7 @@ template <auto kLinked>
 auto OwnRoutine(const char* name) {
   static const auto kRoutine = [&] {
     Dl_info library{};
-    void* const marker = dlsym(RTLD_DEFAULT, "openblas_get_corename");
+    const void* const marker = dlsym(RTLD_DEFAULT, "openblas_get_corename");
     if (marker == nullptr || dladdr(marker, &library) == 0) return kLinked;  // It is static.
     void* const own = dlsym(dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
     return reinterpret_cast<decltype(kLinked)>(own);

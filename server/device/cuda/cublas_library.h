@@ -14,6 +14,7 @@ class CublasLibrary {
   void* Find(const char* name) const;
 
  public:
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
 #define GEMM_LOADED(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(Find(#name))
   GEMM_LOADED(cublasCreate_v2);
   GEMM_LOADED(cublasDestroy_v2);

@@ -176,6 +176,11 @@ def test_a_forked_child_keeps_its_calls(daemon, callers):
     assert (ended.stdout, counts(ended.stderr)) == (3 * GOOD, [(0, 1), (2, 0)])
 
 
+def test_its_threads_take_none_of_the_programs_signals(daemon, callers):
+    ended = run([callers / "own", "good", "sigwait"], preloaded(daemon.address))
+    assert (ended.stdout, counts(ended.stderr)) == (GOOD + "signal 15\n", [(1, 0)])
+
+
 def test_a_daemon_that_dies_in_a_call_leaves_c_whole(start):
     daemon = start("--backend", "cpu")
     source = """

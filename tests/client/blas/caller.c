@@ -1,7 +1,8 @@
 // An ordinary program that calls dgemm_. It prints C after each call, and what xerbla_ is told.
 //
-//   caller WORD...    good | unset | bad | fork | wait (for a line of input)
+//   caller WORD...    good | unset | bad | fork | sigwait
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@ void dgemm_(const char*, const char*, const int*, const int*, const int*, const 
             const double*, const int*, const double*, const int*, const double*, double*,
             const int*);
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): the BLAS calls it.
 void xerbla_(const char* name, const int* position) { printf("%.5s %d\n", name, *position); }
 
 static void Multiply(double alpha, const double* a, int lda) {
@@ -25,13 +27,24 @@ static void Multiply(double alpha, const double* a, int lda) {
   fflush(stdout);
 }
 
+static void AwaitOwnSignal(void) {
+  sigset_t wanted;
+  sigemptyset(&wanted);
+  sigaddset(&wanted, SIGTERM);
+  sigprocmask(SIG_BLOCK, &wanted, NULL);
+  kill(getpid(), SIGTERM);
+  int number = 0;
+  sigwait(&wanted, &number);
+  printf("signal %d\n", number);
+}
+
 int main(int argc, char** argv) {
   const double a[] = {1, 2, NAN, 3, 4};
   for (int i = 1; i < argc; ++i) {
     if (strcmp(argv[i], "good") == 0) Multiply(1, a, 3);
     if (strcmp(argv[i], "unset") == 0) Multiply(0, NULL, 3);
     if (strcmp(argv[i], "bad") == 0) Multiply(1, a, 1);
-    if (strcmp(argv[i], "wait") == 0) getchar();
+    if (strcmp(argv[i], "sigwait") == 0) AwaitOwnSignal();
     if (strcmp(argv[i], "fork") == 0 && fork() != 0) wait(NULL);
   }
   return 0;

@@ -51,6 +51,12 @@ def test_gemm_multiply_in_each_precision(daemon):
         assert(gemm_multiply(2, 3, 'C', 1), 7);
         assert(gemm_multiply(2, 3, 'C', NaN, 'Beta', 0), 6);
         assert(size(gemm_multiply(zeros(0, 3), ones(3, 2))), [0 2]);
+        [V, L] = eig(rand(100) + i);
+        assert(gemm_multiply(V, L), V * L, 1e-12);
+        E = eye(30);
+        for X = {E * i, single(E) * i, E, E(:, end:-1:1), complex(E), i}
+          assert(gemm_multiply(X{1}, X{1}), full(X{1} * X{1}));
+        end
         disp(count);
     """
     assert octave(source, daemon.address).stdout == "36\n"
@@ -60,7 +66,7 @@ def test_mistakes_are_named(daemon):
     mistakes = {
         "sgemm_cu(ones(4, 3), ones(4, 3))": "A is 4x3 and B is 4x3",
         "sgemm_cu(1)": "sgemm_cu(A, B)",
-        "sgemm_cu(i, 1)": "must be real",
+        "sgemm_cu(eye(30) * i, 1)": "must be real",
         "sgemm_cu(int32(1), 1)": "A is int32",
         "gemm_multiply(1, sparse(1))": "full(B)",
         "gemm_multiply(ones(2, 2, 2), 1)": "3 dimensions",
