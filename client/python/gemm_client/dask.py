@@ -1,51 +1,66 @@
 """Products of Dask arrays, in which each worker uses its own gemmd."""
 
+import inspect
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, cast
 
 import dask.array
 import distributed
 import numpy
-from dask.base import optimize
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
+from numpy.typing import DTypeLike
 
 from . import _types
 from ._client import Client
+from ._dask_blocks import Blocks
 from ._errors import UnavailableError
 from ._geometry import batch_of
 from ._types import Array, DType
 
 __all__ = ["matmul"]
 
-_Key = tuple[Any, ...]
-_ClientOptions = tuple[tuple[str, Any], ...]
-
-_clients: dict[tuple[_ClientOptions, str | None], Client] = {}
+_clients: dict[object, Client] = {}
 _clients_lock = threading.Lock()
 
 
-def matmul(a: Any, b: Any, /, **client_options: Any) -> dask.array.Array:
-    """A lazy `a @ b`, with numpy.matmul's shapes and types.
+@dataclass(frozen=True)
+class _Settings:
+    dtype: DType | None
+    tf32: bool
+    client_options: tuple[tuple[str, Any], ...]
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    /,
+    *,
+    dtype: DTypeLike | None = None,
+    tf32: bool = False,
+    client_options: Mapping[str, Any] | None = None,
+) -> dask.array.Array:
+    """A lazy `a @ b`, with the shapes, the types, `dtype` and `tf32` of `Client.matmul`.
 
     Each worker makes a `Client(**client_options)`, which by default takes that worker's GEMM_SERVER
     or default socket, or else starts a private daemon. A worker whose daemon cannot be reached
     hands its tasks to the others.
 
     Each block of the result is a chain of tasks that add one product after another to a running
-    sum. A block that an operand only has to load or generate is loaded by each task that needs it,
-    so that nothing holds it meanwhile.
+    sum.
     """
-    a, b = dask.array.asarray(a), dask.array.asarray(b)
-    if numpy.isnan((*a.shape, *b.shape)).any():
-        raise ValueError("the sizes of the blocks must be known; call compute_chunk_sizes()")
+    inspect.signature(Client).bind(**(client_options or {}))
+    dtype = None if dtype is None else _types.checked("dtype", dtype)
+    settings = _Settings(dtype, tf32, tuple(sorted((client_options or {}).items())))
+    a, b = _operand(a), _operand(b)
     m = len(batch_of(a.shape, b.shape))
     types = (_types.checked("the type of a", a.dtype), _types.checked("the type of b", b.dtype))
-    _, dtype = _types.resolve(types, None, None)
+    _, result_type = _types.resolve(types, dtype, None)
     drop = (..., 0 if a.ndim == 1 else slice(None), 0 if b.ndim == 1 else slice(None))
     a, b = (a[None] if a.ndim == 1 else a), (b[:, None] if b.ndim == 1 else b)
 
@@ -56,61 +71,43 @@ def matmul(a: Any, b: Any, /, **client_options: Any) -> dask.array.Array:
     result_chunks = tuple(chunks[axis] for axis in range(m + 2))
     steps = len(chunks[m + 2])
 
-    options = tuple(sorted(client_options.items()))
-    token = tokenize(a, b, options)
-    name, sum_name = f"gemm-{token}", f"gemm-partial-{token}"
-    a_graph, a_block = _blocks(a, a_axes)
-    b_graph, b_block = _blocks(b, b_axes)
-    graph = a_graph | b_graph
+    token = tokenize(a, b, settings)
+    name = f"gemm-{token}"
+    of_a, of_b = Blocks(a, a_axes), Blocks(b, b_axes)
+    graph = {}
     for index in product(*(range(len(extents)) for extents in result_chunks)):
         so_far = None
         for step in range(steps):
             last = step == steps - 1
-            key: _Key = (name, *index) if last else (sum_name, *index, step)
-            blocks = a_block((*index, step)), b_block((*index, step))
-            wanted = dtype if last else _types.sum_type(dtype)
-            graph[key] = Task(key, _add_product, *blocks, so_far, wanted, options)
+            key: Any = (name, *index) if last else (f"gemm-partial-{token}", *index, step)
+            blocks = of_a.at((*index, step)), of_b.at((*index, step))
+            wanted = result_type if last else _types.sum_type(result_type)
+            graph[key] = Task(key, _add_product, *blocks, so_far, wanted, settings)
             so_far = TaskRef(key)
-    result = dask.array.Array(
-        HighLevelGraph({name: graph}, {name: set()}), name, result_chunks, dtype
-    )
-    return cast(dask.array.Array, result[drop])
+    layers = HighLevelGraph.from_collections(name, graph, [a, b])
+    return cast(dask.array.Array, dask.array.Array(layers, name, result_chunks, result_type)[drop])
 
 
-def _blocks(
-    array: dask.array.Array, axes: tuple[int, ...]
-) -> tuple[dict[Any, Any], Callable[[_Key], Any]]:
-    """The graph of an operand, and a function from a place in the product to its block there."""
-    (array,) = optimize(array)
-    graph: Mapping[Any, Any] = dict(array.__dask_graph__())
-
-    def is_source(key: Any) -> bool:
-        """Such as an open file, which all blocks are read from."""
-        return isinstance(key, str) and not isinstance(graph.get(key), Task)
-
-    def block(place: _Key) -> Any:
-        counts = zip(axes, array.numblocks, strict=True)
-        key = (array.name, *(place[axis] if count > 1 else 0 for axis, count in counts))
-        task = graph.get(key)
-        while isinstance(task, Alias):
-            task = graph.get(task.target)
-        if isinstance(task, Task) and all(map(is_source, task.dependencies)):
-            return task
-        return TaskRef(key)
-
-    return dict(graph), block
+def _operand(given: Any) -> Any:
+    """Without empty chunks, which unify_chunks miscounts along an axis of length 1."""
+    array = dask.array.asarray(given)
+    if numpy.isnan(array.shape).any():
+        raise ValueError("the sizes of the blocks must be known; call compute_chunk_sizes()")
+    return array.rechunk(tuple(tuple(filter(None, sizes)) or (0,) for sizes in array.chunks))
 
 
 def _add_product(
-    a: Array, b: Array, so_far: Array | None, dtype: DType, options: _ClientOptions
+    a: Array, b: Array, so_far: Array | None, wanted: DType, settings: _Settings
 ) -> Array:
-    key = options, os.environ.get("GEMM_SERVER")
+    key = settings.client_options, os.environ.get("GEMM_SERVER")
     with _clients_lock:
         if key not in _clients:
-            _clients[key] = Client(**dict(options))
+            _clients[key] = Client(**dict(settings.client_options))
         client = _clients[key]
     try:
-        return client.matmul(a, b, c=so_far, out_dtype=dtype)
+        return client.matmul(
+            a, b, c=so_far, dtype=settings.dtype, out_dtype=wanted, tf32=settings.tf32
+        )
     except UnavailableError:
         # A new client does not wait for a daemon that it has never reached.
         _clients.pop(key, None)

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import time
+from functools import partial
 
 import numpy
 import pytest
@@ -18,22 +19,27 @@ from gemm_client.dask import matmul  # noqa: E402
 RANDOM = numpy.random.default_rng(1)
 
 
+@pytest.fixture
+def multiply(daemon):
+    return partial(matmul, client_options={"server": daemon.address})
+
+
 @pytest.mark.parametrize("dtype", ["?", "i1", "u4", "f2", "f8", "c8"])
 @pytest.mark.parametrize(
     ("a", "b"),
     [((5, 7), (7, 4)), ((7,), (7,)), ((5, 7), (7,)), ((3, 1, 5, 7), (4, 7, 2)), ((2, 0), (0, 2))],
 )
-def test_shapes_and_types_are_numpys(daemon, a, b, dtype):
+def test_shapes_and_types_are_numpys(multiply, a, b, dtype):
     a, b = (RANDOM.integers(0, 2 if dtype == "?" else 12, shape).astype(dtype) for shape in (a, b))
-    found = matmul(dask.array.from_array(a, 2), dask.array.from_array(b, 3), server=daemon.address)
+    found = multiply(dask.array.from_array(a, 2), dask.array.from_array(b, 3))
     assert (found.shape, found.dtype) == ((a @ b).shape, (a @ b).dtype)
     assert_array_equal(found.compute(scheduler="threads"), a @ b, strict=True)
 
 
-def test_operands_may_be_any_graphs(daemon):
+def test_operands_may_be_any_graphs(multiply):
     x = dask.array.random.default_rng(2).standard_normal((9, 9), chunks=4)
     a, b = (x - x.mean(axis=0)).T, dask.array.concatenate([x[:5], x[5:].persist()])
-    found = matmul(matmul(a, b, server=daemon.address), numpy.eye(9), server=daemon.address) + x
+    found = multiply(multiply(a, b), numpy.eye(9)) + x
     assert_allclose(found.compute(), (a @ b + x).compute(), rtol=0, atol=1e-13)
     with pytest.raises(ValueError, match="must match"):
         matmul(x[:, :3], x)
@@ -41,9 +47,44 @@ def test_operands_may_be_any_graphs(daemon):
         matmul(x[x[:, 0] > 0], x)
 
 
-def test_half_precision_is_summed_in_single(daemon):
+def test_half_precision_is_summed_in_single(multiply):
     ones = dask.array.ones(2052, dtype="f2", chunks=((2048, 1, 1, 1, 1),))
-    assert matmul(ones, ones, server=daemon.address).compute() == 2052
+    assert multiply(ones, ones).compute() == 2052
+
+
+def test_a_wider_type_and_a_wrong_option(multiply):
+    x = dask.array.full(6, 100, dtype="i1", chunks=2)
+    assert_array_equal(multiply(x, x, dtype="i4").compute(), numpy.int32(60000), strict=True)
+    with pytest.raises(TypeError, match="sever"):
+        matmul(x, x, client_options={"sever": ""})
+
+
+def test_empty_chunks(multiply):
+    x = dask.array.from_array(numpy.arange(1.0, 17).reshape(4, 4), 2)
+    for least in (0, 10, 20):
+        some = x[x[:, 0] > least].compute_chunk_sizes()
+        for a, b in ((some.T, some), (some, x), (x, some.T)):
+            assert_array_equal(multiply(a, b).compute(), a.compute() @ b.compute(), strict=True)
+
+
+def test_blocks_that_could_differ_each_time_are_made_once(multiply):
+    zeros = dask.array.zeros((8, 8), chunks=4)
+    for x in (
+        dask.array.random.default_rng(0).choice(1000, size=(8, 8), chunks=4),
+        zeros.map_blocks(lambda block: numpy.random.randint(1000, size=block.shape)),
+        dask.array.map_blocks(
+            numpy.random.randint, 0, 1000, (4, 4), chunks=zeros.chunks, dtype=int
+        ),
+    ):
+        found, values = dask.compute(multiply(x, x.T), x)
+        assert_array_equal(found, values @ values.T)
+
+
+def test_repeated_squaring_computes_each_square_once(multiply):
+    power = dask.array.full((4, 4), 0.25, chunks=4)
+    for _ in range(30):
+        power = multiply(power, power)
+    assert_array_equal(power.compute(), 0.25)
 
 
 @pytest.fixture
@@ -79,7 +120,7 @@ def has_worked(daemon):
 
 def test_workers_use_their_own_daemons_and_hold_few_blocks(cluster):
     client, daemons = cluster
-    a, b = generated(1), generated(2)
+    a, b = generated(1), (2 * generated(2) + 1).T
 
     class Peak(distributed.WorkerPlugin):
         def setup(self, worker):
@@ -104,7 +145,7 @@ def test_the_product_survives(cluster, victim):
         b = b.persist()
     pids = dict(client.run(lambda dask_worker: (dask_worker.name, os.getpid())).values())
     slowly = a.map_blocks(lambda block: time.sleep(0.01) or block, meta=a._meta)
-    future = client.compute(matmul(slowly, b, retry_for=0.1))
+    future = client.compute(matmul(slowly, b, client_options={"retry_for": 0.1}))
     eventually(lambda: all(map(has_worked, daemons)))
     assert not future.done()
     if "daemon" in victim:
