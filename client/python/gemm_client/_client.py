@@ -202,7 +202,9 @@ class Client:
                 f"a named {values.dtype} array is stored as int64, so it must fit that"
             )
         axes = range(values.ndim)
-        carried = values.astype(_types.CARRIERS[values.dtype], copy=False)
+        # Whoever finds the name sees the carrier, and products of int8 would wrap.
+        counts = name is not None and values.dtype == bool
+        carried = values.astype("int32" if counts else _types.CARRIERS[values.dtype], copy=False)
         place = _host.place_of(carried, (axes[:-2], axes[-2:-1], axes[-1:]))
         stored = self._connected().put(
             place,

@@ -4,6 +4,7 @@ import concurrent.futures
 import itertools
 import os
 import threading
+import traceback
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -34,11 +35,24 @@ class Future(concurrent.futures.Future[T]):
         _collector.watch(self, job, fetch=unpack is not None)
 
     def cancel(self) -> bool:
-        """Stops the product, even if it has begun. False if it had ended otherwise."""
+        """Stops the product, even if it has begun. False if it had ended otherwise.
+
+        An event loop may be the caller, so a daemon that does not answer at once is not waited for.
+        """
         job = self._job
-        if job is not None and not self.done():
-            return job.cancel() and super().cancel()
-        return self.cancelled()
+        if job is None or self.done():
+            return self.cancelled()
+        too_late = threading.Event()
+
+        def ask() -> None:
+            with suppress(Error):  # The job has gone with its daemon.
+                if not job.cancel():
+                    too_late.set()
+
+        asker = threading.Thread(target=ask, name="gemm_client cancel", daemon=True)
+        asker.start()
+        asker.join(0.25)
+        return not too_late.is_set() and super().cancel()
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio  # It takes longer to import than this package does.
@@ -89,8 +103,10 @@ class _Collector:
 
     def run(self) -> None:
         while True:
-            with suppress(SystemExit):  # From a callback.
+            try:
                 self.complete(*self.completions.next())
+            except BaseException:  # From a callback: the base class catches only Exception.
+                traceback.print_exc()
 
     def complete(
         self, token: int, cancelled: bool, error: Error | None, data: Array | None

@@ -1,6 +1,7 @@
 """numpy.matmul's rules for shapes, in terms of one batch of matrix products."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy
 
@@ -43,6 +44,7 @@ class Geometry:
         rows_and_cols = self._to_full(Layout.packed(self.shape))
         order = [*self._shared, *self._rows, *self._cols]
         packed = Layout.packed(rows_and_cols.pick(order).shape).unpick(order)
+        self.arranged = {role: self.arrange(role, layout) for role, layout in layouts.items()}
         self.result = packed.select((..., _ALL if has_rows else 0, _ALL if has_cols else 0))
 
     def arrange(self, role: str, layout: Layout) -> tuple[Layout, Sequence[Axes]]:
@@ -88,6 +90,12 @@ class Geometry:
         self._shared = [axis for axis in range(m) if axis not in left_only + right_only]
         self._rows = [*left_only, m]
         self._cols = [*right_only, m + 1]
+
+
+@lru_cache(maxsize=256)
+def geometry_of(layouts: tuple[tuple[str, Layout], ...], in_order: bool) -> Geometry:
+    """Working one out takes as long as a small product does."""
+    return Geometry(dict(layouts), in_order)
 
 
 def _broadcasts(shape: Shape, to: Shape) -> bool:

@@ -26,6 +26,8 @@ def as_array(what: str, given: Any) -> Array:
     """Of a type that gemmd can multiply, in its byte order, with strides of whole elements."""
     if not isinstance(given, numpy.ndarray) and hasattr(given, "__dlpack__"):
         given = _from_dlpack(what, given)
+    if isinstance(given, numpy.ndarray) and hasattr(given, "mask"):
+        raise TypeError(f"{what} is a masked array; pass its filled(0)")
     array = numpy.asarray(given)
     dtype = _types.checked(f"the type of {what}", array.dtype)
     return array.astype(dtype, copy=not has_whole_strides(array))
@@ -62,12 +64,13 @@ def regroup(array: Array, layout: Layout, groups: Sequence[Axes]) -> tuple[Array
     `layout` is the array's own, with axes added, moved or broadcast.
     """
     picked = layout.pick(list(chain(*groups)))
-    strides = [stride * array.itemsize for stride in picked.strides]
-    # as_strided cannot describe every type.
-    view = as_strided(array.view(f"V{array.itemsize}"), picked.shape, strides, writeable=False)
+    strides = tuple(stride * array.itemsize for stride in picked.strides)
+    if (picked.shape, strides) != (array.shape, array.strides):
+        opaque = array.view(f"V{array.itemsize}")  # as_strided cannot describe every type.
+        array = as_strided(opaque, picked.shape, strides, writeable=False).view(array.dtype)
     ends = accumulate(map(len, groups))
     renumbered: list[Axes] = [range(e - len(g), e) for g, e in zip(groups, ends, strict=True)]
-    return view.view(array.dtype), renumbered
+    return array, renumbered
 
 
 def place_of(array: Array, groups: Sequence[Axes]) -> Place:

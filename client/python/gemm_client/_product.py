@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _host, _types
 from ._errors import warn
 from ._future import Future
-from ._geometry import Geometry
+from ._geometry import geometry_of
 from ._host import Place
 from ._layout import Axes, Layout, Shape
 from ._stored import StoredMatrix
@@ -77,11 +77,11 @@ class Product:
             None if dtype is None else _types.checked("dtype", dtype),
             None if out_dtype is None else _types.checked("out_dtype", out_dtype),
         )
-        layouts = {role: _layout_of(operand) for role, operand in operands.items()}
-        self.geometry = Geometry(layouts, in_order=bool(name))
+        layouts = tuple((role, _layout_of(operand)) for role, operand in operands.items())
+        self.geometry = geometry_of(layouts, bool(name))
 
         places = {
-            role: self._place(role, operand, *self.geometry.arrange(role, layouts[role]))
+            role: self._place(role, operand, *self.geometry.arranged[role])
             for role, operand in operands.items()
         }
         carriers = [_types.TYPES[place.spec.type] for place in places.values()]

@@ -3,12 +3,14 @@
 import math
 import numbers
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from . import _host, _native, _types
+from ._errors import warn
 from ._layout import Index, Layout, Shape, Spec
 from ._types import Array, DType
 
@@ -17,11 +19,11 @@ if TYPE_CHECKING:
     from ._product import OperandLike
 
 
-class StoredMatrix:
+class StoredMatrix(NDArrayOperatorsMixin):
     """An array on the server, which never changes. `numpy.asarray` fetches it.
 
-    `@`, `.T`, slicing, and `*` and `/` by a number give another one, and fetch nothing. Without a
-    name, it is freed when the last object that views it is.
+    `@`, `.T`, slicing, and `*` and `/` by a number give another one, and do not fetch it. Any
+    other operator works on a fetched copy. Without a name, it is freed with its last view.
     """
 
     def __init__(
@@ -77,29 +79,34 @@ class StoredMatrix:
     def __rmatmul__(self, other: "OperandLike") -> "StoredMatrix":
         return self._client.matmul(other, self, keep=True)
 
-    def __mul__(self, factor: complex) -> "StoredMatrix":
-        if not isinstance(factor, numbers.Complex):
-            return NotImplemented
-        return self._scaled(factor, numpy.ones(0, self.dtype) * factor)
+    def _rebind(self, _other: Any) -> Any:
+        return NotImplemented  # So `q /= x` means `q = q / x`.
 
-    __rmul__ = __mul__
-
-    def __truediv__(self, divisor: complex) -> "StoredMatrix":
-        if not isinstance(divisor, numbers.Complex):
-            return NotImplemented
-        return self._scaled(1 / complex(divisor), numpy.ones(0, self.dtype) / divisor)
+    __iadd__ = __isub__ = __imul__ = __imatmul__ = __itruediv__ = __ifloordiv__ = _rebind
+    __imod__ = __ipow__ = __ilshift__ = __irshift__ = __iand__ = __ixor__ = __ior__ = _rebind
 
     def __array_ufunc__(self, ufunc: numpy.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """For `array @ stored` and `scalar * stored`. All else works on a fetched copy."""
+        """The other operators come here too."""
         if any(isinstance(out, StoredMatrix) for out in options.get("out", ())):
             raise TypeError("a stored matrix never changes, so it cannot be an output")
-        if method == "__call__" and not options:
+        if method == "__call__" and not options and len(inputs) == 2:
+            x, y = inputs
             if ufunc is numpy.matmul:
-                return self._client.matmul(inputs[0], inputs[1], keep=True)
-            if ufunc is numpy.multiply and isinstance(inputs[0], numbers.Complex):
-                return self * cast(complex, inputs[0])
-        arrays = (x._fetch() if isinstance(x, StoredMatrix) else x for x in inputs)
-        return getattr(ufunc, method)(*arrays, **options)
+                return self._client.matmul(x, y, keep=True)
+            if ufunc is numpy.multiply and _is_scalar(x):
+                x, y = y, x
+            if isinstance(x, StoredMatrix) and x.ndim > 0 and _is_scalar(y):
+                if ufunc is numpy.multiply:
+                    return x._times(_fetched(y))
+                if ufunc is numpy.divide:
+                    return x._over(_fetched(y))
+        return getattr(ufunc, method)(*map(_fetched, inputs), **options)
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._fetch()
+
+    def __format__(self, form: str) -> str:
+        return format(self._item(), form) if form else repr(self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -127,10 +134,21 @@ class StoredMatrix:
     def _viewed(self, layout: Layout) -> "StoredMatrix":
         return StoredMatrix(self._client, self._stored, layout, self._dtype, self._exact)
 
-    def _scaled(self, alpha: complex, like: Array) -> "StoredMatrix":
-        """Each element is a row of its own, times [1] in the type that NumPy gave `like`."""
-        one = numpy.ones(1, like.dtype)
-        return self._client.matmul(self[..., None], one, alpha=alpha, keep=True)
+    def _times(self, factor: Any) -> "StoredMatrix":
+        """Each element is a row of its own, times [factor] in the type that NumPy would give."""
+        dtype = numpy.multiply(numpy.ones(0, self.dtype), factor).dtype
+        return self._client.matmul(self[..., None], numpy.array([factor], dtype), keep=True)
+
+    def _over(self, divisor: Any) -> "StoredMatrix":
+        dtype = numpy.divide(numpy.ones(0, self.dtype), divisor).dtype
+        least = float(numpy.finfo(_types.sum_type(dtype)).smallest_normal)
+        if not least <= abs(complex(divisor)) <= 1 / least:
+            warn(
+                f"the dividend is fetched and sent again, since {divisor} has no usable reciprocal"
+            )
+            return self._client.put(self._fetch() / divisor)
+        one = numpy.ones(1, dtype)
+        return self._client.matmul(self[..., None], one, alpha=1 / complex(divisor), keep=True)
 
     def _item(self) -> Any:
         if self.size != 1:
@@ -144,6 +162,14 @@ class StoredMatrix:
         data = self._client._connected().get(_host.Place(self._stored, spec))
         array = _host.from_bytes(data, self._carrier, layout.select(flips))
         return _types.from_carrier(array.copy() if array.nbytes < data.size else array, self.dtype)
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, numbers.Complex) or getattr(value, "shape", None) == ()
+
+
+def _fetched(value: Any) -> Any:
+    return value._fetch() if isinstance(value, StoredMatrix) else value
 
 
 def _cover(layout: Layout, type_name: str) -> tuple[Spec, Layout]:

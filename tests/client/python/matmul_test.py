@@ -245,6 +245,7 @@ I8 = numpy.ones((2, 2), "i1")
         (M, M, {}, ValueError, r"\(4, 3\).*3 columns must match b's 4 rows.*a or b transposed"),
         (2.0, M, {}, ValueError, "needs a dimension"),
         (numpy.ones((2, 1, 1)), numpy.ones((3, 1, 1)), {}, ValueError, "cannot be broadcast"),
+        (numpy.ma.array(M, mask=M), M.T, {}, TypeError, "a is a masked array"),
         (["1"], [1], {}, TypeError, "the type of a is <U1"),
         (M, M.T.astype("g"), {}, TypeError, "the type of b"),
         (Tensor(M, device=2), M.T, {}, TypeError, "not in the CPU's memory"),

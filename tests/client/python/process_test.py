@@ -73,6 +73,27 @@ def test_a_lost_daemon_fails_its_futures(slow):
     assert isinstance(future.exception(timeout=60), ConnectionError)
 
 
+def test_cancelling_does_not_wait_for_a_stuck_daemon(slow):
+    daemon, client, w = slow
+    future = client.submit(w, w)
+    daemon.send(signal.SIGSTOP)
+    assert future.cancel()
+    daemon.send(signal.SIGCONT)
+    eventually(lambda: jobs_of(daemon) == 0)
+
+
+def test_a_callback_that_raises_harms_no_other_future(slow):
+    _, client, w = slow
+
+    def fail(_future):
+        raise asyncio.CancelledError
+
+    future = client.submit(w, w, timeout=0.5)
+    future.add_done_callback(fail)
+    assert isinstance(future.exception(), TimeoutError)
+    assert_array_equal(client.submit(X, X).result(timeout=60), X @ X)
+
+
 def test_errors_are_pythons_own(start, slow, sockets, tmp_path):
     _, client, w = slow
     tokens = tmp_path / "tokens"

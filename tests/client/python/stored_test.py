@@ -34,6 +34,7 @@ def test_products_with_views_from_either_side_stay_on_the_server(client):
         (w[::2, 1:4] @ w[1:4, -1], VALUES[::2, 1:4] @ VALUES[1:4, -1]),
         (numpy.matmul(w, w.mT), VALUES @ VALUES.T),
         (numpy.float64(2) * w.T / 4, VALUES.T / 2),
+        (numpy.array(2.0) * w / w[0, 4], VALUES / 2),
         (w[:, ::2] * 1j, VALUES[:, ::2] * 1j),
     ]:
         assert isinstance(found, StoredMatrix)
@@ -50,7 +51,7 @@ def test_a_power_iteration_fetches_only_scalars(client, monkeypatch):
     for _ in range(20):
         q = w.T @ (w @ q)
         norm = float(q @ q) ** 0.5
-        q = q / norm
+        q /= norm
     assert set(fetched) == {1}
     assert_allclose(norm**0.5, numpy.linalg.norm(VALUES, 2), rtol=1e-13)
 
@@ -65,11 +66,35 @@ def test_what_gemmd_cannot_read_is_fetched_with_a_warning(client):
         assert float(wrapped @ [1.0]) == 44
 
 
+@pytest.mark.filterwarnings("ignore:(invalid value|divide by zero|overflow) encountered")
+def test_scaling_keeps_nan_and_does_not_overflow(client):
+    values = numpy.array([numpy.nan, numpy.inf, 1e-310, 2])
+    stored = client.put(values)
+    assert_array_equal(numpy.asarray(stored * 0), values * 0)
+    for divisor in (0, numpy.inf, 1e-310):
+        with pytest.warns(RuntimeWarning, match="no usable reciprocal"):
+            assert_array_equal(numpy.asarray(stored / divisor), values / divisor)
+    for dtype in "?bIefF":
+        small = numpy.array([0, 1, 100], dtype)
+        assert_array_equal(numpy.asarray(client.put(small) * 3), small * 3, strict=True)
+        assert_array_equal(numpy.asarray(client.put(small) / 4), small / 4, strict=True)
+
+
+def test_a_named_bool_matrix_does_not_wrap(client):
+    edges = client.put(numpy.ones((256, 256), bool), "edges")
+    assert_array_equal(numpy.asarray(edges @ edges), numpy.ones((256, 256), bool), strict=True)
+    assert_array_equal(client.matrix("edges") @ client.matrix("edges"), 256)
+
+
 def test_other_functions_work_on_a_fetched_copy(client):
     w = client.put(VALUES)
     assert_array_equal(VALUES - w, 0 * VALUES)
     assert_array_equal(numpy.sqrt(w), numpy.sqrt(VALUES))
     assert_array_equal(w == VALUES, True)
+    assert_array_equal(-w + w * w - 1, VALUES**2 - VALUES - 1)
+    assert w[0] @ w[0] == 55
+    assert w[0, 1] > 0
+    assert (1 in w[0], 6 in w[0], f"{w[0, 1]:.2f}") == (True, False, "1.00")
     assert [float(x) for x in w[0]] == list(VALUES[0])
     with pytest.raises(TypeError, match="never changes"):
         numpy.negative(VALUES, out=w)
