@@ -27,8 +27,8 @@ configure() {
     -DGEMM_PYTHON=$tests -DPython_EXECUTABLE="$PWD/build/venv/bin/python" "$@"
 }
 
-# A toolkit that has come, gone or moved needs a new configuration.
-toolkit=$(scripts/find-nvcc.sh)
+# A CUDA toolkit or an Octave that has come, gone or moved needs a new configuration.
+toolkit=$(scripts/find-nvcc.sh; command -v mkoctfile || true)
 if [[ -f build/.toolkit && $(<build/.toolkit) != "$toolkit" ]]; then
   configure --fresh
 elif [[ ! -f build/build.ninja ]]; then

@@ -54,9 +54,8 @@ endif()
 
 # Each needs the Python package, if only to start its daemons.
 if(GEMM_PYTHON)
-  file(GLOB scripts RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/client" CONFIGURE_DEPENDS
-    client/blas/*_test.py client/mex/*_test.py client/python/*_test.py)
-  foreach(script IN LISTS scripts)
+  foreach(script blas/blas_test.py mex/mex_test.py python/dask_test.py python/example_test.py
+      python/matmul_test.py python/process_test.py python/stored_test.py)
     add_test(NAME ${script} COMMAND "${Python_EXECUTABLE}" -m pytest --quiet tests/client/${script}
       WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
     set_tests_properties(${script} PROPERTIES LABELS python ENVIRONMENT

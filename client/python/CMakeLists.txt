@@ -33,8 +33,9 @@ endif()
 set(package "${PROJECT_BINARY_DIR}/python/gemm_client")
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 file(MAKE_DIRECTORY "${package}")
-file(GLOB linked CONFIGURE_DEPENDS gemm_client/*.py)
-foreach(file IN LISTS linked ITEMS "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gemmd")
-  cmake_path(GET file FILENAME name)
-  file(CREATE_LINK "${file}" "${package}/${name}" SYMBOLIC)
+file(CREATE_LINK "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gemmd" "${package}/gemmd" SYMBOLIC)
+foreach(module __init__ _client _dask_blocks _errors _future _geometry _host _layout _product
+    _stored _types dask)
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/gemm_client/${module}.py" "${package}/${module}.py"
+    SYMBOLIC)
 endforeach()

@@ -87,7 +87,8 @@ class StoredMatrix(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: numpy.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """The other operators come here too."""
-        if any(isinstance(out, StoredMatrix) for out in options.get("out", ())):
+        outputs = inputs[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(out, StoredMatrix) for out in outputs):
             raise TypeError("a stored matrix never changes, so it cannot be an output")
         if method == "__call__" and not options and len(inputs) == 2:
             x, y = inputs
@@ -100,6 +101,7 @@ class StoredMatrix(NDArrayOperatorsMixin):
                     return x._times(_fetched(y))
                 if ufunc is numpy.divide:
                     return x._over(_fetched(y))
+        options = {key: _fetched(value) for key, value in options.items()}
         return getattr(ufunc, method)(*map(_fetched, inputs), **options)
 
     def __contains__(self, value: object) -> bool:

@@ -94,10 +94,13 @@ def test_other_functions_work_on_a_fetched_copy(client):
     assert_array_equal(-w + w * w - 1, VALUES**2 - VALUES - 1)
     assert w[0] @ w[0] == 55
     assert w[0, 1] > 0
+    assert numpy.sum(w, where=client.put(VALUES < 3)) == 3
     assert (1 in w[0], 6 in w[0], f"{w[0, 1]:.2f}") == (True, False, "1.00")
     assert [float(x) for x in w[0]] == list(VALUES[0])
     with pytest.raises(TypeError, match="never changes"):
         numpy.negative(VALUES, out=w)
+    with pytest.raises(TypeError, match="never changes"):
+        numpy.add.at(w, 0, 1)
     with pytest.raises(TypeError, match="name"):
         pickle.dumps(w)
     for key in ([0], True, numpy.array([0]), 5, (0, 0, 0), 1.0):
