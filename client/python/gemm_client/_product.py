@@ -86,7 +86,7 @@ class Product:
         }
         carriers = [_types.TYPES[place.spec.type] for place in places.values()]
         compute, self.carrier = _types.on_server(
-            self._compute, self.dtype, carriers, places["a"].spec.cols
+            self._compute, self.dtype, carriers, places[self.geometry.left].spec.cols
         )
         beta, timeout = options.get("beta"), options.get("timeout")
         self.request = Request(
