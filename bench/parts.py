@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from problems import Problem, Step, real_shapes, square
-from rows import Results, Row, speed_over
+from rows import Results, Row, speed_over, time_over
 
 
 @dataclass(frozen=True)
@@ -175,12 +175,9 @@ def i32() -> Part:
 
 
 def cpu() -> Part:
-    def over_openblas(r: Results, subject: str, p: Problem) -> float:
-        return r.ms(subject, p) / r.ms("openblas", p)
-
     one = [Problem("f32 4096 on the CPU", 4096, 4096, 4096)]
     work = "CPU device, f32 4096"
-    row = Row(work, "OpenBLAS", "gemmd", one, over_openblas, at_most=True, transport=SHARED)
+    row = Row(work, "OpenBLAS", "gemmd", one, time_over("openblas"), at_most=True, transport=SHARED)
     return Part(
         [Step(["gemmd", "gemmd-allocated", "openblas"], one, seconds=2, backend="cpu")],
         [
@@ -203,12 +200,16 @@ def memory() -> Part:
 
 
 def python() -> Part:
-    def over_cpp(r: Results, subject: str, p: Problem) -> float:
-        return r.ms(subject, p) / r.ms("gemmd", p)
-
     # They run for longer than those of `ordinary`, since the margin is small.
     large = [replace(problem, name=f"{problem.name} for 1 s") for problem in LARGE]
-    row = Row("large, from Python", "the C++ client", "python-gemmd", large, over_cpp, at_most=True)
+    row = Row(
+        "large, from Python",
+        "the C++ client",
+        "python-gemmd",
+        large,
+        time_over("gemmd"),
+        at_most=True,
+    )
     return Part(
         [Step(["gemmd", "python-gemmd"], large, seconds=1)],
         [replace(row, must=1.1), replace(row, work="large, from Python, the worst", combine=max)],

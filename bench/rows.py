@@ -89,3 +89,8 @@ class Row:
 def speed_over(*peers: str) -> Callable[[Results, str, Problem], float]:
     """How many times as fast the subject is as the fastest of the peers."""
     return lambda r, subject, p: min(r.ms(peer, p) for peer in peers) / r.ms(subject, p)
+
+
+def time_over(peer: str) -> Callable[[Results, str, Problem], float]:
+    """How many times as long the subject takes as the peer."""
+    return lambda r, subject, p: r.ms(subject, p) / r.ms(peer, p)

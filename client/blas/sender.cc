@@ -2,11 +2,12 @@
 #include <complex>
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <exception>
 #include <future>
 
 #include "client/blas/call.h"
+#include "common/element.h"
+#include "common/view_check.h"
 #include "gemm/client.h"
 
 namespace gemm::blas {
@@ -19,20 +20,9 @@ const Client& TheClient() {
   return *client;
 }
 
-template <class T>
-T Load(const void* address) {
-  T value;
-  std::memcpy(&value, address, sizeof value);
-  return value;
-}
-
 Scalar ScalarAt(ElementType type, const void* address) {
-  switch (type) {
-    case ElementType::kF32: return Load<float>(address);
-    case ElementType::kF64: return Load<double>(address);
-    case ElementType::kC64: return Load<std::complex<float>>(address);
-    default: return Load<std::complex<double>>(address);
-  }
+  const auto value = LoadElement<Complex<double>>(type, static_cast<const std::byte*>(address), 0);
+  return std::complex(value.real, value.imag);
 }
 
 // op(X), but for the conjugation. It spans no byte beyond its last element.
@@ -40,16 +30,13 @@ template <class Byte>
 BasicView<Byte> ViewOf(const Call& call, Byte* data, Op op, int64_t rows, int64_t cols,
                        int64_t leading) {
   const bool by_rows = (call.order == Order::kRowMajor) == (op == Op::kNone);
-  const int64_t lines = by_rows ? rows : cols;
-  const int64_t length = by_rows ? cols : rows;
-  const size_t elements =
-      lines == 0 || length == 0 ? 0 : (static_cast<size_t>(lines - 1) * leading) + length;
-  return {{data, elements * SizeOf(call.type)},
-          {.type = call.type,
-           .rows = rows,
-           .cols = cols,
-           .layout = by_rows ? Layout::kRowMajor : Layout::kColMajor,
-           .leading_dimension = leading}};
+  const ViewSpec spec{.type = call.type,
+                      .rows = rows,
+                      .cols = cols,
+                      .layout = by_rows ? Layout::kRowMajor : Layout::kColMajor,
+                      .leading_dimension = leading};
+  const int64_t bytes = CheckView("the matrix", spec).End() * SizeOf(call.type);
+  return {{data, static_cast<size_t>(bytes)}, spec};
 }
 
 // An operand whose factor is 0 need not have been set, so it is not even copied.

@@ -1,5 +1,6 @@
 """Daemons for the tests in Python, and programs that can meet no other."""
 
+import json
 import os
 import signal
 import subprocess
@@ -44,6 +45,9 @@ class Daemon:
 
     def cli(self, *arguments):
         return run([BIN / "gemm-client", "--server", self.address, *arguments]).stdout
+
+    def info(self):
+        return json.loads(self.cli("--json", "info"))
 
 
 def run(command, env=None, status=0, **options):

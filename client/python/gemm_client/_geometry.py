@@ -41,9 +41,9 @@ class Geometry:
         left, right = (self._matrices(role, layouts[role]) for role in (self.left, self.right))
         self._sort_axes(left, right, in_order)
 
-        rows_and_cols = self._to_full(Layout.packed(self.shape))
+        extents = (*self.batch, left.shape[-2], right.shape[-1])
         order = [*self._shared, *self._rows, *self._cols]
-        packed = Layout.packed(rows_and_cols.pick(order).shape).unpick(order)
+        packed = Layout.packed(tuple(extents[axis] for axis in order)).unpick(order)
         self.arranged = {role: self.arrange(role, layout) for role, layout in layouts.items()}
         self.result = packed.select((..., _ALL if has_rows else 0, _ALL if has_cols else 0))
 
@@ -74,7 +74,7 @@ class Geometry:
         if len(layout.shape) == 1:
             layout = layout.select((None, _ALL) if role == self.left else (_ALL, None))
         elif self.left == "b":
-            layout = layout.pick([*range(len(layout.shape) - 2), -1, -2])
+            layout = layout.transposed()
         return layout.broadcast_to((*self.batch, *layout.shape[-2:]))
 
     def _sort_axes(self, left: Layout, right: Layout, in_order: bool) -> None:

@@ -44,6 +44,10 @@ class Layout(NamedTuple):
         """Undoes a `pick` of all axes."""
         return self.pick(sorted(range(len(axes)), key=axes.__getitem__))
 
+    def transposed(self) -> "Layout":
+        """With the last two axes exchanged."""
+        return self.pick([*range(len(self.shape) - 2), -1, -2])
+
     def varies(self, axis: int) -> bool:
         return self.shape[axis] != 1 and self.strides[axis] != 0
 

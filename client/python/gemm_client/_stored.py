@@ -63,7 +63,7 @@ class StoredMatrix(NDArrayOperatorsMixin):
         """With each matrix of a batch transposed."""
         if self.ndim < 2:
             raise ValueError(f"mT needs 2 dimensions or more, but the shape is {self.shape}")
-        return self._viewed(self._layout.pick([*range(self.ndim - 2), -1, -2]))
+        return self._viewed(self._layout.transposed())
 
     def __getitem__(self, key: Index | tuple[Index, ...]) -> "StoredMatrix":
         return self._viewed(self._layout.select(key if isinstance(key, tuple) else (key,)))

@@ -1,6 +1,5 @@
 """Unchanged programs with libgemm_blas.so preloaded."""
 
-import json
 import os
 import re
 import signal
@@ -191,7 +190,7 @@ def test_a_daemon_that_dies_in_a_call_leaves_c_whole(start):
     """
     env = os.environ | preloaded(daemon.address)
     with subprocess.Popen(python(source), stdout=-1, stderr=-1, text=True, env=env) as program:
-        eventually(lambda: json.loads(daemon.cli("--json", "info"))["jobs"] == 1)
+        eventually(lambda: daemon.info()["jobs"] == 1)
         daemon.kill()
         out, err = program.communicate()
     assert (out, counts(err)) == ("3002.0 3002.0\n", [(0, 1)])

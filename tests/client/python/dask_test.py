@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import time
@@ -115,7 +114,7 @@ def generated(seed):
 
 
 def has_worked(daemon):
-    return json.loads(daemon.cli("--json", "info"))["host_memory"]["pooled_bytes"] > 0
+    return daemon.info()["host_memory"]["pooled_bytes"] > 0
 
 
 def test_workers_use_their_own_daemons_and_hold_few_blocks(cluster):

@@ -1,7 +1,6 @@
 """Client.matmul against numpy.matmul."""
 
 import ctypes
-import json
 
 import ml_dtypes
 import numpy
@@ -181,7 +180,7 @@ def test_empty_is_shared_with_the_daemon(start):
     a[...] = 1
 
     def shared_bytes():
-        return json.loads(daemon.cli("--json", "info"))["shared_memory"]["used_bytes"]
+        return daemon.info()["shared_memory"]["used_bytes"]
 
     assert shared_bytes() == 2 * a.nbytes
     client.matmul(a.T, a, out=out)

@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import json
 import os
 import pickle
 import signal
@@ -30,7 +29,7 @@ def slow(start):
 
 
 def jobs_of(daemon):
-    return json.loads(daemon.cli("--json", "info"))["jobs"]
+    return daemon.info()["jobs"]
 
 
 def test_futures_chain_and_work_with_the_standard_library(client):

@@ -1,4 +1,3 @@
-import json
 import pickle
 
 import numpy
@@ -134,7 +133,7 @@ def test_the_daemon_frees_what_python_has_dropped(start):
     client = daemon.client()
 
     def used():
-        return json.loads(daemon.cli("--json", "info"))["host_memory"]["used_bytes"]
+        return daemon.info()["host_memory"]["used_bytes"]
 
     row = client.put(VALUES)[0]
     unused = client.submit(VALUES, VALUES.T, keep=True)
