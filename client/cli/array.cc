@@ -1,11 +1,10 @@
 #include "client/cli/array.h"
 
-#include <fmt/format.h>
-
 #include <filesystem>
 #include <utility>
 
 #include "client/cli/progress.h"
+#include "client/cli/terminal.h"
 #include "common/labels.h"
 #include "common/text.h"
 #include "common/view_check.h"
@@ -73,9 +72,7 @@ Array OpenArray(const Client& client, std::string_view text, const OperandOption
   const bool quiet = source == "-" || std::filesystem::is_other(source, error);
   const auto load = [&] { return LoadOperand(text, options); };
   const Loaded loaded = quiet ? load() : WithProgress("reading", load);
-  for (const std::string& note : loaded.notes) {
-    fmt::print(stderr, "gemm-client: {}: {}\n", Quote(text), note);
-  }
+  for (const std::string& note : loaded.notes) Say(Cat(Quote(text), ": ", note));
   return Array::Of(loaded);
 }
 

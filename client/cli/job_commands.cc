@@ -1,7 +1,6 @@
-#include <fmt/format.h>
-
 #include "client/cli/advice.h"
 #include "client/cli/command_support.h"
+#include "client/cli/terminal.h"
 #include "client/src/stored_access.h"
 #include "common/labels.h"
 
@@ -37,12 +36,11 @@ ExitStatus RunWait(const Arguments& arguments) {
   }
   PrintIfJson(arguments, status);
   if (status.error) {
-    fmt::print(stderr, "gemm-client: {}\n", EscapeWhole(WithAdvice(*status.error).what()));
+    Say(WithAdvice(*status.error).what());
     return kFailure;
   }
   if (status.ended()) return kSuccess;
-  fmt::print(stderr, "gemm-client: the job is still {} after {}\n", Name(status.state),
-             FormatDuration(*arguments.wait_for));
+  Say(Cat("the job is still ", Name(status.state), " after ", FormatDuration(*arguments.wait_for)));
   return kStillRunning;
 }
 

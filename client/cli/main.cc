@@ -4,6 +4,7 @@
 #include "client/cli/advice.h"
 #include "client/cli/grammar.h"
 #include "client/cli/records.h"
+#include "client/cli/terminal.h"
 #include "common/text.h"
 
 int main(int argc, char** argv) {
@@ -14,7 +15,7 @@ int main(int argc, char** argv) {
     return command == nullptr ? gemm::kSuccess : command(arguments);
   } catch (const std::exception&) {
     const gemm::Error error = gemm::WithAdvice(gemm::CurrentError());
-    std::fprintf(stderr, "gemm-client: %s\n", error.what());
+    gemm::Say(error.what());
     if (arguments.json) std::puts(gemm::ToJson(error).c_str());
     return gemm::ExitStatusOf(error);
   }

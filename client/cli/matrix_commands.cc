@@ -1,7 +1,6 @@
-#include <fmt/format.h>
-
 #include "client/cli/array.h"
 #include "client/cli/command_support.h"
+#include "client/cli/terminal.h"
 #include "client/formats/convert.h"
 
 namespace gemm {
@@ -88,7 +87,7 @@ ExitStatus RunRm(const Arguments& arguments) {
   for (const std::string& text : arguments.to_remove) {
     const bool removed = Remove(client, text);
     (removed ? removal.removed : removal.missing).push_back(text);
-    if (!removed) fmt::print(stderr, "gemm-client: nothing is stored as {}\n", Quote(text));
+    if (!removed) Say("nothing is stored as " + Quote(text));
   }
   PrintIfJson(arguments, removal);
   return removal.missing.empty() ? kSuccess : kWrongInput;

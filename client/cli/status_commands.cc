@@ -1,5 +1,6 @@
 #include "client/cli/advice.h"
 #include "client/cli/command_support.h"
+#include "client/cli/terminal.h"
 
 namespace gemm {
 
@@ -14,7 +15,7 @@ ExitStatus RunHealth(const Arguments& arguments) {
   try {
     health.serving = client.IsServing();
   } catch (const Error& error) {
-    std::fprintf(stderr, "gemm-client: %s\n", WithAdvice(error).what());
+    Say(WithAdvice(error).what());
   }
   Print(arguments, health);
   return health.serving ? kSuccess : kFailure;

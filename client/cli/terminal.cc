@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <vector>
 
 #include "client/formats/number.h"
@@ -63,6 +64,10 @@ std::optional<int> TerminalWidth(int descriptor) {
   winsize size{};
   if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return std::nullopt;
   return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void Say(std::string_view message) {
+  std::fprintf(stderr, "gemm-client: %s\n", EscapeWhole(message).c_str());
 }
 
 std::string Wrap(std::string_view paragraph, std::string_view lead) {

@@ -172,6 +172,7 @@ TEST_F(CliMultiply, AWrongCallOrInputExitsWith2AndHarmsNoFile) {
       {{"mul"}, "'mul' is not a command; use one of multiply, submit"},
       {{"multiply", "[1]", "[1]", "--dtype", "i64", "--alpha", "9007199254740993.0"}, "exact"},
       {{"multiply", "[1]"}, "B is required"},
+      {{"multiply", "[1]", "[1]", "--clear\x1b[2J\n"}, "--clear\\x1b[2J\\x0a"},
       {{"multiply", "[1 2]", "[1 2]", "-o", old}, "A is 1x2 and B is 1x2"},
       {{"multiply", "[1 2]", "[1 2]"}, "B transposed; see --trans-a and --trans-b"},
       {{"multiply", "[1]", "[1]", "--beta", "0"}, "--beta requires --c"},
