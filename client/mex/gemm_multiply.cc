@@ -67,10 +67,7 @@ mxArray* Run(std::span<const mxArray*> arguments) {
     }
     is_complex = is_complex || mxIsComplex(value);
   }
-  using enum ElementType;
-  const ElementType real = is_double ? kF64 : kF32;
-  const ElementType complex = is_double ? kC128 : kC64;
-  options.compute_type = is_complex ? complex : real;
+  options.compute_type = TypeOf(is_double, is_complex);
   return Multiply(a, b, options);
 }
 

@@ -25,7 +25,7 @@ std::string DaemonProgram() {
   if (dladdr(reinterpret_cast<void*>(&ParseElementType), &library) == 0) return "gemmd";
   const std::filesystem::path folder = std::filesystem::path(library.dli_fname).parent_path();
   for (const char* relative : {"../bin/gemmd", "../../bin/gemmd"}) {
-    if (exists(folder / relative)) return folder / relative;
+    if (std::error_code unreadable; exists(folder / relative, unreadable)) return folder / relative;
   }
   return "gemmd";
 }
@@ -53,6 +53,12 @@ void WarnOnce(const Report& report) {
 
 void Refuse(const std::string& message) { throw Error(ErrorCode::kInvalidArgument, message); }
 
+ElementType TypeOf(bool is_double, bool is_complex) {
+  using enum ElementType;
+  if (is_complex) return is_double ? kC128 : kC64;
+  return is_double ? kF64 : kF32;
+}
+
 View ViewOf(const mxArray* array, std::string_view name) {
   const std::string subject(name);
   if (!mxIsDouble(array) && !mxIsSingle(array)) {
@@ -71,10 +77,7 @@ View ViewOf(const mxArray* array, std::string_view name) {
     array = full;
   }
 #endif
-  using enum ElementType;
-  const ElementType real = mxIsSingle(array) ? kF32 : kF64;
-  const ElementType complex = mxIsSingle(array) ? kC64 : kC128;
-  const ViewSpec spec{.type = mxIsComplex(array) ? complex : real,
+  const ViewSpec spec{.type = TypeOf(mxIsDouble(array), mxIsComplex(array)),
                       .rows = static_cast<int64_t>(mxGetM(array)),
                       .cols = static_cast<int64_t>(mxGetN(array)),
                       .layout = Layout::kColMajor};

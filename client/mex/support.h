@@ -13,6 +13,8 @@ namespace gemm::mex {
 
 [[noreturn]] void Refuse(const std::string& message);
 
+ElementType TypeOf(bool is_double, bool is_complex);
+
 /// Refuses anything but a full single or double matrix, calling it `name`.
 View ViewOf(const mxArray* array, std::string_view name);
 
