@@ -19,8 +19,6 @@ using namespace std::chrono_literals;
 using enum JobState;
 using testing::ElementsAre;
 
-Ints Values(const Matrix& matrix) { return Ints::Of(matrix.view()); }
-
 class ClientJobs : public testing::Test {
  protected:
   void TearDown() override { rig_.device().Release(); }

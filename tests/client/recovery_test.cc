@@ -18,8 +18,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Ints Values(const Matrix& matrix) { return Ints::Of(matrix.view()); }
-
 class Recovery : public testing::Test {
  protected:
   int64_t BytesInUse() const { return daemon_->client().Info().host_memory.used_bytes; }

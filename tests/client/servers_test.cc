@@ -19,8 +19,6 @@ namespace {
 using namespace std::chrono_literals;
 using testing::HasSubstr;
 
-Ints Values(const Matrix& matrix) { return Ints::Of(matrix.view()); }
-
 class Servers : public testing::Test {
  protected:
   // Where a product ran, which must be right.

@@ -22,8 +22,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Ints Values(const Matrix& matrix) { return Ints::Of(matrix.view()); }
-
 Matrix Allocated(const Client& client, const Ints& values) {
   Matrix matrix = client.Allocate(values.view().spec());
   std::ranges::copy(values.values, matrix.elements<int32_t>().begin());

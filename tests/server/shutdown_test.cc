@@ -22,8 +22,6 @@ constexpr const char* kHostBytes = R"(gemmd_pool_used_bytes{pool="host"})";
 constexpr const char* kUploaded =
     R"(gemmd_transferred_bytes_total{direction="in",transport="stream"})";
 
-Ints Values(const Matrix& matrix) { return Ints::Of(matrix.view()); }
-
 class ShutdownTest : public testing::Test {
  protected:
   Ended Cli(const WatchedDaemon& daemon, std::vector<std::string> words) {

@@ -52,6 +52,9 @@ struct Ints {
   bool operator==(const Ints&) const = default;
 };
 
+/// Of a client's result. A template, so that the core's tests need none of the client's headers.
+Ints Values(const auto& matrix) { return Ints::Of(matrix.view()); }
+
 inline void PrintTo(const Ints& matrix, std::ostream* out) {
   *out << matrix.rows << "x" << matrix.cols;
   if (!matrix.values.empty())
