@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Installs each package as a user would, and multiplies with it from a folder outside the checkout.
 #
-#   scripts/check-packages.sh [wheel] [deb] [git] [client]     (default: all)
+#   scripts/check-packages.sh [wheel] [deb] [unit] [git] [client]     (default: all)
 #
 # wheel, deb   go into a new, minimal system of this Debian release, with no CUDA. They need root.
+# unit         boots that system in a container with no network, and runs the .deb's unit on the CPU.
 # git          pip builds the last commit from this repository's URL.
 # client       the build without the daemon, through cmake --install and as a .deb.
 set -euo pipefail
@@ -37,7 +38,7 @@ make_root() {
   [[ ! -d $root ]] || return 0
   ((EUID == 0)) || fail "this needs root"
   need debootstrap debootstrap
-  quietly debootstrap --variant=minbase --include=python3-venv \
+  quietly debootstrap --variant=minbase --include=python3-venv,systemd \
     "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" "$root"
 }
 
@@ -50,11 +51,15 @@ check_wheel() {
   expect "the wheel, with its own daemon" inside /venv/bin/python -c "$in_python"
 }
 
-check_deb() {
+install_deb() {
   quietly scripts/package.sh deb
   make_root
   cp dist/gemmd_*.deb "$root/gemmd.deb"
   quietly inside apt-get install -y --no-install-recommends /gemmd.deb python3-numpy
+}
+
+check_deb() {
+  install_deb
   expect "the .deb's gemm-client" inside gemm-client multiply "[1 2; 3 4]" "[5; 6]"
 
   inside id gemmd >/dev/null
@@ -73,6 +78,66 @@ check_deb() {
   quietly inside apt-get purge -y gemmd
   [[ ! -e $root/etc/gemmd && ! -e $root/usr/bin/gemmd ]] || fail "purging leaves files"
   ok "purging removes it"
+}
+
+# Runs a command in the system that the background job $container has booted.
+booted() {
+  nsenter --all --target "$(pgrep --parent "$container" --exact systemd)" \
+    env -i PATH=/usr/sbin:/usr/bin GEMM_SERVER=unix:/run/gemmd/gemmd.sock "$@"
+}
+unit() { booted systemctl show --value --property "$1" gemmd; }
+unit_is() { [[ $(unit "$1") == "$2" ]]; }
+configure_unit() { sed -i "s/^backend = .*/backend = $1/" "$root/etc/gemmd/gemmd.conf"; }
+as_member() { booted setpriv --reuid nobody --regid nogroup --groups gemmd "$@"; }
+serves_anew() { ! unit_is MainPID "$1" && as_member gemm-client health; }
+
+check_unit() {
+  install_deb
+  need systemd-nspawn systemd-container
+  need pgrep procps
+  local log=$tmp/boot.log pid
+  systemd-nspawn --quiet --directory "$root" --boot --private-network --register=no --keep-unit \
+    --console=pipe </dev/null &>"$log" &
+  container=$!
+  await "$log" booted systemctl is-active multi-user.target
+
+  quietly booted systemctl enable --now gemmd
+  await "$log" unit_is SubState auto-restart
+  await "$log" booted journalctl --unit gemmd --grep 'no usable GPU'
+  ok "with no GPU, the unit says so and tries again"
+
+  configure_unit cpu
+  await "$log" as_member gemm-client health
+  expect "the unit, for a member of its group" as_member gemm-client multiply "[1 2; 3 4]" "[5; 6]"
+  quietly as_member gemm-client --json multiply random:900x900 random:900x900 --verify -o /tmp/d.npy
+  grep -q shared-memory "$tmp/log" || fail "$(<"$tmp/log")"
+  ok "memory is shared across its sandbox"
+  refused 1 "ermission denied" booted setpriv --reuid nobody --regid nogroup --clear-groups gemm-client info
+  ok "other users are refused"
+
+  pid=$(unit MainPID)
+  booted systemctl kill --signal KILL gemmd
+  await "$log" serves_anew "$pid"
+  pid=$(unit MainPID)
+  quietly booted dpkg --install /gemmd.deb
+  await "$log" serves_anew "$pid"
+  booted systemctl stop gemmd
+  unit_is Result success || fail "stopping it gave $(unit Result)"
+  ok "it restarts after a crash and an upgrade, and stops cleanly"
+
+  configure_unit abacus
+  booted systemctl start gemmd
+  await "$log" unit_is SubState failed
+  ok "a wrong flag is not tried again"
+
+  configure_unit cpu
+  booted systemctl start gemmd
+  await "$log" as_member gemm-client health
+  quietly booted dpkg --purge gemmd
+  unit_is MainPID 0 || fail "purging leaves it running"
+  ok "purging stops it"
+  kill "$container"
+  wait "$container"
 }
 
 check_git() {
@@ -99,13 +164,14 @@ check_client() {
   expect "the client-only build" "${client[@]}" multiply "[1 2; 3 4]" "[5; 6]"
 }
 
-(($# > 0)) || set -- wheel deb git client
+(($# > 0)) || set -- wheel deb unit git client
 for part in "$@"; do
   case $part in
     wheel) check_wheel ;;
     deb) check_deb ;;
+    unit) check_unit ;;
     git) check_git ;;
     client) check_client ;;
-    *) echo "check-packages.sh: $part is not wheel, deb, git or client" >&2 && exit 2 ;;
+    *) echo "check-packages.sh: $part is not wheel, deb, unit, git or client" >&2 && exit 2 ;;
   esac
 done
