@@ -34,8 +34,8 @@ set(package "${PROJECT_BINARY_DIR}/python/gemm_client")
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 file(MAKE_DIRECTORY "${package}")
 file(CREATE_LINK "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gemmd" "${package}/gemmd" SYMBOLIC)
-foreach(module __init__ _client _dask_blocks _errors _future _geometry _host _layout _product
-    _stored _types dask)
+foreach(module __init__ _client _dask_blocks _dask_repeat _errors _future _geometry _host _layout
+    _product _stored _types dask)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/gemm_client/${module}.py" "${package}/${module}.py"
     SYMBOLIC)
 endforeach()
