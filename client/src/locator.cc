@@ -26,8 +26,8 @@ std::optional<Address> Locator::Running() {
   if (given_) return given_;
   if (daemon_ && daemon_->address().HasListener()) return daemon_->address();
   daemon_.reset();
-  const Address address = Address::Default();
-  return address.HasListener() ? std::optional(address) : std::nullopt;
+  if (const Address address = Address::Default(); address.HasListener()) given_ = address;
+  return given_;
 }
 
 Address Locator::Find() {

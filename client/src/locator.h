@@ -23,7 +23,7 @@ class Locator {
   /// The address that was given, or else that of a running daemon. Throws kUnavailable.
   Address Find();
 
-  /// Likewise, but starts a private daemon if that is allowed and none is running.
+  /// Likewise, but starts a private daemon if that is allowed and no other has ever been found.
   Address FindOrStart();
 
   /// Whether the last address was that of a private daemon.
@@ -33,7 +33,7 @@ class Locator {
   std::optional<Address> Running();
 
   const std::string program_;
-  const std::optional<Address> given_;
+  std::optional<Address> given_;  // Or the default, once a daemon has been found there.
   std::unique_ptr<DaemonProcess> daemon_;
 };
 

@@ -1,5 +1,6 @@
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -42,3 +43,12 @@ def start(sockets):
     yield start
     for one in started:
         one.kill()
+
+
+@pytest.fixture
+def default_address(sockets, monkeypatch):
+    """A default socket that no other test has used."""
+    folder = tempfile.mkdtemp(dir=sockets)
+    monkeypatch.setenv("XDG_RUNTIME_DIR", folder)
+    Path(folder, "gemmd").mkdir(0o700)
+    return f"unix:{folder}/gemmd/gemmd.sock"

@@ -26,6 +26,7 @@ from ._types import Array, DType
 __all__ = ["matmul"]
 
 _clients: dict[object, Client] = {}
+_addresses: dict[object, dict[str, Any]] = {}  # Of daemons that were found at the default socket.
 _clients_lock = threading.Lock()
 
 
@@ -100,12 +101,8 @@ def _add_product(
     a: Array, b: Array, so_far: Array | None, wanted: DType, settings: _Settings
 ) -> Array:
     key = settings.client_options, os.environ.get("GEMM_SERVER")
-    with _clients_lock:
-        if key not in _clients:
-            _clients[key] = Client(**dict(settings.client_options))
-        client = _clients[key]
     try:
-        return client.matmul(
+        return _client_for(key, dict(settings.client_options)).matmul(
             a, b, c=so_far, dtype=settings.dtype, out_dtype=wanted, tf32=settings.tf32
         )
     except UnavailableError:
@@ -114,6 +111,18 @@ def _add_product(
         if _hand_over():
             raise distributed.Reschedule from None
         raise
+
+
+def _client_for(key: object, options: dict[str, Any]) -> Client:
+    """A client that replaces another keeps to that one's daemon, and starts no private one."""
+    with _clients_lock:
+        client = _clients.get(key)
+        if client is None:
+            client = Client(**options | _addresses.get(key, {}))
+            if client._may_start_daemon and not (info := client.info()).private:
+                _addresses[key] = {"server": info.address}
+            _clients[key] = client
+        return client
 
 
 def _hand_over() -> bool:

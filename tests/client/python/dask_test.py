@@ -1,7 +1,7 @@
 import os
 import signal
 import time
-from functools import partial
+from functools import partial, wraps
 
 import numpy
 import pytest
@@ -66,17 +66,86 @@ def test_empty_chunks(multiply):
             assert_array_equal(multiply(a, b).compute(), a.compute() @ b.compute(), strict=True)
 
 
-def test_blocks_that_could_differ_each_time_are_made_once(multiply):
-    zeros = dask.array.zeros((8, 8), chunks=4)
-    for x in (
-        dask.array.random.default_rng(0).choice(1000, size=(8, 8), chunks=4),
-        zeros.map_blocks(lambda block: numpy.random.randint(1000, size=block.shape)),
-        dask.array.map_blocks(
-            numpy.random.randint, 0, 1000, (4, 4), chunks=zeros.chunks, dtype=int
-        ),
-    ):
-        found, values = dask.compute(multiply(x, x.T), x)
-        assert_array_equal(found, values @ values.T)
+def noisy(value):
+    return value + numpy.random.randint(1000, size=numpy.shape(value))
+
+
+class Sampler:
+    def draw(self):
+        return noisy(numpy.zeros((4, 4)))
+
+
+def test_blocks_that_could_differ_each_time_are_made_once(multiply, tmp_path):
+    zeros = dask.array.zeros((8, 4), chunks=4)
+    numpy.arange(640.0).tofile(tmp_path / "values")
+    twice = dask.array.from_array(numpy.hstack([numpy.eye(4)] * 2), chunks=4)
+
+    def lazily(value, shape=(4, 4)):
+        return dask.array.from_delayed(value, shape, float).reshape(4, 4)
+
+    with (tmp_path / "values").open("rb") as file:
+        for x in (
+            dask.array.random.default_rng(0).choice(1000, size=(8, 4), chunks=4),
+            zeros.map_blocks(noisy),
+            zeros.map_blocks(noisy) + dask.array.random.random((8, 4), chunks=4),
+            zeros.map_blocks(wraps(numpy.negative)(lambda block: noisy(block))),
+            zeros.map_blocks(wraps(numpy.transpose)(lambda block: noisy(block))),
+            zeros.map_blocks(numpy.vectorize(noisy, otypes=[float])),
+            dask.array.frompyfunc(noisy, 1, 1)(zeros).astype(float),
+            dask.array.apply_gufunc(noisy, "()->()", zeros, vectorize=True, output_dtypes=float),
+            dask.array.map_blocks(
+                numpy.random.randint, 0, 1000, (4, 4), chunks=zeros.chunks, dtype=int
+            ),
+            lazily(dask.delayed(Sampler()).draw()),
+            lazily(dask.delayed(numpy.random.RandomState)().rand(4, 4)),
+            lazily(dask.delayed(numpy.fromfile)(file, count=16), (16,)),
+        ):
+            found = multiply(x, twice).compute()
+            assert_array_equal(found[:, :4], found[:, 4:])
+
+
+class Source:
+    """Stands for a file, and counts its reads."""
+
+    shape, ndim, dtype = (4, 4), 2, numpy.dtype(float)
+    values = numpy.arange(16.0).reshape(shape)
+    reads = 0
+
+    def __getitem__(self, key):
+        Source.reads += self.values[key].size > 0
+        return self.values[key]
+
+
+@pytest.mark.parametrize(
+    ("steps", "options"),
+    [
+        (lambda x: x, {"inline_array": True}),
+        (lambda x: numpy.sqrt(x.astype("f4") / 8).clip(0, 1).T, {"lock": True}),
+        (lambda x: x * x.T + numpy.ones_like(x), {}),
+    ],
+)
+def test_blocks_that_are_read_are_read_again(multiply, steps, options):
+    x = steps(dask.array.from_array(Source(), chunks=2, name=False, **options))
+    counts = []
+    for copies in (1, 3):
+        Source.reads = 0
+        found = multiply(x, dask.array.from_array(numpy.hstack([numpy.eye(4)] * copies), chunks=2))
+        assert_array_equal(found.compute(scheduler="sync")[:, :4], steps(Source.values))
+        counts.append(Source.reads)
+    assert counts[1] == 3 * counts[0] > 0
+
+
+def test_a_daemon_at_the_default_socket_is_not_replaced(start, default_address):
+    daemon = start(address=default_address)
+    x = dask.array.ones(4, chunks=2)
+    found = matmul(x, x, client_options={"retry_for": 0.1})
+    assert found.compute() == 4
+    daemon.kill()
+    for _ in range(2):
+        with pytest.raises(ConnectionError):
+            found.compute(scheduler="sync")
+    start(address=default_address)
+    assert found.compute() == 4
 
 
 def test_repeated_squaring_computes_each_square_once(multiply):
@@ -119,7 +188,7 @@ def has_worked(daemon):
 
 def test_workers_use_their_own_daemons_and_hold_few_blocks(cluster):
     client, daemons = cluster
-    a, b = generated(1), (2 * generated(2) + 1).T
+    a, b = generated(1) - generated(7), (2 * generated(2) + 1).T
 
     class Peak(distributed.WorkerPlugin):
         def setup(self, worker):
@@ -133,7 +202,7 @@ def test_workers_use_their_own_daemons_and_hold_few_blocks(cluster):
     peaks = client.run(lambda dask_worker: dask_worker.peak)
     assert_array_equal(found, a.compute().sum(axis=0) @ b.compute())
     assert all(map(has_worked, daemons))
-    assert max(peaks.values()) <= 8 * 200 * 200 * 8  # Of 192 blocks in all.
+    assert max(peaks.values()) <= 8 * 200 * 200 * 8  # Of 256 blocks in all.
 
 
 @pytest.mark.parametrize("victim", ["worker", "daemon", "daemon and then worker"])
