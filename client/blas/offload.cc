@@ -90,7 +90,10 @@ bool LoadSender(Refusal& refusal) {
 
 bool Send(const Call& call, Refusal& refusal) {
   const int programs_errno = errno;
+  int cancel_state = 0;  // A BLAS call is no cancellation point.
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   const bool done = (sender != nullptr || LoadSender(refusal)) && sender.load()(call, refusal);
+  pthread_setcancelstate(cancel_state, nullptr);
   errno = programs_errno;
   return done;
 }

@@ -180,6 +180,11 @@ def test_its_threads_take_none_of_the_programs_signals(daemon, callers):
     assert (ended.stdout, counts(ended.stderr)) == (GOOD + "signal 15\n", [(1, 0)])
 
 
+def test_a_thread_is_cancelled_only_after_its_call(daemon, callers):
+    ended = run([callers / "own", "cancel", "good"], preloaded(daemon.address))
+    assert (ended.stdout, counts(ended.stderr)) == (GOOD + "cancelled\n" + GOOD, [(2, 0)])
+
+
 def test_a_daemon_that_dies_in_a_call_leaves_c_whole(start):
     daemon = start("--backend", "cpu")
     source = """

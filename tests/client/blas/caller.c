@@ -1,7 +1,8 @@
 // An ordinary program that calls dgemm_. It prints C after each call, and what xerbla_ is told.
 //
-//   caller WORD...    good | unset | bad | fork | sigwait
+//   caller WORD...    good | unset | bad | fork | sigwait | cancel
 #include <math.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,7 @@ static void Multiply(double alpha, const double* a, int lda) {
   const double beta = 2;
   double c[] = {1, 1, -9, 1, 1};
   dgemm_("n", "T", &two, &two, &two, &alpha, a, &lda, b, &two, &beta, c, &three);
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
   printf("%g %g %g %g %g\n", c[0], c[1], c[2], c[3], c[4]);
   fflush(stdout);
 }
@@ -38,6 +40,23 @@ static void AwaitOwnSignal(void) {
   printf("signal %d\n", number);
 }
 
+// The request is pending throughout the call, and must take effect only after it.
+static void* MultiplyCancelled(void* a) {
+  pthread_cancel(pthread_self());
+  Multiply(1, a, 3);
+  pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+  pthread_testcancel();
+  return NULL;
+}
+
+static void CancelThread(const double* a) {
+  pthread_t thread = 0;
+  void* result = NULL;
+  pthread_create(&thread, NULL, MultiplyCancelled, (void*)a);
+  pthread_join(thread, &result);
+  puts(result != NULL ? "cancelled" : "returned");
+}
+
 int main(int argc, char** argv) {
   const double a[] = {1, 2, NAN, 3, 4};
   for (int i = 1; i < argc; ++i) {
@@ -45,6 +64,7 @@ int main(int argc, char** argv) {
     if (strcmp(argv[i], "unset") == 0) Multiply(0, NULL, 3);
     if (strcmp(argv[i], "bad") == 0) Multiply(1, a, 1);
     if (strcmp(argv[i], "sigwait") == 0) AwaitOwnSignal();
+    if (strcmp(argv[i], "cancel") == 0) CancelThread(a);
     if (strcmp(argv[i], "fork") == 0 && fork() != 0) wait(NULL);
   }
   return 0;
