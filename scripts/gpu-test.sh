@@ -24,22 +24,25 @@ sanitize() {
     "$bin/service_tests" --gtest_filter="$2"
 }
 
+run_pytest() {
+  if [[ -n ${GEMM_BIN:-} ]]; then
+    PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$bin/../python python3 -m pytest --quiet "$@"
+  else
+    scripts/python-tool.sh pytest --quiet "$@"
+  fi
+}
+
 run() {
   case $1 in
     tests)
       "$bin/core_tests" --gtest_filter='*Gpu*-*Huge*' &&
         "$bin/service_tests" --gtest_filter='*Gpu*-*Huge*'
       ;;
-    clients)
-      if [[ -n ${GEMM_BIN:-} ]]; then
-        PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$bin/../python python3 -m pytest --quiet
-      else
-        scripts/python-tool.sh pytest --quiet
-      fi
-      ;;
+    clients) run_pytest ;;
     huge)
       GEMM_TEST_HUGE=1 "$bin/core_tests" --gtest_filter='*Gpu*Huge*:*Huge*Gpu*' &&
-        GEMM_TEST_HUGE=1 "$bin/service_tests" --gtest_filter='*Huge*Gpu*'
+        GEMM_TEST_HUGE=1 "$bin/service_tests" --gtest_filter='*Huge*Gpu*' &&
+        GEMM_TEST_HUGE=1 run_pytest tests/client/python/matmul_test.py -k huge
       ;;
     sanitizer)
       # The race check is slow, so it takes the types that reach our shared-memory kernels.

@@ -49,6 +49,10 @@ _KINDS: dict[str, type[Error]] = {
 }
 
 
+for _kind in (Error, *_KINDS.values()):
+    _kind.__module__ = "gemm_client"  # For tracebacks, and for pickles that outlast this file.
+
+
 def error_of(code: str, message: bytes) -> Error:
     """The native module calls this."""
     error = _KINDS.get(code, Error)(message.decode(errors="backslashreplace"))

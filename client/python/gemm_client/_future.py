@@ -7,12 +7,15 @@ import threading
 import traceback
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import _native
 from ._errors import Error
 from ._stored import StoredMatrix
 from ._types import Array
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 
@@ -32,6 +35,8 @@ class Future(concurrent.futures.Future[T]):
         self._job: _native.Job | None = job
         self._stored: StoredMatrix | None = stored
         self._unpack = unpack
+        self._loops: dict[Callable[[Any], object], AbstractEventLoop] = {}
+        super().add_done_callback(lambda done: cast(Future[T], done)._wake_loops())
         _collector.watch(self, job, fetch=unpack is not None)
 
     def cancel(self) -> bool:
@@ -58,6 +63,29 @@ class Future(concurrent.futures.Future[T]):
         import asyncio  # It takes longer to import than this package does.
 
         return asyncio.wrap_future(self).__await__()
+
+    def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
+        # asyncio.wait takes this for a future of its own loop, and must be called back there. Any
+        # other callback cannot wait for a loop, which may be blocked, as a notebook's is.
+        if getattr(fn, "__module__", None) != "asyncio.tasks":
+            super().add_done_callback(fn)
+            return
+        import asyncio
+
+        self._loops[fn] = asyncio.get_running_loop()
+        if self.done():
+            self._wake_loops()
+
+    def remove_done_callback(self, fn: Callable[[Any], object]) -> int:
+        """For asyncio.wait alone."""
+        return int(self._loops.pop(fn, None) is not None)
+
+    def _wake_loops(self) -> None:
+        with suppress(KeyError):
+            while True:
+                fn, loop = self._loops.popitem()
+                with suppress(RuntimeError):  # The loop has been closed.
+                    loop.call_soon_threadsafe(fn, self)
 
     def _operand(self) -> Any:
         stored = self._stored

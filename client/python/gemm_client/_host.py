@@ -28,6 +28,8 @@ def as_array(what: str, given: Any) -> Array:
         given = _from_dlpack(what, given)
     if isinstance(given, numpy.ndarray) and hasattr(given, "mask"):
         raise TypeError(f"{what} is a masked array; pass its filled(0)")
+    if hasattr(given, "toarray"):
+        raise TypeError(f"{what} is sparse; pass its toarray()")
     array = numpy.asarray(given)
     dtype = _types.checked(f"the type of {what}", array.dtype)
     return array.astype(dtype, copy=not has_whole_strides(array))

@@ -68,15 +68,19 @@ class Product:
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"there is no keyword argument {min(unknown)!r}")
         operands = {"a": _operand("a", a), "b": _operand("b", b)}
-        for role, given in (("c", options.get("c")), ("bias", options.get("bias"))):
-            if given is not None:
-                operands[role] = _operand(role, given)
         dtype, out_dtype = options.get("dtype"), options.get("out_dtype")
-        self._compute, self.dtype = _types.resolve(
-            tuple(operand.dtype for operand in operands.values()),
-            None if dtype is None else _types.checked("dtype", dtype),
-            None if out_dtype is None else _types.checked("out_dtype", out_dtype),
-        )
+        dtype = None if dtype is None else _types.checked("dtype", dtype)
+        out_dtype = None if out_dtype is None else _types.checked("out_dtype", out_dtype)
+        types: tuple[_types.DType, ...] = (operands["a"].dtype, operands["b"].dtype)
+        for role, given in (("c", options.get("c")), ("bias", options.get("bias"))):
+            if type(given) in (bool, int, float, complex):
+                weak = _types.of_python_number(given, _types.resolve(types, dtype, None)[1])
+                operands[role] = numpy.array(given, _types.sum_type(weak))
+                types += (weak,)
+            elif given is not None:
+                operands[role] = _operand(role, given)
+                types += (operands[role].dtype,)
+        self._compute, self.dtype = _types.resolve(types, dtype, out_dtype)
         layouts = tuple((role, _layout_of(operand)) for role, operand in operands.items())
         self.geometry = geometry_of(layouts, bool(name))
 

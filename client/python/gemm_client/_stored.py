@@ -108,7 +108,7 @@ class StoredMatrix(NDArrayOperatorsMixin):
         return value in self._fetch()
 
     def __format__(self, form: str) -> str:
-        return format(self._item(), form) if form else repr(self)
+        return format(self._item(), form) if form else str(self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -127,8 +127,20 @@ class StoredMatrix(NDArrayOperatorsMixin):
     def __complex__(self) -> complex:
         return complex(self._item())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._item(), digits)
+
+    def __str__(self) -> str:
+        return repr(self) if self.shape else str(self._fetch())
+
     def __repr__(self) -> str:
         return f"StoredMatrix(shape={self.shape}, dtype={self.dtype})"
+
+    def __copy__(self) -> "StoredMatrix":
+        return self
+
+    def __deepcopy__(self, _memo: object) -> "StoredMatrix":
+        return self
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a stored matrix cannot be pickled; give it a name, and pass that on")

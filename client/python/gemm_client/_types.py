@@ -107,6 +107,13 @@ def resolve(
     return compute, out_dtype
 
 
+def of_python_number(value: Any, beside: DType) -> DType:
+    """As in NumPy, it has no precision of its own, and widens only to another kind."""
+    plain = TYPES["f32"] if beside in _BEYOND_NUMPY else beside
+    promoted = numpy.result_type(plain, value)
+    return beside if promoted == plain else promoted
+
+
 def sum_type(dtype: DType) -> DType:
     """One in which partial results lose nothing against a single product."""
     return TYPES["f32"] if dtype in _SUMMED_AS_F32 else dtype

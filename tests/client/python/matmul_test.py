@@ -1,6 +1,7 @@
 """Client.matmul against numpy.matmul."""
 
 import ctypes
+import os
 
 import ml_dtypes
 import numpy
@@ -151,6 +152,29 @@ def test_known_answers(client):
     same(client.matmul([1 + 2**-30], [1.0], dtype="f4", out_dtype="f8"), numpy.float64(1))
     same(client.matmul(numpy.array([2**63], "u8"), [0.5]), numpy.float64(2**62))
     assert client.matmul([1.0], [1.0], activation="gelu") == pytest.approx(0.841192, abs=1e-6)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_python_number_is_added_as_numpy_adds_it(client, dtype):
+    x = numpy.eye(2, dtype=dtype)
+    for number in (True, 3, 0.5, 2j):
+        same(client.matmul(x, x, c=number), x @ x + number)
+        same(client.matmul(x[0], x[0], bias=number), x[0] @ x[0] + number)
+
+
+def test_a_python_number_is_rounded_only_with_the_sum(client):
+    zero = numpy.zeros(1, ml_dtypes.bfloat16)
+    same(client.matmul(zero, zero, c=0.1), ml_dtypes.bfloat16(0.1))
+    same(client.matmul(zero, zero, c=0.1, out_dtype="f4"), numpy.float32(0.1))
+    same(client.matmul(zero, zero, c=numpy.float64(0.1)), numpy.float64(0.1))
+
+
+@pytest.mark.skipif("GEMM_TEST_HUGE" not in os.environ, reason="takes 30 GiB; set GEMM_TEST_HUGE=1")
+def test_a_huge_count_of_true_does_not_wrap_to_false(start):
+    client = start("--host-memory", "16GiB").client()
+    ones = numpy.ones(2**32, bool)
+    same(client.matmul(ones[None], ones), numpy.array([True]))
+    same(client.matmul(ones, ones[:, None]), numpy.array([True]))
 
 
 def test_fields_of_a_record_and_unaligned_arrays(client):

@@ -2,12 +2,10 @@
 
 import asyncio
 import concurrent.futures
-import os
 import pickle
 import signal
 import subprocess
 import threading
-from pathlib import Path
 
 import numpy
 import pytest
@@ -45,6 +43,25 @@ def test_futures_chain_and_work_with_the_standard_library(client):
         return await asyncio.gather(client.submit(X, X), asyncio.wrap_future(client.submit(X, X.T)))
 
     assert_array_equal(asyncio.run(both()), [X @ X, X @ X.T])
+
+
+def test_asyncio_waits_for_futures(slow):
+    _, client, w = slow
+
+    async def wait():
+        quick, endless = client.submit(X, X), client.submit(w, w, priority="low")
+        quick.result()
+        assert await asyncio.wait([quick, endless], timeout=0.01) == ({quick}, {endless})
+        late = client.submit(w, w, timeout=0.2)
+        ended, _ = await asyncio.wait([late, endless], return_when=asyncio.FIRST_EXCEPTION)
+        assert ended == {late}
+        # An ordinary callback does not need the loop.
+        called = threading.Event()
+        endless.add_done_callback(lambda _future: called.set())
+        assert endless.cancel()
+        assert called.wait(60)
+
+    asyncio.run(wait())
 
 
 def test_cancelling_stops_the_job_and_fails_those_after_it(slow):
@@ -114,6 +131,7 @@ def test_errors_are_pythons_own(start, slow, sockets, tmp_path):
             call()
         copy = pickle.loads(pickle.dumps(caught.value))
         assert isinstance(copy, gemm_client.Error)
+        assert type(copy).__module__ == "gemm_client"
         assert (type(copy), copy.code, str(copy)) == (caught.type, code, caught.value.args[0])
 
 
@@ -205,10 +223,20 @@ def test_a_private_daemon_warns_once_on_the_cpu_and_ends_with_its_client(tmp_pat
     assert ended.stderr.count("runs on the CPU") == (BACKEND == "cpu")
 
 
-def test_a_running_daemon_is_preferred(start):
-    folder = Path(os.environ["XDG_RUNTIME_DIR"], "gemmd")
-    folder.mkdir(0o700, exist_ok=True)
-    daemon = start(address=f"unix:{folder}/gemmd.sock")
+def test_a_daemon_that_was_found_is_never_replaced_by_a_private_one(start, default_address):
+    daemon = start(address=default_address)
+    client = gemm_client.Client(retry_for=0.1)
+    assert client.matmul([2], [3]) == 6
+    daemon.kill()
+    with pytest.raises(ConnectionError):
+        client.matmul([2], [3])
+    daemon = start(address=default_address)
+    client.put(X, "x")
+    assert_array_equal(daemon.client().matrix("x"), X)
+
+
+def test_a_running_daemon_is_preferred(start, default_address):
+    daemon = start(address=default_address)
     with gemm_client.Client() as client:
         info = client.info()
     assert (info.address, info.private, info.backend) == (daemon.address, False, BACKEND)

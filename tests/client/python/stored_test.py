@@ -1,7 +1,9 @@
+import copy
 import pickle
 
 import numpy
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, basic_indices
@@ -143,3 +145,12 @@ def test_the_daemon_frees_what_python_has_dropped(start):
     del row, unused
     eventually(lambda: used() == 0)
     assert_array_equal(client.matmul(fetched, VALUES), VALUES @ VALUES.T @ VALUES)
+
+
+def test_it_is_copied_rounded_and_printed_as_an_array_is(client):
+    q = client.put([1.5, 0.25])
+    assert copy.copy(q) is copy.deepcopy({"q": q})["q"] is q
+    assert (round(q @ q, 2), round(q @ q), f"{q @ q}") == (2.31, 2, "2.3125")
+    assert str(q) == "StoredMatrix(shape=(2,), dtype=float64)"
+    with pytest.raises(TypeError, match=r"b is sparse; pass its toarray\(\)"):
+        q @ scipy.sparse.eye(2)
