@@ -11,7 +11,7 @@ DeviceTraits TraitsOf(const cudaDeviceProp& properties, CudaLane& lane) {
   for (const ElementType type : {kC128, kC64}) {
     traits.kernel(type) = {.operand_type = type, .step_work = work(34)};
   }
-  // Our own kernels do not split k, so its length alone can make a step long.
+  // Our own kernels split k only for a small D, so its length alone can make a step long.
   traits.kernel(kI32) = {.operand_type = kI32, .max_edge = 65536, .step_work = work(36)};
   traits.kernel(kI64) = {.operand_type = kI64, .max_edge = 65536, .step_work = work(34)};
 

@@ -1,6 +1,8 @@
 // A shared-memory tiled product for the integer types that cuBLAS lacks.
+#include <algorithm>
 #include <cstdint>
 
+#include "common/arithmetic.h"
 #include "server/device/cuda/grid.cuh"
 #include "server/device/cuda/kernels.h"
 
@@ -28,15 +30,18 @@ __device__ void Stage(T (&staged)[kDepth][kEdge + 1], const Tile& from, const Sh
 }
 
 // T is unsigned, so that sums wrap. `bt` is B transposed, which lets one Stage serve both factors.
+// Each row of the grid takes `part` of k. Several rows must accumulate, which is exact in any
+// order.
 template <class T>
 __global__ void __launch_bounds__(kSide* kSide)
     IntegerKernel(const Tile d, const Tile a, const Tile bt, const bool accumulate,
-                  const Grid<kEdge> grid) {
+                  const int64_t part, const Grid<kEdge> grid) {
   __shared__ T a_staged[kDepth][kEdge + 1];
   __shared__ T b_staged[kDepth][kEdge + 1];
   const Shape origin = grid.Origin();
   T sums[kEach][kEach] = {};
-  for (int64_t first = 0; first < a.view.shape.cols; first += kDepth) {
+  const int64_t end = min((blockIdx.y + 1) * part, a.view.shape.cols);
+  for (int64_t first = blockIdx.y * part; first < end; first += kDepth) {
     Stage(a_staged, a, {origin.batch, origin.rows, first});
     Stage(b_staged, bt, {origin.batch, origin.cols, first});
     __syncthreads();
@@ -59,24 +64,43 @@ __global__ void __launch_bounds__(kSide* kSide)
       const Shape at = Offset(origin, i * kSide + threadIdx.y, j * kSide + threadIdx.x);
       if (!Inside(d, at)) continue;
       T& element = reinterpret_cast<T*>(d.base)[d.view.Index(at)];
-      element = accumulate ? element + sums[i][j] : sums[i][j];
+      if (gridDim.y > 1) {
+        atomicAdd(&element, sums[i][j]);
+      } else {
+        element = accumulate ? element + sums[i][j] : sums[i][j];
+      }
     }
   }
+}
+
+// How many ways to split k, so that a small D with a long k still fills the device.
+int64_t PartsOf(int64_t k, const Grid<kEdge>& grid) {
+  constexpr int64_t kEnoughBlocks = 512;
+  constexpr int64_t kLeastPart = 256;
+  return std::max<int64_t>(std::min(kEnoughBlocks / grid.blocks, k / kLeastPart), 1);
 }
 
 }  // namespace
 
 cudaError_t LaunchIntegerMultiply(const Multiply& op, cudaStream_t stream) {
   const Shape& shape = op.d.view.shape;
+  const int64_t k = op.a.view.shape.cols;
+  const Grid<kEdge> grid(shape);
+  const int64_t parts = PartsOf(k, grid);
+  // The byte kernel is several times as fast for each block, but does not split k.
+  constexpr int64_t kPartsThatPay = 16;
   const bool wide = shape.rows > kEdge / 2 && shape.cols > kEdge / 2;
-  if (wide && op.a.view.shape.cols > kDepth && HasByteKernel()) {
+  if (wide && k > kDepth && parts < kPartsThatPay && HasByteKernel()) {
     return LaunchByteMultiply(op, stream);
   }
-  const Grid<kEdge> grid(shape);
-  const auto kernel =
-      op.d.view.type == ElementType::kI32 ? IntegerKernel<uint32_t> : IntegerKernel<uint64_t>;
-  kernel<<<grid.blocks, dim3(kSide, kSide), 0, stream>>>(op.d, op.a, op.b.Transposed(),
-                                                         op.accumulate, grid);
+  const auto kernel = op.d.view.type == ElementType::kI32 ? IntegerKernel<unsigned>
+                                                          : IntegerKernel<unsigned long long>;
+  const auto launch = [&](int64_t count, int64_t part) {
+    kernel<<<dim3(grid.blocks, static_cast<unsigned>(count)), dim3(kSide, kSide), 0, stream>>>(
+        op.d, op.a, op.b.Transposed(), op.accumulate, part, grid);
+  };
+  if (parts > 1 && !op.accumulate) launch(1, 0);  // An empty sum clears D.
+  launch(parts, RoundUp(CeilDiv(k, parts), kDepth));
   return cudaGetLastError();
 }
 

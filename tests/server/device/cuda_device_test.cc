@@ -82,7 +82,20 @@ TEST(GpuDevice, IntegersOfFullRangeWrapExactlyOnTheTensorCores) {
     const auto size = [&] { return RoundUp(random.Between(33, 270), unit); };
     both({1, size(), size()}, size(), i % 8 == 7);
   }
-  both({1, 33, 35}, 70'001, true);
+  both({1, 33, 2113}, 4201, true);  // Too wide for its k to be split.
+}
+
+TEST(GpuDevice, IntegersWrapExactlyWhenKIsSplit) {
+  SKIP_WITHOUT_GPU();
+  Rig rig({.cuda = true});
+  Random random(4);
+  for (const Shape& d : {Shape{1, 1, 1}, Shape{1, 3, 70}, Shape{1, 33, 35}}) {
+    for (const int64_t k : {511, 512, 4097, 70'001}) {
+      ExpectWrappingProduct<uint32_t>(rig, ElementType::kI32, d, k, k == 70'001, random);
+      ExpectWrappingProduct<uint64_t>(rig, ElementType::kI64, d, k, k == 70'001, random);
+      ExpectWrappingProduct<uint64_t>(rig, ElementType::kI64, d, k + 256, false, random);
+    }
+  }
 }
 
 // Large enough for aligned copies to pay.
