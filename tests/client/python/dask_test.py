@@ -87,7 +87,7 @@ def test_blocks_that_could_differ_each_time_are_made_once(multiply, tmp_path):
         for x in (
             dask.array.random.default_rng(0).choice(1000, size=(8, 4), chunks=4),
             zeros.map_blocks(noisy),
-            zeros.map_blocks(noisy) + dask.array.random.random((8, 4), chunks=4),
+            zeros.map_blocks(noisy) + dask.array.random.randint(9, size=(8, 4), chunks=4),
             zeros.map_blocks(wraps(numpy.negative)(lambda block: noisy(block))),
             zeros.map_blocks(wraps(numpy.transpose)(lambda block: noisy(block))),
             zeros.map_blocks(numpy.vectorize(noisy, otypes=[float])),
@@ -102,6 +102,8 @@ def test_blocks_that_could_differ_each_time_are_made_once(multiply, tmp_path):
         ):
             found = multiply(x, twice).compute()
             assert_array_equal(found[:, :4], found[:, 4:])
+            found, values = dask.compute(multiply(x, x.T), x)
+            assert_array_equal(found, values @ values.T)
 
 
 class Source:
