@@ -64,8 +64,13 @@ def checked(what: str, given: DTypeLike) -> DType:
     return _PLAIN[dtype]
 
 
+def _stand_in(dtype: DType) -> DType:
+    """For NumPy's rules, which do not know the types of ml_dtypes."""
+    return TYPES["f32"] if dtype in _BEYOND_NUMPY else dtype
+
+
 def kind(dtype: DType) -> str:
-    return "f" if dtype in _BEYOND_NUMPY else dtype.kind
+    return _stand_in(dtype).kind
 
 
 def carries_exactly(dtype: DType) -> bool:
@@ -74,8 +79,7 @@ def carries_exactly(dtype: DType) -> bool:
 
 def check_cast(what: str, source: DType, target: DType) -> None:
     """NumPy's "same_kind" rule."""
-    plain = (TYPES["f32"] if x in _BEYOND_NUMPY else x for x in (source, target))
-    if not numpy.can_cast(next(plain), next(plain), "same_kind"):
+    if not numpy.can_cast(_stand_in(source), _stand_in(target), "same_kind"):
         raise TypeError(f"cannot cast {what} from {source} to {target} by the rule 'same_kind'")
 
 
@@ -109,7 +113,7 @@ def resolve(
 
 def of_python_number(value: Any, beside: DType) -> DType:
     """As in NumPy, it has no precision of its own, and widens only to another kind."""
-    plain = TYPES["f32"] if beside in _BEYOND_NUMPY else beside
+    plain = _stand_in(beside)
     promoted = numpy.result_type(plain, value)
     return beside if promoted == plain else promoted
 
