@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "bench/harness.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "gemm/client.h"
 
 namespace gemm::bench {

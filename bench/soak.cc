@@ -9,8 +9,8 @@
 
 #include "bench/harness.h"
 #include "bench/soak_user.h"
-#include "common/arithmetic.h"
-#include "common/text.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
 
 namespace gemm::bench {
 namespace {

@@ -6,7 +6,7 @@
 #include <future>
 #include <memory>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm::bench {
 namespace {

@@ -1,5 +1,10 @@
+# Includes point only down this list.
 add_library(gemm_common STATIC
-  address.cc clock.cc labels.cc mapping.cc packet.cc packing.cc parallel.cc process_limits.cc
-  product.cc settings_file.cc strided.cc task_queue.cc text.cc type_rules.cc view.cc view_check.cc)
+  ops/product.cc
+  matrix/labels.cc matrix/packing.cc matrix/strided.cc matrix/type_rules.cc matrix/view.cc
+  matrix/view_check.cc
+  os/address.cc os/clock.cc os/mapping.cc os/packet.cc os/parallel.cc os/process_limits.cc
+  os/settings_file.cc os/task_queue.cc
+  base/text.cc)
 target_include_directories(gemm_common PUBLIC include "${PROJECT_SOURCE_DIR}")
 target_link_libraries(gemm_common PUBLIC Threads::Threads)

@@ -6,8 +6,8 @@
 #include <sstream>
 #include <vector>
 
-#include "common/settings_file.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/settings_file.h"
 
 namespace gemm {
 namespace {

@@ -11,8 +11,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/process_limits.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/process_limits.h"
 #include "server/device/budgets.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/usable_memory.h"

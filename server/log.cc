@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
-#include "common/process_limits.h"
+#include "common/os/process_limits.h"
 #include "server/store/ids.h"
 
 namespace gemm {

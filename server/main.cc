@@ -1,4 +1,4 @@
-#include "common/process_limits.h"
+#include "common/os/process_limits.h"
 #include "server/daemon.h"
 
 namespace {

@@ -12,8 +12,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/process_limits.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/process_limits.h"
 #include "server/rpc/acceptor.h"
 #include "server/rpc/tcp_socket.h"
 

@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "common/address.h"
-#include "common/descriptor.h"
+#include "common/os/address.h"
+#include "common/os/descriptor.h"
 #include "server/frontend/frontend.h"
 
 namespace gemm {

@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <iterator>
 
-#include "common/command_line.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/command_line.h"
 #include "server/config_file.h"
 
 namespace gemm {

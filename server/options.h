@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/address.h"
+#include "common/os/address.h"
 #include "server/device/backend.h"
 #include "server/log.h"
 #include "server/rpc/gate.h"

@@ -10,7 +10,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

@@ -11,10 +11,10 @@
 #include "bench/harness.h"
 #include "bench/measure/subjects.h"
 #include "bench/measure/threads.h"
-#include "common/arithmetic.h"
-#include "common/descriptor.h"
-#include "common/parallel.h"
-#include "common/text.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
+#include "common/os/descriptor.h"
+#include "common/os/parallel.h"
 
 namespace gemm::bench {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "bench/measure/subjects.h"
 #include "bench/measure/threads.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm::bench {
 namespace {

@@ -5,10 +5,10 @@
 
 #include "bench/measure/kernel_clock.h"
 #include "bench/measure/subjects.h"
-#include "common/arithmetic.h"
-#include "common/element.h"
-#include "common/text.h"
-#include "common/type_rules.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
+#include "common/matrix/element.h"
+#include "common/matrix/type_rules.h"
 #include "server/device/cuda/handles.h"
 
 namespace gemm::bench {

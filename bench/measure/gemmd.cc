@@ -6,8 +6,8 @@
 #include "bench/measure/kernel_clock.h"
 #include "bench/measure/subjects.h"
 #include "client/cli/transport_name.h"
-#include "common/element.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/matrix/element.h"
 
 namespace gemm::bench {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "bench/harness.h"
 #include "bench/measure/subjects.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "proto/wire/runtime.h"
 
 namespace gemm::bench {

@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <string>
 
-#include "common/packet.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/packet.h"
 
 namespace gemm::bench {
 

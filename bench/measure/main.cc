@@ -15,8 +15,8 @@
 #include <iostream>
 
 #include "bench/measure/subjects.h"
-#include "common/descriptor.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/descriptor.h"
 
 namespace gemm::bench {
 namespace {

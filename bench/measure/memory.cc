@@ -7,8 +7,8 @@
 
 #include "bench/measure/subjects.h"
 #include "client/cli/transport_name.h"
-#include "common/arithmetic.h"
-#include "common/text.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
 
 namespace gemm::bench {
 namespace {

@@ -1,7 +1,7 @@
 #include <cblas.h>
 
 #include "bench/measure/subjects.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm::bench {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm::bench {
 namespace {

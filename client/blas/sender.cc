@@ -8,8 +8,8 @@
 #include "client/blas/call.h"
 #include "client/blas/value_range.h"
 #include "client/src/session.h"
-#include "common/element.h"
-#include "common/view_check.h"
+#include "common/matrix/element.h"
+#include "common/matrix/view_check.h"
 #include "gemm/client.h"
 
 namespace gemm::blas {

@@ -6,9 +6,9 @@
 #include <limits>
 #include <mutex>
 
-#include "common/arithmetic.h"
-#include "common/parallel.h"
-#include "common/view_check.h"
+#include "common/base/arithmetic.h"
+#include "common/matrix/view_check.h"
+#include "common/os/parallel.h"
 
 namespace gemm::blas {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

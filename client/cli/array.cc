@@ -5,9 +5,9 @@
 
 #include "client/cli/progress.h"
 #include "client/cli/terminal.h"
-#include "common/labels.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "client/formats/binary_array.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "client/formats/loaded.h"
-#include "common/product.h"
+#include "common/ops/product.h"
 #include "gemm/view.h"
 
 namespace gemm {

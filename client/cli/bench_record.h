@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/type_rules.h"
+#include "common/matrix/type_rules.h"
 #include "gemm/client.h"
 
 namespace gemm {

@@ -10,7 +10,7 @@
 #include "client/cli/progress.h"
 #include "client/cli/records.h"
 #include "client/formats/output_file.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 

@@ -8,7 +8,7 @@
 
 #include "client/cli/read_flags.h"
 #include "client/cli/result_writer.h"
-#include "common/product.h"
+#include "common/ops/product.h"
 #include "gemm/client.h"
 
 namespace gemm {

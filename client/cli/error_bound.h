@@ -6,8 +6,8 @@
 #include <numbers>
 
 #include "client/cli/precision.h"
-#include "common/product.h"
-#include "common/type_rules.h"
+#include "common/matrix/type_rules.h"
+#include "common/ops/product.h"
 
 namespace gemm {
 

@@ -8,9 +8,9 @@
 #include "client/cli/host_blas.h"
 #include "client/cli/records.h"
 #include "client/formats/number.h"
-#include "common/command_line.h"
-#include "common/labels.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/os/command_line.h"
 
 namespace gemm {
 namespace {

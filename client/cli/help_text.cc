@@ -2,7 +2,7 @@
 
 #include "client/cli/manual.h"
 #include "client/cli/terminal.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

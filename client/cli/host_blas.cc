@@ -4,9 +4,9 @@
 
 #include <string_view>
 
-#include "common/element.h"
-#include "common/openblas_kernels.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/matrix/element.h"
+#include "common/os/openblas_kernels.h"
 
 namespace gemm {
 namespace {

@@ -3,7 +3,7 @@
 #include "client/cli/terminal.h"
 #include "client/src/fleet.h"
 #include "client/src/stored_access.h"
-#include "common/labels.h"
+#include "common/matrix/labels.h"
 
 namespace gemm {
 

@@ -4,7 +4,7 @@
 
 #include "client/cli/records.h"
 #include "client/cli/transport_name.h"
-#include "common/labels.h"
+#include "common/matrix/labels.h"
 
 namespace gemm {
 namespace {

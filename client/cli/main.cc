@@ -6,8 +6,8 @@
 #include "client/cli/grammar.h"
 #include "client/cli/records.h"
 #include "client/cli/terminal.h"
-#include "common/process_limits.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/process_limits.h"
 
 int main(int argc, char** argv) {
   setenv("GRPC_VERBOSITY", "NONE", 0);  // Our messages say what gRPC would, in plainer words.

@@ -2,7 +2,7 @@
 #include <string>
 
 #include "client/cli/grammar.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

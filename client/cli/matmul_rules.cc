@@ -5,8 +5,8 @@
 
 #include "client/formats/binary_array.h"
 #include "client/formats/convert.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "client/cli/array.h"
-#include "common/product.h"
+#include "common/ops/product.h"
 
 namespace gemm {
 

@@ -9,9 +9,9 @@
 #include "client/cli/axes.h"
 #include "client/formats/binary_array.h"
 #include "client/formats/literal.h"
-#include "common/element.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/element.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

@@ -6,7 +6,7 @@
 #include "client/cli/command_support.h"
 #include "client/cli/matmul_rules.h"
 #include "client/src/product_call.h"
-#include "common/type_rules.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm {
 namespace {

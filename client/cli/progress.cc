@@ -12,7 +12,7 @@
 #include "client/cli/terminal.h"
 #include "client/src/fleet.h"
 #include "client/src/stored_access.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "client/cli/array.h"
 #include "client/formats/number.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

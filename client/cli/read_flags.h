@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "client/cli/operand_text.h"
-#include "common/product.h"
+#include "common/ops/product.h"
 
 namespace gemm {
 

@@ -9,8 +9,8 @@
 #include "client/cli/terminal.h"
 #include "client/formats/binary_array.h"
 #include "client/formats/convert.h"
-#include "client/formats/text_writer.h"
-#include "common/text.h"
+#include "client/formats/text/text_writer.h"
+#include "common/base/text.h"
 
 namespace gemm {
 

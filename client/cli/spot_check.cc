@@ -5,10 +5,10 @@
 #include <numeric>
 
 #include "client/cli/precision.h"
-#include "common/element.h"
-#include "common/parallel.h"
-#include "common/text.h"
-#include "common/type_rules.h"
+#include "common/base/text.h"
+#include "common/matrix/element.h"
+#include "common/matrix/type_rules.h"
+#include "common/os/parallel.h"
 
 namespace gemm {
 namespace {

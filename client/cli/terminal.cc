@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "client/formats/number.h"
-#include "common/element.h"
-#include "common/text.h"
-#include "common/type_rules.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/element.h"
+#include "common/matrix/type_rules.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

@@ -8,9 +8,9 @@
 #include "client/cli/terminal.h"
 #include "client/cli/transport_name.h"
 #include "client/formats/binary_array.h"
-#include "common/labels.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "common/parallel.h"
-#include "common/type_rules.h"
+#include "common/matrix/type_rules.h"
+#include "common/os/parallel.h"
 
 namespace gemm {
 namespace {

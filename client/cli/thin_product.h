@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/element.h"
-#include "common/strided.h"
+#include "common/matrix/element.h"
+#include "common/matrix/strided.h"
 
 namespace gemm {
 

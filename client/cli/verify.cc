@@ -12,7 +12,7 @@
 #include "client/cli/error_bound.h"
 #include "client/cli/thin_product.h"
 #include "client/formats/number.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "common/product.h"
+#include "common/ops/product.h"
 
 namespace gemm {
 

@@ -10,11 +10,11 @@
 #include "client/formats/binary_array.h"
 #include "client/formats/npy.h"
 #include "client/formats/safetensors.h"
-#include "client/formats/text_table.h"
-#include "client/formats/text_writer.h"
-#include "common/arithmetic.h"
-#include "common/packing.h"
-#include "common/view_check.h"
+#include "client/formats/text/text_table.h"
+#include "client/formats/text/text_writer.h"
+#include "common/base/arithmetic.h"
+#include "common/matrix/packing.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

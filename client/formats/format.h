@@ -10,7 +10,7 @@
 #include "client/formats/loaded.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/output_file.h"
-#include "client/formats/text_options.h"
+#include "client/formats/text/text_options.h"
 
 namespace gemm {
 

@@ -10,8 +10,8 @@
 #include <cerrno>
 #include <csignal>
 
-#include "common/descriptor.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/descriptor.h"
 
 namespace gemm {
 namespace {

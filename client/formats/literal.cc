@@ -7,8 +7,8 @@
 
 #include "client/formats/number.h"
 #include "client/formats/spelling.h"
-#include "client/formats/text_lines.h"
-#include "common/text.h"
+#include "client/formats/text/text_lines.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

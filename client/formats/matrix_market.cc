@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "client/formats/convert.h"
-#include "client/formats/text_writer.h"
-#include "common/text.h"
-#include "common/type_rules.h"
-#include "common/view_check.h"
+#include "client/formats/text/text_writer.h"
+#include "common/base/text.h"
+#include "common/matrix/type_rules.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

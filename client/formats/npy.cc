@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "client/formats/binary_array.h"
-#include "common/arithmetic.h"
-#include "common/text.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

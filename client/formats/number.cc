@@ -10,8 +10,8 @@
 #include <optional>
 #include <utility>
 
-#include "common/element.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/matrix/element.h"
 
 namespace gemm {
 namespace {

@@ -15,7 +15,7 @@
 #include <random>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

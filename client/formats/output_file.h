@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/descriptor.h"
+#include "common/os/descriptor.h"
 
 namespace gemm {
 

@@ -10,9 +10,9 @@
 
 #include "client/formats/binary_array.h"
 #include "client/formats/tensor_scale.h"
-#include "common/arithmetic.h"
-#include "common/text.h"
-#include "common/type_rules.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm {
 namespace {

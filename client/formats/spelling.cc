@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "client/formats/number.h"
-#include "client/formats/text_lines.h"
-#include "common/text.h"
+#include "client/formats/text/text_lines.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

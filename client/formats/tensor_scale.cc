@@ -7,7 +7,7 @@
 #include <fstream>
 #include <string_view>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "client/src/interruption.h"
-#include "common/process_limits.h"
-#include "common/spin.h"
+#include "common/os/process_limits.h"
+#include "common/os/spin.h"
 #include "proto/wire/convert.h"
 
 namespace gemm {

@@ -13,9 +13,9 @@
 #include <stop_token>
 
 #include "client/src/interruption.h"
-#include "common/packet.h"
-#include "common/process_limits.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/packet.h"
+#include "common/os/process_limits.h"
 #include "proto/wire/messages.h"
 #include "proto/wire/runtime.h"
 #include "proto/wire/status.h"

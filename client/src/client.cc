@@ -8,10 +8,10 @@
 #include "client/src/shared_memory.h"
 #include "client/src/stored_access.h"
 #include "client/src/transfer.h"
-#include "common/labels.h"
-#include "common/packing.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/matrix/packing.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "common/address.h"
+#include "common/os/address.h"
 #include "gemm/client.h"
 
 namespace gemm {

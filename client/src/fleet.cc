@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "client/src/interruption.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

@@ -13,7 +13,7 @@
 #include "client/src/interruption.h"
 #include "client/src/local_connection.h"
 #include "client/src/stripes.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "proto/wire/convert.h"
 
 namespace gemm {

@@ -18,8 +18,8 @@
 
 #include "client/src/credentials.h"
 #include "client/src/retry.h"
-#include "common/address.h"
-#include "common/packing.h"
+#include "common/matrix/packing.h"
+#include "common/os/address.h"
 #include "gemm/server_info.h"
 #include "gemm/timings.h"
 #include "proto/wire/messages.h"

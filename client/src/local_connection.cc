@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "client/src/interruption.h"
-#include "common/packet.h"
+#include "common/os/packet.h"
 #include "gemm/v1/gemm.pb.h"
 
 namespace gemm {

@@ -10,8 +10,8 @@
 
 #include "client/src/fork_hook.h"
 #include "client/src/retry.h"
-#include "common/address.h"
-#include "common/descriptor.h"
+#include "common/os/address.h"
+#include "common/os/descriptor.h"
 
 namespace gemm {
 

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "client/src/interruption.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 

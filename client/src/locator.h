@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "client/src/daemon_process.h"
-#include "common/address.h"
+#include "common/os/address.h"
 
 namespace gemm {
 

@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <utility>
 
-#include "common/arithmetic.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

@@ -10,9 +10,9 @@
 #include "client/src/staging.h"
 #include "client/src/stored_access.h"
 #include "client/src/transfer.h"
-#include "common/labels.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

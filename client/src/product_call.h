@@ -6,7 +6,7 @@
 
 #include "client/src/fleet.h"
 #include "client/src/remote.h"
-#include "common/product.h"
+#include "common/ops/product.h"
 #include "gemm/client.h"
 
 namespace gemm {

@@ -1,6 +1,6 @@
 #include "client/src/region_link.h"
 
-#include "common/arithmetic.h"
+#include "common/base/arithmetic.h"
 #include "gemm/v1/gemm.pb.h"
 
 namespace gemm {

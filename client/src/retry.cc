@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "client/src/interruption.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 

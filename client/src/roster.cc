@@ -6,7 +6,7 @@
 #include <ranges>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "client/src/session.h"
-#include "common/address.h"
-#include "common/clock.h"
+#include "common/os/address.h"
+#include "common/os/clock.h"
 
 namespace gemm {
 

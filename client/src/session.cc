@@ -8,8 +8,8 @@
 
 #include "client/src/interruption.h"
 #include "client/src/shared_memory.h"
-#include "common/process_limits.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/process_limits.h"
 
 namespace gemm {
 namespace {

@@ -19,7 +19,7 @@
 #include "client/src/locator.h"
 #include "client/src/meter.h"
 #include "client/src/retry.h"
-#include "common/task_queue.h"
+#include "common/os/task_queue.h"
 #include "gemm/client.h"
 
 namespace gemm {

@@ -7,8 +7,8 @@
 
 #include "client/src/retry.h"
 #include "client/src/stored_access.h"
-#include "common/mapping.h"
-#include "common/process_limits.h"
+#include "common/os/mapping.h"
+#include "common/os/process_limits.h"
 
 namespace gemm {
 namespace {

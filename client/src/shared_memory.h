@@ -17,7 +17,7 @@
 
 #include "client/src/fork_hook.h"
 #include "client/src/region_link.h"
-#include "common/region_range.h"
+#include "common/matrix/region_range.h"
 #include "gemm/matrix.h"
 
 namespace gemm {

@@ -10,7 +10,7 @@
 
 #include "client/src/link.h"
 #include "client/src/shared_memory.h"
-#include "common/packing.h"
+#include "common/matrix/packing.h"
 #include "gemm/matrix.h"
 
 namespace gemm {

@@ -6,8 +6,8 @@
 #include <variant>
 
 #include "client/src/remote.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/view_check.h"
 #include "gemm/operand.h"
 
 namespace gemm {

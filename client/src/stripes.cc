@@ -9,7 +9,7 @@
 
 #include "client/src/channel.h"
 #include "client/src/interruption.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "proto/wire/chunk.h"
 #include "proto/wire/convert.h"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "client/src/link.h"
-#include "common/clock.h"
+#include "common/os/clock.h"
 
 namespace gemm {
 

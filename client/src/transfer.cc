@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "client/src/staging.h"
-#include "common/view_check.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "client/src/session.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "gemm/matrix.h"
 
 namespace gemm {

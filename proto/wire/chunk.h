@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "common/packing.h"
+#include "common/matrix/packing.h"
 
 namespace gemm::wire {
 

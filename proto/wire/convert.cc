@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm::wire {
 namespace {

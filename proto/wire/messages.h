@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "common/arithmetic.h"
-#include "common/product.h"
-#include "common/region_range.h"
+#include "common/base/arithmetic.h"
+#include "common/matrix/region_range.h"
+#include "common/ops/product.h"
 #include "gemm/job_status.h"
 #include "gemm/listing.h"
 

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-#include "common/process_limits.h"
+#include "common/os/process_limits.h"
 
 namespace gemm::wire {
 

@@ -7,7 +7,7 @@
 #include <array>
 #include <string>
 
-#include "common/labels.h"
+#include "common/matrix/labels.h"
 #include "proto/wire/convert.h"
 
 namespace gemm::wire {

@@ -1,6 +1,6 @@
 #include "server/device/backend.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/cuda/cuda_device.h"

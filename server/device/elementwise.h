@@ -4,7 +4,7 @@
 #include <cmath>
 #include <type_traits>
 
-#include "common/element.h"
+#include "common/matrix/element.h"
 #include "server/device/operation.h"
 
 namespace gemm {

@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
-#include "common/arithmetic.h"
-#include "common/strided.h"
+#include "common/base/arithmetic.h"
+#include "common/matrix/strided.h"
 #include "gemm/activation.h"
 #include "gemm/scalar.h"
 

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "common/arithmetic.h"
-#include "common/type_rules.h"
+#include "common/base/arithmetic.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm {
 

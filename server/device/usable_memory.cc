@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "common/process_limits.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/process_limits.h"
 
 namespace gemm {
 namespace {

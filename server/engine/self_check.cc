@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/element.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/matrix/element.h"
 #include "server/device/elementwise.h"
 #include "server/device/pool.h"
 #include "server/engine/run.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/device/device.h"
 #include "server/engine/route.h"
 

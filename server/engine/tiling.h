@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "common/product.h"
+#include "common/ops/product.h"
 #include "server/device/traits.h"
 #include "server/store/form.h"
 

@@ -3,8 +3,8 @@
 #include <functional>
 #include <string_view>
 
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

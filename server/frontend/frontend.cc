@@ -4,9 +4,9 @@
 #include <atomic>
 #include <utility>
 
-#include "common/labels.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

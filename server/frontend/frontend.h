@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/task_queue.h"
+#include "common/os/clock.h"
+#include "common/os/task_queue.h"
 #include "gemm/listing.h"
 #include "gemm/server_info.h"
 #include "proto/wire/messages.h"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/os/clock.h"
 #include "server/frontend/lifecycle.h"
 #include "server/jobs/job_table.h"
 #include "server/store/catalog.h"

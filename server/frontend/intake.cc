@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "common/labels.h"
-#include "common/text.h"
-#include "common/type_rules.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/matrix/type_rules.h"
+#include "common/matrix/view_check.h"
 #include "server/frontend/fingerprint.h"
 #include "server/frontend/log_limit.h"
 

@@ -9,7 +9,7 @@
 #include <stop_token>
 #include <string>
 
-#include "common/task_queue.h"
+#include "common/os/task_queue.h"
 #include "proto/wire/messages.h"
 #include "server/frontend/holdings.h"
 #include "server/frontend/metrics.h"

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "gemm/error.h"
 #include "server/store/budget.h"
 

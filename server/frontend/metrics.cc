@@ -13,9 +13,9 @@
 #include <map>
 #include <vector>
 
-#include "common/labels.h"
-#include "common/text.h"
-#include "common/type_rules.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/os/clock.h"
 #include "server/engine/run.h"
 #include "server/jobs/fair_share.h"
 #include "server/jobs/group_placement.h"

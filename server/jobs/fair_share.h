@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/os/clock.h"
 #include "server/jobs/job.h"
 
 namespace gemm {

@@ -7,8 +7,8 @@
 #include <stop_token>
 #include <string>
 
-#include "common/clock.h"
-#include "common/product.h"
+#include "common/ops/product.h"
+#include "common/os/clock.h"
 #include "gemm/error.h"
 #include "gemm/job_status.h"
 #include "gemm/timings.h"

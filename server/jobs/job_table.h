@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/os/clock.h"
 #include "gemm/job_status.h"
 #include "server/jobs/job.h"
 #include "server/store/ids.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/engine/route.h"
 
 namespace gemm {

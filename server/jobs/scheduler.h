@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/task_queue.h"
+#include "common/os/clock.h"
+#include "common/os/task_queue.h"
 #include "server/jobs/dispatcher.h"
 #include "server/jobs/job.h"
 #include "server/jobs/write_backs.h"

@@ -7,8 +7,8 @@
 #include <chrono>
 #include <utility>
 
-#include "common/process_limits.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/process_limits.h"
 #include "server/frontend/log_limit.h"
 
 namespace gemm {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <thread>
 
-#include "common/descriptor.h"
+#include "common/os/descriptor.h"
 
 namespace gemm {
 

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "proto/wire/convert.h"
 
 namespace gemm {

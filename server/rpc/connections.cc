@@ -14,7 +14,7 @@
 #include <thread>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/frontend/log_limit.h"
 
 namespace gemm {

@@ -15,7 +15,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/descriptor.h"
+#include "common/os/descriptor.h"
 
 namespace gemm {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/labels.h"
-#include "common/settings_file.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/os/settings_file.h"
 #include "proto/wire/pem.h"
 #include "server/frontend/log_limit.h"
 

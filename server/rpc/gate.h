@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/address.h"
+#include "common/os/address.h"
 #include "server/rpc/tokens.h"
 #include "server/rpc/watched_files.h"
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/frontend/log_limit.h"
 
 #ifdef GEMM_GRPC_LOGS_TO_ABSEIL

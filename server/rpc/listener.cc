@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

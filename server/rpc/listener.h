@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/address.h"
-#include "common/descriptor.h"
+#include "common/os/address.h"
+#include "common/os/descriptor.h"
 
 namespace gemm {
 

@@ -12,8 +12,8 @@
 #include <stop_token>
 #include <utility>
 
-#include "common/packet.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/packet.h"
 #include "server/rpc/calls.h"
 
 namespace gemm {

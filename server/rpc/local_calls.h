@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/descriptor.h"
+#include "common/os/descriptor.h"
 #include "server/frontend/frontend.h"
 #include "server/rpc/connections.h"
 #include "server/rpc/gate.h"

@@ -7,8 +7,8 @@
 #include <optional>
 #include <thread>
 
-#include "common/address.h"
-#include "common/descriptor.h"
+#include "common/os/address.h"
+#include "common/os/descriptor.h"
 #include "server/frontend/frontend.h"
 #include "server/rpc/connections.h"
 #include "server/rpc/gate.h"

@@ -10,7 +10,7 @@
 #include <string>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/status.h"
 #include "server/frontend/frontend.h"

@@ -18,8 +18,8 @@
 #include <climits>
 #include <future>
 
-#include "common/process_limits.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/process_limits.h"
 #include "proto/wire/runtime.h"
 #include "server/rpc/service.h"
 #include "server/rpc/tcp_socket.h"

@@ -10,7 +10,7 @@
 #include <stop_token>
 #include <vector>
 
-#include "common/address.h"
+#include "common/os/address.h"
 #include "server/frontend/frontend.h"
 #include "server/rpc/acceptor.h"
 #include "server/rpc/connections.h"

@@ -8,7 +8,7 @@
 #include <memory>
 #include <string>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "common/address.h"
-#include "common/descriptor.h"
+#include "common/os/address.h"
+#include "common/os/descriptor.h"
 
 namespace gemm {
 

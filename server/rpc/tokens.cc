@@ -8,9 +8,9 @@
 #include <sstream>
 #include <utility>
 
-#include "common/labels.h"
-#include "common/settings_file.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/os/settings_file.h"
 
 namespace gemm {
 

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/settings_file.h"
+#include "common/os/settings_file.h"
 
 namespace gemm {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "common/packing.h"
-#include "common/view_check.h"
+#include "common/matrix/packing.h"
+#include "common/matrix/view_check.h"
 #include "proto/wire/chunk.h"
 #include "server/rpc/reactors.h"
 

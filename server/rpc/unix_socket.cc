@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <utility>
 
-#include "common/packet.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/packet.h"
 
 namespace gemm {
 

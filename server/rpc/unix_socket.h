@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "common/descriptor.h"
+#include "common/os/descriptor.h"
 #include "server/rpc/acceptor.h"
 
 namespace gemm {

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <utility>
 
-#include "common/settings_file.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/settings_file.h"
 
 namespace gemm {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/store/budget.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 

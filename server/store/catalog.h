@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/os/clock.h"
 #include "server/store/ids.h"
 #include "server/store/matrix_entry.h"
 #include "server/store/owner.h"

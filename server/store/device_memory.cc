@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/arithmetic.h"
+#include "common/base/arithmetic.h"
 
 namespace gemm {
 namespace {

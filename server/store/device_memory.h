@@ -14,7 +14,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "common/clock.h"
+#include "common/os/clock.h"
 #include "server/store/arena.h"
 #include "server/store/buffer.h"
 #include "server/store/form.h"

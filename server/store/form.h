@@ -2,7 +2,7 @@
 
 #include <tuple>
 
-#include "common/strided.h"
+#include "common/matrix/strided.h"
 
 namespace gemm {
 

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

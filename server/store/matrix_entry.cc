@@ -4,7 +4,7 @@
 #include <cstring>
 #include <iterator>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 

@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/arithmetic.h"
-#include "common/packing.h"
+#include "common/base/arithmetic.h"
+#include "common/matrix/packing.h"
 #include "gemm/view.h"
 #include "server/store/buffer.h"
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "common/labels.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
 
 namespace gemm {
 

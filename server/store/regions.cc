@@ -9,8 +9,8 @@
 #include <random>
 #include <utility>
 
-#include "common/mapping.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/mapping.h"
 
 namespace gemm {
 namespace {

@@ -8,9 +8,9 @@
 #include <mutex>
 #include <string>
 
-#include "common/descriptor.h"
-#include "common/region_range.h"
-#include "common/task_queue.h"
+#include "common/matrix/region_range.h"
+#include "common/os/descriptor.h"
+#include "common/os/task_queue.h"
 #include "gemm/server_info.h"
 #include "server/store/owner.h"
 #include "server/store/store.h"

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <string>
 
-#include "common/clock.h"
+#include "common/os/clock.h"
 
 namespace gemm {
 

@@ -1,7 +1,7 @@
 #include "server/store/store.h"
 
-#include "common/arithmetic.h"
-#include "common/text.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
 
 namespace gemm {
 

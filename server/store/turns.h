@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "common/clock.h"
+#include "common/os/clock.h"
 #include "server/store/owner.h"
 
 namespace gemm {

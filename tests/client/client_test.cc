@@ -7,8 +7,8 @@
 #include <numeric>
 #include <thread>
 
-#include "common/arithmetic.h"
-#include "common/packing.h"
+#include "common/base/arithmetic.h"
+#include "common/matrix/packing.h"
 #include "server/rpc/listener.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"

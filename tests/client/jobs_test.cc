@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "gemm/client.h"
 #include "server/rpc/server.h"
 #include "tests/support/errors.h"

@@ -5,8 +5,8 @@
 #include <future>
 
 #include "client/src/link.h"
-#include "common/arithmetic.h"
-#include "common/view_check.h"
+#include "common/base/arithmetic.h"
+#include "common/matrix/view_check.h"
 #include "gemm/client.h"
 #include "tests/support/errors.h"
 #include "tests/support/ints.h"

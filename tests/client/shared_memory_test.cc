@@ -10,7 +10,7 @@
 #include <future>
 
 #include "client/src/session.h"
-#include "common/arithmetic.h"
+#include "common/base/arithmetic.h"
 #include "gemm/client.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"

@@ -1,7 +1,7 @@
-#include "common/product.h"
+#include "common/ops/product.h"
 
-#include "common/type_rules.h"
-#include "common/view_check.h"
+#include "common/matrix/type_rules.h"
+#include "common/matrix/view_check.h"
 #include "tests/support/errors.h"
 
 namespace gemm {

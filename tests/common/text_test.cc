@@ -1,6 +1,6 @@
-#include "common/text.h"
+#include "common/base/text.h"
 
-#include "common/address.h"
+#include "common/os/address.h"
 #include "tests/support/errors.h"
 
 namespace gemm {

@@ -5,8 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "common/arithmetic.h"
-#include "common/type_rules.h"
+#include "common/base/arithmetic.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm::test {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/product.h"
+#include "common/ops/product.h"
 #include "tests/fuzz/choices.h"
 
 namespace gemm::test {

@@ -6,7 +6,7 @@
 #include <ctime>
 #include <utility>
 
-#include "common/view_check.h"
+#include "common/matrix/view_check.h"
 #include "server/engine/fold.h"
 #include "tests/fuzz/any_request.h"
 #include "tests/fuzz/step_checker.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/view_check.h"
+#include "common/matrix/view_check.h"
 #include "tests/server/engine/plan_checker.h"
 
 namespace gemm::test {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "common/text.h"
-#include "common/type_rules.h"
+#include "common/base/text.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm::test {
 namespace {

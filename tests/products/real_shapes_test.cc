@@ -2,8 +2,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "common/element.h"
-#include "common/type_rules.h"
+#include "common/matrix/element.h"
+#include "common/matrix/type_rules.h"
 #include "tests/products/product_test.h"
 #include "tests/support/reference.h"
 

@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <future>
 
-#include "common/descriptor.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/descriptor.h"
 #include "tests/support/endless.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"

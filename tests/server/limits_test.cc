@@ -7,7 +7,7 @@
 #include <list>
 
 #include "client/src/link.h"
-#include "common/arithmetic.h"
+#include "common/base/arithmetic.h"
 #include "server/rpc/connections.h"
 #include "server/rpc/server.h"
 #include "tests/support/authority.h"

@@ -2,7 +2,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/frontend/log_limit.h"
 #include "tests/support/authority.h"
 #include "tests/support/endless.h"

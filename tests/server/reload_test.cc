@@ -8,8 +8,8 @@
 #include <future>
 
 #include "client/src/local_connection.h"
-#include "common/clock.h"
-#include "common/settings_file.h"
+#include "common/os/clock.h"
+#include "common/os/settings_file.h"
 #include "gemm/v1/gemm.grpc.pb.h"
 #include "server/rpc/gate.h"
 #include "tests/support/authority.h"

@@ -2,7 +2,7 @@
 #include <csignal>
 #include <future>
 
-#include "common/arithmetic.h"
+#include "common/base/arithmetic.h"
 #include "server/device/cuda/cuda_device.h"
 #include "server/device/pool.h"
 #include "tests/support/endless.h"

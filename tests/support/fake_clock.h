@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "common/clock.h"
+#include "common/os/clock.h"
 
 namespace gemm::test {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/product.h"
+#include "common/ops/product.h"
 #include "gemm/client.h"
 
 namespace gemm::test {

@@ -12,7 +12,7 @@
 #include <sstream>
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm::test {
 namespace {

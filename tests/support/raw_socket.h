@@ -10,9 +10,9 @@
 #include <string>
 #include <string_view>
 
-#include "common/address.h"
-#include "common/packet.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/address.h"
+#include "common/os/packet.h"
 
 namespace gemm::test {
 

@@ -4,7 +4,7 @@
 #include <numbers>
 #include <vector>
 
-#include "common/type_rules.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm::test {
 namespace {

@@ -6,8 +6,8 @@
 #include <array>
 #include <utility>
 
-#include "common/address.h"
-#include "common/packet.h"
+#include "common/os/address.h"
+#include "common/os/packet.h"
 #include "tests/support/eventually.h"
 
 namespace gemm::test {

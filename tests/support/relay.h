@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "common/descriptor.h"
+#include "common/os/descriptor.h"
 #include "tests/support/process.h"
 
 namespace gemm::test {

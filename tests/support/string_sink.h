@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "client/formats/text_writer.h"
+#include "client/formats/text/text_writer.h"
 
 namespace gemm::test {
 

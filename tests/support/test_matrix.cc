@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "common/element.h"
+#include "common/matrix/element.h"
 
 namespace gemm::test {
 namespace {

@@ -10,7 +10,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/strided.h"
+#include "common/matrix/strided.h"
 #include "gemm/view.h"
 #include "tests/support/random.h"
 

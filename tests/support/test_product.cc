@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/text.h"
-#include "common/type_rules.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/type_rules.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "common/product.h"
+#include "common/ops/product.h"
 #include "tests/support/random.h"
 #include "tests/support/test_matrix.h"
 

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "client/python/native/completions.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm::python {
 

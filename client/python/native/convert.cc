@@ -8,9 +8,9 @@
 
 #include <cstring>
 
-#include "common/labels.h"
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/labels.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm::python {
 namespace {

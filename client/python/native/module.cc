@@ -8,7 +8,7 @@
 #include "client/python/native/convert.h"
 #include "client/src/fleet.h"
 #include "client/src/stored_access.h"
-#include "common/type_rules.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm::python {
 namespace {

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/task_queue.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/task_queue.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/usable_memory.h"
 

@@ -10,10 +10,10 @@
 #include <thread>
 #include <vector>
 
-#include "common/arithmetic.h"
-#include "common/openblas_kernels.h"
-#include "common/process_limits.h"
-#include "common/text.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
+#include "common/os/openblas_kernels.h"
+#include "common/os/process_limits.h"
 #include "server/device/elementwise.h"
 
 // OpenBLAS reads its settings as it is loaded. With these, where a build has them, it does so

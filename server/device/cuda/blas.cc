@@ -7,11 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include "common/arithmetic.h"
-#include "common/element.h"
-#include "common/text.h"
-#include "common/type_rules.h"
-#include "common/view_check.h"
+#include "common/base/arithmetic.h"
+#include "common/base/text.h"
+#include "common/matrix/element.h"
+#include "common/matrix/type_rules.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

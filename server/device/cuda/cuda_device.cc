@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "common/spin.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/spin.h"
 #include "server/device/cuda/cuda_lane.h"
 #include "server/device/cuda/cuda_traits.h"
 #include "server/device/cuda/environment.h"

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/device/cuda/copy_kernel.h"
 #include "server/device/cuda/kernels.h"
 

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "common/arithmetic.h"
+#include "common/base/arithmetic.h"
 #include "server/device/cuda/grid.cuh"
 #include "server/device/cuda/kernels.h"
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace gemm {
 namespace {

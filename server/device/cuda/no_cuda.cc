@@ -1,5 +1,5 @@
 // Takes the place of this folder in a build without the CUDA toolkit.
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/device/cuda/cuda_device.h"
 
 namespace gemm {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/cli/bench_record.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/client/cli/cli_fixture.h"
 
 namespace gemm::test {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/client/cli/cli_fixture.h"
 
 namespace gemm::test {

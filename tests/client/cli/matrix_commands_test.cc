@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/client/cli/cli_fixture.h"
 
 namespace gemm::test {

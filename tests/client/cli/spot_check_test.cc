@@ -5,8 +5,8 @@
 #include <bit>
 #include <set>
 
-#include "common/element.h"
-#include "common/type_rules.h"
+#include "common/matrix/element.h"
+#include "common/matrix/type_rules.h"
 #include "gemm/matrix.h"
 
 namespace gemm::test {

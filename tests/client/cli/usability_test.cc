@@ -7,7 +7,7 @@
 
 #include "client/cli/grammar.h"
 #include "client/cli/progress.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/client/cli/cli_fixture.h"
 
 namespace gemm::test {

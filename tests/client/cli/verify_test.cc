@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "common/type_rules.h"
+#include "common/matrix/type_rules.h"
 #include "tests/client/cli/cli_fixture.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"

@@ -4,7 +4,7 @@
 #include "client/formats/matrix_market.h"
 #include "client/formats/npy.h"
 #include "client/formats/safetensors.h"
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
 #include "tests/support/string_sink.h"

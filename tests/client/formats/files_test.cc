@@ -13,7 +13,7 @@
 #include "client/formats/binary_array.h"
 #include "client/formats/convert.h"
 #include "client/formats/format.h"
-#include "common/type_rules.h"
+#include "common/matrix/type_rules.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"

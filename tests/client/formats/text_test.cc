@@ -1,5 +1,5 @@
 #include "client/formats/literal.h"
-#include "client/formats/text_table.h"
+#include "client/formats/text/text_table.h"
 #include "tests/support/errors.h"
 #include "tests/support/random.h"
 #include "tests/support/string_sink.h"

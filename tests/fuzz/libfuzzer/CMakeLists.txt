@@ -30,20 +30,20 @@ endfunction()
 
 gemm_add_subject(planner
   GUIDED
-    common/product.cc common/strided.cc common/type_rules.cc common/view_check.cc
+    common/ops/product.cc common/matrix/strided.cc common/matrix/type_rules.cc common/matrix/view_check.cc
     server/engine/fold.cc server/engine/plan.cc server/engine/route.cc server/engine/tiling.cc
     tests/fuzz/any_request.cc
   CHECKS
-    common/text.cc tests/fuzz/plan_fuzz.cc tests/fuzz/step_checker.cc
+    common/base/text.cc tests/fuzz/plan_fuzz.cc tests/fuzz/step_checker.cc
     tests/server/engine/plan_checker.cc tests/support/test_matrix.cc)
 gemm_add_fuzzer(plan FuzzPlan planner)
 target_compile_definitions(plan PRIVATE GEMM_FUZZ_RANDOM_TAILS)
 
-file(GLOB formats RELATIVE "${root}" CONFIGURE_DEPENDS "${root}/client/formats/*.cc")
+file(GLOB_RECURSE formats RELATIVE "${root}" CONFIGURE_DEPENDS "${root}/client/formats/*.cc")
 gemm_add_subject(readers
-  GUIDED ${formats} client/cli/axes.cc common/strided.cc common/view.cc common/view_check.cc
+  GUIDED ${formats} client/cli/axes.cc common/matrix/strided.cc common/matrix/view.cc common/matrix/view_check.cc
   CHECKS
-    client/src/matrix.cc common/parallel.cc common/task_queue.cc common/text.cc common/type_rules.cc
+    client/src/matrix.cc common/os/parallel.cc common/os/task_queue.cc common/base/text.cc common/matrix/type_rules.cc
     tests/fuzz/file_fuzz.cc)
 gemm_add_fuzzer(npy FuzzNpy readers)
 gemm_add_fuzzer(mtx FuzzMatrixMarket readers)

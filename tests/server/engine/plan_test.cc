@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "common/view_check.h"
+#include "common/matrix/view_check.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "tests/server/engine/plan_checker.h"

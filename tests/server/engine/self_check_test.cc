@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_traits.h"
 #include "tests/support/environment.h"

@@ -1,5 +1,5 @@
 // Stored matrices and chains: where their bytes are, and when they move.
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
 #include "tests/support/eventually.h"

@@ -3,7 +3,7 @@
 #include <map>
 #include <thread>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
 #include "tests/support/service_rig.h"

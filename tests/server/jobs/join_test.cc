@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/text.h"
-#include "common/view_check.h"
+#include "common/base/text.h"
+#include "common/matrix/view_check.h"
 #include "server/jobs/partners.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"

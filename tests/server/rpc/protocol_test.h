@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "gemm/v1/gemm.grpc.pb.h"
 #include "proto/wire/messages.h"
 #include "proto/wire/runtime.h"

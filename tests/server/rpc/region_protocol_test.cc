@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "common/mapping.h"
-#include "common/packet.h"
+#include "common/os/mapping.h"
+#include "common/os/packet.h"
 #include "proto/wire/chunk.h"
 #include "tests/server/rpc/protocol_test.h"
 #include "tests/support/random.h"

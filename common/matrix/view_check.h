@@ -1,0 +1,32 @@
+// The rules for one view. Each function throws kInvalidArgument with `name`, the value and the
+// rule.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "common/matrix/strided.h"
+#include "gemm/view.h"
+
+namespace gemm {
+
+/// Checks a view by itself. All of its arithmetic then fits in 64 bits.
+Strided CheckView(std::string_view name, const ViewSpec& view);
+
+/// Checks a view, and that it fits a buffer of `buffer_bytes`.
+Strided CheckView(std::string_view name, const ViewSpec& view, int64_t buffer_bytes);
+
+/// Checks that no two elements of a view that is to be written share a place.
+void CheckWritable(std::string_view name, const Strided& view);
+
+/// The same type, shape and layout with no gaps.
+ViewSpec PackedSpec(const ViewSpec& view);
+
+/// Bytes in the elements of `view`, without its gaps.
+int64_t PackedBytes(std::string_view name, const ViewSpec& view);
+
+/// "3x4", or "8x3x4" for a batch.
+std::string ToText(const Shape& shape);
+
+}  // namespace gemm

@@ -1,0 +1,76 @@
+// A request for a product, and the one function that checks it, for the client and the daemon
+// alike.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "common/matrix/strided.h"
+#include "gemm/activation.h"
+#include "gemm/scalar.h"
+#include "gemm/view.h"
+
+namespace gemm {
+
+/// Which input of a product. Indexes PerInput.
+enum Input : size_t { kA, kB, kC, kBias };
+
+template <class T>
+using PerInput = std::array<T, 4>;
+
+inline constexpr PerInput<Input> kInputs = {kA, kB, kC, kBias};
+inline constexpr PerInput<std::string_view> kInputNames = {"A", "B", "C", "bias"};
+
+/// All that a request says apart from its matrices.
+struct ProductSettings {
+  Scalar alpha = 1;
+  std::optional<Scalar> beta{};  ///< Absent: 1 with C, 0 without.
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool conjugate_a = false;
+  bool conjugate_b = false;
+  Activation activation = Activation::kNone;
+  std::optional<ElementType> compute_type{};
+  std::optional<ElementType> result_type{};
+  std::optional<Layout> result_layout{};
+  bool tf32 = false;
+};
+
+/// A view, and the size of the buffer that it looks into.
+struct SizedView {
+  ViewSpec view;
+  int64_t buffer_bytes = 0;
+};
+
+struct ProductRequest {
+  PerInput<std::optional<SizedView>> inputs{};
+  std::optional<SizedView> output{};  ///< Absent: a new packed matrix.
+  ProductSettings settings{};
+};
+
+/// D = activation(alpha * A * B + beta * C + bias), checked, with its types resolved.
+struct Product {
+  /// A is batch x m x k, B is batch x k x n, and C and bias are broadcast to D's shape. An input
+  /// is absent if it must not be read: A and B when alpha or k is 0, C when beta is 0, and all of
+  /// them when D is empty.
+  PerInput<std::optional<Strided>> inputs{};
+  Strided d;
+  ViewSpec result;  ///< D as the caller sees it.
+  bool conjugate_a = false;
+  bool conjugate_b = false;
+  Scalar alpha = 1;  ///< An integer if the compute type is one; likewise beta.
+  Scalar beta = 0;
+  Activation activation = Activation::kNone;
+  ElementType compute_type = ElementType::kF64;
+  bool tf32 = false;
+
+  int64_t k() const { return inputs[kA] ? inputs[kA]->shape.cols : 0; }
+};
+
+/// Throws kInvalidArgument with the operand, the value and the rule. Pure.
+Product Canonicalize(const ProductRequest& request);
+
+}  // namespace gemm

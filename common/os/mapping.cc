@@ -1,0 +1,60 @@
+#include "common/os/mapping.h"
+
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+
+#include "common/base/arithmetic.h"
+#include "common/os/parallel.h"
+
+namespace gemm {
+
+Mapping::Mapping(const Descriptor& file, int64_t bytes) {
+  const auto size = static_cast<size_t>(bytes);
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) {
+    Fail(ErrorCode::kSystem, "cannot map ", FormatSize(bytes), ": ", SystemMessage(errno));
+  }
+  madvise(memory, size, MADV_HUGEPAGE);
+  bytes_ = {static_cast<std::byte*>(memory), size};
+}
+
+Mapping::~Mapping() { munmap(bytes_.data(), bytes_.size()); }
+
+// Reading is enough to get writable pages, and maps several with each fault.
+void Mapping::Populate() const {
+  InParallel(std::ssize(bytes_), 4 * kMiB, [this](int64_t first, int64_t count) {
+    madvise(bytes_.data() + first, static_cast<size_t>(count), MADV_POPULATE_READ);
+  });
+}
+
+void Mapping::MakePrivate(const Descriptor& file) const noexcept {
+  if (mmap(bytes_.data(), bytes_.size(), PROT_READ | PROT_WRITE,
+           MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), 0) != MAP_FAILED) {
+    return;
+  }
+  // Only a system that never overcommits refuses, and the old mapping may be gone by then.
+  constexpr std::string_view kMessage = "gemm: no memory to move a matrix out of shared memory\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  std::abort();
+}
+
+void Mapping::Discard() const noexcept {
+  // NOLINTNEXTLINE(bugprone-unused-return-value): a failure only keeps the pages for longer.
+  static_cast<void>(mmap(bytes_.data(), bytes_.size(), PROT_NONE,
+                         MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0));
+}
+
+void Mapping::CopyPages() const noexcept {
+  constexpr size_t kLeastPage = 4096;
+  for (size_t at = 0; at < bytes_.size(); at += kLeastPage) {
+    // A write that changes nothing, even if another thread writes there just now.
+    const std::atomic_ref first(reinterpret_cast<unsigned char&>(bytes_[at]));
+    for (unsigned char seen = first; !first.compare_exchange_weak(seen, seen);) {
+    }
+  }
+}
+
+}  // namespace gemm

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "common/os/descriptor.h"
+
+namespace gemm {
+
+/// A file in memory, mapped so that all who map it see each other's writes.
+class Mapping {
+ public:
+  /// Throws kSystem.
+  Mapping(const Descriptor& file, int64_t bytes);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+  /// Gives it all of its pages now, on several threads. New ones are charged to this process.
+  void Populate() const;
+
+  /// From now on its writes are its own. The contents and the address stay. Safe in the child of a
+  /// fork. Aborts if the system refuses.
+  void MakePrivate(const Descriptor& file) const noexcept;
+
+  /// After MakePrivate: copies every page, so that others' writes no longer show either.
+  void CopyPages() const noexcept;
+
+  /// Lets go of the file, and leaves only the addresses taken. Safe in the child of a fork.
+  void Discard() const noexcept;
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace gemm

@@ -1,0 +1,45 @@
+// Waiting without sleeping, for when waking a thread would take longer than the wait.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+
+#include "common/os/parallel.h"
+
+namespace gemm {
+
+/// `wanted`, or no time if this process has so few cores that a spinning thread would keep the one
+/// that it waits for from running.
+inline std::chrono::nanoseconds AffordableSpin(std::chrono::nanoseconds wanted) {
+  constexpr int kLeastCores = 6;
+  return UsableCores() < kLeastCores ? std::chrono::nanoseconds::zero() : wanted;
+}
+
+/// Returns whether `ready()` came true within `time`. It does not yield, since on a busy machine
+/// that loses the core for longer than sleeping does.
+template <class Condition>
+bool SpinUntil(std::chrono::nanoseconds time, Condition ready) {
+  const auto end = std::chrono::steady_clock::now() + time;
+  while (!ready()) {
+    if (std::chrono::steady_clock::now() >= end) return false;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+  return true;
+}
+
+/// Whether some thread of this process is in LookOut.
+inline std::atomic<bool> looking_out = false;
+
+/// Spins for about as long as a small product takes there and back, unless another thread does.
+template <class Condition>
+bool LookOut(Condition ready) {
+  const auto time = AffordableSpin(std::chrono::microseconds(400));
+  if (time.count() == 0 || looking_out.exchange(true)) return false;
+  const bool seen = SpinUntil(time, ready);
+  looking_out = false;
+  return seen;
+}
+
+}  // namespace gemm

@@ -1,0 +1,87 @@
+#include "common/os/task_queue.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <utility>
+
+#include "common/os/process_limits.h"
+#include "common/os/spin.h"
+
+namespace gemm {
+
+struct TaskQueue::Shared {
+  std::mutex mutex;  // Guards tasks, closed and spinning.
+  std::condition_variable changed;
+  std::deque<std::function<void()>> tasks;
+  bool closed = false;
+  bool spinning = false;
+  std::atomic<bool> has_tasks = false;  // For the thread that spins.
+
+  void Work(std::chrono::nanoseconds spin) {
+    while (true) {
+      std::unique_lock lock(mutex);
+      if (spin.count() > 0 && tasks.empty() && !closed && !spinning) Spin(spin, lock);
+      changed.wait(lock, [this] { return closed || !tasks.empty(); });
+      if (tasks.empty()) return;
+      const std::function<void()> task = std::move(tasks.front());
+      tasks.pop_front();
+      has_tasks = !tasks.empty();
+      lock.unlock();
+      task();
+    }
+  }
+
+  void Spin(std::chrono::nanoseconds time, std::unique_lock<std::mutex>& lock) {
+    spinning = true;
+    lock.unlock();
+    if (!SpinUntil(time, [&] { return has_tasks && lock.try_lock(); })) lock.lock();
+    spinning = false;
+  }
+};
+
+TaskQueue::TaskQueue(int threads, std::chrono::nanoseconds spin)
+    : shared_(std::make_shared<Shared>()) {
+  threads_.reserve(threads);
+  try {
+    for (int i = 0; i < threads; ++i) {
+      threads_.push_back(
+          StartThread([shared = shared_, time = AffordableSpin(spin)] { shared->Work(time); }));
+    }
+  } catch (const std::exception&) {
+    Close();
+    throw;
+  }
+}
+
+void TaskQueue::Post(std::function<void()> task) {
+  // The task may be what lets the owner destroy this queue.
+  const std::shared_ptr<Shared> shared = shared_;
+  {
+    const std::lock_guard lock(shared->mutex);
+    if (shared->closed) return;
+    shared->tasks.push_back(std::move(task));
+    shared->has_tasks = true;
+    if (shared->spinning && shared->tasks.size() == 1) return;
+  }
+  shared->changed.notify_one();
+}
+
+void TaskQueue::Close() {
+  {
+    const std::lock_guard lock(shared_->mutex);
+    shared_->closed = true;
+  }
+  shared_->changed.notify_all();
+  for (std::jthread& thread : threads_) {
+    if (thread.get_id() == std::this_thread::get_id()) {
+      thread.detach();
+    } else {
+      thread.join();
+    }
+  }
+  threads_.clear();
+}
+
+}  // namespace gemm
