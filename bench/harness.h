@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "client/src/daemon_process.h"
+#include "client/src/cluster/daemon_process.h"
 #include "gemm/matrix.h"
 
 namespace gemm::bench {

@@ -1,9 +1,13 @@
-# The library's code. The CLI and the tests link it directly, to reach what is not public.
+# The library's code. The CLI and the Python module have it in them, and the tests reach into it.
 add_library(gemm_client_static STATIC
-  src/call_stream.cc src/channel.cc src/client.cc src/credentials.cc src/daemon_process.cc
-  src/fleet.cc src/fork_hook.cc src/interruption.cc src/job.cc src/link.cc src/local_connection.cc
-  src/locator.cc src/matrix.cc src/product_call.cc src/region_link.cc src/retry.cc src/roster.cc
-  src/session.cc src/shared_memory.cc src/staging.cc src/stripes.cc src/transfer.cc)
+  # Includes point only down this list.
+  src/api/client.cc src/api/job.cc src/api/matrix.cc src/api/matrix_memory.cc
+  src/call/product_call.cc src/call/retry.cc src/call/routing.cc src/call/transfer.cc
+  src/cluster/daemon_process.cc src/cluster/fleet.cc src/cluster/locator.cc src/cluster/roster.cc
+  src/session/allocation.cc src/session/calls.cc src/session/link.cc src/session/session.cc
+  src/transport/grpc/channel.cc src/transport/grpc/grpc_carrier.cc src/transport/grpc/stream.cc
+  src/transport/local/local_carrier.cc
+  src/transport/credentials.cc src/transport/lending.cc src/transport/waiting.cc)
 target_include_directories(gemm_client_static PUBLIC include)
 target_link_libraries(gemm_client_static PUBLIC gemm_common PRIVATE gemm_wire)
 
@@ -17,7 +21,8 @@ target_include_directories(gemm_client INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_link_libraries(gemm_client PRIVATE gemm_wire)
-gemm_keep_schema_private(gemm_client)
+gemm_keep_schema_private(gemm_client "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+target_link_options(gemm_client PRIVATE LINKER:-z,nodelete) # Its threads may outlast every Client.
 
 add_subdirectory(formats)
 add_subdirectory(cli)

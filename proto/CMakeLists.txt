@@ -15,8 +15,8 @@ target_link_libraries(gemm_wire PUBLIC gemm_common gRPC::grpc++ protobuf::libpro
   PRIVATE OpenSSL::SSL)
 
 # For a shared library with the client in it, so that it can share a process with other copies of
-# the generated code. See wire/unregistered.cc.
-function(gemm_keep_schema_private target)
+# the generated code. See wire/unregistered.cc. `exports` is a version script that hides that code.
+function(gemm_keep_schema_private target exports)
   set(register _ZN6google8protobuf8internal14AddDescriptorsEPKNS1_15DescriptorTableE)
   set(runner _ZN6google8protobuf8internal20AddDescriptorsRunnerC1EPKNS1_15DescriptorTableE)
   set(stem "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/wire/unregistered")
@@ -24,6 +24,6 @@ function(gemm_keep_schema_private target)
   set_source_files_properties("${stem}.cc" PROPERTIES COMPILE_DEFINITIONS
     "GEMM_REGISTER_SCHEMA=\"${register}\";GEMM_REGISTER_SCHEMA_RUNNER=\"${runner}\"")
   target_link_options(${target} PRIVATE
-    LINKER:--wrap=${register} LINKER:--wrap=${runner} "LINKER:--version-script=${stem}.map")
-  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${stem}.map")
+    LINKER:--wrap=${register} LINKER:--wrap=${runner} "LINKER:--version-script=${exports}")
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${exports}")
 endfunction()

@@ -5,16 +5,18 @@ add_library(gemm_core STATIC)
 foreach(folder store engine jobs)
   add_subdirectory(${folder})
 endforeach()
-target_link_libraries(gemm_core PUBLIC gemm_device)
+target_link_libraries(gemm_core PUBLIC gemm_device PRIVATE spdlog::spdlog)
 
-add_library(gemm_frontend STATIC frontend/fingerprint.cc frontend/frontend.cc frontend/holdings.cc
-  frontend/intake.cc frontend/metrics.cc)
+add_library(gemm_frontend STATIC
+  frontend/courier.cc frontend/fingerprint.cc frontend/frontend.cc frontend/holdings.cc
+  frontend/intake.cc frontend/loan.cc frontend/metrics.cc)
 target_compile_definitions(gemm_frontend PUBLIC GEMM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemm_frontend PUBLIC gemm_core spdlog::spdlog PRIVATE prometheus-cpp::core)
 
 add_library(gemm_rpc STATIC
-  rpc/acceptor.cc rpc/connections.cc rpc/gate.cc rpc/grpc_log.cc rpc/listener.cc rpc/local_calls.cc
-  rpc/local_socket.cc rpc/server.cc rpc/service.cc rpc/tcp_socket.cc rpc/tokens.cc
+  rpc/acceptor.cc rpc/calls.cc rpc/connections.cc rpc/conversation.cc rpc/gate.cc
+  rpc/grpc_log.cc rpc/listener.cc rpc/local_connection.cc rpc/local_socket.cc
+  rpc/server.cc rpc/service.cc rpc/tcp_socket.cc rpc/tokens.cc
   rpc/unix_socket.cc rpc/watched_files.cc)
 target_link_libraries(gemm_rpc PUBLIC gemm_frontend gemm_wire gRPC::grpc++_reflection
   PRIVATE OpenSSL::Crypto)

@@ -85,13 +85,14 @@ void KeepMessageBuffers() {
   if (!AddressSpaceLimit()) mallopt(M_ARENA_MAX, 16);
 }
 
-// The kernel counts a region as a file.
+// The kernel counts shared memory as a file.
 void WarnOfFileSizeLimit(int64_t shared_bytes) {
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || std::cmp_less_equal(shared_bytes, limit.rlim_cur))
     return;
-  spdlog::warn("ulimit -f limits a region of shared memory to {}; larger matrices are streamed",
-               FormatSize(static_cast<int64_t>(limit.rlim_cur)));
+  spdlog::warn(
+      "ulimit -f limits a ring or a region of shared memory to {}; clients do without larger ones",
+      FormatSize(static_cast<int64_t>(limit.rlim_cur)));
 }
 
 // Or it would admit work that it cannot allocate. Call it once the threads have their stacks.
@@ -135,7 +136,7 @@ void Serve(const DaemonOptions& options, const BackendOpener& open_backend) {
   spdlog::info("gemmd {} on {}, with {} of host memory, for up to {} connections", GEMM_VERSION,
                backend.name, FormatSize(frontend.Info().host_memory.limit_bytes),
                server.most_connections());
-  WarnOfFileSizeLimit(frontend.regions().info().limit_bytes);
+  WarnOfFileSizeLimit(frontend.Info().shared_memory.limit_bytes);
   std::optional<Monitor> monitor;
   if (options.metrics) {
     monitor.emplace(*options.metrics, frontend);

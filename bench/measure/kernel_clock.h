@@ -7,7 +7,7 @@
 #include <string>
 
 #include "common/base/text.h"
-#include "common/os/packet.h"
+#include "common/os/unix_socket.h"
 
 namespace gemm::bench {
 

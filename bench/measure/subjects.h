@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "bench/measure/trial.h"
-#include "client/src/daemon_process.h"
+#include "client/src/cluster/daemon_process.h"
 #include "gemm/client.h"
 
 namespace gemm::bench {

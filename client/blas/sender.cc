@@ -7,7 +7,7 @@
 
 #include "client/blas/call.h"
 #include "client/blas/value_range.h"
-#include "client/src/session.h"
+#include "client/src/session/session.h"
 #include "common/matrix/element.h"
 #include "common/matrix/view_check.h"
 #include "gemm/client.h"

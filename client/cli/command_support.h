@@ -54,9 +54,6 @@ auto Timed(std::string_view activity, const Client& client, std::chrono::nanosec
 JobStatus Await(const Client& client, const Job& job,
                 const std::optional<std::chrono::nanoseconds>& limit);
 
-/// The job's own, if there are several.
-ServerInfo ServerOf(const Job& job);
-
 template <class Item>
 std::vector<Item> AllPages(const Client& client,
                            Page<Item> (Client::*list)(const PageRequest&) const) {

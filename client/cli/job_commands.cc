@@ -1,8 +1,6 @@
 #include "client/cli/advice.h"
 #include "client/cli/command_support.h"
 #include "client/cli/terminal.h"
-#include "client/src/fleet.h"
-#include "client/src/stored_access.h"
 #include "common/matrix/labels.h"
 
 namespace gemm {
@@ -16,10 +14,6 @@ JobStatus Await(const Client& client, const Job& job,
   }
 }
 
-ServerInfo ServerOf(const Job& job) {
-  return StoredAccess::Remote(job.result()).session().Call([](Link& link) { return link.Info(); });
-}
-
 ExitStatus RunWait(const Arguments& arguments) {
   const Client client(arguments.client);
   const Job job = client.FindJob(arguments.job);
@@ -29,7 +23,7 @@ ExitStatus RunWait(const Arguments& arguments) {
   const JobStatus status = Await(client, job, arguments.wait_for);
   const bool wants_result = !arguments.json || !arguments.output.is_standard_output();
   if (status.state == JobState::kSucceeded && wants_result) {
-    const ServerInfo server = ServerOf(job);
+    const ServerInfo server = job.Server();
     std::chrono::nanoseconds time{};
     const Matrix result = Timed("fetching", client, time, [&] { return job.Wait(); });
     writer.Write(result);
@@ -46,11 +40,7 @@ ExitStatus RunWait(const Arguments& arguments) {
 }
 
 ExitStatus RunStatus(const Arguments& arguments) {
-  // Not by FindJob, which would make the job outlast the client that submitted it.
-  const Client client(arguments.client);
-  JobStatus status;
-  StoredAccess::FleetOf(client).Search([&](Link& link) { status = link.GetJob(arguments.job); });
-  Print(arguments, status);
+  Print(arguments, Client(arguments.client).StatusOfJob(arguments.job));
   return kSuccess;
 }
 

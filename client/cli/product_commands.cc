@@ -5,7 +5,6 @@
 
 #include "client/cli/command_support.h"
 #include "client/cli/matmul_rules.h"
-#include "client/src/product_call.h"
 #include "common/matrix/type_rules.h"
 
 namespace gemm {
@@ -53,9 +52,14 @@ struct Request {
         extents(ArrangeAsMatmul(client, arrays, options)) {
     if (arrays[kC]) options.c = arrays[kC]->operand();
     if (arrays[kBias]) options.bias = arrays[kBias]->operand();
-    const ProductCall call(a(), b(), options, std::nullopt);
-    result = call.result();
-    settings = call.settings();
+    ProductRequest request{.settings = SettingsOf(options)};
+    for (const Input input : kInputs) {
+      if (arrays[input]) request.inputs[input] = arrays[input]->sized;
+    }
+    result = PackedSpec(Canonicalize(request).result);
+    settings = request.settings;
+    settings.result_type = result.type;
+    settings.result_layout = result.layout;
   }
 
   Operand a() const { return arrays[kA]->operand(); }
@@ -162,7 +166,7 @@ ExitStatus RunSubmit(const Arguments& arguments) {
     About(Cat("job ", Quote(id)), [&] {
       const JobStatus status = Await(client, job, std::nullopt);
       if (status.error) throw Error(*status.error);
-      const ServerInfo server = ServerOf(job);
+      const ServerInfo server = job.Server();
       verification = request.Check(client, FetchToVerify(client, job.result()), server.backend);
       PrintSummary(Summary(status, server, VerdictText(*verification)));
     });

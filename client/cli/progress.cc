@@ -10,8 +10,6 @@
 #include <string>
 
 #include "client/cli/terminal.h"
-#include "client/src/fleet.h"
-#include "client/src/stored_access.h"
 #include "common/base/text.h"
 
 namespace gemm {
@@ -21,15 +19,15 @@ constexpr std::chrono::milliseconds kFrame(100);
 constexpr int64_t kQuietFrames = 4;
 constexpr int64_t kBarWidth = 30;
 
-std::string Line(std::string_view activity, const std::optional<Meter::Reading>& transfer,
+std::string Line(std::string_view activity, const std::optional<Progress>& transfer,
                  int64_t frame) {
   std::string bar;
   std::string amount;
   if (transfer) {
-    const int64_t percent = transfer->done * 100 / transfer->total;
-    activity = transfer->direction == Retry::kUpload ? "sending" : "fetching";
+    const int64_t percent = transfer->done_bytes * 100 / transfer->total_bytes;
+    activity = transfer->sending ? "sending" : "fetching";
     bar = std::string(percent * kBarWidth / 100, '=') + '>';
-    amount = fmt::format("{:>2}% of {}, ", percent, FormatSize(transfer->total));
+    amount = fmt::format("{:>2}% of {}, ", percent, FormatSize(transfer->total_bytes));
   } else {  // How much is left is not known, so a mark goes to and fro.
     constexpr int64_t kRoom = kBarWidth - 3;
     bar = std::string(kRoom - std::abs((frame % (2 * kRoom)) - kRoom), ' ') + "<=>";
@@ -45,7 +43,7 @@ void Show(const std::string& line) {
   std::fputs(Cat("\r", line.substr(0, width - 1), "\x1b[K").c_str(), stderr);
 }
 
-void Paint(const std::stop_token& stop, std::string_view activity, const Meter* meter) {
+void Paint(const std::stop_token& stop, std::string_view activity, const Client* client) {
   const auto start = std::chrono::steady_clock::now();
   std::mutex mutex;
   std::unique_lock lock(mutex);
@@ -54,7 +52,7 @@ void Paint(const std::stop_token& stop, std::string_view activity, const Meter* 
   for (; !stopped.wait_for(lock, stop, kFrame, [&] { return stop.stop_requested(); }); ++frame) {
     if (frame < kQuietFrames) continue;
     const auto seconds = (std::chrono::steady_clock::now() - start) / std::chrono::seconds(1);
-    const auto transfer = meter != nullptr ? meter->Read() : std::nullopt;
+    const auto transfer = client != nullptr ? client->LatestTransfer() : std::nullopt;
     Show(Cat(Line(activity, transfer, frame - kQuietFrames), seconds, " s"));
   }
   if (frame > kQuietFrames) Show("");
@@ -67,8 +65,7 @@ ProgressBar::ProgressBar(std::string_view activity, const Client* client) {
   if (!TerminalWidth(STDERR_FILENO) ||
       (terminal != nullptr && std::string_view(terminal) == "dumb"))
     return;
-  const Meter* meter = client != nullptr ? &StoredAccess::FleetOf(*client).meter() : nullptr;
-  painter_ = std::jthread(Paint, activity, meter);
+  painter_ = std::jthread(Paint, activity, client);
 }
 
 }  // namespace gemm

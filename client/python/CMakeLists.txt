@@ -15,7 +15,7 @@ endforeach()
 target_compile_definitions(_native PRIVATE GEMM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE gemm_client_static)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
-gemm_keep_schema_private(_native)
+gemm_keep_schema_private(_native "${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map")
 
 if(SKBUILD)
   add_custom_target(wheel DEPENDS _native)

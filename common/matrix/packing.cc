@@ -15,59 +15,66 @@ namespace {
 // What one thread copies at a time: enough to repay waking it.
 constexpr int64_t kGrainBytes = 1 * kMiB;
 
-// Calls `visit(at, box, done)` for the boxes that cover `count` elements from the `first`, row by
-// row. Each is as large as it can be: whole matrices, whole rows, or a part of one row.
-template <class Visit>
-void ForEachBox(const Shape& shape, int64_t first, int64_t count, Visit visit) {
-  const int64_t rows = shape.rows;
-  const int64_t cols = shape.cols;
-  for (int64_t done = 0; done < count;) {
-    const int64_t index = first + done;
-    const int64_t left = count - done;
-    const Shape at{index / cols / rows, index / cols % rows, index % cols};
-    Shape box{1, 1, std::min(left, cols - at.cols)};
-    if (box.cols == cols) box.rows = std::min(left / cols, rows - at.rows);
-    if (box.cols == cols && box.rows == rows) box.batch = left / (rows * cols);
-    visit(at, box, done);
-    done += box.elements();
-  }
-}
-
 Strided Lines(const Strided& view, Layout layout) {
   return layout == Layout::kColMajor ? view.Transposed() : view;
 }
 
+ByteRuns RunsOf(const ViewSpec& spec) {
+  return ByteRuns::Of(CheckView("the matrix", spec), spec.layout);
+}
+
 }  // namespace
 
-Packer::Packer(const View& view)
-    : base_(view.bytes().data()),
-      lines_(Lines(CheckView("the matrix", view.spec()), view.spec().layout)) {}
-
-int64_t Packer::size() const { return lines_.shape.elements() * SizeOf(lines_.type); }
+Packer::Packer(const View& view) : base_(view.bytes().data()), lines_(RunsOf(view.spec())) {}
 
 void Packer::Read(int64_t offset, std::span<std::byte> out) const {
   InParallel(std::ssize(out), kGrainBytes, [&](int64_t first, int64_t count) {
-    ReadPart(offset + first, out.subspan(first, count));
+    Read(ByteRuns::Of({offset + first, count}), out.data() + first);
   });
 }
 
-void Packer::ReadPart(int64_t offset, std::span<std::byte> out) const {
-  ForEachBox(lines_.shape, offset / element_size(), std::ssize(out) / element_size(),
-             [&](const Shape& at, const Shape& box, int64_t done) {
-               CopyElements(out.data(), Strided::Packed(lines_.type, box, Layout::kRowMajor, done),
-                            base_, lines_.Block(at, box));
-             });
+void Packer::Read(const ByteRuns& runs, std::byte* out) const {
+  runs.ForEach({0, runs.bytes()}, [&](const ByteRange& run) {
+    lines_.ForEach(run, [&](const ByteRange& line) {
+      out = std::copy_n(base_ + line.offset, line.count, out);
+    });
+  });
+}
+
+std::span<const std::byte> Packer::InPlace(const ByteRange& range) const {
+  if (lines_.run_bytes != size()) return {};
+  return {base_ + lines_.offset + range.offset, static_cast<size_t>(range.count)};
+}
+
+Unpacker::Unpacker(const MutableView& view)
+    : base_(view.bytes().data()), lines_(RunsOf(view.spec())) {}
+
+void Unpacker::Write(const ByteRuns& runs, Pieces data) const {
+  int64_t done = 0;
+  for (const std::span<const std::byte> part : data) {
+    const std::byte* from = part.data();
+    runs.ForEach({done, std::ssize(part)}, [&](const ByteRange& run) {
+      lines_.ForEach(run, [&](const ByteRange& line) {
+        std::copy_n(from, line.count, base_ + line.offset);
+        from += line.count;
+      });
+    });
+    done += std::ssize(part);
+  }
 }
 
 void CopyView(const MutableView& to, const View& from) {
   const Strided target = Lines(CheckView("the target", to.spec()), to.spec().layout);
   const Strided source = Lines(CheckView("the source", from.spec()), to.spec().layout);
-  const auto copy = [&](const Shape& at, const Shape& box, int64_t /*done*/) {
-    CopyElements(to.bytes().data(), target.Block(at, box), from.bytes().data(),
-                 source.Block(at, box));
+  const auto copy = [&](int64_t first, int64_t count) {
+    for (const int64_t end = first + count; first < end;) {
+      const auto [at, box] = BoxFrom(target.shape, first, end - first);
+      CopyElements(to.bytes().data(), target.Block(at, box), from.bytes().data(),
+                   source.Block(at, box));
+      first += box.elements();
+    }
   };
-  InParallel(target.shape.elements(), kGrainBytes / SizeOf(target.type),
-             [&](int64_t first, int64_t count) { ForEachBox(target.shape, first, count, copy); });
+  InParallel(target.shape.elements(), kGrainBytes / SizeOf(target.type), copy);
 }
 
 size_t HashOf(const Packer& bytes) {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "common/base/arithmetic.h"
-#include "common/matrix/strided.h"
+#include "common/matrix/runs.h"
 #include "gemm/view.h"
 
 namespace gemm {
@@ -13,24 +13,49 @@ namespace gemm {
 /// Bytes that belong together, and lie in several places.
 using Pieces = std::span<const std::span<const std::byte>>;
 
-/// Reads a checked view as if it had no gaps, a range at a time, so that sending it needs no copy
+inline int64_t SizeOf(Pieces pieces) {
+  int64_t bytes = 0;
+  for (const auto piece : pieces) bytes += std::ssize(piece);
+  return bytes;
+}
+
+/// Reads a checked view as if it had no gaps, a part at a time, so that sending it needs no copy
 /// of the whole.
 class Packer {
  public:
   explicit Packer(const View& view);
+  explicit Packer(std::span<const std::byte> bytes)
+      : base_(bytes.data()), lines_(ByteRuns::Of({0, std::ssize(bytes)})) {}
 
-  int64_t size() const;
-  int64_t element_size() const { return SizeOf(lines_.type); }
+  int64_t size() const { return lines_.bytes(); }
 
-  /// Fills `out` from byte `offset` on. Both are whole numbers of elements. A large range takes
-  /// several threads.
+  /// Fills `out` from byte `offset` on. A large range takes several threads.
   void Read(int64_t offset, std::span<std::byte> out) const;
 
- private:
-  void ReadPart(int64_t offset, std::span<std::byte> out) const;
+  /// Copies `runs` to `out`, on this thread.
+  void Read(const ByteRuns& runs, std::byte* out) const;
 
+  /// `range` where it lies, if the view has no gaps. Otherwise it is empty.
+  std::span<const std::byte> InPlace(const ByteRange& range) const;
+
+ private:
   const std::byte* base_;
-  Strided lines_;  // Row-major, whatever the view's layout.
+  ByteRuns lines_;
+};
+
+/// Writes a checked view as if it had no gaps.
+class Unpacker {
+ public:
+  explicit Unpacker(const MutableView& view);
+
+  int64_t size() const { return lines_.bytes(); }
+
+  /// Copies `data` to `runs`, which are as long, on this thread.
+  void Write(const ByteRuns& runs, Pieces data) const;
+
+ private:
+  std::byte* base_;
+  ByteRuns lines_;
 };
 
 /// Copies between checked views of the same type and shape that do not overlap. Large ones take

@@ -48,6 +48,17 @@ Strided Strided::Distinct() const {
                     col_stride == 0 ? 1 : shape.cols});
 }
 
+Box BoxFrom(const Shape& shape, int64_t first, int64_t most) {
+  const auto [batch, rows, cols] = shape;
+  const Shape at{first / cols / rows, first / cols % rows, first % cols};
+  Shape box{1, 1, std::min(most, cols - at.cols)};
+  if (box.cols == cols) box.rows = std::min(most / cols, rows - at.rows);
+  if (box.cols == cols && box.rows == rows) {
+    box.batch = std::min(most / (rows * cols), batch - at.batch);
+  }
+  return {at, box};
+}
+
 CopyRuns FindRuns(const Strided& to, const Strided& from) {
   const int64_t size = SizeOf(to.type);
   std::array<CopyRuns::Repeat, 3> dimensions = {{

@@ -57,6 +57,16 @@ struct Strided {
   Strided Distinct() const;
 };
 
+/// A part of a shape.
+struct Box {
+  Shape origin;
+  Shape extent;
+};
+
+/// The largest box of at most `most` elements that begins with element number `first`, counting row
+/// by row: whole matrices, whole rows, or a part of one row.
+Box BoxFrom(const Shape& shape, int64_t first, int64_t most);
+
 /// A copy between two views, as few and as long runs of bytes as their strides allow.
 struct CopyRuns {
   struct Repeat {

@@ -24,6 +24,9 @@ using PerInput = std::array<T, 4>;
 inline constexpr PerInput<Input> kInputs = {kA, kB, kC, kBias};
 inline constexpr PerInput<std::string_view> kInputNames = {"A", "B", "C", "bias"};
 
+/// Where inputs and outputs are counted together, the result comes after the inputs.
+inline constexpr size_t kResult = kInputs.size();
+
 /// All that a request says apart from its matrices.
 struct ProductSettings {
   Scalar alpha = 1;
@@ -38,6 +41,14 @@ struct ProductSettings {
   std::optional<Layout> result_layout{};
   bool tf32 = false;
 };
+
+/// Those fields of `options`, which has them under the same names.
+template <class Options>
+ProductSettings SettingsOf(const Options& options) {
+  return {options.alpha,       options.beta,          options.transpose_a, options.transpose_b,
+          options.conjugate_a, options.conjugate_b,   options.activation,  options.compute_type,
+          options.result_type, options.result_layout, options.tf32};
+}
 
 /// A view, and the size of the buffer that it looks into.
 struct SizedView {

@@ -17,7 +17,7 @@
 
 #include "common/base/text.h"
 #include "common/os/descriptor.h"
-#include "common/os/packet.h"
+#include "common/os/unix_socket.h"
 
 namespace gemm {
 namespace {

@@ -38,8 +38,8 @@ struct Address {
   std::string LockPath() const { return socket.native() + ".lock"; }
   bool IsClaimed() const;
 
-  /// The socket beside this one, on which the daemon hands out shared memory.
-  std::string RegionPath() const { return socket.native() + ".shm"; }
+  /// The socket beside this one, which carries calls without gRPC, and descriptors.
+  std::string LocalPath() const { return socket.native() + ".shm"; }
 
   std::string ToString() const;
 

@@ -41,11 +41,9 @@ void Mapping::MakePrivate(const Descriptor& file) const noexcept {
   std::abort();
 }
 
-void Mapping::Discard() const noexcept {
-  // NOLINTNEXTLINE(bugprone-unused-return-value): a failure only keeps the pages for longer.
-  static_cast<void>(mmap(bytes_.data(), bytes_.size(), PROT_NONE,
-                         MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0));
-}
+void Mapping::KeepFromChildren() const { madvise(bytes_.data(), bytes_.size(), MADV_DONTFORK); }
+
+void Mapping::Empty() const { madvise(bytes_.data(), bytes_.size(), MADV_REMOVE); }
 
 void Mapping::CopyPages() const noexcept {
   constexpr size_t kLeastPage = 4096;

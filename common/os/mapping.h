@@ -29,8 +29,11 @@ class Mapping {
   /// After MakePrivate: copies every page, so that others' writes no longer show either.
   void CopyPages() const noexcept;
 
-  /// Lets go of the file, and leaves only the addresses taken. Safe in the child of a fork.
-  void Discard() const noexcept;
+  /// A forked child does not get it.
+  void KeepFromChildren() const;
+
+  /// Gives its pages back to the system, in every process that maps the file.
+  void Empty() const;
 
  private:
   std::span<std::byte> bytes_;

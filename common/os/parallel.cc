@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <optional>
 
 #include "common/base/arithmetic.h"
+#include "common/os/fork.h"
 #include "common/os/task_queue.h"
 
 namespace gemm {
@@ -15,27 +17,46 @@ namespace {
 // More do not get more out of the memory.
 constexpr int kMostThreads = 16;
 
-// Null if they cannot start. Never destroyed: a forked child has none of its threads to join.
-TaskQueue* StartCopyThreads(int count) {
-  try {
-    return new TaskQueue(count);
-  } catch (const std::exception&) {
-    return nullptr;
-  }
+// About the time from one piece of a transfer to the next.
+constexpr std::chrono::microseconds kSpin(100);
+
+int HelperCount() { return std::min(UsableCores(), kMostThreads) - 1; }
+
+// Null if they cannot start.
+TaskQueue* Helpers() {
+  struct Threads {
+    Threads() {
+      try {
+        if (HelperCount() > 0) queue.emplace(HelperCount(), kSpin);
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): callers do the work.
+      }
+    }
+    std::optional<TaskQueue> queue;
+  };
+  std::optional<TaskQueue>& queue = ProcessWide<Threads>().queue;
+  return queue ? &*queue : nullptr;
 }
 
 }  // namespace
 
 int UsableCores() {
-  static const int kCores = [] {
+  static constinit std::atomic<int> cores = 0;
+  if (cores == 0) {
     cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-  }();
-  return kCores;
+    cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+  }
+  return cores;
+}
+
+void PostCopy(std::function<void()> task) {
+  if (TaskQueue* const helpers = Helpers()) {
+    helpers->Post(std::move(task));
+  } else {
+    task();
+  }
 }
 
 void InParallel(int64_t total, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
-  const int most_helpers = std::min(UsableCores(), kMostThreads) - 1;
   const int64_t parts = CeilDiv(total, grain);
   if (parts == 1) body(0, total);
   if (parts <= 1) return;
@@ -52,8 +73,8 @@ void InParallel(int64_t total, int64_t grain, const std::function<void(int64_t, 
       if (++progress->done == parts) progress->done.notify_one();
     }
   };
-  static TaskQueue* const helpers = StartCopyThreads(most_helpers);
-  const int64_t wanted = helpers != nullptr ? std::min<int64_t>(parts - 1, most_helpers) : 0;
+  TaskQueue* const helpers = Helpers();
+  const int64_t wanted = helpers != nullptr ? std::min<int64_t>(parts - 1, HelperCount()) : 0;
   for (int64_t i = 0; i < wanted; ++i) helpers->Post(work);
   work();
   for (int64_t done = progress->done; done < parts; done = progress->done) {

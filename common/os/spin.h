@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 
+#include "common/os/fork.h"
 #include "common/os/parallel.h"
 
 namespace gemm {
@@ -29,16 +30,20 @@ bool SpinUntil(std::chrono::nanoseconds time, Condition ready) {
   return true;
 }
 
-/// Whether some thread of this process is in LookOut.
-inline std::atomic<bool> looking_out = false;
+struct LookingOut {
+  std::atomic<int> threads = 0;
+};
 
-/// Spins for about as long as a small product takes there and back, unless another thread does.
+/// Spins for about as long as a small product takes there and back, unless two other threads do:
+/// one for a socket, and one for what comes from there.
 template <class Condition>
 bool LookOut(Condition ready) {
+  constexpr int kMostThreads = 2;
   const auto time = AffordableSpin(std::chrono::microseconds(400));
-  if (time.count() == 0 || looking_out.exchange(true)) return false;
-  const bool seen = SpinUntil(time, ready);
-  looking_out = false;
+  if (time.count() == 0) return false;
+  std::atomic<int>& threads = ProcessWide<LookingOut>().threads;
+  const bool seen = threads++ < kMostThreads && SpinUntil(time, ready);
+  --threads;
   return seen;
 }
 

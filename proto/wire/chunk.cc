@@ -65,10 +65,11 @@ std::vector<std::span<const std::byte>> Cut(const std::vector<grpc::Slice>& slic
 class SpareBuffers {
  public:
   static grpc::Slice Take(int64_t bytes) {
-    if (bytes != kChunkBytes) return grpc::Slice(static_cast<size_t>(bytes));
+    const bool suits = bytes >= kChunkBytes && bytes <= kMessagePieceBytes;
+    if (!suits) return grpc::Slice(static_cast<size_t>(bytes));
     const std::lock_guard lock(All().mutex);
     std::vector<void*>& spare = All().spare;
-    void* buffer = spare.empty() ? operator new(bytes) : spare.back();
+    void* buffer = spare.empty() ? operator new(kMessagePieceBytes) : spare.back();
     if (!spare.empty()) spare.pop_back();
     return {buffer, static_cast<size_t>(bytes), Return};
   }
@@ -98,19 +99,34 @@ class SpareBuffers {
 
 }  // namespace
 
+grpc::Slice CopiedSlice(int64_t bytes, const std::function<void(std::span<std::byte>)>& fill) {
+  grpc::Slice slice = SpareBuffers::Take(bytes);
+  fill(std::as_writable_bytes(std::span(const_cast<uint8_t*>(slice.begin()), slice.size())));
+  return slice;
+}
+
+grpc::Slice SliceOf(const Packer& bytes, const ByteRange& range,
+                    std::shared_ptr<const void> keeper) {
+  using Keeper = std::shared_ptr<const void>;
+  const std::span<const std::byte> whole = bytes.InPlace(range);
+  if (whole.empty()) {
+    return CopiedSlice(range.count, [&](std::span<std::byte> to) { bytes.Read(range.offset, to); });
+  }
+  return {const_cast<std::byte*>(whole.data()), whole.size(),
+          [](void* kept) { delete static_cast<Keeper*>(kept); }, new Keeper(std::move(keeper))};
+}
+
 grpc::ByteBuffer MakeChunk(const google::protobuf::MessageLite& head, int field,
-                           const Packer& bytes, const ByteRange& range) {
+                           const grpc::Slice& data) {
   std::string front;
   {
     google::protobuf::io::StringOutputStream stream(&front);
     google::protobuf::io::CodedOutputStream output(&stream);
     std::ignore = head.SerializeToCodedStream(&output);  // A string has no limit.
     output.WriteTag(TagOf(field));
-    output.WriteVarint64(range.count);
+    output.WriteVarint64(data.size());
   }
-  const std::array slices = {grpc::Slice(front), SpareBuffers::Take(range.count)};
-  bytes.Read(range.offset, std::as_writable_bytes(std::span(const_cast<uint8_t*>(slices[1].begin()),
-                                                            slices[1].size())));
+  const std::array slices = {grpc::Slice(front), data};
   return {slices.data(), slices.size()};
 }
 

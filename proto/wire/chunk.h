@@ -10,13 +10,24 @@
 #include <span>
 #include <vector>
 
+#include <functional>
+#include <memory>
+
 #include "common/matrix/packing.h"
 
 namespace gemm::wire {
 
-/// `head`, and then `range` of `bytes` as its field number `field`.
+/// Has `fill` write `bytes` bytes, into a buffer that gRPC can send.
+grpc::Slice CopiedSlice(int64_t bytes, const std::function<void(std::span<std::byte>)>& fill);
+
+/// `range` of `bytes`. If they lie together they are not copied, and `keeper` is kept until gRPC
+/// has sent them.
+grpc::Slice SliceOf(const Packer& bytes, const ByteRange& range,
+                    std::shared_ptr<const void> keeper);
+
+/// `head`, and then `data` as its field number `field`.
 grpc::ByteBuffer MakeChunk(const google::protobuf::MessageLite& head, int field,
-                           const Packer& bytes, const ByteRange& range);
+                           const grpc::Slice& data);
 
 /// The field number `field` of a message, where it arrived.
 class Chunk {

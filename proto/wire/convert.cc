@@ -83,7 +83,8 @@ ArrayShape ArrayShapeOf(const Message& message) {
 
 v1::Output OutputToProto(const OutputMessage& output) {
   v1::Output message;
-  if (output.keep) message.set_keep(true);
+  message.set_keep(output.keep);
+  message.set_lent(output.lent);
   if (output.name) message.set_name(*output.name);
   if (output.matrix_id) message.set_matrix_id(*output.matrix_id);
   SetArrayShape(message, output.array_shape);
@@ -96,6 +97,7 @@ v1::Output OutputToProto(const OutputMessage& output) {
 
 OutputMessage OutputFromProto(const v1::Output& message) {
   OutputMessage output{.keep = message.keep(), .array_shape = ArrayShapeOf(message)};
+  output.lent = message.lent();
   if (message.has_name()) output.name = message.name();
   if (message.has_matrix_id()) output.matrix_id = message.matrix_id();
   if (message.has_region() != message.has_view()) {
@@ -137,6 +139,8 @@ v1::Operand OperandToProto(const OperandMessage& operand) {
     message.set_matrix_id(*operand.matrix_id);
   } else if (operand.region) {
     *message.mutable_region() = ToProto(*operand.region);
+  } else if (operand.lent) {
+    message.set_lent(true);
   } else {
     message.set_data(AsString(operand.data));
   }
@@ -144,12 +148,13 @@ v1::Operand OperandToProto(const OperandMessage& operand) {
 }
 
 OperandMessage OperandFromProto(const v1::Operand& message, std::string_view name) {
-  OperandMessage operand{.data = AsBytes(message.data())};
+  OperandMessage operand{.lent = message.lent(), .data = AsBytes(message.data())};
   if (message.has_view()) operand.view = FromProto(message.view(), name);
   if (message.source_case() == v1::Operand::kMatrixId) {
     operand.matrix_id = message.matrix_id();
   } else if (!operand.view) {
-    Refuse(name, message.has_region() ? ": a region" : ": inline data",
+    const char* source = message.lent() ? ": a lent matrix" : ": inline data";
+    Refuse(name, message.has_region() ? ": a region" : source,
            " needs a view, with its type, rows, columns and layout");
   } else if (message.has_region()) {
     operand.region = FromProto(message.region());
@@ -231,6 +236,43 @@ v1::RegionRange ToProto(const RegionRange& range) {
 
 RegionRange FromProto(const v1::RegionRange& range) {
   return {range.region_id(), {range.byte_offset(), range.byte_count()}};
+}
+
+v1::Piece ToProto(const Piece& piece) {
+  v1::Piece message;
+  message.set_number(piece.number);
+  message.set_to_client(piece.to_client);
+  message.set_matrix(piece.matrix);
+  message.set_byte_offset(piece.runs.offset);
+  message.set_run_bytes(piece.runs.run_bytes);
+  for (const auto& [count, pitch] : piece.runs.repeats) {
+    if (count == 1) continue;
+    v1::Piece::Repeat& added = *message.add_repeats();
+    added.set_count(count);
+    added.set_byte_pitch(pitch);
+  }
+  if (piece.ring_offset) message.set_ring_offset(*piece.ring_offset);
+  return message;
+}
+
+Piece FromProto(const v1::Piece& message) {
+  Piece piece{message.number(),
+              message.to_client(),
+              message.matrix(),
+              {.offset = message.byte_offset(), .run_bytes = message.run_bytes()}};
+  if (message.repeats_size() > std::ssize(piece.runs.repeats)) Refuse("it has too many repeats");
+  for (int i = 0; i < message.repeats_size(); ++i) {
+    piece.runs.repeats.at(i) = {message.repeats(i).count(), message.repeats(i).byte_pitch()};
+  }
+  if (message.has_ring_offset()) piece.ring_offset = message.ring_offset();
+  return piece;
+}
+
+v1::MultiplyStreamRequest DoneWith(const Piece& piece, bool dropped) {
+  v1::MultiplyStreamRequest request;
+  request.mutable_piece_done()->set_number(piece.number);
+  request.mutable_piece_done()->set_dropped(dropped);
+  return request;
 }
 
 v1::Product ToProto(const ProductMessage& product) {
@@ -410,6 +452,7 @@ v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
   }
   *message.mutable_host_memory() = MemoryToProto(info.host_memory);
   message.set_caller(info.caller);
+  message.set_stopping(info.stopping);
   message.set_jobs(info.jobs);
   message.set_max_jobs(info.max_jobs);
   message.set_max_inline_bytes(info.max_inline_bytes);
@@ -431,6 +474,7 @@ ServerInfo FromProto(const v1::GetServerInfoResponse& info) {
                     .max_jobs = info.max_jobs(),
                     .max_inline_bytes = info.max_inline_bytes(),
                     .caller = info.caller()};
+  result.stopping = info.stopping();
   const auto& shared = info.shared_memory();
   result.shared_memory = {shared.limit_bytes(), shared.used_bytes(), shared.refusals()};
   for (const auto& device : info.devices()) {

@@ -20,6 +20,10 @@ ViewSpec FromProto(const v1::View& view, std::string_view name);
 v1::RegionRange ToProto(const RegionRange& range);
 RegionRange FromProto(const v1::RegionRange& range);
 
+v1::Piece ToProto(const Piece& piece);
+Piece FromProto(const v1::Piece& message);
+v1::MultiplyStreamRequest DoneWith(const Piece& piece, bool dropped);
+
 v1::Product ToProto(const ProductMessage& product);
 /// The result borrows the inline data of `product`.
 ProductMessage FromProto(const v1::Product& product);

@@ -12,6 +12,7 @@
 
 #include "common/base/arithmetic.h"
 #include "common/matrix/region_range.h"
+#include "common/matrix/runs.h"
 #include "common/ops/product.h"
 #include "gemm/job_status.h"
 #include "gemm/listing.h"
@@ -25,6 +26,9 @@ inline constexpr int64_t kMaxDataMessageBytes = 8 * kMiB;
 /// For requests without matrix data, whose repeated fields grow many times over when parsed.
 inline constexpr int64_t kMaxPlainMessageBytes = 256 * kKiB;
 inline constexpr int64_t kChunkBytes = 256 * kKiB;
+
+/// The most in a piece that goes in a message.
+inline constexpr int64_t kMessagePieceBytes = 1 * kMiB;
 inline constexpr int kMaxMatricesPerCreate = 1024;
 inline constexpr int kMaxPageSize = 1000;
 /// Calls on one MultiplyStream that have not been answered. At this many the daemon stops reading.
@@ -42,7 +46,8 @@ struct OperandMessage {
   std::optional<ViewSpec> view{};
   std::optional<std::string> matrix_id{};
   std::optional<RegionRange> region{};
-  std::span<const std::byte> data{};  ///< If it has neither of those. Borrowed.
+  bool lent = false;
+  std::span<const std::byte> data{};  ///< If it is none of those. Borrowed.
 };
 
 struct ViewInRegion {
@@ -56,6 +61,7 @@ struct OutputMessage {
   bool keep = false;
   ArrayShape array_shape{};
   std::optional<ViewInRegion> region{};
+  bool lent = false;
 };
 
 struct ProductMessage {
@@ -72,6 +78,15 @@ inline int64_t InlineBytes(const ProductMessage& product) {
   for (const auto& operand : product.inputs) bytes += operand ? std::ssize(operand->data) : 0;
   return bytes;
 }
+
+/// A part of a matrix that a client has lent.
+struct Piece {
+  uint64_t number = 0;
+  bool to_client = false;
+  int matrix = 0;
+  ByteRuns runs{};
+  std::optional<int64_t> ring_offset{};
+};
 
 struct NewMatrix {
   ViewSpec view;

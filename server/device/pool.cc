@@ -9,6 +9,7 @@ namespace gemm {
 namespace {
 
 constexpr int64_t kSmallestBlock = 512;
+constexpr int64_t kSmallestPart = 1 * kMiB;
 
 // Four classes to a doubling for small blocks, which are reused most; 32 for large ones, where
 // waste matters.
@@ -19,9 +20,25 @@ int64_t Granule(int64_t bytes) {
 
 }  // namespace
 
-void Pool::Return::operator()(std::byte* memory) const noexcept {
-  const std::lock_guard lock(pool->mutex_);
-  pool->idle_.emplace(bytes, memory);
+void Pool::Return::operator()(std::byte* memory) const noexcept { pool->Put(memory, bytes); }
+
+void Pool::Put(std::byte* memory, int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  auto block = split_.upper_bound(memory);
+  if (block != split_.begin() &&
+      memory < std::prev(block)->first + std::prev(block)->second.bytes) {
+    auto& [whole, holes] = (--block)->second;
+    if (const auto next = holes.extract(memory + bytes)) bytes += next.mapped();
+    if (auto before = holes.lower_bound(memory);
+        before != holes.begin() && (--before)->first + before->second == memory) {
+      memory = before->first;
+      bytes += before->second;
+    }
+    holes[memory] = bytes;
+    if (bytes < whole) return;
+    split_.erase(block);
+  }
+  idle_.emplace(bytes, memory);
 }
 
 Pool::~Pool() { FreeIdleAbove(0); }
@@ -42,7 +59,11 @@ Pool::Block Pool::Take(int64_t bytes) {
   if (Block idle = TakeIdle(bytes)) return idle;
   const int64_t size = BlockSize(bytes);
   const Return to_pool{this, size};
-  CountOutside(size);  // Until it has been allocated.
+  {
+    const std::lock_guard lock(mutex_);
+    held_ += size;
+  }
+  Trim();
   for (bool last_try = false;; last_try = true) {
     try {
       return {allocator_.Allocate(size), to_pool};
@@ -57,12 +78,35 @@ Pool::Block Pool::Take(int64_t bytes) {
   }
 }
 
-void Pool::CountOutside(int64_t change) {
-  {
-    const std::lock_guard lock(mutex_);
-    held_ += change;
+Pool::Block Pool::TakePart(int64_t bytes) {
+  Block idle = TakeIdle(bytes);
+  if (idle || bytes < kSmallestPart) return idle;
+  const int64_t size = BlockSize(bytes);
+  const std::lock_guard lock(mutex_);
+  const auto cut = [&](Split& block, std::pair<std::byte*, int64_t> hole) {
+    block.holes.erase(hole.first);
+    if (hole.second > size) block.holes.emplace(hole.first + size, hole.second - size);
+    return Block(hole.first, {this, size});
+  };
+  for (auto& [first, block] : split_) {
+    const auto fits = [&](const auto& hole) { return hole.second >= size; };
+    const auto hole = std::ranges::find_if(block.holes, fits);
+    if (hole != block.holes.end()) return cut(block, *hole);
   }
-  FreeIdleAbove(capacity_);
+  const auto larger = idle_.upper_bound(size);
+  if (larger == idle_.end()) return {};
+  const auto [whole, memory] = *larger;
+  idle_.erase(larger);
+  return cut(split_[memory] = {whole, {}}, {memory, whole});
+}
+
+int64_t Pool::stranded() const {
+  const std::lock_guard lock(mutex_);
+  int64_t bytes = 0;
+  for (const auto& [first, block] : split_) {
+    for (const auto& [hole, size] : block.holes) bytes += size;
+  }
+  return bytes;
 }
 
 int64_t Pool::held() const {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -12,8 +13,8 @@ namespace gemm {
 
 /// Keeps freed blocks for reuse, so that a warm job allocates nothing. Thread-safe.
 ///
-/// A block serves only requests of its own size class and is never split, so a small, long-lived
-/// matrix cannot tie up a large block. The pool does not refuse: the store's budget does.
+/// A block is split only for what is soon returned, so a small, long-lived matrix cannot tie up a
+/// large block. The pool does not refuse: the store's budget does.
 class Pool {
  public:
   struct Return {
@@ -25,8 +26,11 @@ class Pool {
   /// Returns itself. Drop it only when no operation can still touch it, and before the pool.
   using Block = std::unique_ptr<std::byte, Return>;
 
-  /// Idle blocks are freed where keeping them would take the pool past `capacity`.
-  Pool(Allocator& allocator, int64_t capacity) : allocator_(allocator), capacity_(capacity) {}
+  /// Idle blocks are freed where keeping them would take the pool past `capacity`, less what
+  /// `outside` says is held elsewhere.
+  Pool(
+      Allocator& allocator, int64_t capacity, std::function<int64_t()> outside = [] { return 0; })
+      : allocator_(allocator), capacity_(capacity), outside_(std::move(outside)) {}
   ~Pool();
 
   /// The size of the block that a request for `bytes` gets.
@@ -41,20 +45,34 @@ class Pool {
   /// The same if a block is idle, and otherwise null. Never blocks.
   Block TakeIdle(int64_t bytes);
 
-  /// Counts `change` more bytes that are held outside the pool, and frees idle blocks to make way.
-  void CountOutside(int64_t change);
+  /// Like TakeIdle, but a part of a larger block will do, unless the request is small.
+  Block TakePart(int64_t bytes);
 
-  /// Bytes taken from the allocator, in use or idle, and those that are held outside.
+  /// Frees idle blocks until it is within its capacity, or has none.
+  void Trim() { FreeIdleAbove(capacity_ - outside_()); }
+
+  /// The idle bytes in blocks that are split, which cannot be freed.
+  int64_t stranded() const;
+
+  /// Bytes taken from the allocator, in use or idle.
   int64_t held() const;
 
  private:
+  struct Split {
+    int64_t bytes = 0;
+    std::map<std::byte*, int64_t> holes;
+  };
+
   void FreeIdleAbove(int64_t most_held);
+  void Put(std::byte* memory, int64_t bytes);
 
   Allocator& allocator_;
   const int64_t capacity_;
-  mutable std::mutex mutex_;  // Guards held_ and idle_.
+  const std::function<int64_t()> outside_;
+  mutable std::mutex mutex_;  // Guards all that follows.
   int64_t held_ = 0;
   std::multimap<int64_t, std::byte*> idle_;
+  std::map<std::byte*, Split> split_;
 };
 
 }  // namespace gemm

@@ -65,7 +65,7 @@ bool Plan::PlanFill() {
     if (bytes == 0) continue;
     const Strided range =
         Strided::Packed(ElementType::kI8, {1, 1, bytes}, Layout::kRowMajor, filled_[input]);
-    Add(kUploadQueue, Upload{{source.device, range}, {source.host, range}});
+    AddUpload(input, {{source.device, range}, {source.host, range}});
     filled_[input] += bytes;
     return true;
   }
@@ -98,9 +98,11 @@ bool Plan::PlanForm() {
 bool Plan::PlanLead() {
   if (first_k_ >= tiling_.lead) return false;
   depth_ = tiling_.lead_slab;
-  for (const Side& side : sides_) {
+  for (size_t index = 0; index < 2; ++index) {
+    const Side& side = sides_[index];
     const Shape part{1, side.extent, depth_};
-    Add(kUploadQueue, Upload{side.slab.Block({}, part), side.source.Block({}, part)});
+    AddUpload(tiling_.factors[index].input,
+              {side.slab.Block({}, part), side.source.Block({}, part)});
   }
   PlanMultiply(SumsOf({}, block_), {}, kNoStep);
   for (Side& side : sides_) {
@@ -174,8 +176,8 @@ void Plan::BringPanel(size_t index, int64_t first_row, int64_t rows) {
   if (!factor.repacks) {
     for (int64_t first = 0; first < depth_; first += factor.upload_depth) {
       const Shape part{batch, rows, std::min(factor.upload_depth, depth_ - first)};
-      Add(kUploadQueue, Upload{to.Block({0, 0, first}, part), from.Block({0, 0, first}, part)},
-          side.free_after);
+      AddUpload(factor.input, {to.Block({0, 0, first}, part), from.Block({0, 0, first}, part)},
+                side.free_after);
     }
     return;
   }
@@ -184,7 +186,7 @@ void Plan::BringPanel(size_t index, int64_t first_row, int64_t rows) {
     Add(kComputeQueue, repack);
     return;
   }
-  const Slot staged = Stage(side.inbox, factor.inbox, from);
+  const Slot staged = Stage(side.inbox, factor.inbox, factor.input, from);
   repack.from = staged.tile;
   *staged.last_reader = Add(kComputeQueue, repack);
 }
@@ -224,12 +226,12 @@ void Plan::PlanPiece(const Shape& origin, const Shape& extent) {
   if (!t.downloads) {
     write(result, kNoStep);
   } else if (t.lead > 0) {
-    Add(kDownloadQueue, Download{result, sums}, summed);
+    AddDownload({result, sums}, summed);
   } else {
     const Slot slot = Take(outbox_, t.outbox, t.d.type,
                            t.finishes || t.realigns ? extent : Pad(extent), Layout::kRowMajor);
     const Tile out = slot.tile.Block({}, extent);
-    *slot.last_reader = Add(kDownloadQueue, Download{result, out}, write(out, *slot.last_reader));
+    *slot.last_reader = AddDownload({result, out}, write(out, *slot.last_reader));
   }
 }
 
@@ -275,7 +277,7 @@ int64_t Plan::PlanFinish(const Tile& d, const Tile& sums, const Shape& at, int64
     if (!addend) continue;
     terms[i].tile = Locate(addend->input, addend->view.Block(at, d.view.shape));
     if (!addend->uploads) continue;
-    terms[i] = Stage(addend_inboxes_[i], addend->inbox,
+    terms[i] = Stage(addend_inboxes_[i], addend->inbox, addend->input,
                      {terms[i].tile.base, terms[i].tile.view.Distinct()});
     terms[i].tile.view = terms[i].tile.view.BroadcastTo(d.view.shape);
   }
@@ -307,17 +309,28 @@ Tile Plan::InScratch(const Area& area, int64_t slot, ElementType type, const Sha
   return {addresses_.scratch, Strided::Packed(type, shape, layout, offset)};
 }
 
-Plan::Slot Plan::Take(Ring& ring, const Area& area, ElementType type, const Shape& shape,
+Plan::Slot Plan::Take(Rota& rota, const Area& area, ElementType type, const Shape& shape,
                       Layout layout) {
-  const int64_t slot = ring.turns++ % area.slots;
-  return {InScratch(area, slot, type, shape, layout), &ring.last_reader.at(slot)};
+  const int64_t slot = rota.turns++ % area.slots;
+  return {InScratch(area, slot, type, shape, layout), &rota.last_reader.at(slot)};
 }
 
 // Uploads `from`, as it is, into the next slot of an inbox.
-Plan::Slot Plan::Stage(Ring& ring, const Area& area, const Tile& from) {
-  const Slot slot = Take(ring, area, from.view.type, from.view.shape, from.view.layout());
-  Add(kUploadQueue, Upload{slot.tile, from}, *slot.last_reader);
+Plan::Slot Plan::Stage(Rota& rota, const Area& area, Input input, const Tile& from) {
+  const Slot slot = Take(rota, area, from.view.type, from.view.shape, from.view.layout());
+  AddUpload(input, {slot.tile, from}, *slot.last_reader);
   return slot;
+}
+
+void Plan::AddUpload(Input input, const Upload& upload, int64_t after) {
+  Add(kUploadQueue, upload, after);
+  ready_.back().matrix = input;
+}
+
+int64_t Plan::AddDownload(const Download& download, int64_t after) {
+  const int64_t number = Add(kDownloadQueue, download, after);
+  ready_.back().matrix = kResult;
+  return number;
 }
 
 // Uploads are planned just before their first use, so computing waits for the latest of them.

@@ -7,7 +7,7 @@
 #include <deque>
 #include <optional>
 
-#include "server/device/device.h"
+#include "server/engine/step.h"
 #include "server/engine/tiling.h"
 
 namespace gemm {
@@ -26,16 +26,6 @@ struct Addresses {
   std::byte* scratch = nullptr;
 };
 
-inline constexpr int64_t kNoStep = -1;
-
-struct Step {
-  int64_t number = 0;
-  Queue queue = kComputeQueue;
-  Operation operation;
-  /// Steps on other queues that must be over first. Earlier steps of its own queue always are.
-  std::array<int64_t, 2> after{kNoStep, kNoStep};
-};
-
 class Plan {
  public:
   Plan(const Tiling& tiling, const Addresses& addresses);
@@ -45,7 +35,7 @@ class Plan {
 
  private:
   // An Area in use.
-  struct Ring {
+  struct Rota {
     int64_t turns = 0;
     std::array<int64_t, 3> last_reader{kNoStep, kNoStep, kNoStep};
   };
@@ -55,8 +45,8 @@ class Plan {
   };
   // A factor's part in the current slab.
   struct Side {
-    Ring slabs;
-    Ring inbox;
+    Rota slabs;
+    Rota inbox;
     std::optional<Shape> unmade;  // Where the rest of its form begins, if that is to be made.
     std::optional<Shape> loaded;  // The origin of what the latest slot holds.
     Tile source;
@@ -93,9 +83,11 @@ class Plan {
   Tile Locate(Input input, const Strided& view) const;
   Tile InScratch(const Area& area, int64_t slot, ElementType type, const Shape& shape,
                  Layout layout) const;
-  Slot Take(Ring& ring, const Area& area, ElementType type, const Shape& shape, Layout layout);
-  Slot Stage(Ring& ring, const Area& area, const Tile& from);
+  Slot Take(Rota& rota, const Area& area, ElementType type, const Shape& shape, Layout layout);
+  Slot Stage(Rota& rota, const Area& area, Input input, const Tile& from);
   int64_t Add(Queue queue, const Operation& operation, int64_t after = kNoStep);
+  void AddUpload(Input input, const Upload& upload, int64_t after = kNoStep);
+  int64_t AddDownload(const Download& download, int64_t after);
 
   const Tiling tiling_;
   const Addresses addresses_;
@@ -111,8 +103,8 @@ class Plan {
   int64_t depth_ = 0;
   std::array<Side, 2> sides_;
   Strip strip_;
-  std::array<Ring, 2> addend_inboxes_;
-  Ring outbox_;
+  std::array<Rota, 2> addend_inboxes_;
+  Rota outbox_;
 };
 
 }  // namespace gemm

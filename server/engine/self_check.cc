@@ -14,6 +14,7 @@
 #include "common/matrix/element.h"
 #include "server/device/elementwise.h"
 #include "server/device/pool.h"
+#include "server/engine/product_steps.h"
 #include "server/engine/run.h"
 
 namespace gemm {
@@ -259,18 +260,19 @@ class DeviceChecker {
     const bool in_place = resident || traits.shares_host_memory;
     const Residency residency{{in_place, in_place, in_place, in_place}, in_place, {stored, stored}};
     // One step at a time, so that none is in flight if this throws.
-    Run run(ChooseTiling(product, traits, residency, kCheckScratchBytes), addresses,
-            std::move(envelope), 1, [this](int64_t step, Completion completion) {
-              const std::lock_guard lock(mutex_);
-              ended_.emplace(step, std::move(completion));
-              step_ended_.notify_one();
-            });
+    const auto post = [this](std::function<void()> event) {
+      const std::lock_guard lock(mutex_);
+      ended_ = std::move(event);
+      step_ended_.notify_one();
+    };
+    Run run(ProductSteps(ChooseTiling(product, traits, residency, kCheckScratchBytes), addresses,
+                         std::move(envelope)),
+            {}, 1, post, [] {});
     while (!run.over()) {
       run.Issue(lane_);
       std::unique_lock lock(mutex_);
-      step_ended_.wait(lock, [this] { return ended_.has_value(); });
-      run.Complete(ended_->first, ended_->second);
-      ended_.reset();
+      step_ended_.wait(lock, [this] { return ended_ != nullptr; });
+      std::exchange(ended_, nullptr)();
     }
     if (run.error()) throw Error(*run.error());
   }
@@ -285,7 +287,7 @@ class DeviceChecker {
   std::mt19937_64 random_;
   std::mutex mutex_;  // Guards ended_.
   std::condition_variable step_ended_;
-  std::optional<std::pair<int64_t, Completion>> ended_;
+  std::function<void()> ended_;
 };
 
 }  // namespace

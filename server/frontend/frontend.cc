@@ -12,7 +12,7 @@ namespace gemm {
 namespace {
 
 template <class T, class Produce>
-void Answer(const Reply<T>& reply, Produce produce) {
+void AnswerWith(const Reply<T>& reply, Produce produce) {
   std::optional<T> value;
   try {
     value = produce();
@@ -87,7 +87,7 @@ void Frontend::Multiply(IncomingProduct call, std::stop_token cancel, Reply<Mult
                   JobOutcome outcome, MatrixPtr result) {
     workers_.Post([this, owner, output, reply, outcome = std::move(outcome),
                    result = std::move(result)]() mutable {
-      Answer(reply, [&] {
+      AnswerWith(reply, [&] {
         MatrixPtr matrix = std::move(result);  // Its memory is back before the client hears.
         if (outcome.error) throw Error(*outcome.error);
         MultiplyResult collected = Collect(owner, output, std::move(matrix));
@@ -103,6 +103,7 @@ MultiplyResult Frontend::Collect(const Owner& owner, const wire::OutputMessage& 
                                  MatrixPtr result) {
   MultiplyResult collected;
   collected.view = result->view();
+  if (output.lent) return collected;
   if (output.region) {
     metrics_.CountBytes(Metrics::kSharedMemory, Metrics::kOut,
                         PackedBytes("the result", collected.view));
@@ -196,7 +197,7 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
 
   intake_.PostAllocation(*reserved, [this, owner, reserved, matrices = std::move(matrices),
                                      cancel = std::move(cancel), reply = std::move(reply)] {
-    Answer(reply, [&] {
+    AnswerWith(reply, [&] {
       const std::vector<BufferPtr> buffers = std::move(*reserved);
       if (cancel.stop_requested()) Fail(ErrorCode::kCancelled, "the call was cancelled");
       for (const BufferPtr& buffer : buffers) buffer->Allocate();
@@ -218,12 +219,30 @@ void Frontend::Write(const std::string& caller, const std::string& reference, in
                      Pieces data) {
   const MatrixPtr matrix = holdings_.Find(caller, reference);
   About(Describe(reference), [&] { matrix->Write(offset, data); });
-  for (const auto piece : data)
-    metrics_.CountBytes(Metrics::kStream, Metrics::kIn, std::ssize(piece));
+}
+
+void Frontend::Fill(const std::string& caller, const std::vector<std::string>& references,
+                    Loan& loan, std::stop_token cancel, Loan::Done done) {
+  std::vector<Loan::Part> parts;
+  int64_t bytes = 0;
+  for (int i = 0; i < std::ssize(references); ++i) {
+    for (const ByteRange& range : holdings_.Find(caller, references[i])->Missing()) {
+      parts.push_back({i, range});
+      bytes += range.count;
+    }
+  }
+  loan.Open({caller, ""}, bytes, false);
+  // Each piece looks its matrix up, so that one which stalls can be deleted.
+  const auto write = [this, caller,
+                      ids = std::make_shared<const std::vector<std::string>>(references)](
+                         const Loan::Part& part, Pieces data) {
+    Write(caller, ids->at(part.matrix), part.range.offset, data);
+  };
+  loan.Collect(std::move(parts), std::move(cancel), write, std::move(done));
 }
 
 void Frontend::Read(const std::string& caller, const std::string& reference,
-                    const std::stop_token& cancel, Reply<BufferPtr> reply) {
+                    const std::stop_token& cancel, Reply<BufferPtr> reply, Loan* loan) {
   // Whichever comes first takes the buffer and answers: its settling, or the cancellation.
   struct Race {
     std::atomic<bool> over = false;
@@ -235,6 +254,7 @@ void Frontend::Read(const std::string& caller, const std::string& reference,
   const auto race = std::make_shared<Race>();
   race->buffer = About(Describe(reference), [&] { return matrix->AsInput(); });
   race->reply = std::move(reply);
+  if (loan != nullptr) loan->Open({caller, ""}, matrix->size(), false);
   const auto finish = [this, reference](Race& same, bool cancelled) {
     if (same.over.exchange(true)) return;
     BufferPtr buffer = std::move(same.buffer);
@@ -259,26 +279,12 @@ void Frontend::Read(const std::string& caller, const std::string& reference,
   matrix->buffer().WhenSettled([finish, race] { finish(*race, false); });
 }
 
-void Frontend::CopyToRegion(const Owner& owner, const RegionRange& to, const Packer& bytes,
-                            const ByteRange& range, std::function<void()> done) {
-  const auto target = std::make_shared<BufferPtr>(holdings_.regions.Borrow(owner, to));
-  if (to.bytes.count != range.count) {
-    Refuse("the region's range has ", to.bytes.count, " bytes, but ", range.count, " are read");
-  }
-  metrics_.CountBytes(Metrics::kSharedMemory, Metrics::kOut, range.count);
-  copies_.Post([target, bytes, range, done = std::move(done)] {
-    bytes.Read(range.offset, {(*target)->data(), static_cast<size_t>(range.count)});
-    *target = nullptr;
-    done();
-  });
-}
-
 void Frontend::WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply) {
   const bool on_host = buffer->on_host();
   const auto held = std::make_shared<BufferPtr>(std::move(buffer));
   const auto answer = [this, held, reply = std::move(reply)](const std::optional<Error>& error) {
     workers_.Post([held, reply, error] {
-      Answer(reply, [&] {
+      AnswerWith(reply, [&] {
         BufferPtr same = std::move(*held);
         if (error) throw Error(*error);
         return same;
@@ -375,7 +381,9 @@ ServerInfo Frontend::Info() const {
                   .jobs = scheduler_.places().used(),
                   .max_jobs = scheduler_.places().limit(),
                   .max_inline_bytes = wire::kMaxInlineBytes,
-                  .shared_memory = holdings_.regions.info()};
+                  .shared_memory = holdings_.store.shared_info(),
+                  .stopping = holdings_.lifecycle.stopping()};
+  info.host_memory.pooled_bytes += holdings_.rings.private_bytes();
   for (const auto& device : backend_.devices) {
     info.devices.push_back(
         {device->name(), device->lane_count(), holdings_.store.device(info.devices.size()).info()});

@@ -1,4 +1,4 @@
-// What each call does, in plain types. The gRPC handlers only convert and call this.
+// What each call does, in plain types. The handlers only convert and call this.
 #pragma once
 
 #include <chrono>
@@ -49,10 +49,10 @@ struct Reply {
   std::function<void(const Error&)> fail;
 };
 
-/// The daemon below gRPC. Thread-safe, and no call blocks, but Submit hashes the operands of a job
-/// that has a request id. A call with a Reply either throws at once, or calls one of its two
-/// functions on a worker thread. All replies must be in before this is destroyed, which closes the
-/// clock and ends the jobs that are left.
+/// The daemon below its connections. Thread-safe, and no call blocks, but Submit hashes the
+/// operands of a job that has a request id. A call with a Reply either throws at once, or calls one
+/// of its two functions on a worker thread. All replies must be in before this is destroyed, which
+/// closes the clock and ends the jobs that are left.
 class Frontend {
  public:
   Frontend(const Backend& backend, Clock& clock, const FrontendOptions& options);
@@ -79,13 +79,14 @@ class Frontend {
     Write(caller, reference, offset, Pieces(&data, 1));
   }
 
-  /// The matrix's buffer, once it is ready and on the host. Tell its Delivery what was fetched.
-  void Read(const std::string& caller, const std::string& reference, const std::stop_token& cancel,
-            Reply<BufferPtr> reply);
+  /// Collects from `loan` what these matrices lack. `done` may be called on any thread.
+  void Fill(const std::string& caller, const std::vector<std::string>& references, Loan& loan,
+            std::stop_token cancel, Loan::Done done);
 
-  /// Fills `to` with `range` of `bytes`, and then calls `done`, on a thread for long copies.
-  void CopyToRegion(const Owner& owner, const RegionRange& to, const Packer& bytes,
-                    const ByteRange& range, std::function<void()> done);
+  /// The matrix's buffer, once it is ready and on the host. Tell its Delivery what was fetched. A
+  /// `loan` is opened for its bytes.
+  void Read(const std::string& caller, const std::string& reference, const std::stop_token& cancel,
+            Reply<BufferPtr> reply, Loan* loan = nullptr);
 
   /// If `owner` has a session, that gets an id for the matrix.
   wire::FoundMatrix GetMatrix(const Owner& owner, const std::string& reference);
@@ -96,11 +97,15 @@ class Frontend {
   std::string Attach(const Owner& owner, Duration linger);
   void Detach(const Owner& owner, Duration least_linger = {});
 
-  /// Throws unless `owner` names a session that is open, or none.
-  void CheckOwner(const Owner& owner) const { holdings_.catalog.CheckOwner(owner); }
-
-  /// Some of its calls block.
   Regions& regions() { return holdings_.regions; }
+  Stager& stager() { return holdings_.store.stager(); }
+  void KeepRingsReady(bool shared, bool unshared) { holdings_.rings.KeepReady(shared, unshared); }
+  void CountSharingRefusal() { holdings_.store.CountSharingRefusal(); }
+
+  std::shared_ptr<Courier> NewCourier(std::shared_ptr<Outlet> first, bool passes_files) {
+    return std::make_shared<Courier>(holdings_.rings, holdings_.store, std::move(first),
+                                     passes_files);
+  }
 
   /// If a device has failed for good, stops admitting work and fails all jobs with the cause.
   void CheckDevices();
@@ -125,7 +130,6 @@ class Frontend {
   Holdings holdings_;
   Metrics metrics_;
   TaskQueue workers_{4, kSpinBetweenJobs};
-  TaskQueue copies_{2};
   Scheduler scheduler_;
   Intake intake_;
 };

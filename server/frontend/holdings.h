@@ -13,6 +13,7 @@
 #include "server/store/ids.h"
 #include "server/store/names.h"
 #include "server/store/regions.h"
+#include "server/store/rings.h"
 #include "server/store/store.h"
 
 namespace gemm {
@@ -22,9 +23,12 @@ struct Holdings {
   Holdings(Devices devices, const StoreOptions& budgets, Clock& clock, Duration time_to_live,
            int64_t max_jobs)
       : store(devices, budgets),
-        regions(store, *devices.front(), budgets.shared_bytes),
+        rings(store, *devices.front(), clock),
+        regions(store, *devices.front()),
         jobs(ids, clock, time_to_live, max_jobs, store.count_limit()),
         catalog(ids, clock, time_to_live, budgets.max_ids, store.count_limit()) {}
+
+  ~Holdings() { store.stager().Close(); }  // Its threads may hold rings and regions.
 
   MatrixPtr Find(const std::string& caller, const std::string& reference);
 
@@ -38,6 +42,7 @@ struct Holdings {
 
   Lifecycle lifecycle;
   Store store;
+  Rings rings;
   Regions regions;
   Ids ids;
   Names names;

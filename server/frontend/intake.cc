@@ -72,6 +72,12 @@ int64_t SharedBytes(const wire::ProductMessage& product) {
   return total;
 }
 
+bool Lends(const wire::ProductMessage& product) {
+  return product.output.lent || std::ranges::any_of(product.inputs, [](const auto& operand) {
+           return operand && operand->lent;
+         });
+}
+
 bool IsSingleUseOperand(const MatrixPtr& matrix) { return !matrix->buffer().reusable(); }
 
 // No request id has a control character, so no retry id is taken for one.
@@ -102,6 +108,12 @@ void CheckCall(const IncomingProduct& call, bool blocking) {
       (!blocking || output.matrix_id || output.name || output.keep || output.array_shape)) {
     Refuse("the output: a region is for Multiply, and what is written there is not stored");
   }
+  if (output.lent &&
+      (output.region || output.matrix_id || output.name || output.keep || output.array_shape)) {
+    Refuse("the output: one that is lent is not stored, and lies in no region");
+  }
+  if (Lends(call.product) && !call.loan)
+    Refuse("only a multiply on a MultiplyStream can lend a matrix");
 }
 
 // The ranges have been checked against their regions.
@@ -221,6 +233,16 @@ Intake::Resolved Intake::Resolve(const IncomingProduct& call, bool blocking) {
       request.inputs[input] = {operand->view.value(), stored[input]->size()};
       continue;
     }
+    if (operand->lent) {
+      const ViewSpec& view = operand->view.value();
+      if (view != PackedSpec(view)) Refuse(kInputNames[input], ": a lent matrix is packed");
+      CheckView(kInputNames[input], view);
+      stored[input] =
+          std::make_shared<Buffer>(PackedBytes(kInputNames[input], view), call.loan->PortTo(input));
+      stored[input]->Settle();
+      request.inputs[input] = {view, stored[input]->size()};
+      continue;
+    }
     if (!operand->matrix_id) {
       request.inputs[input] = {operand->view.value(), std::ssize(operand->data)};
       continue;
@@ -261,6 +283,12 @@ Intake::Resolved Intake::Resolve(const IncomingProduct& call, bool blocking) {
                   .timeout = message.timeout,
                   .reproducible = message.reproducible};
   About("the output", [&] { CheckArrayShape(output.array_shape, resolved.job.product.result); });
+  if (output.lent) {
+    const ViewSpec& view = resolved.job.product.result;
+    resolved.result = std::make_shared<MatrixEntry>(
+        view, std::nullopt,
+        std::make_shared<Buffer>(PackedBytes("the result", view), call.loan->PortTo(kResult)));
+  }
   for (const Input input : kInputs) {
     if (resolved.job.product.inputs[input]) resolved.job.inputs[input] = stored[input];
   }
@@ -285,6 +313,7 @@ void Intake::Reserve(const IncomingProduct& call, Resolved& resolved, Preparatio
   preparation.buffers =
       holdings_.Reserve(call.owner, specs, resolved.stored, SharedBytes(call.product));
   resolved.place = scheduler_.Admit(call.owner.caller);
+  if (Lends(call.product)) call.loan->Open(call.owner, kMaxBufferBytes, true);
 
   // An empty result is read without waiting for its job, so it gets its block before anyone can.
   if (!resolved.result && specs.back().bytes == 0) preparation.buffers.back()->Allocate();
@@ -314,15 +343,15 @@ JobStatus Intake::Queue(const IncomingProduct& call, Resolved resolved, Fingerpr
   const wire::OutputMessage& output = call.product.output;
   // The last that can fail: from here on others may wait for this job, so it must be submitted.
   const auto claim = [&] { return resolved.result->ClaimAsOutput(); };
-  job.output =
-      output.matrix_id ? About(Cat("the output: ", Describe(*output.matrix_id)), claim) : claim();
+  job.outputs = {output.matrix_id ? About(Cat("the output: ", Describe(*output.matrix_id)), claim)
+                                  : claim()};
   if (output.name) fingerprint.result = FingerprintOf(*resolved.result);
   Lifecycle& lifecycle = holdings_.lifecycle;
   for (const MatrixPtr& matrix : resolved.stored) {
     if (IsSingleUseOperand(matrix)) matrix->buffer().delivery().Finish();
   }
   if (!blocking || output.matrix_id) {
-    job.output->delivery().Expect(lifecycle.NewErrand(), job.output->size());
+    job.result()->delivery().Expect(lifecycle.NewErrand(), job.result()->size());
   }
 
   std::stop_source stop;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.

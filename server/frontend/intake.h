@@ -12,6 +12,7 @@
 #include "common/os/task_queue.h"
 #include "proto/wire/messages.h"
 #include "server/frontend/holdings.h"
+#include "server/frontend/loan.h"
 #include "server/frontend/metrics.h"
 #include "server/jobs/scheduler.h"
 
@@ -24,6 +25,7 @@ struct IncomingProduct {
   wire::ProductMessage product{};
   std::shared_ptr<const void> storage{};  ///< Owns the inline data, until that has been copied.
   wire::Submission submission{};
+  std::shared_ptr<Loan> loan{};  ///< Null unless the call may lend matrices.
 };
 
 /// Thread-safe, and no call blocks, but Accept hashes the operands of a job that has a request id.

@@ -57,8 +57,15 @@ void AddState(Registry& registry, const ServerInfo& info, const Holdings& holdin
   Gauges(registry, "gemmd_queue_limit", "The most that may be.").Add({}).Set(Real(info.max_jobs));
 
   const SharedMemoryInfo& shared = info.shared_memory;
-  AddPool(registry, "host", info.host_memory);
-  AddPool(registry, "shared", {shared.limit_bytes, shared.used_bytes, shared.used_bytes});
+  const MemoryInfo& host = info.host_memory;  // It was read a moment before `shared`.
+  const auto unshared = [&](int64_t bytes) {
+    return std::max<int64_t>(bytes - shared.used_bytes, 0);
+  };
+  AddPool(registry, "host",
+          {host.limit_bytes, unshared(host.used_bytes), unshared(host.pooled_bytes)});
+  AddPool(registry, "shared",
+          {shared.limit_bytes, shared.used_bytes,
+           shared.used_bytes + holdings.rings.spare_shared_bytes()});
   for (size_t i = 0; i < info.devices.size(); ++i) {
     const std::string pool = Cat("device", i);
     const DeviceMemory& memory = holdings.store.device(i);
@@ -70,7 +77,8 @@ void AddState(Registry& registry, const ServerInfo& info, const Holdings& holdin
         .Add({{"pool", pool}})
         .Increment(Real(memory.shortages()));
   }
-  Counters(registry, "gemmd_shared_memory_refusals_total", "Times that a client got no region.")
+  Counters(registry, "gemmd_shared_memory_refusals_total",
+           "Times that a client got no ring or region.")
       .Add({})
       .Increment(Real(shared.refusals));
   Counters(registry, "gemmd_stalled_uploads_total", "Uploads that were given up on.")

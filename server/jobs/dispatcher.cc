@@ -63,7 +63,7 @@ Timings Dispatcher::Stop(JobId id, const Error& cause) {
   Work& work = work_.at(id);
   if (work.failure) return TimingsOf(work);
   if (Task* task = work.task) {
-    work.failure = task->run->error().value_or(cause);
+    work.failure = task->stalled ? cause : task->run->error().value_or(cause);
     if (--task->wanted_by == 0) task->run->Stop(cause);
     LeaveIfOver(*task);
   } else {
@@ -86,7 +86,8 @@ std::vector<Dispatcher::Ended> Dispatcher::TakeEnded() {
   std::vector<Ended> ended;
   const auto remove = [&](const Work& work, const std::optional<Error>& error) {
     const JobId id = work.id;
-    ended.push_back({id, {work.failure ? work.failure : error, TimingsOf(work)}});
+    const bool stalled = !work.failure && work.task->stalled;
+    ended.push_back({id, {work.failure ? work.failure : error, TimingsOf(work)}, stalled});
     shares_.Remove(work.key, id);
     work_.erase(id);
   };
@@ -134,10 +135,10 @@ void Dispatcher::Pay(Task& task) {
 void Dispatcher::Serve(const Turn& turn) {
   for (const JobId id : turn.flow->started) {
     Task& task = *work_.at(id).task;
-    if (!MayIssue(turn, task.device)) continue;
+    if (task.run->starved() || !MayIssue(turn, task.device)) continue;
     Claims& claims = claims_[task.device];
     if (claims.leader == nullptr) claims.leader = &turn;
-    if (!task.run->has_steps()) continue;
+    if (!task.run->can_issue()) continue;
     // One whose priority was only lent leaves the urgent lane.
     if (turn.priority != Priority::kHigh && OnUrgentLane(task)) continue;
     if (task.lane != nullptr || HasFreeLane(turn, task.device)) {
@@ -237,7 +238,7 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
   }
   Attempt attempt{.members = {&work}};
   PlacementAttempt& placed = attempt.memory.product;
-  if (work.saves == 0) {
+  if (work.awaited == 0) {
     if (std::optional<Attempt> joined = TryJoin(device, turn, work, claim)) {
       attempt = std::move(*joined);
     } else {
@@ -245,17 +246,19 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
     }
   }
   if (!placed.placement) {
-    Save(work, placed.to_save);
+    Prepare(work, std::move(placed.first));
     // A flow that has a job running does not keep others from theirs.
     if (first) claims.memory_wanted = std::max(claims.memory_wanted, std::optional(turn.priority));
     return false;
   }
-  if (claims.leader == nullptr) claims.leader = &turn;
   const int64_t passing_bytes = claim.allowance ? placed.placement->bytes : 0;
   Task& task = Start(device, std::move(attempt));
   task.passing_bytes = passing_bytes;
   lanes_[device].passing_bytes += passing_bytes;
-  if (task.run->has_steps()) Issue(turn, task);
+  if (task.run->can_issue()) {
+    if (claims.leader == nullptr) claims.leader = &turn;
+    Issue(turn, task);
+  }
   LeaveIfOver(task);
   return true;
 }
@@ -270,7 +273,7 @@ std::optional<Dispatcher::Attempt> Dispatcher::TryJoin(size_t device, const Turn
   for (const WayToJoin& way : work.ways) {
     const std::vector<JobId> ids = partners_.Find(way.key, turn, order_, most_bytes, [&](JobId id) {
       const Work& partner = work_.at(id);
-      return partner.saves == 0 && CanGather(*partner.request, way.axis, memory);
+      return partner.awaited == 0 && CanGather(*partner.request, way.axis, memory);
     });
     if (ids.size() < 2) continue;
     Attempt attempt;
@@ -284,8 +287,7 @@ std::optional<Dispatcher::Attempt> Dispatcher::TryJoin(size_t device, const Turn
     } catch (const Error&) {
       break;  // Alone it needs less, and fails with the cause if that was not the trouble.
     }
-    const auto& [placement, to_save] = attempt.memory.product;
-    if (placement || !to_save.empty()) return attempt;
+    if (!attempt.memory.product.blocked()) return attempt;
     break;
   }
   return std::nullopt;
@@ -295,14 +297,10 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
   Placement& placement = *attempt.memory.product.placement;
   const Work& first = *attempt.members.front();
   Task& task = tasks_[first.id];
-  // A task outlives its steps, and so the messages about them.
-  task.run.emplace(placement.tiling, placement.addresses, std::move(attempt.memory.block.copies),
-                   devices_[device]->traits().steps_in_flight,
-                   [this, post = post_, same = &task](int64_t step, Completion completion) {
-                     post([this, same, step, completion = std::move(completion)] {
-                       Complete(*same, step, completion);
-                     });
-                   });
+  task.run.emplace(
+      ProductSteps(placement.tiling, placement.addresses, std::move(attempt.memory.block.copies)),
+      std::move(placement.ports), devices_[device]->traits().steps_in_flight, post_,
+      [this, &task] { Changed(task); });
   task.members = std::move(attempt.members);
   task.wanted_by = std::ssize(task.members);
   task.device = device;
@@ -324,19 +322,52 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
     shares_.Start(member->key, member->id);
     if (member->request->on_start) member->request->on_start(member->queued);
   }
+  task.last_event = now;
+  if (first.request->lent() != nullptr) WatchForStall(first.id);
   return task;
 }
 
-void Dispatcher::Save(Work& work, const std::vector<BufferPtr>& buffers) {
-  for (const BufferPtr& buffer : buffers) {
-    ++work.saves;
-    write_backs_.Start(buffer, [this, id = work.id](const std::optional<Error>& error) {
-      const auto found = work_.find(id);
-      if (found == work_.end()) return;
-      --found->second.saves;
-      if (error) Stop(id, *error);
-    });
+void Dispatcher::Prepare(Work& work, DeviceMemory::Preparation first) {
+  const JobId id = work.id;
+  for (const BufferPtr& buffer : first.to_save) {
+    ++work.awaited;
+    write_backs_.Start(buffer,
+                       [this, id](const std::optional<Error>& error) { EndWait(id, error); });
   }
+  if (!first.growth) return;
+  ++work.awaited;
+  ++growths_;
+  allocating_.Post([this, id, growth = std::move(first.growth)]() mutable {
+    growth->Allocate();
+    post_([this, id, growth = std::move(growth)]() mutable {
+      --growths_;
+      EndWait(id, std::exchange(growth, nullptr)->Conclude());
+    });
+  });
+}
+
+void Dispatcher::EndWait(JobId id, const std::optional<Error>& error) {
+  const auto found = work_.find(id);
+  if (found == work_.end()) return;
+  --found->second.awaited;
+  if (error) Stop(id, *error);
+}
+
+void Dispatcher::WatchForStall(JobId id) {
+  const auto found = tasks_.find(id);
+  if (found == tasks_.end()) return;
+  Task& task = found->second;
+  const Time now = clock_.Now();
+  if (!task.run->starved()) task.last_event = now;
+  const Duration patience =
+      kLeastPatience + ((task.last_event - task.members.front()->submitted) / 4);
+  if (const Duration left = task.last_event + patience - now; left > Duration::zero()) {
+    task.watch = clock_.After(left, [this, id] { post_([this, id] { WatchForStall(id); }); });
+    return;
+  }
+  task.stalled = !task.run->error();
+  task.run->Stop({ErrorCode::kDeadlineExceeded, "the job's client has stalled"});
+  LeaveIfOver(task);
 }
 
 void Dispatcher::Issue(const Turn& turn, Task& task) {
@@ -353,19 +384,20 @@ void Dispatcher::Issue(const Turn& turn, Task& task) {
   task.run->Issue(*task.lane);
 }
 
-void Dispatcher::Complete(Task& task, int64_t step, const Completion& completion) {
-  task.run->Complete(step, completion);
-  if (task.run->in_flight()) return;
-  ChargeUsers();
-  Pay(task);
-  Lanes& lanes = lanes_[task.device];
-  if (OnUrgentLane(task)) {
-    lanes.urgent_free = true;
-  } else {
-    lanes.free.push_back(task.lane);
+void Dispatcher::Changed(Task& task) {
+  task.last_event = clock_.Now();
+  if (task.lane != nullptr && !task.run->in_flight()) {
+    ChargeUsers();
+    Pay(task);
+    Lanes& lanes = lanes_[task.device];
+    if (OnUrgentLane(task)) {
+      lanes.urgent_free = true;
+    } else {
+      lanes.free.push_back(task.lane);
+    }
+    task.lane = nullptr;
+    std::erase(lanes.users, &task);
   }
-  task.lane = nullptr;
-  std::erase(lanes.users, &task);
   LeaveIfOver(task);
 }
 
@@ -380,7 +412,7 @@ void Dispatcher::Release(Task& task) {
   lanes_[task.device].passing_bytes -= task.passing_bytes;
   if (task.run->error()) return;
   task.grant->KeepReplicas();
-  if (task.keeps_output) task.members.front()->request->output->set_on_host(false);
+  if (task.keeps_output) task.members.front()->request->result()->set_on_host(false);
 }
 
 Timings Dispatcher::TimingsOf(const Work& work) const {

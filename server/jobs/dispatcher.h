@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/os/clock.h"
+#include "common/os/task_queue.h"
 #include "server/engine/run.h"
 #include "server/jobs/fair_share.h"
 #include "server/jobs/group_placement.h"
@@ -23,7 +24,8 @@ namespace gemm {
 /// For the scheduler's thread.
 ///
 /// A job takes all of its device memory when it starts, and keeps it to its end. It has a lane only
-/// while it has steps in flight, so it gives way by being given no more steps.
+/// while it has steps in flight, so it gives way by being given no more steps. One whose client
+/// stops answering for its pieces leaves as stalled, and can be added again to start over.
 ///
 /// A small job that starts takes along the waiting ones that it can be joined with. They are one
 /// task on the device, which gets steps in the turn of any of them and is paid for by all.
@@ -33,7 +35,12 @@ class Dispatcher {
   struct Ended {
     JobId id = 0;
     JobOutcome outcome;
+    bool stalled = false;
   };
+
+  /// The least that a job waits for its client. One that has been at work for long waits longer,
+  /// since it has more to lose, and so a client that stalls again and again still gets its result.
+  static constexpr std::chrono::seconds kLeastPatience{2};
 
   Dispatcher(Devices devices, Store& store, Clock& clock, WriteBacks& write_backs, Poster post);
 
@@ -52,6 +59,9 @@ class Dispatcher {
 
   std::vector<Ended> TakeEnded();
 
+  /// Whether it will post anything more, though no job is left.
+  bool is_allocating() const { return growths_ > 0; }
+
  private:
   struct Task;
   struct Work {
@@ -61,7 +71,7 @@ class Dispatcher {
     const FairShare::Flow* flow = nullptr;
     Time submitted{};
     std::vector<WayToJoin> ways{};  // Under which it is among partners_.
-    int saves = 0;                  // Write-backs that it waits for.
+    int awaited = 0;                // Write-backs and allocations.
     std::optional<Error> failure{};
 
     Task* task = nullptr;
@@ -84,6 +94,9 @@ class Dispatcher {
     bool keeps_output = false;
     int64_t passing_bytes = 0;  // What it holds, if it passed a job that waited for memory.
     std::optional<Run> run{};
+    Time last_event{};
+    Clock::Alarm watch{};  // If a client has lent it a matrix.
+    bool stalled = false;
   };
   // The jobs that are to start, and what they got.
   struct Attempt {
@@ -120,9 +133,11 @@ class Dispatcher {
   std::optional<Attempt> TryJoin(size_t device, const Turn& turn, const Work& work,
                                  const Claim& claim);
   Task& Start(size_t device, Attempt attempt);
-  void Save(Work& work, const std::vector<BufferPtr>& buffers);
+  void Prepare(Work& work, DeviceMemory::Preparation first);
+  void EndWait(JobId id, const std::optional<Error>& error);
+  void WatchForStall(JobId id);
   void Issue(const Turn& turn, Task& task);
-  void Complete(Task& task, int64_t step, const Completion& completion);
+  void Changed(Task& task);
   void LeaveIfOver(Task& task);
   void Release(Task& task);
   Timings TimingsOf(const Work& work) const;
@@ -141,6 +156,8 @@ class Dispatcher {
   std::vector<FairShare::Turn> order_;  // Of the current pass, like claims_.
   std::vector<Claims> claims_;
   Time charged_until_;
+  int growths_ = 0;
+  TaskQueue allocating_{2};  // Freeing waits for all that the device has begun.
 };
 
 }  // namespace gemm

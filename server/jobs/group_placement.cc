@@ -17,7 +17,7 @@ std::byte* ReplicaOf(const Buffer& buffer, const DeviceMemory& memory) {
 bool CanGather(const JobRequest& job, JoinAxis axis, const DeviceMemory& memory) {
   return std::ranges::all_of(kInputs, [&](Input input) {
     const BufferPtr& buffer = job.inputs[input];
-    return !buffer || input == SharedInput(axis) || buffer->on_host() ||
+    return !buffer || input == SharedInput(axis) || (buffer->on_host() && buffer->reachable()) ||
            ReplicaOf(*buffer, memory) != nullptr;
   });
 }
@@ -46,12 +46,12 @@ GroupAttempt TryPlaceGroup(std::span<const JobRequest* const> members, JoinAxis 
           {{nullptr, *part.inputs[input]},
            {replica != nullptr ? replica : buffer->data(), *member.product.inputs[input]}});
     }
-    copies.after.copies.push_back({{member.output->data(), member.product.d}, {nullptr, part.d}});
+    copies.after.copies.push_back({{member.result()->data(), member.product.d}, {nullptr, part.d}});
   }
   // Groups come in all sizes, and the pool would keep a block for each.
   const auto bytes = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(joined.block_bytes)));
-  auto [grant, to_save] = memory.TryGrant(bytes, replicated, claim.urgent);
-  if (!grant) return {{.to_save = std::move(to_save)}};
+  auto [grant, first] = memory.TryGrant(bytes, replicated, claim.urgent);
+  if (!grant) return {{.first = std::move(first)}};
 
   std::byte* const block = grant->scratch();
   for (TileCopy& copy : copies.before.copies) copy.to.base = block;

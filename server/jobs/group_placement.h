@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "server/engine/run.h"
+#include "server/engine/product_steps.h"
 #include "server/jobs/join.h"
 #include "server/jobs/placement.h"
 
@@ -22,7 +22,7 @@ struct GroupAttempt {
   GroupBlock block{};  ///< If the product has a placement.
 };
 
-/// Whether each of the job's own inputs is on the host or on this device.
+/// Whether each of the job's own inputs is on this device or where that can reach it.
 bool CanGather(const JobRequest& job, JoinAxis axis, const DeviceMemory& memory);
 
 /// As TryPlace, for jobs that can be joined and gathered: it takes all of their memory or none. The

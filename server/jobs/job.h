@@ -4,8 +4,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "common/ops/product.h"
 #include "common/os/clock.h"
@@ -25,11 +27,12 @@ struct JobRequest {
   Owner owner{};             ///< Whose share of the devices it uses.
   std::string connection{};  ///< Stands in for a session, if it was submitted without one.
   Product product{};
-  /// One for each input of the product that is present. Each is ready, or is pending on `prepared`
-  /// or on a job that was submitted earlier.
-  PerInput<BufferPtr> inputs{};
-  /// Pending; the job settles it. If it is reusable, the result may be left on a device alone.
-  BufferPtr output{};
+  /// Null where one is absent. Each is ready, or is pending on `prepared` or on a job that was
+  /// submitted earlier.
+  std::vector<BufferPtr> inputs = std::vector<BufferPtr>(kInputs.size());
+  std::span<const std::string_view> input_names = kInputNames;
+  /// Pending; the job settles them. One that is reusable may be left on a device alone.
+  std::vector<BufferPtr> outputs = std::vector<BufferPtr>(1);
   std::stop_token cancel{};
   Priority priority = Priority::kNormal;
   std::optional<Duration> timeout{};
@@ -38,6 +41,19 @@ struct JobRequest {
   std::shared_ptr<Settlement> prepared{};
   /// Called on the scheduler's thread, with the time that the job waited. It must not block.
   std::function<void(Duration)> on_start{};
+
+  /// The one output of a product.
+  const BufferPtr& result() const { return outputs.front(); }
+
+  /// One of the buffers that a client has lent it, or null.
+  BufferPtr lent() const {
+    for (const auto* buffers : {&inputs, &outputs}) {
+      for (const BufferPtr& buffer : *buffers) {
+        if (buffer && buffer->lent()) return buffer;
+      }
+    }
+    return nullptr;
+  }
 };
 
 struct JobOutcome {
@@ -52,9 +68,7 @@ struct JobOutcome {
 
 /// Called once, on the scheduler's thread, and must not block. The job has by then let go of all
 /// that it held, unless it was stopped with steps in flight: those keep its memory until they end.
+/// A job that writes a client's memory in place is not answered before that.
 using JobDone = std::function<void(JobOutcome)>;
-
-/// Runs a task on the scheduler's thread. Thread-safe.
-using Poster = std::function<void(std::function<void()>)>;
 
 }  // namespace gemm

@@ -67,6 +67,8 @@ int64_t MostGroupBytes(const DeviceTraits& traits) { return 8 * traits.least_ste
 std::vector<WayToJoin> WaysToJoin(const JobRequest& job, const DeviceTraits& traits) {
   const Product& product = job.product;
   if (job.reproducible || product.k() == 0 || product.d.shape.batch != 1) return {};
+  const auto is_lent = [](const BufferPtr& buffer) { return buffer && buffer->lent(); };
+  if (std::ranges::any_of(job.inputs, is_lent) || !job.result()->reachable()) return {};
   std::array axes = {JoinAxis::kRows, JoinAxis::kCols, JoinAxis::kBatch};
   if (BytesOf(*product.inputs[kA]) > BytesOf(*product.inputs[kB])) std::swap(axes[0], axes[1]);
   std::vector<WayToJoin> ways;

@@ -34,7 +34,8 @@ struct WayToJoin {
   bool shares_much = false;
 };
 
-/// The best first. There is none for a job that is reproducible, large, empty or a batch itself.
+/// The best first. There is none for a job that is reproducible, large, empty or a batch itself,
+/// or that has a lent matrix.
 std::vector<WayToJoin> WaysToJoin(const JobRequest& job, const DeviceTraits& traits);
 
 /// The most that a group's members may be, and may own together.

@@ -112,14 +112,14 @@ Indexes AddForms(const JobRequest& job, const DeviceTraits& traits, Residency& r
 
 bool FillsOutput(const JobRequest& job) {
   const Strided& d = job.product.d;
-  return job.output && !d.shape.empty() &&
-         d.shape.elements() * SizeOf(d.type) == job.output->size();
+  return job.result() && !d.shape.empty() &&
+         d.shape.elements() * SizeOf(d.type) == job.result()->size();
 }
 
 Addresses AddressesOf(const JobRequest& job, const DeviceMemory::Grant& grant,
                       const Indexes& inputs, const Indexes& forms, std::optional<size_t> output) {
   Addresses addresses{.scratch = grant.scratch()};
-  if (job.output) addresses.output = output ? grant.replica(*output) : job.output->data();
+  if (job.result()) addresses.output = output ? grant.replica(*output) : job.result()->data();
   for (const Input input : kInputs) {
     Addresses::Source& source = addresses.inputs[input];
     if (job.inputs[input]) source.host = job.inputs[input]->data();
@@ -134,26 +134,40 @@ Addresses AddressesOf(const JobRequest& job, const DeviceMemory::Grant& grant,
   return addresses;
 }
 
+// Of the matrices that are copied from or to the host.
+Ports PortsOf(const JobRequest& job, const Addresses& addresses, const Residency& residency) {
+  Ports ports(kResult + 1);
+  for (const Input input : kInputs) {
+    const bool copied = !residency.inputs[input] || addresses.inputs[input].bytes_to_fill > 0;
+    if (copied) ports[input] = PortOf(job.inputs[input]);
+  }
+  if (!residency.output) ports[kResult] = PortOf(job.result());
+  return ports;
+}
+
 PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const DeviceTraits& traits,
                            DeviceMemory& memory, const Claim& claim) {
   Indexes inputs;
   std::optional<size_t> output;
   if (!traits.shares_host_memory && !job.reproducible) {
     inputs = AddInputs(job, memory, replicas);
-    if (FillsOutput(job)) output = replicas.TryAdd(job.output);
+    if (FillsOutput(job)) output = replicas.TryAdd(job.result());
   }
-  Residency residency{.output = traits.shares_host_memory || output || !job.output};
+  const auto in_place = [&](const BufferPtr& buffer) {
+    return !buffer || (traits.shares_host_memory && !buffer->lent());
+  };
+  Residency residency{.output = output || in_place(job.result())};
   std::vector<BufferPtr> to_save;
   for (const Input input : kInputs) {
-    residency.inputs[input] = traits.shares_host_memory || inputs[input] || !job.inputs[input];
+    residency.inputs[input] = inputs[input] || in_place(job.inputs[input]);
     const BufferPtr& buffer = job.inputs[input];
     if (!buffer || buffer->on_host()) continue;
     if (!inputs[input] || memory.AddressOf(*buffer) == nullptr) to_save.push_back(buffer);
   }
-  if (!to_save.empty()) return {.to_save = std::move(to_save)};
+  if (!to_save.empty()) return {.first = {std::move(to_save)}};
 
   const Indexes forms = job.reproducible ? Indexes() : AddForms(job, traits, residency, replicas);
-  const Tiling tiling = ChooseTiling(job.product, traits, residency, replicas.scratch_budget());
+  Tiling tiling = ChooseTiling(job.product, traits, residency, replicas.scratch_budget());
   const int64_t bytes =
       replicas.bytes() + (tiling.scratch_bytes > 0 ? Pool::BlockSize(tiling.scratch_bytes) : 0);
   if (job.reproducible && bytes > memory.Limit(false)) {
@@ -161,25 +175,15 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
          "take smaller tiles than its ", FormatSize(bytes));
   }
   if (bytes > claim.allowance.value_or(bytes)) return {};
-  auto [grant, victims] =
+  auto [grant, first] =
       memory.TryGrant(tiling.scratch_bytes, replicas.buffers(), claim.urgent, replicas.forms());
-  if (!grant) return {.to_save = std::move(victims)};
+  if (!grant) return {.first = std::move(first)};
 
   const Addresses addresses = AddressesOf(job, *grant, inputs, forms, output);
-  return {.placement = Placement{tiling, addresses, std::move(grant), output.has_value(), bytes}};
-}
-
-PlacementAttempt TryUnderCeiling(const JobRequest& job, const DeviceTraits& traits,
-                                 DeviceMemory& memory, const Claim& claim) {
-  // The plan does not depend on the priority, and never counts on the memory for urgent jobs.
-  const int64_t limit = job.reproducible ? memory.ConfiguredLimit() : memory.Limit(false);
-  PlacementAttempt attempt = TryWithin({memory, limit, false}, job, traits, memory, claim);
-  if (attempt.placement || !attempt.to_save.empty() || !claim.may_squeeze || job.reproducible) {
-    return attempt;
-  }
-  const int64_t room = std::min(memory.Room(claim.urgent), claim.allowance.value_or(INT64_MAX));
-  if (room < memory.LeastRoom()) return {};
-  return TryWithin({memory, room, !claim.allowance}, job, traits, memory, claim);
+  Ports ports = PortsOf(job, addresses, residency);
+  if (std::ranges::count(ports, nullptr) < std::ssize(ports)) tiling.single_piece = false;
+  return {.placement = Placement{tiling, addresses, std::move(ports), std::move(grant),
+                                 output.has_value(), bytes}};
 }
 
 }  // namespace
@@ -202,12 +206,15 @@ int64_t PassingAllowance(const DeviceMemory& memory) {
 
 PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,
                           const Claim& claim) {
-  while (true) {
-    const int64_t ceiling = memory.ceiling();
-    PlacementAttempt attempt = TryUnderCeiling(job, traits, memory, claim);
-    if (attempt.placement || !attempt.to_save.empty() || memory.ceiling() == ceiling)
-      return attempt;
+  // The plan does not depend on the priority, and never counts on the memory for urgent jobs.
+  const int64_t limit = job.reproducible ? memory.ConfiguredLimit() : memory.Limit(false);
+  PlacementAttempt attempt = TryWithin({memory, limit, false}, job, traits, memory, claim);
+  if (!attempt.blocked() || !claim.may_squeeze || job.reproducible) {
+    return attempt;
   }
+  const int64_t room = std::min(memory.Room(claim.urgent), claim.allowance.value_or(INT64_MAX));
+  if (room < memory.LeastRoom()) return {};
+  return TryWithin({memory, room, !claim.allowance}, job, traits, memory, claim);
 }
 
 }  // namespace gemm

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/engine/plan.h"
+#include "server/engine/run.h"
 #include "server/engine/tiling.h"
 #include "server/jobs/job.h"
 #include "server/store/device_memory.h"
@@ -15,6 +16,7 @@ namespace gemm {
 struct Placement {
   Tiling tiling;
   Addresses addresses;
+  Ports ports;
   std::unique_ptr<DeviceMemory::Grant> grant;
   bool keeps_output = false;  ///< The result goes into a replica, and not to the host.
   int64_t bytes = 0;          ///< Of its scratch memory and all of its replicas.
@@ -23,7 +25,9 @@ struct Placement {
 /// If it has neither, started jobs hold too much.
 struct PlacementAttempt {
   std::optional<Placement> placement{};
-  std::vector<BufferPtr> to_save{};  ///< What must first be brought to the host.
+  DeviceMemory::Preparation first{};
+
+  bool blocked() const { return !placement && first.empty(); }
 };
 
 struct Claim {

@@ -15,14 +15,14 @@ namespace gemm {
 namespace {
 
 // It names the first failure of a chain, however long that is.
-Error DependencyFailure(Input input, const Error& failure) {
+Error DependencyFailure(std::string_view input, const Error& failure) {
   constexpr std::string_view kLead = ": the product that was to fill it failed: ";
   std::string_view cause = failure.what();
   if (const size_t lead = cause.find(kLead);
       failure.code() == ErrorCode::kDependencyFailed && lead != std::string_view::npos) {
     cause.remove_prefix(lead + kLead.size());
   }
-  return {ErrorCode::kDependencyFailed, Cat(kInputNames[input], kLead, cause)};
+  return {ErrorCode::kDependencyFailed, Cat(input, kLead, cause)};
 }
 
 // A device that computes on the host needs every core.
@@ -155,9 +155,9 @@ Poster Scheduler::poster() {
 void Scheduler::Accept(const std::shared_ptr<Job>& job) {
   const JobId id = job->id = ++last_id_;
   jobs_.emplace(id, job);
-  producers_.emplace(job->request.output.get(), job.get());
+  for (const BufferPtr& output : job->request.outputs) producers_.emplace(output.get(), job.get());
   if (const std::string session = job->request.owner.session; !session.empty()) {
-    AddSponsor(job->request.output.get(), session);
+    AddSponsor(job->request.outputs.front().get(), session);
   } else {
     Reassign(*job);
   }
@@ -263,11 +263,11 @@ void Scheduler::CheckInputs(Job& job) {
   }
   const bool watching = std::exchange(job.watches_inputs, true);
   bool pending = false;
-  for (const Input input : kInputs) {
+  for (size_t input = 0; input < job.request.inputs.size(); ++input) {
     const BufferPtr& buffer = job.request.inputs[input];
     const Buffer::State state = buffer ? buffer->state() : kReady;
     if (state == kFailed) {
-      Stop(job, DependencyFailure(input, buffer->failure()));
+      Stop(job, DependencyFailure(job.request.input_names[input], buffer->failure()));
       return;
     }
     if (state != kPending) continue;
@@ -285,7 +285,8 @@ void Scheduler::Dispatch() {
   do {
     dispatcher_.Dispatch();
   } while (EndLeavers());
-  if (when_empty_ && jobs_.empty() && write_backs_.idle()) std::exchange(when_empty_, nullptr)();
+  const bool empty = jobs_.empty() && write_backs_.idle() && !dispatcher_.is_allocating();
+  if (when_empty_ && empty) std::exchange(when_empty_, nullptr)();
 }
 
 // Returns whether there was any.
@@ -293,8 +294,17 @@ bool Scheduler::EndLeavers() {
   std::vector<Dispatcher::Ended> ended = dispatcher_.TakeEnded();
   // Telling the owners of a group takes long enough to give the device its next work first.
   if (ended.size() > 1) dispatcher_.Dispatch();
-  for (auto& [id, outcome] : ended) End(*jobs_.at(id), std::move(outcome));
+  for (auto& [id, outcome, stalled] : ended) {
+    stalled ? AwaitClient(*jobs_.at(id)) : End(*jobs_.at(id), std::move(outcome));
+  }
   return !ended.empty();
+}
+
+void Scheduler::AwaitClient(Job& job) {
+  job.dispatched = false;
+  PortOf(job.request.lent())->WhenCaughtUp([this, id = job.id] {
+    PostForJob(id, [this](Job& same) { CheckInputs(same); });
+  });
 }
 
 void Scheduler::StopAll(const Error& cause) {
@@ -305,7 +315,8 @@ void Scheduler::StopAll(const Error& cause) {
   }
 }
 
-// Its owner hears at once, though its steps in flight go on using its memory.
+// Its owner hears at once, though its steps in flight go on using its memory; unless that is the
+// owner's too.
 void Scheduler::Stop(Job& job, const Error& cause) {
   if (!job.dispatched) {
     End(job, {cause, {.queued = clock_.Now() - job.submitted}});
@@ -315,17 +326,20 @@ void Scheduler::Stop(Job& job, const Error& cause) {
   const Timings timings = dispatcher_.Stop(id, cause);
   EndLeavers();
   if (!jobs_.contains(id) || !job.done) return;
-  job.request.output->Settle(cause);
+  if (std::ranges::any_of(job.request.outputs, &Buffer::in_region)) return;
+  for (const BufferPtr& output : job.request.outputs) output->Settle(cause);
   std::exchange(job.done, nullptr)({cause, timings});
 }
 
 void Scheduler::End(Job& job, JobOutcome outcome) {
   const JobDone done = std::exchange(job.done, nullptr);
-  if (done) job.request.output->Settle(outcome.error);
+  for (const BufferPtr& output : job.request.outputs) {
+    if (done) output->Settle(outcome.error);
+  }
 
   Relend(job, job.request.priority, std::nullopt);
   // The message that brought the job may still hold it, so it is emptied by hand.
-  producers_.erase(job.request.output.get());
+  for (const BufferPtr& output : job.request.outputs) producers_.erase(output.get());
   for (const std::string& session : job.sponsors) DropSponsor(job, session);
   job.on_cancel.reset();
   job.deadline = {};

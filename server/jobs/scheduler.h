@@ -32,7 +32,7 @@ namespace gemm {
 /// each job would get a share for each.
 class Scheduler {
  public:
-  /// If jobs have timeouts, close `clock` before destroying this.
+  /// If jobs have timeouts or lent matrices, close `clock` before destroying this.
   Scheduler(Devices devices, Store& store, Clock& clock, int64_t max_jobs);
 
   /// Cancels all jobs, and waits until they have ended.
@@ -77,6 +77,7 @@ class Scheduler {
   void CheckInputs(Job& job);
   void Dispatch();
   bool EndLeavers();
+  void AwaitClient(Job& job);
   void StopAll(const Error& cause);
   void Stop(Job& job, const Error& cause);
   void End(Job& job, JobOutcome outcome);

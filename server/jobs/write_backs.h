@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/jobs/job.h"
+#include "server/engine/run.h"
 #include "server/store/store.h"
 
 namespace gemm {
@@ -32,13 +32,12 @@ class WriteBacks {
  private:
   struct Copy {
     BufferPtr buffer;
-    size_t device = 0;
-    int64_t copied = 0;
+    Lane* lane = nullptr;
+    std::optional<Run> run;
     std::vector<Done> waiting;
   };
 
-  void Step(Copy& copy);
-  void Stepped(const Buffer* key, const std::optional<Error>& error);
+  void Continue(Copy& copy);
 
   const Devices devices_;
   Store& store_;

@@ -1,12 +1,11 @@
-// The calls that can come alone or on a MultiplyStream: from their messages to the Frontend and
-// back.
+// The one dispatcher of calls, however they come: from their messages to the Frontend and back.
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <optional>
 #include <stop_token>
 #include <string>
-#include <utility>
+#include <vector>
 
 #include "proto/wire/convert.h"
 #include "server/frontend/frontend.h"
@@ -19,68 +18,36 @@ struct Peer {
   std::string connection;
 };
 
-/// `storage` owns `request`.
-template <class Request>
-IncomingProduct ToIncoming(const Peer& peer, const Request& request,
-                           std::shared_ptr<const void> storage) {
-  IncomingProduct call{.owner = {peer.caller, request.session_id()},
-                       .connection = peer.connection,
-                       .product = wire::FromProto(request.product())};
-  call.storage = std::move(storage);
-  return call;
-}
+/// A result stays in the store, and so within its budget, until its connection can take it.
+struct Answer {
+  static Answer Of(const Error& error);
 
-inline std::string BytesOf(const Buffer& buffer) {
-  return wire::AsString({buffer.data(), static_cast<size_t>(buffer.size())});
-}
+  std::function<void(v1::MultiplyStreamResponse&)> fill = [](v1::MultiplyStreamResponse&) {};
 
-inline v1::MultiplyResponse ToResponse(const MultiplyResult& result) {
-  v1::MultiplyResponse response;
-  *response.mutable_view() = wire::ToProto(result.view);
-  *response.mutable_timings() = wire::ToProto(result.timings);
-  if (result.data) {
-    response.set_data(BytesOf(*result.data));
-  } else if (!result.matrix_id.empty()) {
-    response.set_matrix_id(result.matrix_id);
-  }
-  return response;
-}
+  /// Of matrices that nobody could delete if the answer were never sent.
+  std::vector<std::string> new_ids{};
+};
 
-inline v1::WaitJobResponse ToResponse(const WaitResult& result) {
-  v1::WaitJobResponse response;
-  *response.mutable_job() = wire::ToProto(result.status);
-  if (result.data) response.set_data(BytesOf(*result.data));
-  return response;
-}
+struct IncomingCall {
+  Peer peer;
+  std::shared_ptr<const v1::MultiplyStreamRequest> request;
+  std::stop_token cancel;
 
-inline v1::SubmitJobResponse Submit(Frontend& frontend, const Peer& peer,
-                                    const v1::SubmitJobRequest& request,
-                                    std::shared_ptr<const void> storage) {
-  IncomingProduct call = ToIncoming(peer, request, std::move(storage));
-  call.submission = {request.request_id(), request.retry_id(), request.ends_with_session()};
-  v1::SubmitJobResponse response;
-  *response.mutable_job() = wire::ToProto(frontend.Submit(std::move(call)));
-  return response;
-}
+  /// Null where the client cannot lend matrices.
+  std::shared_ptr<Loan> loan;
 
-inline void Wait(Frontend& frontend, const Peer& peer, const v1::WaitJobRequest& request,
-                 const std::stop_token& cancel, Reply<WaitResult> reply) {
-  std::optional<Duration> timeout;
-  if (request.has_timeout_ns())
-    timeout = wire::DurationFromProto(request.timeout_ns(), "timeout_ns");
-  frontend.WaitJob({peer.caller, request.session_id()}, request.job_id(), timeout,
-                   request.with_result(), cancel, std::move(reply));
-}
+  std::function<void(Answer)> answer;
+};
 
-inline v1::DeleteMatrixResponse Delete(Frontend& frontend, const Peer& peer,
-                                       const v1::DeleteMatrixRequest& request) {
-  int deleted = 0;
-  for (const std::string& id : request.matrix_ids()) {
-    if (frontend.Delete(peer.caller, id)) ++deleted;
-  }
-  v1::DeleteMatrixResponse response;
-  response.set_deleted(deleted);
-  return response;
-}
+/// Either throws, or calls `answer` once: before it returns, or later on another thread.
+void Dispatch(Frontend& frontend, IncomingCall call);
+
+/// The bytes that a request to read `buffer` means.
+struct Reading {
+  Reading(const v1::ReadMatrixRequest& request, const Buffer& buffer);
+
+  Packer bytes{std::span<const std::byte>()};
+  ByteRange range;
+};
 
 }  // namespace gemm

@@ -81,6 +81,11 @@ void Connections::Call::Join(Connections& connections, std::string name, std::st
   connections_ = &connections;
 }
 
+void Connections::Call::SetSession(std::string session) {
+  const std::lock_guard lock(connections_->mutex_);
+  session_ = std::move(session);
+}
+
 void Connections::Call::SetWorking(bool working) {
   if (working_.exchange(working)) last_work_ = steady_clock::now();
 }

@@ -37,6 +37,9 @@ class Connections {
     /// are all at work if one is.
     void Join(Connections& connections, std::string name, std::string session);
 
+    /// After Join, if the session was not known then.
+    void SetSession(std::string session);
+
     /// From any thread, also before Join.
     void SetWorking(bool working);
 

@@ -5,8 +5,6 @@
 #include <system_error>
 #include <utility>
 
-#include "server/rpc/local_calls.h"
-
 namespace gemm {
 
 LocalSocket::LocalSocket(const Address& address, const Gate& gate, Connections& all,
@@ -15,36 +13,38 @@ LocalSocket::LocalSocket(const Address& address, const Gate& gate, Connections& 
       all_(all),
       frontend_(frontend),
       places_(kMostConnections, {.leaves_room = gate.options().opens_socket()}),
-      socket_(std::in_place, address.RegionPath(), SOCK_SEQPACKET, gate.options().socket_mode,
+      socket_(std::in_place, address.LocalPath(), SOCK_STREAM, gate.options().socket_mode,
               [this](Descriptor socket, uid_t uid) { Accept(std::move(socket), uid); }) {}
 
 LocalSocket::~LocalSocket() {
   socket_.reset();
   const std::lock_guard lock(mutex_);
-  for (const Connection& connection : connections_) shutdown(connection.socket.get(), SHUT_RDWR);
+  for (const Connection& connection : connections_) {
+    if (connection.served) connection.served->Shutdown();
+  }
 }
 
-// A client whose connection is closed at once streams instead.
+// A client whose connection is closed at once turns to gRPC.
 void LocalSocket::Accept(Descriptor socket, uid_t uid) {
   const bool admitted = all_.Admit(socket);
   const std::lock_guard lock(mutex_);
-  connections_.remove_if([](const Connection& connection) { return !connection.socket; });
+  connections_.remove_if([](const Connection& connection) { return !connection.served; });
   std::optional<Budget::Share> place = places_.TryTake(CallerOfUid(uid), 1);
   if (!admitted || !place) {
-    frontend_.regions().CountRefusal();
+    frontend_.CountSharingRefusal();
     return;
   }
-  Connection& added = connections_.emplace_back();
-  added.place = std::move(*place);
-  added.socket = std::move(socket);
+  Connection& added = connections_.emplace_back(
+      std::move(*place),
+      std::make_unique<LocalConnection>(std::move(socket), uid, all_, frontend_));
   try {
-    added.thread = std::jthread([this, &added, uid] {
-      ServeLocalCalls(added.socket, uid, gate_, all_, frontend_);
+    added.thread = std::jthread([this, &added] {
+      added.served->Serve(gate_, switchboard_);
       const std::lock_guard closing(mutex_);
-      added.socket = Descriptor();
+      added.served.reset();
     });
   } catch (const std::system_error&) {
-    frontend_.regions().CountRefusal();
+    frontend_.CountSharingRefusal();
     connections_.pop_back();
   }
 }

@@ -1,5 +1,4 @@
-// The socket beside a unix address, for what gRPC cannot do: pass a descriptor, and answer a
-// small product without a hand-over between threads.
+// The socket beside a unix address, which carries calls without gRPC, and can pass a descriptor.
 #pragma once
 
 #include <list>
@@ -12,11 +11,12 @@
 #include "server/frontend/frontend.h"
 #include "server/rpc/connections.h"
 #include "server/rpc/gate.h"
+#include "server/rpc/local_connection.h"
 #include "server/rpc/unix_socket.h"
 
 namespace gemm {
 
-/// Serves LocalRequest. Its calls block, so each connection has a thread.
+/// Each connection has a thread.
 class LocalSocket {
  public:
   static constexpr int64_t kMostConnections = 2048;
@@ -24,14 +24,14 @@ class LocalSocket {
   /// `address` must be this daemon's. Throws kSystem.
   LocalSocket(const Address& address, const Gate& gate, Connections& all, Frontend& frontend);
 
-  /// Closes all connections, and so releases their regions.
+  /// Closes all connections, and waits until their calls are over.
   ~LocalSocket();
 
  private:
   struct Connection {
     Budget::Share place;
-    Descriptor socket;  // Its thread closes it, as the last thing that it does.
-    std::jthread thread;
+    std::unique_ptr<LocalConnection> served;  // Its thread ends it, as the last thing that it does.
+    std::jthread thread{};
   };
 
   void Accept(Descriptor socket, uid_t uid);
@@ -39,8 +39,9 @@ class LocalSocket {
   const Gate& gate_;
   Connections& all_;
   Frontend& frontend_;
+  Switchboard switchboard_;
   Budget places_;
-  std::mutex mutex_;  // Guards connections_, and the closing of their sockets.
+  std::mutex mutex_;  // Guards connections_, and what each has.
   std::list<Connection> connections_;
   std::optional<UnixSocket> socket_;
 };

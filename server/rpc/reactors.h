@@ -67,6 +67,8 @@ class Reactor : public Base {
     call_.SetWorking(working);
   }
 
+  void SetSession(const std::string& session) { call_.SetSession(session); }
+
   Frontend& frontend_;
 
  private:
@@ -88,20 +90,6 @@ class UnaryCall final : public Reactor<grpc::ServerUnaryReactor> {
   void Succeed(const Message& response) {
     response_ = Serialize(response);
     Finish(grpc::Status::OK);
-  }
-
-  /// A reply that ends the call with the message that `convert` makes.
-  template <class T, class Convert>
-  Reply<T> ReplyWith(Convert convert) {
-    return {.succeed =
-                [this, convert](T value) {
-                  Guard([&] {
-                    // The value's memory is back before the client hears.
-                    const auto response = convert(std::exchange(value, {}));
-                    Succeed(response);
-                  });
-                },
-            .fail = [this](const Error& error) { Fail(error); }};
   }
 
   /// Runs `undo` at the end if the answer was never sent. Call it before the call is finished.

@@ -105,8 +105,8 @@ class RpcServer::Endpoint {
  public:
   Endpoint(RpcServer& owner, std::optional<uid_t> uid, std::shared_ptr<const TlsSet> tls)
       : tls_(std::move(tls)),
-        service_(MakeService(owner.frontend_, owner.gate_, owner.connections_, uid,
-                             owner.parting_.get_token())) {
+        service_(MakeService(owner.frontend_, owner.gate_, owner.connections_, owner.switchboard_,
+                             uid, owner.parting_.get_token())) {
     CheckRoomForThreads(kThreadsOfAServer);
     grpc::ServerBuilder builder;
     builder.RegisterService(service_.get());
@@ -161,6 +161,8 @@ RpcServer::RpcServer(std::span<const Listener> listeners, const Gate& gate, Fron
   if (std::ranges::any_of(addresses_, &Address::is_unix)) EndpointOf(geteuid());
   if (!std::ranges::all_of(addresses_, &Address::is_unix)) TcpEndpoint();
 
+  frontend.KeepRingsReady(std::ranges::any_of(addresses_, &Address::is_unix),
+                          !std::ranges::all_of(addresses_, &Address::is_unix));
   for (Address& address : addresses_) {
     if (address.is_unix()) {
       ListenLocally(address);
@@ -179,7 +181,7 @@ RpcServer::~RpcServer() = default;
 
 void RpcServer::ListenLocally(const Address& address) {
   try {
-    if (frontend_.regions().info().limit_bytes > 0) {
+    if (frontend_.Info().shared_memory.limit_bytes > 0) {
       local_sockets_.emplace_back(address, gate_, connections_, frontend_);
     }
   } catch (const Error& error) {

@@ -21,7 +21,7 @@
 
 namespace gemm {
 
-/// Serves gemm.v1.Gemm, health and reflection, and regions beside each unix socket.
+/// Serves gemm.v1.Gemm, health and reflection, and a LocalSocket beside each unix socket.
 ///
 /// All connections are accepted here, where they can be limited, and are then handed to a gRPC
 /// server. gRPC cannot tell who is at the other end of a unix socket, so each local user has a
@@ -62,6 +62,7 @@ class RpcServer {
   std::stop_source parting_;
   std::vector<Address> addresses_;
   Connections connections_;
+  Switchboard switchboard_;
   std::list<LocalSocket> local_sockets_;
   std::mutex mutex_;  // Guards the next four.
   std::list<Endpoint> endpoints_;

@@ -20,7 +20,8 @@ namespace {
 
 using Bytes = grpc::ByteBuffer;
 using Context = grpc::CallbackServerContext;
-using MatrixIds = std::vector<std::string>;
+using Request = v1::MultiplyStreamRequest;
+using Response = v1::MultiplyStreamResponse;
 
 std::string_view TokenOf(const Context& context) {
   const auto found = context.client_metadata().find(wire::kTokenHeader);
@@ -41,25 +42,6 @@ std::string CertifiedCaller(const Context& context) {
   };
   return CallerOfCertificate(first(GRPC_X509_SUBJECT_PROPERTY_NAME),
                              first(GRPC_X509_SAN_PROPERTY_NAME));
-}
-
-template <class Message>
-std::shared_ptr<const Message> ParseWithData(const Bytes& bytes) {
-  auto message = std::make_shared<Message>();
-  Parse(bytes, wire::kMaxDataMessageBytes, *message);
-  return message;
-}
-
-std::vector<wire::NewMatrix> NewMatrices(const v1::CreateMatrixRequest& request) {
-  if (request.matrices().empty() || request.matrices_size() > wire::kMaxMatricesPerCreate) {
-    Refuse("the request has ", request.matrices_size(), " matrices, but must have from 1 to ",
-           wire::kMaxMatricesPerCreate);
-  }
-  std::vector<wire::NewMatrix> matrices;
-  for (const auto& matrix : request.matrices()) {
-    matrices.push_back(wire::FromProto(matrix, Cat("matrix ", matrices.size() + 1)));
-  }
-  return matrices;
 }
 
 template <template <class> class... Methods>
@@ -83,106 +65,69 @@ using RawService =
 
 class Service final : public RawService {
  public:
-  Service(Frontend& frontend, const Gate& gate, Connections& connections, std::optional<uid_t> uid,
-          std::stop_token parting)
+  Service(Frontend& frontend, const Gate& gate, Connections& connections, Switchboard& switchboard,
+          std::optional<uid_t> uid, std::stop_token parting)
       : frontend_(frontend),
         gate_(gate),
         connections_(connections),
+        switchboard_(switchboard),
         uid_(uid),
         parting_(std::move(parting)) {}
 
-  UnaryCall* Multiply(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      auto owned = ParseWithData<v1::MultiplyRequest>(*message);
-      const v1::MultiplyRequest& request = *owned;
-      const auto convert = [this, &call, caller = peer.caller](const MultiplyResult& result) {
-        if (result.id_is_new) DeleteIfAbandoned(call, caller, {result.matrix_id});
-        return ToResponse(result);
-      };
-      frontend_.Multiply(ToIncoming(peer, request, std::move(owned)), call.stop_token(),
-                         call.ReplyWith<MultiplyResult>(convert));
-    });
+  UnaryCall* Multiply(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_multiply, &Response::multiply,
+                 wire::kMaxDataMessageBytes);
+  }
+
+  UnaryCall* SubmitJob(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_submit_job, &Response::submit_job,
+                 wire::kMaxDataMessageBytes);
+  }
+
+  UnaryCall* GetJob(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_get_job, &Response::get_job);
+  }
+
+  UnaryCall* HoldJob(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_hold_job, &Response::hold_job);
+  }
+
+  UnaryCall* WaitJob(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_wait_job, &Response::wait_job);
+  }
+
+  UnaryCall* CancelJob(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_cancel_job, &Response::cancel_job);
+  }
+
+  UnaryCall* ListJobs(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_list_jobs, &Response::list_jobs);
+  }
+
+  UnaryCall* CreateMatrix(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_create_matrix, &Response::create_matrix);
+  }
+
+  UnaryCall* GetMatrix(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_get_matrix, &Response::get_matrix);
+  }
+
+  UnaryCall* ListMatrices(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_list_matrices, &Response::list_matrices);
+  }
+
+  UnaryCall* DeleteMatrix(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_delete_matrix, &Response::delete_matrix);
+  }
+
+  UnaryCall* GetServerInfo(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_get_server_info,
+                 &Response::get_server_info);
   }
 
   grpc::ServerBidiReactor<Bytes, Bytes>* MultiplyStream(Context* context) override {
     return Open<StreamCall>(*context, [&](const Peer& peer) {
-      return new StreamCall(*context, frontend_, peer, parting_);
-    });
-  }
-
-  UnaryCall* SubmitJob(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      const auto request = ParseWithData<v1::SubmitJobRequest>(*message);
-      call.Succeed(Submit(frontend_, peer, *request, request));
-    });
-  }
-
-  UnaryCall* GetJob(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      const auto request = ParsePlain<v1::GetJobRequest>(*message);
-      v1::GetJobResponse found;
-      *found.mutable_job() = wire::ToProto(frontend_.GetJob(peer.caller, request.job_id()));
-      call.Succeed(found);
-    });
-  }
-
-  UnaryCall* HoldJob(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      const auto request = ParsePlain<v1::HoldJobRequest>(*message);
-      const wire::HeldJob held =
-          frontend_.HoldJob({peer.caller, request.session_id()}, request.job_id());
-      DeleteIfAbandoned(call, peer.caller, {held.hold_id});
-      v1::HoldJobResponse answer;
-      *answer.mutable_job() = wire::ToProto(held.job);
-      answer.set_hold_id(held.hold_id);
-      call.Succeed(answer);
-    });
-  }
-
-  UnaryCall* WaitJob(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      Wait(frontend_, peer, ParsePlain<v1::WaitJobRequest>(*message), call.stop_token(),
-           call.ReplyWith<WaitResult>([](const WaitResult& result) { return ToResponse(result); }));
-    });
-  }
-
-  UnaryCall* CancelJob(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      const auto convert = [](const WaitResult& result) {
-        v1::CancelJobResponse ended;
-        *ended.mutable_job() = wire::ToProto(result.status);
-        return ended;
-      };
-      frontend_.CancelJob(peer.caller, ParsePlain<v1::CancelJobRequest>(*message).job_id(),
-                          call.ReplyWith<WaitResult>(convert));
-    });
-  }
-
-  UnaryCall* ListJobs(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      const auto request = ParsePlain<v1::ListJobsRequest>(*message);
-      const Page<JobStatus> page =
-          frontend_.ListJobs(peer.caller, {request.page_size(), request.page_token()});
-      v1::ListJobsResponse listed;
-      for (const JobStatus& job : page.items) *listed.add_jobs() = wire::ToProto(job);
-      listed.set_next_page_token(page.next_token);
-      call.Succeed(listed);
-    });
-  }
-
-  UnaryCall* CreateMatrix(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      const auto request = ParsePlain<v1::CreateMatrixRequest>(*message);
-      const Owner owner{peer.caller, request.session_id()};
-      const auto convert = [this, &call, caller = owner.caller](const MatrixIds& ids) {
-        DeleteIfAbandoned(call, caller, ids);
-        v1::CreateMatrixResponse created;
-        created.mutable_matrix_ids()->Assign(ids.begin(), ids.end());
-        return created;
-      };
-      frontend_.CreateMatrices(owner, NewMatrices(request),
-                               MatrixIds(request.used_with().begin(), request.used_with().end()),
-                               call.stop_token(), call.ReplyWith<MatrixIds>(convert));
+      return new StreamCall(*context, frontend_, switchboard_, peer, parting_);
     });
   }
 
@@ -199,46 +144,9 @@ class Service final : public RawService {
     });
   }
 
-  UnaryCall* DeleteMatrix(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      call.Succeed(Delete(frontend_, peer, ParsePlain<v1::DeleteMatrixRequest>(*message)));
-    });
-  }
-
-  UnaryCall* GetMatrix(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      const auto request = ParsePlain<v1::GetMatrixRequest>(*message);
-      const Owner owner{peer.caller, request.session_id()};
-      const wire::FoundMatrix found = frontend_.GetMatrix(owner, request.matrix_id());
-      if (!found.matrix_id.empty()) DeleteIfAbandoned(call, owner.caller, {found.matrix_id});
-      call.Succeed(wire::ToProto(found));
-    });
-  }
-
-  UnaryCall* ListMatrices(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      const auto request = ParsePlain<v1::ListMatricesRequest>(*message);
-      const Page<MatrixInfo> page =
-          frontend_.ListMatrices(peer.caller, {request.page_size(), request.page_token()});
-      v1::ListMatricesResponse listed;
-      for (const MatrixInfo& matrix : page.items) *listed.add_matrices() = wire::ToProto(matrix);
-      listed.set_next_page_token(page.next_token);
-      call.Succeed(listed);
-    });
-  }
-
   grpc::ServerWriteReactor<Bytes>* OpenSession(Context* context, const Bytes* message) override {
     return Open<SessionCall>(*context, [&](const Peer& peer) {
       return new SessionCall(*context, frontend_, peer.caller, *message, parting_);
-    });
-  }
-
-  UnaryCall* GetServerInfo(Context* context, const Bytes* message, Bytes* response) override {
-    return Start(context, response, [&](UnaryCall& call, const Peer& peer) {
-      ParsePlain<v1::GetServerInfoRequest>(*message);
-      ServerInfo info = frontend_.Info();
-      info.caller = peer.caller;
-      call.Succeed(wire::ToProto(info));
     });
   }
 
@@ -253,15 +161,30 @@ class Service final : public RawService {
     return gate_.Identify(TokenOf(context), std::move(proven));
   }
 
-  // Each call begins in one of these two, so none reaches the frontend without a caller.
-  template <class Body>
-  UnaryCall* Start(Context* context, Bytes* response, Body body) {
-    auto* call = new UnaryCall(*context, frontend_, *response);
+  // Each call begins in this or in Open, so none reaches the frontend without a caller. It is
+  // dispatched as if it had come on a stream, in these fields of the stream's messages.
+  template <class In, class Out>
+  UnaryCall* Unary(Context& context, const Bytes& in, Bytes& out, In* (Request::*call_field)(),
+                   const Out& (Response::*answer_field)() const,
+                   int64_t most_bytes = wire::kMaxPlainMessageBytes) {
+    auto* call = new UnaryCall(context, frontend_, out);
     call->Guard([&] {
-      const Pass pass = Identify(*context);
-      const Peer peer{pass.caller, context->peer()};
+      const Pass pass = Identify(context);
+      const Peer peer{pass.caller, context.peer()};
       call->Admit(connections_, Connections::NameOfPeer(peer.connection, uid_), pass.revoked);
-      body(*call, peer);
+      auto request = std::make_shared<Request>();
+      Parse(in, most_bytes, *(*request.*call_field)());
+      const auto finish = [this, call, answer_field, caller = peer.caller](Answer answer) {
+        call->Guard([&] {
+          Response response;
+          std::exchange(answer.fill,
+                        nullptr)(response);  // Its memory is back before the client hears.
+          DeleteIfAbandoned(*call, caller, answer.new_ids);
+          response.has_failure() ? call->Fail(wire::FromProto(response.failure()))
+                                 : call->Succeed((response.*answer_field)());
+        });
+      };
+      Dispatch(frontend_, {peer, std::move(request), call->stop_token(), nullptr, finish});
     });
     return call;
   }
@@ -283,7 +206,8 @@ class Service final : public RawService {
   }
 
   // Nobody could delete matrices whose ids never reached their client.
-  void DeleteIfAbandoned(UnaryCall& call, const std::string& caller, const MatrixIds& ids) {
+  void DeleteIfAbandoned(UnaryCall& call, const std::string& caller,
+                         const std::vector<std::string>& ids) {
     call.IfAbandoned([this, caller, ids] {
       for (const std::string& id : ids) frontend_.Delete(caller, id);
     });
@@ -292,6 +216,7 @@ class Service final : public RawService {
   Frontend& frontend_;
   const Gate& gate_;
   Connections& connections_;
+  Switchboard& switchboard_;
   const std::optional<uid_t> uid_;
   const std::stop_token parting_;
 };
@@ -299,9 +224,10 @@ class Service final : public RawService {
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeService(Frontend& frontend, const Gate& gate,
-                                           Connections& connections, std::optional<uid_t> uid,
-                                           std::stop_token parting) {
-  return std::make_unique<Service>(frontend, gate, connections, uid, std::move(parting));
+                                           Connections& connections, Switchboard& switchboard,
+                                           std::optional<uid_t> uid, std::stop_token parting) {
+  return std::make_unique<Service>(frontend, gate, connections, switchboard, uid,
+                                   std::move(parting));
 }
 
 }  // namespace gemm

@@ -7,9 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "common/matrix/packing.h"
-#include "common/matrix/view_check.h"
 #include "proto/wire/chunk.h"
+#include "server/rpc/calls.h"
 #include "server/rpc/reactors.h"
 
 namespace gemm {
@@ -37,6 +36,7 @@ class WriteCall final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>
                    " bytes, but may have at most ", wire::kMaxInlineBytes);
       }
       frontend_.Write(caller_, head.matrix_id(), head.byte_offset(), chunk.pieces());
+      frontend_.metrics().CountBytes(Metrics::kStream, Metrics::kIn, chunk.size());
       StartRead(&bytes_);
     });
   }
@@ -49,7 +49,7 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
  public:
   ReadCall(grpc::CallbackServerContext& context, Frontend& frontend, const std::string& caller,
            const grpc::ByteBuffer& message)
-      : Reactor(context, frontend), caller_(caller) {
+      : Reactor(context, frontend) {
     Guard([&] {
       const auto request = ParsePlain<v1::ReadMatrixRequest>(message);
       frontend.Read(caller, request.matrix_id(), stop_.get_token(),
@@ -64,37 +64,18 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
 
  private:
   void Begin(const v1::ReadMatrixRequest& request) {
-    const std::span<const std::byte> all(buffer_->data(), static_cast<size_t>(buffer_->size()));
-    const ViewSpec view =
-        request.has_view() ? wire::FromProto(request.view(), "the view")
-                           : ViewSpec{.type = ElementType::kI8, .rows = 1, .cols = std::ssize(all)};
-    CheckView("the view", view, std::ssize(all));
-    const int64_t size = PackedBytes("the view", view);
-    const int64_t offset = request.byte_offset();
-    if (offset < 0 || offset > size || request.byte_count() < 0 ||
-        request.byte_count() > size - offset) {
-      Refuse(Describe(request.matrix_id()), ": ", request.byte_count(), " bytes at offset ", offset,
-             " do not lie inside its ", size, " bytes");
-    }
-    if (offset % SizeOf(view.type) != 0 || request.byte_count() % SizeOf(view.type) != 0) {
-      Refuse(request.byte_count(), " bytes at offset ", offset, " are not whole ", view.type,
-             " elements");
-    }
-    packer_.emplace(View(all, view));
-    next_ = offset;
-    end_ = request.has_byte_count() ? offset + request.byte_count() : size;
-    wanted_ = end_ - next_;
-    if (!request.has_region()) {
-      SendNext();
-      return;
-    }
-    frontend_.CopyToRegion({caller_, request.session_id()}, wire::FromProto(request.region()),
-                           *packer_, {next_, end_ - next_}, [this] { Succeed(); });
+    const auto [bytes, range] = Reading(request, *buffer_);
+    packer_ = bytes;
+    next_ = range.offset;
+    end_ = range.end();
+    wanted_ = range.count;
+    SendNext();
   }
 
   void OnCancel() override { stop_.request_stop(); }
 
   void OnWriteDone(bool ok) override {
+    bytes_.Clear();
     if (ok) {
       Guard([this] { SendNext(); });
     } else {
@@ -111,7 +92,7 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
     next_ = range.end();
     frontend_.metrics().CountBytes(Metrics::kStream, Metrics::kOut, range.count);
     bytes_ = wire::MakeChunk(v1::ReadMatrixResponse(), v1::ReadMatrixResponse::kDataFieldNumber,
-                             *packer_, range);
+                             wire::SliceOf(*packer_, range, buffer_));
     StartWrite(&bytes_);
   }
 
@@ -120,7 +101,6 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
     Finish(grpc::Status::OK);
   }
 
-  const std::string caller_;
   std::stop_source stop_;
   BufferPtr buffer_;
   std::optional<Packer> packer_;

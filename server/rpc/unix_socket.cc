@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "common/base/text.h"
-#include "common/os/packet.h"
+#include "common/os/unix_socket.h"
 
 namespace gemm {
 

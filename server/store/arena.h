@@ -17,17 +17,14 @@ struct Lease {
 /// One kind of memory: a pool, and the budget that bounds it. Thread-safe.
 class Arena {
  public:
-  Arena(Allocator& allocator, int64_t limit, const CallerLimit& each = {})
-      : budget_(limit, each), pool_(allocator, limit) {}
+  Arena(
+      Allocator& allocator, int64_t limit, const CallerLimit& each = {},
+      std::function<int64_t()> outside_pool = [] { return 0; })
+      : budget_(limit, each), pool_(allocator, limit, std::move(outside_pool)) {}
 
   Pool& pool() { return pool_; }
   Budget& budget() { return budget_; }
   const Budget& budget() const { return budget_; }
-
-  /// Allocates `bytes`, paying Pool::BlockSize(bytes) out of `reservation`.
-  Lease Take(Budget::Share& reservation, int64_t bytes) {
-    return {reservation.Split(Pool::BlockSize(bytes)), pool_.Take(bytes)};
-  }
 
   MemoryInfo info() const { return {budget_.limit(), budget_.used(), pool_.held()}; }
 

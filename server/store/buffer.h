@@ -10,6 +10,7 @@
 #include "server/store/arena.h"
 #include "server/store/delivery.h"
 #include "server/store/settlement.h"
+#include "server/store/stager.h"
 
 namespace gemm {
 
@@ -27,12 +28,24 @@ struct BufferSpec {
 class Buffer : public Settlement {
  public:
   /// `bytes` pays for its block, and `count` is its place among the store's buffers.
-  Buffer(const BufferSpec& spec, Arena& host, Budget::Share bytes, Budget::Share count)
-      : spec_(spec), host_(&host), count_(std::move(count)), lease_{std::move(bytes), {}} {}
+  /// `stager` is null if devices can reach that block.
+  Buffer(const BufferSpec& spec, Arena& host, Stager* stager, Budget::Share bytes,
+         Budget::Share count)
+      : spec_(spec),
+        host_(&host),
+        stager_(stager),
+        count_(std::move(count)),
+        lease_{std::move(bytes), {}} {}
 
   /// Lies in a region, which `keeper` keeps. A client can write there, so it is never reusable.
-  Buffer(std::span<std::byte> bytes, std::shared_ptr<const void> keeper)
-      : spec_{std::ssize(bytes)}, keeper_(std::move(keeper)), borrowed_(bytes.data()) {}
+  Buffer(std::span<std::byte> bytes, std::shared_ptr<const void> keeper, Stager* stager)
+      : spec_{std::ssize(bytes)},
+        stager_(stager),
+        keeper_(std::move(keeper)),
+        borrowed_(bytes.data()) {}
+
+  /// Stays with the client that has lent it to one job. It has no `data`.
+  Buffer(int64_t bytes, PortPtr lender) : spec_{bytes}, lender_(std::move(lender)) {}
 
   /// Stands for a result that never came to be, and holds no memory.
   Buffer(int64_t bytes, const Error& failure) : spec_{bytes} { Settle(failure); }
@@ -57,9 +70,23 @@ class Buffer : public Settlement {
 
   Delivery& delivery() { return delivery_; }
 
+  bool lent() const { return lender_ != nullptr; }
+  bool in_region() const { return borrowed_ != nullptr; }
+
+  /// Whether devices can copy from and to `data` by themselves.
+  bool reachable() const { return stager_ == nullptr && !lent(); }
+
+  /// Null if it is reachable.
+  friend PortPtr PortOf(const std::shared_ptr<Buffer>& buffer) {
+    Stager* const stager = buffer->stager_;
+    return stager != nullptr ? stager->PortTo(buffer->data(), buffer) : buffer->lender_;
+  }
+
  private:
   const BufferSpec spec_;
   Arena* const host_ = nullptr;
+  Stager* const stager_ = nullptr;
+  const PortPtr lender_{};
   const Budget::Share count_{};
   Lease lease_{};
   const std::shared_ptr<const void> keeper_{};

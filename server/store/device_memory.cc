@@ -1,6 +1,7 @@
 #include "server/store/device_memory.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "common/base/arithmetic.h"
@@ -83,38 +84,84 @@ DeviceMemory::Attempt DeviceMemory::TryGrant(int64_t scratch_bytes,
                                              std::span<const BufferForm> forms) {
   auto grant = std::make_unique<Grant>(*this);
   Budget& budget = arena_.budget();
-  Budget::Share reservation;
   std::vector<BufferPtr> held;  // Let go after the lock, since a buffer's end takes it.
-  {
-    const std::lock_guard lock(mutex_);
-    grant->scratch_bytes_ = scratch_bytes > 0 ? Pool::BlockSize(scratch_bytes) : 0;
-    granted_ += grant->scratch_bytes_;
-    int64_t needed = grant->scratch_bytes_;
-    for (const BufferPtr& buffer : buffers) needed += PinLocked(buffer, std::nullopt, *grant);
-    for (const auto& [buffer, form] : forms) needed += PinLocked(buffer, form, *grant);
-    if (needed > 0 && granted_ > Limit(urgent)) return {};
-    if (needed > 0) {
-      std::vector<BufferPtr> to_save = EvictLocked(budget.used() + needed - Limit(urgent), held);
-      if (!to_save.empty()) return {.to_save = std::move(to_save)};
-    }
-    for (const BufferForm& form : forms) LimitFormsLocked(*form.buffer);
-    reservation = budget.TryTake(needed).value();
-  }
-  const int64_t wanted = budget.used();
-  try {
-    Allocate(*grant, scratch_bytes, std::move(reservation));
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kOverloaded || !LowerCeiling(wanted)) throw;
+  const std::lock_guard lock(mutex_);
+  grant->scratch_bytes_ = scratch_bytes > 0 ? Pool::BlockSize(scratch_bytes) : 0;
+  granted_ += grant->scratch_bytes_;
+  int64_t needed = grant->scratch_bytes_;
+  for (const BufferPtr& buffer : buffers) needed += PinLocked(buffer, std::nullopt, *grant);
+  for (const auto& [buffer, form] : forms) needed += PinLocked(buffer, form, *grant);
+  if (needed == 0) return {.grant = std::move(grant)};
+
+  if (granted_ > Limit(urgent)) return {};
+  Preparation first{EvictLocked(budget.used() + needed - Limit(urgent), held)};
+  if (!first.empty()) return {.first = std::move(first)};
+  for (const BufferForm& form : forms) LimitFormsLocked(*form.buffer);
+  if (TakeBlocksLocked(*grant)) return {.grant = std::move(grant)};
+
+  // The pool has to grow, and cannot free the idle parts of split blocks to make way.
+  const int64_t limit = Limit(urgent) - arena_.pool().stranded();
+  if (granted_ > limit) {
+    splits_ = false;
     return {};
   }
-  return {.grant = std::move(grant)};
+  first.to_save = EvictLocked(budget.used() + needed - limit, held);
+  if (!first.empty()) return {.first = std::move(first)};
+  std::vector<int64_t> sizes;
+  if (scratch_bytes > 0) sizes.push_back(grant->scratch_bytes_);
+  for (const Grant::Pin& pin : grant->pins_) {
+    if (pin.must_fill) sizes.push_back(pin.replica->block_bytes);
+  }
+  first.growth = std::make_shared<Growth>(*this, std::move(sizes), budget.TryTake(needed).value());
+  return {.first = std::move(first)};
 }
 
-void DeviceMemory::Allocate(Grant& grant, int64_t scratch_bytes, Budget::Share reservation) {
-  if (scratch_bytes > 0) grant.scratch_ = arena_.Take(reservation, scratch_bytes);
+// All that the grant lacks, from what is idle in the pool; or none of it.
+bool DeviceMemory::TakeBlocksLocked(Grant& grant) {
+  struct Taken {
+    Lease* lease;
+    Pool::Block block;
+  };
+  Pool& pool = arena_.pool();
+  splits_ = splits_ || pool.stranded() == 0;
+  std::vector<Taken> taken;
   for (const Grant::Pin& pin : grant.pins_) {
-    if (pin.must_fill) pin.replica->lease = arena_.Take(reservation, pin.replica->block_bytes);
+    if (pin.must_fill)
+      taken.emplace_back(&pin.replica->lease, pool.TakeIdle(pin.replica->block_bytes));
   }
+  if (const int64_t bytes = grant.scratch_bytes_; bytes > 0) {
+    taken.emplace_back(&grant.scratch_, splits_ ? pool.TakePart(bytes) : pool.TakeIdle(bytes));
+  }
+  if (std::ranges::any_of(taken, [](const Taken& one) { return !one.block; })) return false;
+  for (auto& [lease, block] : taken) {
+    *lease = {arena_.budget().TryTake(block.get_deleter().bytes).value(), std::move(block)};
+  }
+  return true;
+}
+
+// The lock is held.
+DeviceMemory::Growth::Growth(DeviceMemory& memory, std::vector<int64_t> sizes,
+                             Budget::Share reservation)
+    : memory_(memory), sizes_(std::move(sizes)), reservation_(std::move(reservation)) {
+  memory_.granted_ += std::reduce(sizes_.begin(), sizes_.end());
+}
+
+DeviceMemory::Growth::~Growth() {
+  const std::lock_guard lock(memory_.mutex_);
+  memory_.granted_ -= std::reduce(sizes_.begin(), sizes_.end());
+}
+
+void DeviceMemory::Growth::Allocate() {
+  try {
+    for (const int64_t bytes : sizes_) blocks_.push_back(memory_.arena_.pool().Take(bytes));
+  } catch (const std::exception&) {
+    failure_ = CurrentError();
+  }
+}
+
+std::optional<Error> DeviceMemory::Growth::Conclude() {
+  if (!failure_ || failure_->code() != ErrorCode::kOverloaded) return failure_;
+  return memory_.LowerCeiling(wanted_) || memory_.ceiling_ < ceiling_ ? std::nullopt : failure_;
 }
 
 std::optional<DeviceMemory::Replicas::iterator> DeviceMemory::FindLocked(

@@ -76,11 +76,44 @@ class DeviceMemory {
     std::vector<Pin> pins_;
   };
 
-  /// If it has neither, other grants hold too much.
+  /// Blocks that the pool lacked for a grant. Their room is held until this goes, which leaves them
+  /// idle in the pool.
+  class Growth {
+   public:
+    Growth(DeviceMemory& memory, std::vector<int64_t> sizes, Budget::Share reservation);
+    Growth(const Growth&) = delete;
+    Growth& operator=(const Growth&) = delete;
+    ~Growth();
+
+    /// Slow, and for any thread.
+    void Allocate();
+
+    /// After that, on the thread that makes grants. If the device has less memory than the budget
+    /// counts on, as when another process took it, this lowers the ceiling; at LeastRoom it gives
+    /// the cause.
+    std::optional<Error> Conclude();
+
+   private:
+    DeviceMemory& memory_;
+    const std::vector<int64_t> sizes_;
+    const Budget::Share reservation_;
+    const int64_t wanted_ = memory_.arena_.budget().used();
+    const int64_t ceiling_ = memory_.ceiling_;
+    std::vector<Pool::Block> blocks_;
+    std::optional<Error> failure_;
+  };
+
+  /// What must happen before there can be a grant. If nothing can, other grants hold too much.
+  struct Preparation {
+    std::vector<BufferPtr> to_save{};  ///< Buffers to be brought to the host.
+    std::shared_ptr<Growth> growth{};
+
+    bool empty() const { return to_save.empty() && !growth; }
+  };
+
   struct Attempt {
     std::unique_ptr<Grant> grant{};
-    /// Buffers that must be brought to the host before there can be a grant.
-    std::vector<BufferPtr> to_save{};
+    Preparation first{};
   };
 
   /// kInUse is present, and in a grant.
@@ -116,8 +149,7 @@ class DeviceMemory {
   int64_t Room(bool urgent) const;
 
   /// Scratch memory and a replica of each of `buffers` and `forms`. None of them is kFilling; one
-  /// may be named twice. If the device has less memory than the budget counts on, as when another
-  /// process took it, this lowers the ceiling and grants nothing; at LeastRoom it throws.
+  /// may be named twice. It allocates and frees nothing, so it is quick.
   Attempt TryGrant(int64_t scratch_bytes, std::span<const BufferPtr> buffers, bool urgent,
                    std::span<const BufferForm> forms = {});
 
@@ -132,7 +164,7 @@ class DeviceMemory {
   std::optional<Replicas::iterator> FindLocked(const Buffer& buffer,
                                                const std::optional<Form>& form) const;
   int64_t PinLocked(const BufferPtr& buffer, const std::optional<Form>& form, Grant& grant);
-  void Allocate(Grant& grant, int64_t scratch_bytes, Budget::Share reservation);
+  bool TakeBlocksLocked(Grant& grant);
   bool LowerCeiling(int64_t too_much);
   void LimitFormsLocked(const Buffer& buffer);
   std::vector<BufferPtr> EvictLocked(int64_t bytes, std::vector<BufferPtr>& held);
@@ -146,7 +178,8 @@ class DeviceMemory {
   mutable std::mutex mutex_;  // Guards all that follows.
   Replicas replicas_;
   std::unordered_map<const Buffer*, std::vector<Replicas::iterator>> by_buffer_;
-  int64_t granted_ = 0;  // Scratch memory, and the replicas that have users.
+  int64_t granted_ = 0;  // Scratch memory, growths, and the replicas that have users.
+  bool splits_ = true;   // False while a grant waits for split blocks to become whole.
 };
 
 }  // namespace gemm

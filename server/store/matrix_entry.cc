@@ -9,8 +9,7 @@
 namespace gemm {
 
 void MatrixEntry::Write(int64_t offset, Pieces data) {
-  int64_t bytes = 0;
-  for (const auto piece : data) bytes += std::ssize(piece);
+  const int64_t bytes = SizeOf(data);
   if (offset < 0 || offset > size() - bytes) {
     Refuse("a chunk of ", bytes, " bytes at offset ", offset, " does not lie inside its ", size(),
            " bytes");

@@ -1,8 +1,8 @@
-// Pinned memory that the daemon shares with local clients.
+// Matrices that local clients have allocated in shared memory, for the daemon to use in place.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,16 +11,13 @@
 #include "common/matrix/region_range.h"
 #include "common/os/descriptor.h"
 #include "common/os/task_queue.h"
-#include "gemm/server_info.h"
 #include "server/store/owner.h"
 #include "server/store/store.h"
 
 namespace gemm {
 
-/// Thread-safe. It must outlive the buffers that it lends. A region is one session's: for any other
-/// owner, and once it has been released, the calls throw kNotFound.
-///
-/// A client can write its regions at any time, so they hold matrix elements and nothing else.
+/// Thread-safe, and no call blocks. It must outlive the buffers that it lends. A region is one
+/// session's: for any other owner, and once it has been released, the calls throw kNotFound.
 class Regions {
  public:
   /// Each takes one of the mappings that a process may have.
@@ -28,50 +25,35 @@ class Regions {
 
   struct Created {
     std::string id;
-    Descriptor file;  ///< Sealed, so that the client cannot take pages from under the daemon.
+    std::shared_ptr<const Descriptor> file;
   };
 
-  Regions(Store& store, Device& device, int64_t limit_bytes)
-      : store_(store),
-        device_(device),
-        bytes_(limit_bytes),
-        count_(kMostRegions, store.count_limit()) {}
+  Regions(Store& store, Device& device)
+      : store_(store), device_(device), count_(kMostRegions, store.count_limit()) {}
 
-  /// These three may block. Create throws kOverloaded or kTooLarge if there is no room. The pages
-  /// are left for the client to touch first, so that they are charged to it.
+  /// Throws kOverloaded or kTooLarge if there is no room. The pages are left for the client to
+  /// touch first, so that they are charged to it.
   Created Create(const Owner& owner, int64_t bytes);
-  void Pin(const Owner& owner, const std::string& id);
+
+  /// Calls `done`, on a thread of its own, when the region can be borrowed.
+  void Pin(const Owner& owner, const std::string& id, std::function<void()> done);
+
+  /// Unless a job has it, its room is free on return.
   void Release(const Owner& owner, const std::string& id);
 
-  /// Releases it for the sake of a shortage. No other release counts towards that: a client that
-  /// was refused one region of a product releases the rest, and needs them all the next time.
-  void GiveWay(const Owner& owner, const std::string& id);
-
-  /// A pending buffer in a pinned region, which lasts at least as long.
+  /// A pending buffer in the region, which lasts at least as long.
   BufferPtr Borrow(const Owner& owner, const RegionRange& range) const;
 
-  /// Whether any such buffer is left.
-  bool InUse(const Owner& owner, const std::string& id) const;
-
-  /// Of host memory, and of regions.
-  Shortages::State shortages(const Owner& owner) const {
-    return store_.shortages().StateFor(owner.caller);
-  }
-
-  void CountRefusal() { ++refusals_; }
-  SharedMemoryInfo info() const { return {bytes_.limit(), bytes_.used(), refusals_}; }
-
  private:
-  class Region;
+  struct Region;
 
   std::shared_ptr<Region> Find(const Owner& owner, const std::string& id) const;
 
   Store& store_;
   Device& device_;
-  Budget bytes_;
   Budget count_;
-  std::atomic<int64_t> refusals_ = 0;
-  TaskQueue unpinning_{1};    // That is slow, and the scheduler may be the last to let go.
+  TaskQueue pinning_{1};  // Unpinning is slow too, and the scheduler may be the last to let go.
+
   mutable std::mutex mutex_;  // Guards regions_.
   std::map<std::string, std::shared_ptr<Region>> regions_;
 };

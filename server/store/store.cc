@@ -1,16 +1,44 @@
 #include "server/store/store.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "common/base/arithmetic.h"
 #include "common/base/text.h"
+#include "common/os/pages.h"
 
 namespace gemm {
 
+RingSize RingSize::Within(int64_t host_bytes) {
+  constexpr int64_t kSlots = 32;
+  const auto share = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(host_bytes / 16)));
+  const int64_t bytes = std::clamp(share, 64 * kKiB, 64 * kMiB);
+  const int64_t slot_bytes = std::min(std::max(bytes / kSlots, 256 * kKiB), bytes / 4);
+  return {bytes, slot_bytes, std::min(slot_bytes, kMostInAMessage)};
+}
+
+std::byte* Store::HostMemory::Allocate(int64_t bytes) {
+  if (Pins(bytes)) return pinned_.Allocate(bytes);
+  const std::span<std::byte> pages = MapPages(bytes);
+  if (pages.empty()) Fail(ErrorCode::kOverloaded, "cannot allocate ", FormatSize(bytes));
+  return pages.data();
+}
+
+void Store::HostMemory::Free(std::byte* memory, int64_t bytes) noexcept {
+  Pins(bytes) ? pinned_.Free(memory, bytes) : UnmapPages({memory, static_cast<size_t>(bytes)});
+}
+
 Store::Store(Devices devices, const StoreOptions& options)
     : count_limit_(options.count_limit()),
-      host_(devices.front()->host_allocator(), options.host_bytes, {options.caller_bytes}),
+      ring_size_(options.ring_size.value_or(
+          RingSize::Within(std::min(options.host_bytes, options.caller_bytes)))),
+      host_memory_(devices.front()->host_allocator(), options.most_pinned_bytes),
+      shared_(options.shared_bytes),
+      host_(host_memory_, options.host_bytes, {options.caller_bytes},
+            [this] { return shared_.used(); }),
       buffers_(options.max_buffers, count_limit_),
-      shortages_(options.shared_bytes / 8),
-      turns_(options.host_bytes) {
+      turns_(options.host_bytes),
+      stager_(*devices.front(), ring_size_.bytes, ring_size_.slot_bytes) {
   for (size_t i = 0; i < devices.size(); ++i) {
     devices_.emplace_back(devices[i]->device_allocator(), options.device_bytes.at(i));
   }
@@ -26,6 +54,7 @@ Budget::Share Store::ReserveBytes(const Owner& owner, int64_t bytes, const HeldB
   };
   refuse_above(bytes + held.all, "--host-memory", budget.limit());
   refuse_above(bytes + held.own, "--caller-memory", budget.caller_limit());
+  if (bytes > budget.limit() - budget.used() || budget.AtCallerLimit(caller, bytes)) free_some_();
   const Time now = std::chrono::steady_clock::now();
   const int64_t free = budget.limit() - budget.used();
   const bool has_turn = turns_.Allows(owner, bytes, free, now);
@@ -35,15 +64,33 @@ Budget::Share Store::ReserveBytes(const Owner& owner, int64_t bytes, const HeldB
   }
   const std::string need = Cat("the request needs ", FormatSize(bytes), " of the daemon's memory");
   if (budget.AtCallerLimit(caller, bytes)) {
-    shortages_.NoteRefused(caller, bytes);  // Another of its sessions may have regions to spare.
     Fail(ErrorCode::kOverloaded, need, ", but you hold ", FormatSize(budget.UsedBy(caller)),
          " of its --caller-memory of ", FormatSize(budget.caller_limit()));
   }
   turns_.NoteRefused(owner, bytes, now);
-  shortages_.NoteRefused(Shortages::kEveryone, bytes);
   Fail(ErrorCode::kOverloaded, need, ", but ", FormatSize(budget.used()),
        " of its --host-memory of ", FormatSize(budget.limit()), " are in use",
        !has_turn && bytes <= free ? ", and another client is waiting for the rest" : "");
+}
+
+std::array<Budget::Share, 2> Store::ReserveShared(const Owner& owner, int64_t bytes) {
+  if (bytes > shared_.limit()) {
+    Fail(ErrorCode::kTooLarge, FormatSize(bytes), " exceed the daemon's --shared-memory of ",
+         FormatSize(shared_.limit()));
+  }
+  if (bytes > shared_.limit() - shared_.used()) free_some_();
+  std::optional<Budget::Share> shared = shared_.TryTake(bytes);
+  if (!shared) {
+    Fail(ErrorCode::kOverloaded, "there is no room for ", FormatSize(bytes),
+         " in the daemon's --shared-memory of ", FormatSize(shared_.limit()));
+  }
+  return {ReserveBytes(owner, bytes), std::move(*shared)};
+}
+
+MemoryInfo Store::host_info() const {
+  MemoryInfo info = host_.info();
+  info.pooled_bytes += shared_.used();
+  return info;
 }
 
 std::vector<BufferPtr> Store::Reserve(const Owner& owner, std::span<const BufferSpec> specs,
@@ -68,7 +115,8 @@ std::vector<BufferPtr> Store::Reserve(const Owner& owner, std::span<const Buffer
       if (!buffer->reusable()) return;
       for (DeviceMemory& device : devices_) device.Forget(*buffer);
     };
-    buffers.emplace_back(new Buffer(spec, host_, reservation.Split(block), count->Split(1)),
+    Stager* const stager = host_memory_.Pins(block) ? nullptr : StagerOfUnpinned();
+    buffers.emplace_back(new Buffer(spec, host_, stager, reservation.Split(block), count->Split(1)),
                          std::move(destroy));
     if (spec.reusable) buffers.back()->WhenSettled([work] {});
   }

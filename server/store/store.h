@@ -1,10 +1,14 @@
 // The only source of memory for matrices, on the host and on the devices.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,12 +18,24 @@
 #include "server/store/buffer.h"
 #include "server/store/device_memory.h"
 #include "server/store/owner.h"
-#include "server/store/shortages.h"
+#include "server/store/stager.h"
 #include "server/store/turns.h"
 
 namespace gemm {
 
 using Devices = std::span<const std::unique_ptr<Device>>;
+
+struct RingSize {
+  /// A larger piece would hold up the calls that share its connection.
+  static constexpr int64_t kMostInAMessage = 1 * kMiB;
+
+  /// A small part of the memory that a caller may have.
+  static RingSize Within(int64_t host_bytes);
+
+  int64_t bytes = 0;
+  int64_t slot_bytes = 0;
+  int64_t message_slot_bytes = 0;  ///< For pieces that go on in messages.
+};
 
 struct StoreOptions {
   int64_t host_bytes = 0;
@@ -28,10 +44,15 @@ struct StoreOptions {
   int64_t max_buffers = int64_t{1} << 18;
   /// Several ids may share one matrix, so that does not bound them.
   int64_t max_ids = int64_t{1} << 20;
-  int64_t shared_bytes = 0;          ///< The part of `host_bytes` that regions may take.
+  int64_t shared_bytes = 0;          ///< The part of `host_bytes` that rings and regions may take.
   int64_t caller_bytes = INT64_MAX;  ///< The part of `host_bytes` that one caller may take.
   /// Whether there can be more than one, so that none may use up what is limited in number.
   bool several_callers = false;
+
+  /// Larger buffers are ordinary memory, since pinning takes longer than staging them does.
+  int64_t most_pinned_bytes = 4 * kMiB;
+
+  std::optional<RingSize> ring_size{};  ///< By default it follows from the budgets.
 
   CallerLimit count_limit() const { return {.leaves_room = several_callers}; }
 };
@@ -56,23 +77,62 @@ class Store {
   /// `bytes` of the host budget. Throws as Reserve does.
   Budget::Share ReserveBytes(const Owner& owner, int64_t bytes, const HeldBytes& held = {});
 
+  /// The same, and as much of the part that may be shared.
+  std::array<Budget::Share, 2> ReserveShared(const Owner& owner, int64_t bytes);
+
+  /// Frees the idle blocks that stand in the way of what is shared. It may be slow.
+  void TrimHostPool() { host_.pool().Trim(); }
+
+  /// Has `free_some` called before a reservation is refused. Set it before any is made.
+  void WhenShort(std::function<void()> free_some) { free_some_ = std::move(free_some); }
+
   /// The devices that have a filled replica of `buffer`.
   std::vector<int> DevicesWith(const Buffer& buffer) const;
 
   DeviceMemory& device(size_t index) { return devices_[index]; }
   const DeviceMemory& device(size_t index) const { return devices_[index]; }
   const CallerLimit& count_limit() const { return count_limit_; }
-  Shortages& shortages() { return shortages_; }
-  Pool& host_pool() { return host_.pool(); }
-  MemoryInfo host_info() const { return host_.info(); }
+  const RingSize& ring_size() const { return ring_size_; }
+  Stager& stager() { return stager_; }
+
+  /// What a buffer in unpinned memory needs: null if the devices work on host memory in place.
+  Stager* StagerOfUnpinned() { return stager_.has_ring() ? &stager_ : nullptr; }
+
+  /// A client has got no ring or region, and does without.
+  void CountSharingRefusal() { ++sharing_refusals_; }
+  /// What is shared is part of it.
+  MemoryInfo host_info() const;
+  SharedMemoryInfo shared_info() const {
+    return {shared_.limit(), shared_.used(), sharing_refusals_};
+  }
 
  private:
+  // Pins the small blocks.
+  class HostMemory final : public Allocator {
+   public:
+    HostMemory(Allocator& pinned, int64_t most_pinned)
+        : pinned_(pinned), most_pinned_(most_pinned) {}
+
+    bool Pins(int64_t block_bytes) const { return block_bytes <= most_pinned_; }
+    std::byte* Allocate(int64_t bytes) override;
+    void Free(std::byte* memory, int64_t bytes) noexcept override;
+
+   private:
+    Allocator& pinned_;
+    const int64_t most_pinned_;
+  };
+
   const CallerLimit count_limit_;
+  const RingSize ring_size_;
+  HostMemory host_memory_;
+  Budget shared_;
   Arena host_;
+  std::atomic<int64_t> sharing_refusals_ = 0;
+  std::function<void()> free_some_ = [] {};
   Budget buffers_;
-  Shortages shortages_;
   Turns turns_;
   std::deque<DeviceMemory> devices_;
+  Stager stager_;  // Last, since its threads may hold buffers.
 };
 
 }  // namespace gemm

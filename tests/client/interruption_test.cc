@@ -1,4 +1,4 @@
-#include "client/src/interruption.h"
+#include "client/src/transport/waiting.h"
 
 #include <sys/wait.h>
 

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <future>
 
-#include "client/src/link.h"
+#include "client/src/session/link.h"
 #include "common/base/arithmetic.h"
 #include "common/matrix/view_check.h"
 #include "gemm/client.h"

@@ -1,4 +1,4 @@
-#include "client/src/retry.h"
+#include "client/src/call/retry.h"
 
 #include <thread>
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "client/src/fleet.h"
-#include "client/src/stored_access.h"
+#include "client/src/call/handles.h"
+#include "client/src/cluster/fleet.h"
 #include "tests/support/authority.h"
 #include "tests/support/endless.h"
 #include "tests/support/errors.h"

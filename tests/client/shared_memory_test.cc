@@ -9,7 +9,7 @@
 #include <csignal>
 #include <future>
 
-#include "client/src/session.h"
+#include "client/src/session/session.h"
 #include "common/base/arithmetic.h"
 #include "gemm/client.h"
 #include "tests/support/environment.h"

@@ -6,7 +6,7 @@
 #include <future>
 #include <list>
 
-#include "client/src/link.h"
+#include "client/src/session/link.h"
 #include "common/base/arithmetic.h"
 #include "server/rpc/connections.h"
 #include "server/rpc/server.h"

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/src/daemon_process.h"
+#include "client/src/cluster/daemon_process.h"
 #include "gemm/client.h"
 #include "tests/support/eventually.h"
 

@@ -12,7 +12,7 @@
 
 #include "common/base/text.h"
 #include "common/os/address.h"
-#include "common/os/packet.h"
+#include "common/os/unix_socket.h"
 
 namespace gemm::test {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "common/os/address.h"
-#include "common/os/packet.h"
+#include "common/os/unix_socket.h"
 #include "tests/support/eventually.h"
 
 namespace gemm::test {

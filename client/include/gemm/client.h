@@ -11,6 +11,7 @@
 
 #include "gemm/activation.h"
 #include "gemm/error.h"
+#include "gemm/interruption.h"
 #include "gemm/job.h"
 #include "gemm/job_status.h"
 #include "gemm/listing.h"
@@ -35,6 +36,13 @@ struct Report {
   Timings timings;
   bool private_daemon = false;  ///< Whether the client had to start a daemon of its own.
   std::string server{};         ///< The address of the daemon that it ran on.
+};
+
+/// How far a transfer has come.
+struct Progress {
+  bool sending = false;  ///< Otherwise it is fetching.
+  int64_t done_bytes = 0;
+  int64_t total_bytes = 0;
 };
 
 /// D = activation(alpha * op(A) * op(B) + beta * C + bias). Fields are only ever appended.
@@ -82,7 +90,7 @@ struct ClientOptions {
   /// How long a call is tried again while the daemon is overloaded, or is lost after it had been
   /// reached. A product's own timeout takes its place.
   std::chrono::nanoseconds retry_for = std::chrono::seconds(30);
-  /// How many connections carry the chunks of a large matrix, from 1 to 64.
+  /// How many connections carry the pieces of a large matrix over gRPC, from 1 to 64.
   int connections = 8;
   /// PEM files: the authorities that vouch for the server, and this client's certificate and key.
   /// Any of them turns TLS on for TCP. If empty: GEMM_TLS_CA, GEMM_TLS_CERT and GEMM_TLS_KEY.
@@ -96,8 +104,10 @@ struct ClientOptions {
 };
 
 /// Connects on first use, and again after the connection was lost. Any number of threads may share
-/// one; copies share the connection. Calls block, and throw Error, as all do in the child of a fork
-/// that came after a connection.
+/// one; copies share the connection. Calls block, and throw Error.
+///
+/// A forked child connects again, and may use its parent's handles for as long as the parent keeps
+/// them. But gRPC does not survive a fork, so once a process has used TCP, its children cannot.
 ///
 /// With several servers, a product goes to the one that holds its stored operands, or that its name
 /// or request id maps to. Any other goes to the least busy, and to the next if that one fails.
@@ -116,8 +126,8 @@ class Client {
 
   Matrix Multiply(const Operand& a, const Operand& b, const MultiplyOptions& options = {}) const;
 
-  /// Writes the elements of `out` and nothing between them. A failure leaves it untouched, unless
-  /// it is from Allocate. `out` may overlap the operands. If its type would round the result,
+  /// Writes the elements of `out` and nothing between them. After a failure they are unspecified,
+  /// unless `out` overlaps an operand: it is then untouched. If its type would round the result,
   /// `options.result_type` must ask for that.
   void MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
                     const MultiplyOptions& options = {}) const;
@@ -136,6 +146,9 @@ class Client {
 
   /// A job of this caller's, from any process.
   Job FindJob(std::string_view id) const;
+
+  /// Unlike FindJob, it does not make the job outlast the client that submitted it.
+  JobStatus StatusOfJob(std::string_view id) const;
 
   /// Oldest first, and server by server.
   Page<JobStatus> ListJobs(const PageRequest& page = {}) const;
@@ -162,9 +175,14 @@ class Client {
   /// Of one server that can be reached.
   ServerInfo Info() const;
 
-  /// Whether the standard gRPC health service of any server says so. Throws at once if none can be
-  /// reached.
+  /// Whether any server admits new work. Throws at once if none can be reached.
   bool IsServing() const;
+
+  /// Connects, and gives the address of the private daemon, if the client had to start one.
+  std::optional<std::string> PrivateAddress() const;
+
+  /// For a progress bar on another thread. Nothing unless a large transfer is under way.
+  std::optional<Progress> LatestTransfer() const;
 
  private:
   friend struct StoredAccess;

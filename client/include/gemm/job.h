@@ -8,6 +8,7 @@
 
 #include "gemm/job_status.h"
 #include "gemm/matrix.h"
+#include "gemm/server_info.h"
 #include "gemm/stored_matrix.h"
 #include "gemm/view.h"
 
@@ -37,6 +38,9 @@ class Job {
   StoredMatrix result() const;
 
   JobStatus Status() const;
+
+  /// Of the daemon that has the job.
+  ServerInfo Server() const;
 
   /// Waits for the result and fetches it. Throws the job's Error if it failed or was cancelled.
   Matrix Wait() const;

@@ -5,7 +5,7 @@
 
 #include <exception>
 
-#include "client/src/interruption.h"
+#include "gemm/interruption.h"
 
 namespace gemm::python {
 namespace {

@@ -6,8 +6,6 @@
 
 #include "client/python/native/completions.h"
 #include "client/python/native/convert.h"
-#include "client/src/fleet.h"
-#include "client/src/stored_access.h"
 #include "common/matrix/type_rules.h"
 
 namespace gemm::python {
@@ -31,17 +29,11 @@ void MakeClient(PyClient* self, const std::string& server, const std::string& pr
 
 // With a live connection, it asks the daemon nothing.
 std::optional<std::string> PrivateAddress(const PyClient& client) {
-  return Blocking([&] {
-    const Fleet::SessionPtr session = StoredAccess::FleetOf(*client).All().front();
-    const std::string address = session->Call([](Link& link) { return link.address().ToString(); });
-    return session->has_private_daemon() ? std::optional(address) : std::nullopt;
-  });
+  return Blocking([&] { return client->PrivateAddress(); });
 }
 
 nb::dict Info(const PyClient& client) {
   const ServerInfo info = Blocking([&] { return client->Info(); });
-  const std::vector<Fleet::SessionPtr> sessions =
-      Blocking([&] { return StoredAccess::FleetOf(*client).All(); });
   nb::list devices;
   for (const DeviceInfo& device : info.devices) devices.append(device.name);
   nb::dict fields;
@@ -50,7 +42,7 @@ nb::dict Info(const PyClient& client) {
   fields["backend"] = info.backend;
   fields["backend_note"] = info.backend_note;
   fields["devices"] = nb::tuple(devices);
-  fields["private"] = sessions.front()->has_private_daemon();
+  fields["private"] = PrivateAddress(client).has_value();
   return fields;
 }
 

@@ -18,11 +18,11 @@ struct DeviceInfo {
   MemoryInfo memory;
 };
 
-/// The regions that the daemon shares with local clients. They count as host memory too.
+/// The rings and regions that the daemon shares with local clients. They count as host memory too.
 struct SharedMemoryInfo {
   int64_t limit_bytes = 0;
   int64_t used_bytes = 0;
-  int64_t refusals = 0;  ///< How often a client got no region, and so streamed instead.
+  int64_t refusals = 0;  ///< How often a client got none, and did without.
 };
 
 struct ServerInfo {
@@ -38,6 +38,7 @@ struct ServerInfo {
   SharedMemoryInfo shared_memory{};
   std::string caller{};   ///< Who the daemon takes you for: the OWNER of what you share.
   std::string address{};  ///< Where the client reached it.
+  bool stopping = false;  ///< It admits no new work, though results can still be collected.
 };
 
 }  // namespace gemm

@@ -43,7 +43,8 @@ file(GLOB_RECURSE formats RELATIVE "${root}" CONFIGURE_DEPENDS "${root}/client/f
 gemm_add_subject(readers
   GUIDED ${formats} client/cli/axes.cc common/matrix/strided.cc common/matrix/view.cc common/matrix/view_check.cc
   CHECKS
-    client/src/matrix.cc common/os/parallel.cc common/os/task_queue.cc common/base/text.cc common/matrix/type_rules.cc
+    client/src/api/matrix.cc client/src/api/matrix_memory.cc common/os/fork.cc common/os/pages.cc
+    common/os/process_limits.cc common/os/parallel.cc common/os/task_queue.cc common/base/text.cc common/matrix/type_rules.cc
     tests/fuzz/file_fuzz.cc)
 gemm_add_fuzzer(npy FuzzNpy readers)
 gemm_add_fuzzer(mtx FuzzMatrixMarket readers)

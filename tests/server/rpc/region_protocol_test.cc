@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include "common/os/mapping.h"
-#include "common/os/packet.h"
+#include "common/os/unix_socket.h"
 #include "proto/wire/chunk.h"
 #include "tests/server/rpc/protocol_test.h"
 #include "tests/support/random.h"

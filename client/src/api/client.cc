@@ -1,0 +1,183 @@
+#include "gemm/client.h"
+
+#include <array>
+#include <utility>
+
+#include "client/src/call/product_call.h"
+#include "client/src/call/routing.h"
+#include "common/matrix/labels.h"
+
+namespace gemm {
+namespace {
+
+using SessionPtr = Fleet::SessionPtr;
+
+// The servers' lists, one after another. With several, a token is "INDEX/" and that server's own.
+template <class Item>
+Page<Item> List(Fleet& fleet, PageRequest request, Page<Item> (Link::*list)(const PageRequest&)) {
+  if (request.size < 0) Refuse("the page size is ", request.size, ", but must not be negative");
+  const std::vector<SessionPtr> sessions = fleet.All();
+  const auto ask = [&](Link& link) { return (link.*list)(request); };
+  if (sessions.size() == 1) return CallOn(sessions.front(), ask);
+
+  size_t index = 0;
+  if (!request.token.empty()) {
+    const std::vector<std::string_view> parts = Split(request.token, '/');
+    index = About("the page token", [&] { return ParseInteger(parts.front()); });
+    if (parts.size() != 2 || index >= sessions.size()) Refuse("the page token is not of this list");
+    request.token = std::string(parts.back());
+  }
+  for (;; request.token.clear()) {
+    Page<Item> page = CallOn(sessions[index], ask);
+    if (page.next_token.empty() && ++index == sessions.size()) return page;
+    page.next_token = Cat(index, "/", page.next_token);
+    if (!page.items.empty()) return page;
+  }
+}
+
+}  // namespace
+
+Client::Client(const ClientOptions& options) : fleet_(std::make_shared<Fleet>(options)) {}
+
+Matrix Client::Multiply(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
+  const ProductCall call(a, b, options, std::nullopt);
+  Matrix result(call.result());
+  call.Fetch(*fleet_, result.view());
+  return result;
+}
+
+void Client::MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
+                          const MultiplyOptions& options) const {
+  const ProductCall call(a, b, options, out);
+  if (!call.Reads(out)) {
+    call.Fetch(*fleet_, out);
+    return;
+  }
+  Matrix result(call.result());
+  call.Fetch(*fleet_, result.view());
+  CopyView(out, result.view());
+}
+
+StoredMatrix Client::MultiplyAndKeep(const Operand& a, const Operand& b,
+                                     const MultiplyOptions& options) const {
+  return ProductCall(a, b, options, std::nullopt).Keep(*fleet_);
+}
+
+Job Client::Submit(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
+  return ProductCall(a, b, options, std::nullopt).Submit(*fleet_);
+}
+
+Matrix Client::Allocate(const ViewSpec& spec) const {
+  CheckView("the matrix", PackedSpec(spec));
+  const int64_t bytes = PackedBytes("the matrix", spec);
+  Retry retry(*fleet_, nullptr, Fleet::Preference::kSameAsBefore);
+  const std::shared_ptr<Allocation> allocation = retry.Run([&](const auto& link) {
+    return bytes > 0 ? retry.session()->Allocate(link, bytes) : nullptr;
+  });
+  return allocation ? StoredAccess::Adopt(spec, allocation) : Matrix(spec);
+}
+
+Job Client::FindJob(std::string_view id) const {
+  wire::HeldJob held;
+  SessionPtr holder = Search(*fleet_, [&](Link& link) { held = link.HoldJob(std::string(id)); });
+  return StoredAccess::MakeJob(std::move(holder), held);
+}
+
+JobStatus Client::StatusOfJob(std::string_view id) const {
+  JobStatus status;
+  Search(*fleet_, [&](Link& link) { status = link.GetJob(std::string(id)); });
+  return status;
+}
+
+Page<JobStatus> Client::ListJobs(const PageRequest& page) const {
+  return List(*fleet_, page, &Link::ListJobs);
+}
+
+StoredMatrix Client::Put(const View& view, const PutOptions& options) const {
+  CheckView("the matrix", view.spec(), std::ssize(view.bytes()));
+  const bool named = !options.name.empty();
+  if (named) CheckName(options.name);
+  if (options.shared && !named) Refuse("a matrix that is shared needs a name");
+  const wire::NewMatrix matrix{.view = PackedSpec(view.spec()),
+                               .name = options.name,
+                               .array_shape = options.array_shape,
+                               .shared = options.shared};
+  CheckArrayShape(matrix.array_shape, matrix.view);
+  Retry retry(*fleet_, named ? fleet_->HomeOf(options.name) : nullptr,
+              Fleet::Preference::kSameAsBefore);
+  std::optional<Upload> upload;
+  const std::string id = retry.Run([&](const auto& link) {
+    if (!upload || upload->session() != retry.session()) {
+      upload.emplace(retry.session(), std::vector{matrix}, std::vector{view});
+    }
+    return upload->Continue(*link, retry,
+                            [&](const auto& /*ids*/) { return upload->TakeIds().front(); });
+  });
+  StoredMatrix stored = StoredAccess::Own(retry.session(), id, matrix.view, matrix.array_shape);
+  fleet_->DeleteElsewhere(options.name, *retry.session(), id);
+  return stored;
+}
+
+StoredMatrix Client::Find(std::string_view name) const {
+  const SessionPtr home = fleet_->HomeOf(QualifiedName::Parse(name).name);
+  const wire::FoundMatrix found =
+      CallOn(home, [&](Link& link) { return link.GetMatrix(Cat("@", name), true); });
+  return StoredAccess::Own(home, found.matrix_id, found.info.spec, found.info.array_shape);
+}
+
+Matrix Client::Get(const StoredMatrix& matrix) const {
+  const RemoteMatrix& remote = StoredAccess::Remote(matrix);
+  CheckView("the matrix", matrix.spec(), StoredAccess::CheckedBytes("the matrix", matrix));
+  return Fetch(HolderOf(*fleet_, remote), remote.id(), matrix.spec());
+}
+
+bool Client::Delete(std::string_view name) const {
+  const SessionPtr home = fleet_->HomeOf(QualifiedName::Parse(name).name);
+  const auto [at_home, boot_id] = CallOn(
+      home, [&](Link& link) { return std::pair(link.Delete(Cat("@", name)), link.boot_id()); });
+  return fleet_->DeleteElsewhere(name, *home, boot_id) || at_home;
+}
+
+Page<MatrixInfo> Client::ListMatrices(const PageRequest& page) const {
+  return List(*fleet_, page, &Link::ListMatrices);
+}
+
+ServerInfo Client::Info() const {
+  return Retry(*fleet_, nullptr, Fleet::Preference::kSameAsBefore).Run([](const auto& link) {
+    return link->Info();
+  });
+}
+
+std::optional<std::string> Client::PrivateAddress() const {
+  const SessionPtr only = fleet_->OnlyOne();
+  if (!only) return std::nullopt;
+  const std::string address = CallOn(only, [](Link& link) { return link.address().ToString(); });
+  return only->has_private_daemon() ? std::optional(address) : std::nullopt;
+}
+
+std::optional<Progress> Client::LatestTransfer() const {
+  const Meter& meter = fleet_->settings().meter;
+  const Progress progress{meter.sending, meter.done, meter.total};
+  return progress.done_bytes < progress.total_bytes ? std::optional(progress) : std::nullopt;
+}
+
+bool Client::IsServing() const {
+  std::optional<Error> failure;
+  bool reached = false;
+  for (const SessionPtr& session : fleet_->All()) {
+    try {
+      if (!session->link()->Info().stopping) return true;
+      reached = true;
+    } catch (const Error& error) {
+      failure = error;
+    }
+  }
+  if (!reached) throw Error(failure.value());
+  return false;
+}
+
+const ArrayShape& StoredMatrix::array_shape() const {
+  return StoredAccess::Remote(*this).array_shape();
+}
+
+}  // namespace gemm

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "server/engine/plan.h"
+#include "server/engine/step.h"
+
+namespace gemm {
+
+/// Copies that go before and after a plan. It may use what they touch on its compute queue only.
+struct Envelope {
+  Gather before{};
+  Scatter after{};
+};
+
+/// The plan's steps in their envelope. If any matrix goes in pieces, `tiling` is no single piece.
+Steps ProductSteps(const Tiling& tiling, const Addresses& addresses, Envelope envelope);
+
+}  // namespace gemm
