@@ -5,7 +5,8 @@
 """
 
 from . import _native
-from ._client import Client, ServerInfo
+from ._client import Client
+from ._connection import ServerInfo
 from ._errors import (
     DeadlineExceededError,
     Error,

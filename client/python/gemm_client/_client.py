@@ -1,29 +1,16 @@
 import math
 import operator
 import os
-import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import (
-    Any,
-    Literal,
-    NoReturn,
-    Self,
-    SupportsIndex,
-    TypeVar,
-    TypeVarTuple,
-    Unpack,
-    overload,
-)
+from typing import Any, Literal, NoReturn, Self, SupportsIndex, Unpack, overload
 
 import numpy
 from numpy.typing import DTypeLike
 
 from . import _host, _labels, _native, _stored, _types
-from ._errors import Error, warn
+from ._connection import Connection, ServerInfo
 from ._future import Future
 from ._layout import Layout, Spec
 from ._product import OperandLike, Options, Product, nanoseconds, unpack
@@ -31,23 +18,8 @@ from ._stored import StoredMatrix
 from ._types import Array
 
 _File = str | os.PathLike[str] | None
-_Result = TypeVar("_Result")
-_Arguments = TypeVarTuple("_Arguments")
 
 _DAEMON = Path(__file__).with_name("gemmd")  # A client-only build has none.
-_warned_of_cpu = threading.Lock()
-
-
-@dataclass(frozen=True, kw_only=True)
-class ServerInfo:
-    address: str
-    version: str
-    backend: Literal["cuda", "cpu"]
-    backend_note: str
-    """Why the CPU was taken, if the daemon was left to choose."""
-    devices: tuple[str, ...]
-    private: bool
-    """Whether the client started it."""
 
 
 class Client:
@@ -74,7 +46,7 @@ class Client:
         retry_for: float = 30,
         connections: int = 8,
     ) -> None:
-        self._open: _native.Client | None = _native.Client(
+        native = _native.Client(
             _text("server", server),
             str(_DAEMON) if _DAEMON.exists() else "",
             nanoseconds("retry_for", retry_for),
@@ -85,8 +57,8 @@ class Client:
             _text("token", token),
             os.fspath(token_file or ""),
         )
-        self._may_start_daemon = not server and not os.environ.get("GEMM_SERVER")
-        self._checked_daemon: str | None = None
+        may_start_daemon = not server and not os.environ.get("GEMM_SERVER")
+        self._connection = Connection(native, may_start_daemon)
 
     @overload
     def matmul(
@@ -145,14 +117,13 @@ class Client:
         if keep:
             if out is not None:
                 raise TypeError("a result goes to out or is kept, but not both")
-            stored = self._call(_native.Client.multiply_and_keep, product.request)
-            return self._result_of(product, stored)._or_number()
+            return _stored.keep(self._connection, product)
         if out is not None:
             out = product.check_output(out)
             if place := product.place_in(out):
-                self._call(_native.Client.multiply_into, product.request, place)
+                self._connection.call(_native.Client.multiply_into, product.request, place)
                 return out
-        data = self._call(_native.Client.multiply, product.request)
+        data = self._connection.call(_native.Client.multiply, product.request)
         result = unpack(data, product.geometry.result, product.carrier, product.dtype)
         if out is None:
             return result
@@ -198,11 +169,12 @@ class Client:
         soon as it is there, so pass `keep=True` for one that is only an operand of the next.
         """
         product = Product(a, b, options, _name_in(keep))
-        job = self._call(_native.Client.submit, product.request)
+        job = self._connection.call(_native.Client.submit, product.request)
         layout = product.geometry.result
         to_array = partial(unpack, layout=layout, carrier=product.carrier, dtype=product.dtype)
         stays = keep and layout.shape
-        return Future(job, self._result_of(product, job.result()), None if stays else to_array)
+        result = _stored.result_of(self._connection, product, job.result())
+        return Future(job, result, None if stays else to_array)
 
     def put(
         self, array: OperandLike, name: str | None = None, *, shared: bool = False
@@ -214,31 +186,17 @@ class Client:
         """
         given = array.result() if isinstance(array, Future) else array
         values = _host.as_array("array", given)
-        if name is not None and not _types.carries_exactly(values.dtype) and (values >> 63).any():
-            raise ValueError(
-                f"a named {values.dtype} array is stored as int64, so it must fit that"
-            )
-        axes = range(values.ndim)
-        # Whoever finds the name sees the carrier, and products of int8 would wrap.
-        counts = name is not None and values.dtype == bool
-        carried = values.astype("int32" if counts else _types.CARRIERS[values.dtype], copy=False)
-        place = _host.place_of(carried, (axes[:-2], axes[-2:-1], axes[-1:]))
-        stored = self._call(
-            _native.Client.put,
-            place,
-            "" if name is None else _name("name", name),
-            values.shape,
-            bool(shared),
-        )
-        return _stored.whole(self, stored, values.dtype, _labels.of(array))
+        name = "" if name is None else _name("name", name)
+        return _stored.put(self._connection, values, _labels.of(array), name, bool(shared))
 
     def matrix(self, name: str) -> StoredMatrix:
         """What has this name now, or with "OWNER/NAME" what another caller has shared."""
-        return _stored.whole(self, self._call(_native.Client.find, _name("name", name)))
+        stored = self._connection.call(_native.Client.find, _name("name", name))
+        return _stored.whole(self._connection, stored)
 
     def delete(self, name: str) -> bool:
         """False if there was no such name. A StoredMatrix that had it can still be used."""
-        return self._call(_native.Client.delete, _name("name", name))
+        return self._connection.call(_native.Client.delete, _name("name", name))
 
     def empty(
         self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = "float64"
@@ -252,16 +210,16 @@ class Client:
             raise ValueError(f"the shape is {extents}, but must not be negative")
         dtype = _types.checked("dtype", dtype)
         size = min(math.prod(extents) * dtype.itemsize, 2**63 - 1)
-        data = self._call(_native.Client.allocate, Spec("i8", 1, 1, size))
+        data = self._connection.call(_native.Client.allocate, Spec("i8", 1, 1, size))
         return _host.from_bytes(data, dtype, Layout.packed(extents))
 
     def info(self) -> ServerInfo:
         """Of one server that can be reached."""
-        return ServerInfo(**self._call(_native.Client.info))
+        return ServerInfo(**self._connection.call(_native.Client.info))
 
     def close(self) -> None:
         """Refuses further calls, those of its stored matrices too. Submitted products go on."""
-        self._open = None
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -270,38 +228,9 @@ class Client:
         self.close()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a Client cannot be pickled; make one in each process")
-
-    def _call(
-        self, method: Callable[[_native.Client, *_Arguments], _Result], *arguments: *_Arguments
-    ) -> _Result:
-        client = self._open
-        if client is None:
-            raise ValueError("the client is closed")
-        if not self._may_start_daemon:
-            return method(client, *arguments)
-        self._warn_of_cpu(client)
-        result = method(client, *arguments)
-        with suppress(Error):  # The call has succeeded, but may have replaced the daemon.
-            self._warn_of_cpu(client)
-        return result
-
-    def _warn_of_cpu(self, client: _native.Client) -> None:
-        """Asks each private daemon once: one that replaces another may not get the GPU."""
-        address = client.private_address()
-        self._may_start_daemon = address is not None
-        if address in (None, self._checked_daemon):
-            return
-        info = ServerInfo(**client.info())
-        self._checked_daemon = address
-        if info.backend == "cpu" and _warned_of_cpu.acquire(blocking=False):
-            cause = info.backend_note and f": {info.backend_note}"
-            warn(f"gemm_client's private daemon runs on the CPU{cause}")
-
-    def _result_of(self, product: Product, stored: _native.Stored) -> StoredMatrix:
-        exact = product.carrier == product.dtype
-        layout = product.geometry.result
-        return StoredMatrix(self, stored, layout, product.dtype, exact, product.labels)
+        raise TypeError(
+            "a Client cannot be pickled; make one in each process, or inherit it by a fork"
+        )
 
 
 def _text(what: str, given: object) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import _native
 from ._errors import Error
+from ._remote import PendingArray
 from ._stored import StoredMatrix
 from ._types import Array
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Future(concurrent.futures.Future[T]):
+class Future(concurrent.futures.Future[T], PendingArray):
     """A product that the daemon has accepted. It can be awaited, and be another's operand at once.
 
     Dropping it does not cancel the product. Callbacks run one at a time on a thread of this

@@ -1,10 +1,20 @@
-from typing import Any
+from typing import Any, Protocol, TypeAlias
+
+from numpy.typing import NDArray
 
 from ._errors import Error
-from ._host import Place
 from ._layout import Spec
-from ._product import Request
-from ._types import Array
+
+Array: TypeAlias = NDArray[Any]
+Place: TypeAlias = tuple[int | Stored, Spec, Array | None]
+
+class Request(Protocol):
+    """The module reads all fields of a `_product.Request` by name."""
+
+    @property
+    def a(self) -> Place: ...
+    @property
+    def b(self) -> Place: ...
 
 version: str
 

@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _host, _labels, _types
 from ._errors import warn
-from ._future import Future
 from ._geometry import geometry_of
 from ._host import Place
 from ._layout import Axes, Layout, Shape
-from ._stored import StoredMatrix
+from ._remote import PendingArray, RemoteArray
 from ._types import Array
 
 
@@ -21,8 +20,8 @@ class SupportsDLPack(Protocol):
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 
-OperandLike = ArrayLike | SupportsDLPack | StoredMatrix | Future[Any]
-Operand = Array | StoredMatrix
+OperandLike = ArrayLike | SupportsDLPack | RemoteArray | PendingArray
+Operand = Array | RemoteArray
 
 
 class Options(TypedDict, total=False):
@@ -69,7 +68,9 @@ class Product:
             raise TypeError(f"there is no keyword argument {min(unknown)!r}")
         given = {"a": a, "b": b, "c": options.get("c"), "bias": options.get("bias")}
         labels = {role: _labels.of(x) for role, x in given.items()}
-        given = {role: x._operand() if isinstance(x, Future) else x for role, x in given.items()}
+        given = {
+            role: x._operand() if isinstance(x, PendingArray) else x for role, x in given.items()
+        }
         operands = {role: _operand(role, given[role]) for role in ("a", "b")}
         dtype, out_dtype = options.get("dtype"), options.get("out_dtype")
         dtype = None if dtype is None else _types.checked("dtype", dtype)
@@ -141,7 +142,7 @@ class Product:
         return Place(_host.address_of(out), spec, out) if spec else None
 
     def _place(self, role: str, operand: Operand, layout: Layout, groups: Sequence[Axes]) -> Place:
-        if isinstance(operand, StoredMatrix):
+        if isinstance(operand, RemoteArray):
             spec = layout.spec(_types.NAMES[operand._carrier], groups)
             usable = operand._exact or _types.low_bits_suffice(operand.dtype, self._compute)
             if spec and usable:
@@ -182,11 +183,11 @@ def nanoseconds(what: str, seconds: float) -> int:
 
 
 def _operand(role: str, given: object) -> Operand:
-    return given if isinstance(given, StoredMatrix) else _host.as_array(role, given)
+    return given if isinstance(given, RemoteArray) else _host.as_array(role, given)
 
 
 def _layout_of(operand: Operand) -> Layout:
-    return operand._layout if isinstance(operand, StoredMatrix) else _host.layout_of(operand)
+    return operand._layout if isinstance(operand, RemoteArray) else _host.layout_of(operand)
 
 
 def _number(what: str, given: Any) -> complex:

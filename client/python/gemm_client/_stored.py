@@ -3,25 +3,23 @@
 import math
 import numbers
 from collections.abc import Iterator
-from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, Unpack, cast
 
 import numpy
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from . import _host, _labels, _native, _types
+from ._connection import Connection
 from ._errors import warn
 from ._labels import Labels
-from ._layout import Axes, Index, Layout, Shape, Spec
+from ._layout import Axes, Index, Layout
+from ._product import OperandLike, Options, Product
+from ._remote import RemoteArray
 from ._types import Array, DType
 
-if TYPE_CHECKING:
-    from ._client import Client
-    from ._product import OperandLike
 
-
-class StoredMatrix(NDArrayOperatorsMixin):
+class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
     """An array on the server, which never changes. `numpy.asarray` fetches it.
 
     `@`, `.T`, slicing, and `*` and `/` by a number give another one, and do not fetch it. Any
@@ -29,39 +27,9 @@ class StoredMatrix(NDArrayOperatorsMixin):
     It has at least one axis: a single number is fetched at once, as a NumPy scalar.
     """
 
-    def __init__(
-        self,
-        client: "Client",
-        stored: _native.Stored,
-        layout: Layout,
-        dtype: DType,
-        exact: bool,
-        labels: Labels,
-    ) -> None:
-        """Not for users: see `Client.put`, `Client.matrix` and `keep=`."""
-        self._client = client
-        self._stored = stored
-        self._layout = layout
-        self._dtype = dtype
-        self._exact = exact  # Whether the carrier has the values, and not just their low bits.
-        self._gemm_labels = labels
-        self._carrier = _types.TYPES[stored.describe()[0]]
-
-    @property
-    def shape(self) -> Shape:
-        return self._layout.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    @property
-    def dtype(self) -> DType:
-        return self._dtype
 
     @property
     def T(self) -> "StoredMatrix":  # noqa: N802
@@ -96,11 +64,11 @@ class StoredMatrix(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __matmul__(self, other: "OperandLike") -> "StoredMatrix":
-        return self._client.matmul(self, other, keep=True)
+    def __matmul__(self, other: OperandLike) -> "StoredMatrix":
+        return self._product(self, other)
 
-    def __rmatmul__(self, other: "OperandLike") -> "StoredMatrix":
-        return self._client.matmul(other, self, keep=True)
+    def __rmatmul__(self, other: OperandLike) -> "StoredMatrix":
+        return self._product(other, self)
 
     def _rebind(self, _other: Any) -> Any:
         return NotImplemented  # So `q /= x` means `q = q / x`.
@@ -116,7 +84,7 @@ class StoredMatrix(NDArrayOperatorsMixin):
         if method == "__call__" and not options and len(inputs) == 2:
             x, y = inputs
             if ufunc is numpy.matmul:
-                return self._client.matmul(x, y, keep=True)
+                return self._product(x, y)
             if ufunc is numpy.multiply and _is_scalar(x):
                 x, y = y, x
             if isinstance(x, StoredMatrix) and _is_scalar(y):
@@ -186,16 +154,23 @@ class StoredMatrix(NDArrayOperatorsMixin):
         return self if self.shape else cast(StoredMatrix, self._fetch()[()])
 
     def _viewed(self, layout: Layout, labels: Labels) -> "StoredMatrix":
-        return StoredMatrix(self._client, self._stored, layout, self._dtype, self._exact, labels)
+        return StoredMatrix(
+            self._connection, self._stored, layout, self._dtype, self._exact, labels
+        )
 
     def _picked(self, axes: Axes) -> "StoredMatrix":
         labels = self._gemm_labels and tuple(self._gemm_labels[axis] for axis in axes)
         return self._viewed(self._layout.pick(axes), labels)
 
+    def _product(
+        self, a: OperandLike, b: OperandLike, **options: Unpack[Options]
+    ) -> "StoredMatrix":
+        return keep(self._connection, Product(a, b, options, name=""))
+
     def _times(self, factor: Any) -> "StoredMatrix":
         """Each element is a row of its own, times [factor] in the type that NumPy would give."""
         dtype = numpy.multiply(numpy.ones(0, self.dtype), factor).dtype
-        return self._client.matmul(self[..., None], numpy.array([factor], dtype), keep=True)
+        return self._product(self[..., None], numpy.array([factor], dtype))
 
     def _over(self, divisor: Any) -> "StoredMatrix":
         dtype = numpy.divide(numpy.ones(0, self.dtype), divisor).dtype
@@ -204,24 +179,15 @@ class StoredMatrix(NDArrayOperatorsMixin):
             warn(
                 f"the dividend is fetched and sent again, since {divisor} has no usable reciprocal"
             )
-            quotient = self._client.put(self._fetch() / divisor)
-            return quotient._viewed(quotient._layout, self._gemm_labels)
+            quotient = _host.as_array("the quotient", self._fetch() / divisor)
+            return put(self._connection, quotient, self._gemm_labels)
         one = numpy.ones(1, dtype)
-        return self._client.matmul(self[..., None], one, alpha=1 / complex(divisor), keep=True)
+        return self._product(self[..., None], one, alpha=1 / complex(divisor))
 
     def _item(self) -> Any:
         if self.size != 1:
             raise TypeError(f"a stored matrix of the shape {self.shape} is not one number")
         return self._fetch().item()
-
-    def _fetch(self) -> Array:
-        _labels.check_fetch(self._gemm_labels)
-        signs = (-1 if stride < 0 else 1 for stride in self._layout.strides)
-        flips = tuple(slice(None, None, sign) for sign in signs)
-        spec, layout = _cover(self._layout.select(flips), _types.NAMES[self._carrier])
-        data = self._client._call(_native.Client.get, _host.Place(self._stored, spec))
-        array = _host.from_bytes(data, self._carrier, layout.select(flips))
-        return _types.from_carrier(array.copy() if array.nbytes < data.size else array, self.dtype)
 
 
 def _is_scalar(value: object) -> bool:
@@ -232,19 +198,35 @@ def _fetched(value: Any) -> Any:
     return value._fetch() if isinstance(value, StoredMatrix) else value
 
 
-def _cover(layout: Layout, type_name: str) -> tuple[Spec, Layout]:
-    """What to fetch for a view without negative strides, and where its elements then lie."""
-    axes = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
-    for i, j in combinations_with_replacement(range(len(axes) + 1), 2):
-        if spec := layout.spec(type_name, (axes[:i], axes[i:j], axes[j:])):
-            return spec, Layout.packed(layout.pick(axes).shape).unpick(axes)
-    span = 1 + sum((n - 1) * stride for n, stride in zip(layout.shape, layout.strides, strict=True))
-    everything = Spec(type_name, 1, 1, span, leading_dimension=span, offset=layout.offset)
-    return everything, layout._replace(offset=0)
+def keep(connection: Connection, product: Product) -> StoredMatrix:
+    """Waits for a product whose result stays on the server."""
+    stored = connection.call(_native.Client.multiply_and_keep, product.request)
+    return result_of(connection, product, stored)._or_number()
+
+
+def result_of(connection: Connection, product: Product, stored: _native.Stored) -> StoredMatrix:
+    exact = product.carrier == product.dtype
+    layout = product.geometry.result
+    return StoredMatrix(connection, stored, layout, product.dtype, exact, product.labels)
+
+
+def put(
+    connection: Connection, values: Array, labels: Labels, name: str = "", shared: bool = False
+) -> StoredMatrix:
+    """See `Client.put`. The values are from `_host.as_array`."""
+    if name and not _types.carries_exactly(values.dtype) and (values >> 63).any():
+        raise ValueError(f"a named {values.dtype} array is stored as int64, so it must fit that")
+    axes = range(values.ndim)
+    # Whoever finds the name sees the carrier, and products of int8 would wrap.
+    counts = name and values.dtype == bool
+    carried = values.astype("int32" if counts else _types.CARRIERS[values.dtype], copy=False)
+    place = _host.place_of(carried, (axes[:-2], axes[-2:-1], axes[-1:]))
+    stored = connection.call(_native.Client.put, place, name, values.shape, shared)
+    return whole(connection, stored, values.dtype, labels)
 
 
 def whole(
-    client: "Client", stored: _native.Stored, dtype: DType | None = None, labels: Labels = ()
+    connection: Connection, stored: _native.Stored, dtype: DType | None = None, labels: Labels = ()
 ) -> StoredMatrix:
     """All of a matrix that any client has stored. By default it has its carrier's type."""
     type_name, batch, rows, cols, row_major, extents = stored.describe()
@@ -256,4 +238,4 @@ def whole(
         layout = layout._replace(strides=(*layout.strides[:-2], 1, rows))
     dtype = _types.TYPES[type_name] if dtype is None else dtype
     exact = _types.carries_exactly(dtype)
-    return StoredMatrix(client, stored, layout, dtype, exact, labels)._or_number()
+    return StoredMatrix(connection, stored, layout, dtype, exact, labels)._or_number()

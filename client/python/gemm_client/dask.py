@@ -124,7 +124,7 @@ def _client_for(key: object, options: dict[str, Any]) -> Client:
         client = _clients.get(key)
         if client is None:
             client = Client(**options | _addresses.get(key, {}))
-            if client._may_start_daemon and not (info := client.info()).private:
+            if client._connection.may_start_daemon and not (info := client.info()).private:
                 _addresses[key] = {"server": info.address}
             _clients[key] = client
         return client
