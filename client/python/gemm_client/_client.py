@@ -25,6 +25,8 @@ _DAEMON = Path(__file__).with_name("gemmd")  # A client-only build has none.
 class Client:
     """A connection to gemmd, made on first use. Any number of threads may share one.
 
+    With a local daemon, a forked child may go on using it and its stored matrices.
+
     `server` is "unix:PATH" or "HOST:PORT", or several with commas between. Without it, the client
     takes GEMM_SERVER, or else this user's default socket. If no daemon is there, it starts a
     private one, which ends with the client and its stored matrices.
@@ -100,7 +102,8 @@ class Client:
         An operand is an array or what NumPy makes one of, a CPU tensor that has DLPack, a
         StoredMatrix or a Future. Labels from pandas or xarray must line up by position.
 
-        out           An array to write the result to.
+        out           An array to write the result to. A failure may leave part of it written,
+                      unless it is also an input.
         keep          True leaves the result on the server, and a string does so under that name.
         alpha, beta   Numbers. Each is 1 by default; beta needs c.
         c             Broadcast to the result's shape.

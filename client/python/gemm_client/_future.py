@@ -5,6 +5,7 @@ import itertools
 import os
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -39,6 +40,7 @@ class Future(concurrent.futures.Future[T], PendingArray):
         self._unpack = unpack
         self._loops: dict[Callable[[Any], object], AbstractEventLoop] = {}
         super().add_done_callback(lambda done: cast(Future[T], done)._wake_loops())
+        _futures.add(self)
         _collector.watch(self, job, fetch=unpack is not None)
 
     def cancel(self) -> bool:
@@ -111,10 +113,21 @@ class Future(concurrent.futures.Future[T], PendingArray):
         else:
             self.set_result(result)
 
-    def _abandon(self) -> None:
-        """In a forked child, where its lock may be held and its callbacks are the parent's."""
+    def _after_fork(self) -> None:
+        """In the child, where its lock may be held, and its waiters and callbacks are the parent's.
+
+        One that is pending fails, since the parent frees a result as soon as it has fetched it.
+        """
+        self._condition = threading.Condition()
+        self._loops.clear()
+        cancelled = self.cancelled()
+        if self.done() and not cancelled:
+            return
         concurrent.futures.Future.__init__(self)
-        self.set_exception(Error("this future belongs to the process from before the fork"))
+        if self._unpack is not None:
+            self._stored = None
+        error = Error("this future was pending at the fork, so only the parent gets its result")
+        self._complete(cancelled, error, None)
 
 
 class _Collector:
@@ -146,10 +159,14 @@ class _Collector:
         finally:
             del self.pending[token]
 
-    def abandon(self) -> None:
-        for future in self.pending.values():
-            future._abandon()
+
+def _restart_in_child() -> None:
+    global _collector
+    _collector = _Collector()
+    for future in list(_futures):
+        future._after_fork()
 
 
 _collector = _Collector()
-os.register_at_fork(after_in_child=_collector.abandon)
+_futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_restart_in_child)

@@ -31,6 +31,14 @@ _addresses: dict[object, dict[str, Any]] = {}  # Of daemons that were found at t
 _clients_lock = threading.Lock()
 
 
+def _renew_lock() -> None:
+    global _clients_lock
+    _clients_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
 @dataclass(frozen=True)
 class _Settings:
     dtype: DType | None

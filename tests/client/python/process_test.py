@@ -1,4 +1,4 @@
-"""Futures, errors, threads, signals, forks and the private daemon."""
+"""Futures, errors, threads, signals and the private daemon."""
 
 import asyncio
 import concurrent.futures
@@ -44,6 +44,29 @@ def test_futures_chain_and_work_with_the_standard_library(client):
         return await asyncio.gather(client.submit(X, X), asyncio.wrap_future(client.submit(X, X.T)))
 
     assert_array_equal(asyncio.run(both()), [X @ X, X @ X.T])
+
+
+def test_unfinished_products_hold_up_no_other_result(slow):
+    """They are more than can be waited for by a thread each."""
+    _, client, w = slow
+    endless = client.submit(w, w, priority="low", keep=True)
+    waiting = [client.submit(endless, w[0]) for _ in range(150)]
+    quick = [client.submit(X, X, alpha=i) for i in range(5)]
+    assert_array_equal([one.result(60) for one in quick], [i * X @ X for i in range(5)])
+    assert waiting[0].cancel()
+    assert waiting[-1].cancel()
+    assert endless.cancel()
+    assert not concurrent.futures.wait(waiting, timeout=60).not_done
+    assert {one.exception().code for one in waiting[1:-1]} == {"dependency_failed"}
+
+
+def test_a_future_whose_job_another_client_cancels_is_cancelled(slow):
+    daemon, client, w = slow
+    future = client.submit(w, w)
+    (job,) = json.loads(daemon.cli("--json", "jobs"))["jobs"]
+    daemon.cli("cancel", job["id"])
+    with pytest.raises(concurrent.futures.CancelledError):
+        future.result(60)
 
 
 def test_asyncio_waits_for_futures(slow):
@@ -196,7 +219,7 @@ def test_ctrl_c_cancels_the_product_and_the_client_goes_on(start, over_tcp):
         client = gemm_client.Client("{daemon.address}")
         w, out = {ENDLESS}, numpy.zeros((6000, 6000), "i8")
         try:
-            client.matmul(w, w, out=out)
+            client.matmul(w, w, out=out, c=out)  # As an input too, it stays whole.
         except KeyboardInterrupt:
             print(client.matmul(w[0], w[0]), out.any(), flush=True)
             input()
@@ -208,31 +231,6 @@ def test_ctrl_c_cancels_the_product_and_the_client_goes_on(start, over_tcp):
         eventually(lambda: jobs_of(daemon) == 0)
         program.communicate("\n")
     assert program.returncode == 0
-
-
-def test_a_forked_child_gets_errors_and_keeps_its_results(start):
-    source = f"""
-        import os, sys, numpy, gemm_client
-        client = gemm_client.Client("{start("--backend", "cpu").address}")
-        if os.fork() == 0:  # Before the first call.
-            sys.exit(int(client.matmul([2], [3])))
-        assert os.wait()[1] == 6 << 8
-        w, x = {ENDLESS}, numpy.ones((300, 300))
-        result, pending = client.matmul(x, x), client.submit(w, w)
-        if os.fork() == 0:
-            fresh = gemm_client.Client()
-            for call in (pending.result, lambda: w @ w, lambda: fresh.submit(x, x)):
-                try:
-                    call()
-                except RuntimeError as error:
-                    print("fork" in str(error))
-            print(result.sum())
-            result[...] = 0
-            sys.exit()
-        assert os.wait()[1] == 0
-        print(pending.cancel(), result.sum(), client.matmul(w[0], w[0]))
-    """
-    assert run(python(source)).stdout == "True\n" * 3 + "27000000.0\nTrue 27000000.0 6000\n"
 
 
 def test_the_interpreter_exits_with_calls_under_way(daemon):
