@@ -1,6 +1,7 @@
 # What is preloaded. It must bring no library into the program but libc and libm.
 add_library(gemm_blas SHARED
-  arguments.cc entry_points.cc float_environment.cc jump.cc libraries.cc offload.cc own_blas.cc)
+  arguments.cc counts.cc entry_points.cc float_environment.cc forks.cc jump.cc libraries.cc
+  offload.cc own_blas.cc)
 target_include_directories(gemm_blas PRIVATE "${PROJECT_SOURCE_DIR}" ../../common/include)
 target_compile_options(gemm_blas PRIVATE -fno-exceptions)
 target_link_options(gemm_blas PRIVATE LINKER:--as-needed LINKER:-z,nodelete)
@@ -8,9 +9,10 @@ target_link_libraries(gemm_blas PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(gemm_blas PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
+# It has its own, hidden copy of what it uses of common/.
 add_library(gemm_blas_sender MODULE sender.cc value_range.cc)
-target_include_directories(gemm_blas_sender PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(gemm_blas_sender PRIVATE gemm::client)
+target_link_libraries(gemm_blas_sender PRIVATE gemm_common gemm::client)
+target_link_options(gemm_blas_sender PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 add_dependencies(gemm_blas gemm_blas_sender)
 
 # CMake's own path for a build folder ends in an empty entry, which means the current folder.

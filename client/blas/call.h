@@ -40,8 +40,9 @@ enum class Outcome {
 using Cause = std::array<char, 512>;
 
 /// The sender's entry point, for a call whose arguments are valid. Unless C has the result, it is
-/// as it was. `cause` is set for kTooLarge and kFailed. Without `has_own_blas`, the values are not
-/// looked at, and a result is kRounded.
+/// as it was; but with a beta of 0, for which no BLAS reads C, a failure may leave part of the
+/// result in it. `cause` is set for kTooLarge and kFailed. Without `has_own_blas`, the values are
+/// not looked at, and a result is kRounded.
 extern "C" Outcome GemmBlasSend(const Call& call, bool has_own_blas, Cause& cause) noexcept;
 
 }  // namespace gemm::blas

@@ -2,19 +2,14 @@
 
 #include <dlfcn.h>
 #include <link.h>
-#include <pthread.h>
 
 #include <cstdio>
 #include <cstring>
 
+#include "client/blas/forks.h"
+
 namespace gemm::blas {
 namespace {
-
-// A child that was forked during dl_iterate_phdr would find its lock held for ever.
-pthread_mutex_t fork_barrier = PTHREAD_MUTEX_INITIALIZER;
-void BarForks() { pthread_mutex_lock(&fork_barrier); }
-void AllowForks() { pthread_mutex_unlock(&fork_barrier); }
-[[gnu::constructor]] void WatchForks() { pthread_atfork(BarForks, AllowForks, AllowForks); }
 
 // Calls `read` while no library can come or go. It must not call the dynamic linker.
 template <class Read>
@@ -23,9 +18,8 @@ void WithLibraries(Read read) {
     (*static_cast<Read*>(data))(*first);
     return 1;
   };
-  BarForks();
+  const ForkBarrier lock;  // A child would find the lock of dl_iterate_phdr held for ever.
   dl_iterate_phdr(visit, &read);
-  AllowForks();
 }
 
 // These four are for use inside WithLibraries.
@@ -119,7 +113,8 @@ void* FindIn(int library, const char* name) {
   if (handle == nullptr) return nullptr;
   void* const found = dlsym(handle, name);
   dlclose(handle);
-  return found == nullptr || LibraryAt(found) == LibraryAt(&fork_barrier) ? nullptr : found;
+  const int preloaded = LibraryAt(reinterpret_cast<const void*>(&FindIn));
+  return found == nullptr || LibraryAt(found) == preloaded ? nullptr : found;
 }
 
 void* FindBeside(const void* address, const char* name) {

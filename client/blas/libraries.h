@@ -1,4 +1,5 @@
 // The program and its loaded libraries, numbered from 0 in the order of loading. Thread-safe.
+// The last three functions call dlopen, and so need a LinkerUse.
 #pragma once
 
 #include <array>

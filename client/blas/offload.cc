@@ -6,16 +6,15 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <cinttypes>
 #include <clocale>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <ctime>
 
+#include "client/blas/counts.h"
 #include "client/blas/float_environment.h"
-#include "client/blas/own_blas.h"
+#include "client/blas/forks.h"
 
 namespace gemm::blas {
 namespace {
@@ -24,10 +23,7 @@ constexpr double kDefaultMinFlops = 2e9;  // A real product with n = 1000.
 
 pthread_once_t configured = PTHREAD_ONCE_INIT;
 double min_flops = kDefaultMinFlops;
-bool counts = false;
 
-std::atomic<int64_t> sent = 0;
-std::atomic<int64_t> kept = 0;
 std::atomic<bool> warned = false;
 std::atomic<double> resting_until = 0;
 std::atomic<decltype(&GemmBlasSend)> sender = nullptr;
@@ -38,20 +34,9 @@ double Seconds() {
   return static_cast<double>(now.tv_sec) + (static_cast<double>(now.tv_nsec) * 1e-9);
 }
 
-bool WantsLog() {
-  const char* const text = std::getenv("GEMM_BLAS_LOG");
-  return text != nullptr && *text != '\0' && std::strcmp(text, "0") != 0;
-}
-
-void StartAfresh() {
-  sent = 0;
-  kept = 0;
-}
-
 void Configure() {
   const FloatEnvironment environment;
-  counts = WantsLog();
-  pthread_atfork(nullptr, nullptr, StartAfresh);
+  StartCounting();
   const char* const text = std::getenv("GEMM_BLAS_MIN_FLOPS");
   if (text == nullptr || *text == '\0') return;
   auto* const plain = newlocale(LC_ALL_MASK, "C", nullptr);
@@ -66,26 +51,31 @@ void Configure() {
       stderr);
 }
 
-// The shells and tools that a program starts inherit LD_PRELOAD, and have nothing to report.
-[[gnu::destructor]] void PrintLog() {
-  if (!WantsLog() || (sent + kept == 0 && !HasOwnBlas())) return;
-  std::fprintf(stderr, "gemm_blas: %" PRId64 " calls sent, %" PRId64 " kept\n", sent.load(),
-               kept.load());
-}
-
 double FlopsOf(const Call& call) {
   const bool is_complex = call.type == ElementType::kC64 || call.type == ElementType::kC128;
   return (is_complex ? 8.0 : 2.0) * static_cast<double>(call.m) * static_cast<double>(call.n) *
          static_cast<double>(call.k);
 }
 
-bool LoadSender(Cause& cause) {
+void* OpenSender() {
+  const LinkerUse use;
   void* const library = dlopen("libgemm_blas_sender.so", RTLD_NOW | RTLD_LOCAL);
-  void* const entry = library != nullptr ? dlsym(library, "GemmBlasSend") : nullptr;
+  return library != nullptr ? dlsym(library, "GemmBlasSend") : nullptr;
+}
+
+bool LoadSender(Cause& cause) {
+  if (ForkWasUnsafe()) {
+    std::snprintf(cause.data(), cause.size(),
+                  "this process was forked while the client was loading");
+    return false;
+  }
+  if (sender != nullptr) return true;
+  void* const entry = OpenSender();
   if (entry == nullptr) {
     std::snprintf(cause.data(), cause.size(), "%s", dlerror());
     return false;
   }
+  AwaitEarlierForks();
   sender = reinterpret_cast<decltype(&GemmBlasSend)>(entry);
   return true;
 }
@@ -94,7 +84,7 @@ Outcome Send(const Call& call, bool has_own_blas, Cause& cause) {
   const int programs_errno = errno;
   int cancel_state = 0;  // A BLAS call is no cancellation point.
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  const bool loaded = sender != nullptr || LoadSender(cause);
+  const bool loaded = LoadSender(cause);
   const Outcome outcome = loaded ? sender.load()(call, has_own_blas, cause) : Outcome::kFailed;
   pthread_setcancelstate(cancel_state, nullptr);
   errno = programs_errno;
@@ -126,7 +116,7 @@ bool TrySending(const Call& call) {
 bool Offload(const Call& call) {
   pthread_once(&configured, Configure);
   const bool done = FlopsOf(call) >= min_flops && TrySending(call);
-  if (counts) ++(done ? sent : kept);
+  done ? CountSent() : CountKept();
   return done;
 }
 
@@ -138,7 +128,7 @@ void OffloadOrExit(const Call& call) {
     std::fprintf(stderr, "gemm_blas: %s; and the program has no BLAS of its own\n", cause.data());
     std::exit(1);
   }
-  ++sent;
+  CountSent();
 }
 
 }  // namespace gemm::blas

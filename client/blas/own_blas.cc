@@ -11,6 +11,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "client/blas/forks.h"
 #include "client/blas/libraries.h"
 
 namespace gemm::blas {
@@ -133,6 +134,7 @@ Own OwnRoutine::For(const void* caller) {
 
   using enum Binding::Reach;
   const int programs_errno = errno;
+  const LinkerUse use;
   Binding binding{};
   uint64_t changes = 0;
   while (changes != LibraryChanges()) {

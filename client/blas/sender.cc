@@ -1,4 +1,5 @@
 // The part of the drop-in BLAS that needs the client library. It is loaded at the first large call.
+#include <atomic>
 #include <complex>
 #include <csignal>
 #include <cstdio>
@@ -7,7 +8,6 @@
 
 #include "client/blas/call.h"
 #include "client/blas/value_range.h"
-#include "client/src/session.h"
 #include "common/matrix/element.h"
 #include "common/matrix/view_check.h"
 #include "gemm/client.h"
@@ -15,10 +15,15 @@
 namespace gemm::blas {
 namespace {
 
-// The program has a BLAS of its own, so a daemon that is lost or full is not worth a long wait.
+// Never destroyed: other threads may be in a call when the program exits. It is made under no lock,
+// which a fork could leave held.
 const Client& TheClient() {
-  // Never destroyed: other threads may be in a call when the program exits.
-  static const auto* const client = new Client({.retry_for = std::chrono::seconds(1)});
+  static constinit std::atomic<const Client*> client = nullptr;
+  if (const Client* none = nullptr; client == nullptr) {
+    // The program has a BLAS of its own, so a daemon that is lost or full is not worth a long wait.
+    const auto* const fresh = new Client({.retry_for = std::chrono::seconds(1)});
+    if (!client.compare_exchange_strong(none, fresh)) delete fresh;
+  }
   return *client;
 }
 
@@ -58,11 +63,10 @@ Outcome Send(const Call& call, bool has_own_blas) {
       ViewOf(call, static_cast<const std::byte*>(call.b), call.op_b, k, call.n, call.ldb);
   const MutableView c =
       ViewOf(call, static_cast<std::byte*>(call.c), Op::kNone, call.m, call.n, call.ldc);
-  if (*options.beta != 0) options.c = c;
+  if (*options.beta != 0) options.c = c;  // As an input, it is whole after a failure.
 
   Outcome outcome = Outcome::kRounded;
   if (has_own_blas) {
-    RefuseAfterFork();  // Reading the values takes the client's copy threads.
     ValueRange range =
         (RangeOfFactor(call, call.alpha) * ValueRange::Of(a) * ValueRange::Of(b)).SumOf(k);
     if (options.c) range = range + (RangeOfFactor(call, call.beta) * ValueRange::Of(c));

@@ -12,6 +12,7 @@ import numpy
 import pytest
 
 from daemons import BIN, LIB, eventually, python, run
+from relay import Relay
 
 SHIM = LIB / "libgemm_blas.so"
 MULTIARCH = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
@@ -47,6 +48,7 @@ def callers(tmp_path_factory):
     for name, library in (("own", NETLIB / "libblas.so.3"), ("alone", SHIM)):
         compiled("caller.c", folder / name, library=library)
         compiled("float_caller.c", folder / f"float-{name}", library=library)
+    compiled("forker.c", folder / "forker", "-O2", library=NETLIB / "libblas.so.3")
     return folder
 
 
@@ -418,10 +420,77 @@ def test_with_a_sender_that_cannot_be_loaded(daemon, callers, tmp_path):
     assert (ended.stdout, counts(ended.stderr)) == (GOOD, [(0, 1)])
 
 
-def test_a_forked_child_keeps_its_calls(daemon, callers):
+@pytest.mark.parametrize("program", ["own", "alone"])
+def test_a_forked_child_goes_on_sending(daemon, callers, program):
+    ended = run([callers / program, "good", "fork", "good"], preloaded(daemon.address))
+    assert (ended.stdout, ended.stderr) == (3 * GOOD, "gemm_blas: 3 calls sent, 0 kept\n")
+
+
+def test_over_tcp_a_forked_child_keeps_its_calls(start, callers):
+    daemon = start(address="127.0.0.1:0")
     ended = run([callers / "own", "good", "fork", "good"], preloaded(daemon.address))
     assert "fork" in ended.stderr
-    assert (ended.stdout, counts(ended.stderr)) == (3 * GOOD, [(0, 1), (2, 0)])
+    assert (ended.stdout, counts(ended.stderr)) == (3 * GOOD, [(2, 1)])
+
+
+def test_children_that_are_forked_during_the_first_call_send_theirs(daemon, callers):
+    for _ in range(5):
+        ended = run([callers / "forker", "often"], preloaded(daemon.address))
+        children, wrong = map(int, ended.stdout.split())
+        ((sent, kept),) = counts(ended.stderr)
+        assert (wrong, sent + kept) == (0, children + 1), ended.stderr
+        # The scheduler can make one fork as slow as the next test's.
+        assert kept == ended.stderr.count("forked while the client was loading") <= 1
+
+
+def test_a_fork_that_spans_the_first_call_gives_a_child_that_keeps_its_own(daemon, callers):
+    """It runs none of the client's fork handlers, since it began before there were any."""
+    ended = run([callers / "forker", "slowly"], preloaded(daemon.address))
+    assert "forked while the client was loading" in ended.stderr
+    assert (ended.stdout, counts(ended.stderr)) == ("1 0\n", [(1, 1)])
+
+
+@pytest.mark.parametrize("calls_before", [0, 1])
+def test_the_calls_of_a_pools_workers_are_counted(daemon, calls_before):
+    source = f"""
+        import multiprocessing, numpy
+        def work(i):
+            a = numpy.ones((300, 300))
+            return (a @ (i * a)).max()
+        for i in range({calls_before}):
+            work(i)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(*pool.map(work, range(4)))
+    """
+    ended = run(python(source), preloaded(daemon.address, "1e6"))
+    assert ended.stdout == "0.0 300.0 600.0 900.0\n"
+    assert ended.stderr == f"gemm_blas: {4 + calls_before} calls sent, 0 kept\n"
+
+
+@pytest.mark.parametrize(("leave", "expected"), [("exit", [(0, 1), (0, 2)]), ("_exit", [(0, 3)])])
+def test_a_child_that_outlives_the_program_prints_the_rest(callers, leave, expected):
+    shell = ["sh", "-c", f"'{callers}/own' good detach-{leave} good good; true"]  # It reaps.
+    ended = run(shell, preloaded("", "1e9"))
+    assert (ended.stdout, counts(ended.stderr)) == (3 * GOOD, expected)
+
+
+def test_a_program_may_close_all_descriptors(daemon, tmp_path):
+    source = """
+        import os, numpy
+        a = numpy.ones((300, 300))
+        print((a @ (2 * a)).mean())
+        os.closerange(3, 1024)
+        files = [os.open(str(i), os.O_RDWR | os.O_CREAT) for i in range(20)]
+        print((a @ (3 * a)).mean(), (a @ (4 * a)).mean())
+        for i, file in enumerate(files):
+            os.write(file, b"own %d" % i)
+    """
+    ended = run(python(source), preloaded(daemon.address, "1e6"), cwd=tmp_path)
+    assert ended.stdout == "600.0\n900.0 1200.0\n"
+    assert [(tmp_path / str(i)).read_bytes() for i in range(20)] == [
+        b"own %d" % i for i in range(20)
+    ]
+    assert ended.stderr == "gemm_blas: 3 calls sent, 0 kept\n"
 
 
 def test_its_threads_take_none_of_the_programs_signals(daemon, callers):
@@ -448,6 +517,20 @@ def test_a_daemon_that_dies_in_a_call_leaves_c_whole(start):
         daemon.kill()
         out, err = program.communicate()
     assert (out, counts(err)) == ("3002.0 3002.0\n", [(0, 1)])
+
+
+@pytest.mark.parametrize(("beta", "before", "after"), [(0, "nan", 48), (2, 5, 58)])
+def test_a_link_that_breaks_halfway_through_the_result(start, beta, before, after):
+    source = f"""
+        import numpy, scipy.linalg.blas
+        a, c = numpy.ones((2000, 16), order="F"), numpy.full((2000, 2000), float("{before}"), order="F")
+        scipy.linalg.blas.dgemm(3, a, a, {beta}, c, trans_b=True, overwrite_c=True)
+        print(int(c.min()), int(c.max()))
+    """
+    with Relay(start(address="127.0.0.1:0"), most_bytes=2000 * 2000 * 8 // 2) as relay:
+        ended = run(python(source), preloaded(relay.address))
+        assert relay.bytes_left < 0
+    assert (ended.stdout, counts(ended.stderr)) == (f"{after} {after}\n", [(0, 1)])
 
 
 def test_a_product_that_is_too_large_does_not_stop_the_next(start):

@@ -1,6 +1,6 @@
 // An ordinary program that calls dgemm_. It prints C after each call, and what xerbla_ is told.
 //
-//   caller WORD...    good | unset | bad | fork | sigwait | cancel
+//   caller WORD...    good | unset | bad | fork | detach-exit | detach-_exit | sigwait | cancel
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
@@ -57,6 +57,13 @@ static void CancelThread(const double* a) {
   puts(result != NULL ? "cancelled" : "returned");
 }
 
+// Only the child returns, once the parent has left in the given way and been reaped.
+static void Detach(void (*leave)(int)) {
+  const pid_t parent = getpid();
+  if (fork() != 0) leave(0);
+  while (kill(parent, 0) == 0) usleep(1000);
+}
+
 int main(int argc, char** argv) {
   const double a[] = {1, 2, NAN, 3, 4};
   for (int i = 1; i < argc; ++i) {
@@ -66,6 +73,8 @@ int main(int argc, char** argv) {
     if (strcmp(argv[i], "sigwait") == 0) AwaitOwnSignal();
     if (strcmp(argv[i], "cancel") == 0) CancelThread(a);
     if (strcmp(argv[i], "fork") == 0 && fork() != 0) wait(NULL);
+    if (strcmp(argv[i], "detach-exit") == 0) Detach(exit);
+    if (strcmp(argv[i], "detach-_exit") == 0) Detach(_exit);
   }
   return 0;
 }
