@@ -52,6 +52,7 @@ bool WantsLog() {
 
 void StartCounting() {
   if (counts != nullptr || !WantsLog()) return;
+  // NOLINTNEXTLINE(misc-const-correctness): it overlooks the placement new.
   void* const memory =
       mmap(nullptr, sizeof(Counts), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory != MAP_FAILED) counts = new (memory) Counts;

@@ -523,7 +523,8 @@ def test_a_daemon_that_dies_in_a_call_leaves_c_whole(start):
 def test_a_link_that_breaks_halfway_through_the_result(start, beta, before, after):
     source = f"""
         import numpy, scipy.linalg.blas
-        a, c = numpy.ones((2000, 16), order="F"), numpy.full((2000, 2000), float("{before}"), order="F")
+        a = numpy.ones((2000, 16), order="F")
+        c = numpy.full((2000, 2000), float("{before}"), order="F")
         scipy.linalg.blas.dgemm(3, a, a, {beta}, c, trans_b=True, overwrite_c=True)
         print(int(c.min()), int(c.max()))
     """

@@ -5,6 +5,7 @@
 //   forker slowly   forks once, with a fork handler that lasts for the whole call
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -40,12 +41,12 @@ static int MultipliesRightly(void) {
 static void* FirstCall(void* unused) {
   while (!begun) usleep(100);
   wrong += !MultipliesRightly();
-  returned = 1;
+  returned = true;
   return unused;
 }
 
 static void AwaitFirstCall(void) {
-  begun = 1;
+  begun = true;
   while (!returned) usleep(100);
 }
 
@@ -53,7 +54,7 @@ int main(int argc, char** argv) {
   if (argc > 1 && strcmp(argv[1], "slowly") == 0) {
     pthread_atfork(AwaitFirstCall, NULL, NULL);
   } else {
-    begun = 1;
+    begun = true;
   }
   // The children wait for the end of this pipe, so that they take no time from the race.
   int gate[2];

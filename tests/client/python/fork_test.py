@@ -41,7 +41,8 @@ def test_a_pools_workers_use_the_parents_client_and_stored_matrices(daemon, priv
 
         def work(i):
             futures = client.submit(w, x, alpha=i), client.submit(kept, i * numpy.eye(300))
-            return client.matmul(w, i * x), numpy.asarray(w @ w * i), *(f.result(60) for f in futures)
+            awaited = [future.result(60) for future in futures]
+            return client.matmul(w, i * x), numpy.asarray(w @ w * i), *awaited
 
         for _ in range(2):
             with multiprocessing.get_context("fork").Pool(3) as pool:
