@@ -73,7 +73,9 @@ void Serve(const Descriptor& listener) {
   while (true) {
     const Descriptor asker(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!asker && errno != EINTR) return;
-    if (asker) SendPacket(asker, Cat(BusyNanoseconds()), Descriptor());
+    if (!asker) continue;
+    const int64_t answer = BusyNanoseconds();
+    send(asker.get(), &answer, sizeof answer, MSG_NOSIGNAL);
   }
 }
 

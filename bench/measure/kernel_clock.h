@@ -21,10 +21,12 @@ inline std::string KernelClockPath(pid_t process) {
 template <class Body>
 double KernelMilliseconds(pid_t process, const Body& body) {
   const auto read = [&] {
-    const std::optional<Packet> answer =
-        ReceivePacket(ConnectTo(KernelClockPath(process), SOCK_SEQPACKET));
-    if (!answer) Fail(ErrorCode::kSystem, "process ", process, " has no kernel clock");
-    return ParseInteger(answer->bytes);
+    const Descriptor socket = ConnectTo(KernelClockPath(process), SOCK_SEQPACKET);
+    int64_t answer = 0;
+    if (TEMP_FAILURE_RETRY(recv(socket.get(), &answer, sizeof answer, 0)) != sizeof answer) {
+      Fail(ErrorCode::kSystem, "process ", process, " has no kernel clock");
+    }
+    return answer;
   };
   read();
   body();

@@ -31,6 +31,14 @@ _addresses: dict[object, dict[str, Any]] = {}  # Of daemons that were found at t
 _clients_lock = threading.Lock()
 
 
+def _renew_lock() -> None:
+    global _clients_lock
+    _clients_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
 @dataclass(frozen=True)
 class _Settings:
     dtype: DType | None
@@ -124,7 +132,7 @@ def _client_for(key: object, options: dict[str, Any]) -> Client:
         client = _clients.get(key)
         if client is None:
             client = Client(**options | _addresses.get(key, {}))
-            if client._may_start_daemon and not (info := client.info()).private:
+            if client._connection.may_start_daemon and not (info := client.info()).private:
                 _addresses[key] = {"server": info.address}
             _clients[key] = client
         return client
