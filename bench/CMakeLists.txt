@@ -2,8 +2,8 @@ add_executable(soak soak.cc soak_user.cc)
 add_executable(capped_bench capped_bench.cc)
 
 add_executable(measure
-  measure/bare_tcp.cc measure/callers.cc measure/gemmd.cc measure/grpc_echo.cc measure/main.cc
-  measure/memory.cc measure/openblas.cc measure/trial.cc)
+  measure/bare_tcp.cc measure/callers.cc measure/first_call.cc measure/gemmd.cc
+  measure/grpc_echo.cc measure/main.cc measure/memory.cc measure/openblas.cc measure/trial.cc)
 target_link_libraries(measure PRIVATE
   gemm_cli gRPC::grpc++ PkgConfig::OpenBLAS nlohmann_json::nlohmann_json)
 if(GEMM_HAS_CUDA)

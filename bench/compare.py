@@ -104,7 +104,7 @@ def measurement_line(record: Record) -> str:
     else:
         figures = f"{record['median_ms']:9.3f} ms, first {record['first_ms']:9.3f}"
     details = record.get("transport", record.get("setting", ""))
-    return f"{record['problem'][-32:]:32} {record['subject']:15} {figures}  {details}".rstrip()
+    return f"{record['problem'][-32:]:32} {record['subject']:20} {figures}  {details}".rstrip()
 
 
 def collect(
@@ -147,7 +147,7 @@ def table(rows: list[Record]) -> str:
             [
                 row["work"],
                 row["against"],
-                "-" if row["ratio"] is None else f"{row['ratio']:.2f}",
+                "-" if row["ratio"] is None else f"{row['ratio']:.2f} {row['unit']}".rstrip(),
                 *("" if row[key] is None else f"{sign} {row[key]:g}" for key in ("must", "aim")),
                 {True: "yes", False: "NO", None: ""}[row["met"]],
                 row.get("note", ""),

@@ -1,11 +1,12 @@
 // An ordinary program that calls dgemm_, and knows nothing of gemmd.
 //
-//   dgemm_caller N SECONDS
+//   dgemm_caller N [SECONDS]
 //
-// Prints the milliseconds of each call: one, then at least 5 more, and on until SECONDS have
-// passed.
+// Prints the milliseconds of each call. It makes one; with SECONDS, it then makes at least 5 more,
+// and goes on until they have passed.
 #include <float.h>
 #include <math.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -22,10 +23,14 @@ static double Seconds(void) {
   return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
 }
 
-static double* RandomMatrix(size_t n) {
+// Uniform in [-1, 1), from Knuth's linear congruential generator.
+static double* RandomMatrix(size_t n, uint64_t state) {
   double* matrix = malloc(n * n * sizeof(double));
   if (matrix == NULL) abort();
-  for (size_t i = 0; i < n * n; ++i) matrix[i] = (2 * drand48()) - 1;
+  for (size_t i = 0; i < n * n; ++i) {
+    state = (state * 6364136223846793005U) + 1442695040888963407U;
+    matrix[i] = ((double)(int64_t)(state >> 11) * 0x1p-52) - 1;
+  }
   return matrix;
 }
 
@@ -49,23 +54,24 @@ static int IsRight(size_t n, const double* a, const double* b, double* c) {
 }
 
 int main(int argc, char** argv) {
-  const int n = argc == 3 ? (int)strtol(argv[1], NULL, 10) : 0;
+  const int n = argc == 2 || argc == 3 ? (int)strtol(argv[1], NULL, 10) : 0;
   if (n < 1) {
-    fputs("usage: dgemm_caller N SECONDS\n", stderr);
+    fputs("usage: dgemm_caller N [SECONDS]\n", stderr);
     return 2;
   }
-  double* a = RandomMatrix(n);
-  double* b = RandomMatrix(n);
-  double* c = RandomMatrix(n);
+  double* a = RandomMatrix(n, 1);
+  double* b = RandomMatrix(n, 2);
+  double* c = RandomMatrix(n, 3);
   const double one = 1;
   const double zero = 0;
+  const int repeats = argc == 3 ? kLeastRuns : 0;
   double end = 0;
   int right = 1;
-  for (int run = 0; right && (run <= kLeastRuns || Seconds() < end); ++run) {
+  for (int run = 0; right && (run <= repeats || Seconds() < end); ++run) {
     const double start = Seconds();
     dgemm_("N", "N", &n, &n, &n, &one, a, &n, b, &n, &zero, c, &n);
     printf("%f\n", (Seconds() - start) * 1000);
-    if (run == 0) end = Seconds() + strtod(argv[2], NULL);
+    if (run == 0 && repeats > 0) end = Seconds() + strtod(argv[2], NULL);
     right = IsRight(n, a, b, c);
   }
   if (!right) fputs("the result is wrong\n", stderr);

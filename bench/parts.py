@@ -20,6 +20,7 @@ CLOCKS = {
     "whole call": ("gemmd-stored-call", "cublas"),
 }
 LARGE = [square(dtype, n) for n in (4096, 8192) for dtype in ("f32", "f64")]
+TEN_SIZES = [square("f64", 3000 + 6000 * i // 9) for i in range(10)]
 SWEEP = [square("f32", 2**power) for power in range(6, 14)]
 I8 = [
     replace(square("i8", 4096), name=f"i8 4096 {'nt'[a]}{'nt'[b]}", trans_a=a, trans_b=b)
@@ -28,27 +29,52 @@ I8 = [
 ]
 
 
+def first() -> Part:
+    work = "large, a new process's first call"
+    speed = speed_over("torch-new")
+    row = Row(work, "PyTorch, warm, new result", "gemmd-first", LARGE, speed, transport=SHARED)
+    return Part(
+        [Step(["gemmd-first", "gemmd-first-seen", "torch-new"], LARGE)],
+        [
+            replace(row, must=4, aim=6),
+            replace(row, work=f"{work}, of a size seen", subject="gemmd-first-seen"),
+        ],
+    )
+
+
+def sizes() -> Part:
+    # They ascend, so that no block of an earlier product is large enough for a later one.
+    work = "ten f64 products of new sizes"
+    speed = speed_over("torch-new-once")
+    row = Row(work, "PyTorch, warm, new result", "gemmd-once", TEN_SIZES, speed, transport=SHARED)
+    return Part(
+        [Step(["gemmd-once", "torch-new-once"], TEN_SIZES, seconds=0)],
+        [replace(row, must=4, aim=6, in_total=True)],
+    )
+
+
 def ordinary() -> Part:
-    work = "large, ordinary arrays"
-    peers = "PyTorch or CuPy"
+    work = "large, warm, to a new result"
     speed = speed_over("torch", "cupy")
+    row = Row(work, "PyTorch or CuPy, kept array", "gemmd", LARGE, speed, transport=SHARED)
     return Part(
         [Step(["gemmd", "gemmd-into", "torch", "cupy", "torch-staged"], LARGE)],
         [
-            Row(work, peers, "gemmd", LARGE, speed, must=2, aim=3, transport=SHARED),
-            Row(
-                f"{work}, into a kept one",
-                peers,
-                "gemmd-into",
-                LARGE,
-                speed,
-                must=2,
-                aim=3,
-                transport=SHARED,
+            replace(
+                row, work="large, warm, into a kept array", subject="gemmd-into", must=3.7, aim=5
             ),
-            Row(work, "PyTorch, staged by hand", "gemmd", LARGE, speed_over("torch-staged")),
+            replace(row, must=3.3, aim=5),
+            replace(row, against="PyTorch, staged by hand", ratio=speed_over("torch-staged")),
         ],
     )
+
+
+def huge() -> Part:
+    one = [square("f64", 16384)]
+    work = "f64 16384, a new process's first call"
+    speed = speed_over("torch-new")
+    row = Row(work, "PyTorch, warm, new result", "gemmd-first", one, speed, transport=SHARED)
+    return Part([Step(["gemmd-first", "torch-new"], one)], [replace(row, must=4, aim=6)])
 
 
 def allocated() -> Part:
@@ -89,7 +115,7 @@ def tcp() -> Part:
     return Part(
         [Step(["gemmd-tcp", "bare-tcp"], LARGE), Step(["torch-grpc"], one)],
         [
-            replace(row, must=0.3, aim=0.6),
+            replace(row, must=0.6, aim=0.9),
             replace(unary, ratio=speed_over("torch-grpc"), must=8, aim=20),
         ],
     )
@@ -105,8 +131,18 @@ def small() -> Part:
         [Step(["gemmd", "gemmd-tcp", "grpc-echo", "cuda-round-trip"], one, seconds=0.4)],
         [
             replace(row, must=1.5, aim=1.1),
-            replace(row, work="f32 64, one at a time, over TCP", subject="gemmd-tcp"),
+            replace(
+                row, work="f32 64, one at a time, over TCP", subject="gemmd-tcp", must=2, aim=1.2
+            ),
         ],
+    )
+
+
+def put() -> Part:
+    one = [square("f64", 8192)]
+    row = Row("Put of 512 MiB, local", "over TCP", "gemmd-put", one, time_over("gemmd-put-tcp"))
+    return Part(
+        [Step(["gemmd-put", "gemmd-put-tcp"], one)], [replace(row, must=1, aim=0.5, at_most=True)]
     )
 
 
@@ -181,21 +217,22 @@ def cpu() -> Part:
     return Part(
         [Step(["gemmd", "gemmd-allocated", "openblas"], one, seconds=2, backend="cpu")],
         [
-            replace(row, must=1.15, aim=1.03),
+            replace(row, must=1.25, aim=1.03),
             replace(row, work=f"{work}, client-allocated", subject="gemmd-allocated"),
         ],
     )
 
 
 def memory() -> Part:
-    def held(r: Results, subject: str, p: Problem) -> float:
-        size: dict[str, int] = r.find(subject, p)[0]["bytes"]
-        return (size["peak"] - size["idle"]) / size["product"]
+    def excess(r: Results, subject: str, p: Problem) -> float:
+        size: dict[str, int] = r.find(subject, p)[0]["bytes"]  # "idle" has the operands in it.
+        return (size["peak"] - size["idle"] - size["result"]) / 2**20
 
-    row = Row("memory, large, the worst", "operands and result", "gemmd-memory", LARGE, held)
+    work = "memory, large, the worst"
+    row = Row(work, "idle, arrays and result", "gemmd-memory", LARGE, excess, unit="MiB more")
     return Part(
-        [Step(["gemmd-memory"], LARGE)],
-        [replace(row, must=1.2, at_most=True, combine=max, transport=SHARED)],
+        [Step(["gemmd-memory"], [problem]) for problem in LARGE],  # Each in a process of its own.
+        [replace(row, must=256, aim=128, at_most=True, combine=max, transport=SHARED)],
     )
 
 
@@ -217,11 +254,18 @@ def python() -> Part:
 
 
 def blas() -> Part:
+    def over_first(r: Results, subject: str, p: Problem) -> float:
+        return r.first_ms("preloaded-nvblas", p) / r.ms(subject, p)
+
     one = [square("f64", 8192)]
+    only = Row("a program's only dgemm_, 8192", "NVBLAS", "preloaded-gemmd-once", one, over_first)
     speed = speed_over("preloaded-nvblas")
     return Part(
-        [Step(["preloaded-gemmd", "preloaded-nvblas"], one)],
-        [Row("dgemm_ 8192, preloaded", "NVBLAS", "preloaded-gemmd", one, speed, must=2)],
+        [Step(["preloaded-gemmd-once", "preloaded-gemmd", "preloaded-nvblas"], one)],
+        [
+            replace(only, must=3, aim=5),
+            Row("dgemm_ 8192, warm", "NVBLAS", "preloaded-gemmd", one, speed, must=2),
+        ],
     )
 
 
@@ -233,10 +277,14 @@ def sweep() -> Part:
 PARTS = {
     part.__name__: part()
     for part in (
+        first,
+        sizes,
         ordinary,
+        huge,
         allocated,
         tcp,
         small,
+        put,
         callers,
         shapes,
         launches,

@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
@@ -17,31 +17,39 @@ from problems import Problem
 from programs import BIN, LIB, daemon
 from rows import Record, timing
 
-Caller = Callable[[dict[str, str]], tuple[Record, str]]
+PROCESSES = 3
 
 
-def caller(problem: Problem, seconds: str) -> Caller:
-    def call(env: dict[str, str]) -> tuple[Record, str]:
-        command = [str(BIN / "dgemm_caller"), str(problem.n), seconds]
-        ended = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
-        if ended.returncode != 0 or "cannot be preloaded" in ended.stderr:
-            raise OSError(ended.stderr.strip())
-        first, *warm = map(float, ended.stdout.split())
-        return timing(first, warm), ended.stderr
-
-    return call
+def run_caller(arguments: list[str], env: dict[str, str]) -> tuple[list[float], str]:
+    """The time of each call, and what the program wrote to standard error."""
+    command = [str(BIN / "dgemm_caller"), *arguments]
+    ended = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    if ended.returncode != 0 or "cannot be preloaded" in ended.stderr:
+        raise OSError(ended.stderr.strip())
+    return list(map(float, ended.stdout.split())), ended.stderr
 
 
-def time_shim(call: Caller, backend: str) -> Iterator[Record]:
+def run_with_shim(arguments: list[str], backend: str) -> list[float]:
+    """The program is the first client of a daemon that is ready."""
     with daemon(backend) as address:
         env = {"LD_PRELOAD": str(LIB / "libgemm_blas.so"), "GEMM_SERVER": address}
-        record, log = call(env | {"GEMM_BLAS_MIN_FLOPS": "0", "GEMM_BLAS_LOG": "1"})
-    if f"{record['runs'] + 1} calls sent, 0 kept" not in log:
+        times, log = run_caller(arguments, env | {"GEMM_BLAS_MIN_FLOPS": "0", "GEMM_BLAS_LOG": "1"})
+    if not re.search(rf"\b{len(times)} calls sent, 0 kept", log):
         raise OSError(f"not all calls were sent: {log}")
-    yield record
+    return times
 
 
-def time_nvblas(call: Caller, _backend: str) -> Iterator[Record]:
+def time_shim(n: str, seconds: str, backend: str) -> Iterator[Record]:
+    first, *warm = run_with_shim([n, seconds], backend)
+    yield timing(first, warm)
+
+
+def time_shim_once(n: str, _seconds: str, backend: str) -> Iterator[Record]:
+    times = [run_with_shim([n], backend)[0] for _ in range(PROCESSES)]
+    yield timing(times[0], times)
+
+
+def time_nvblas(n: str, seconds: str, _backend: str) -> Iterator[Record]:
     linked = subprocess.check_output(["ldd", BIN / "dgemm_caller"], text=True)
     (host_blas,) = re.findall(r"=> (\S*libopenblas\S*)", linked)
     for tile, pinning in product((2048, 4096, 8192), (False, True)):
@@ -56,16 +64,23 @@ def time_nvblas(call: Caller, _backend: str) -> Iterator[Record]:
             lines += ["NVBLAS_AUTOPIN_MEM_ENABLED"] if pinning else []
             settings.write_text("\n".join(lines) + "\n")
             library = os.environ.get("GEMM_BENCH_NVBLAS", "libnvblas.so.13")
-            record, _ = call({"LD_PRELOAD": library, "NVBLAS_CONFIG_FILE": str(settings)})
-            if log.read_text().count("dgemm[gpu]") != record["runs"] + 1:
+            env = {"LD_PRELOAD": library, "NVBLAS_CONFIG_FILE": str(settings)}
+            times, _ = run_caller([n, seconds], env)
+            if log.read_text().count("dgemm[gpu]") != len(times):
                 raise OSError(f"NVBLAS did not use the GPU for all calls: {log.read_text()[-300:]}")
-        yield record | {"setting": f"tiles of {tile}{', pinning' if pinning else ''}"}
+        yield timing(times[0], times[1:]) | {
+            "setting": f"tiles of {tile}{', pinning' if pinning else ''}"
+        }
 
 
 def main(backend: str, duration: str, names: str, *lines: str) -> None:
-    subjects = {"preloaded-gemmd": time_shim, "preloaded-nvblas": time_nvblas}
+    subjects = {
+        "preloaded-gemmd": time_shim,
+        "preloaded-gemmd-once": time_shim_once,
+        "preloaded-nvblas": time_nvblas,
+    }
     for problem, name in product(map(Problem.parse, lines), names.split(",")):
-        for record in subjects[name](caller(problem, duration[:-1]), backend):
+        for record in subjects[name](str(problem.n), duration[:-1], backend):
             print(json.dumps({"subject": name, "problem": problem.name} | record), flush=True)
 
 

@@ -34,7 +34,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Step:
-    """Each subject on each problem. After 5 warm runs, each goes on until `seconds` have passed."""
+    """Each subject on each problem. One with warm runs goes on until `seconds` have passed."""
 
     subjects: list[str]
     problems: list[Problem]

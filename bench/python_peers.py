@@ -62,6 +62,12 @@ def time_torch(trial: Trial) -> Iterator[Record]:
     yield trial.time_into(trial.out, torch_product(*tensors(trial)))
 
 
+def time_torch_new(trial: Trial, runs: int) -> Iterator[Record]:
+    """As one writes it. PyTorch reuses its blocks on the GPU, and `cpu` waits for the result."""
+    a, b = (library("torch").from_numpy(x) for x in (trial.a, trial.b))
+    yield trial.time_new(lambda: (a.cuda() @ b.cuda()).cpu().numpy(), runs)
+
+
 def time_torch_pinned(trial: Trial) -> Iterator[Record]:
     a, b, out = (x.pin_memory() for x in tensors(trial))
     yield trial.time_into(out.numpy(), torch_product(a, b, out))
@@ -122,15 +128,7 @@ def time_numpy(trial: Trial) -> Iterator[Record]:
 def time_gemmd(trial: Trial, backend: str) -> Iterator[Record]:
     with daemon(backend) as address, library("gemm_client").Client(address) as client:
         client.info()
-
-        def run() -> float:
-            results = []
-            elapsed = milliseconds(lambda: results.append(client.matmul(trial.a, trial.b)))
-            trial.check_spots(results[0][trial.spots])
-            results[0][trial.spots] = numpy.nan  # The next result gets the same memory.
-            return elapsed
-
-        yield trial.repeat(run)
+        yield trial.time_new(lambda: client.matmul(trial.a, trial.b))
 
 
 def serve_torch(parent: Connection, parents_end: Connection) -> None:
@@ -192,6 +190,8 @@ class TorchServer:
 def main() -> bool:
     subjects: dict[str, Callable[[Trial], Iterator[Record]]] = {
         "torch": time_torch,
+        "torch-new": partial(time_torch_new, runs=3),
+        "torch-new-once": partial(time_torch_new, runs=1),
         "torch-pinned": time_torch_pinned,
         "torch-staged": time_torch_staged,
         "cupy": time_cupy,

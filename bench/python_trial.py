@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import numpy
@@ -45,10 +46,10 @@ def milliseconds(body: Callable[[], object]) -> float:
 
 class Trial:
     def __init__(self, problem: Problem) -> None:
+        self.problem = problem
         self.seconds = 0.0  # How long to go on, once there are enough runs.
         self.a = random_matrix(problem.m, problem.k, problem.dtype, 1)
         self.b = random_matrix(problem.k, problem.n, problem.dtype, 2)
-        self.out = random_matrix(problem.m, problem.n, problem.dtype, 3)  # Its pages are touched.
         random = numpy.random.default_rng(4)
         self.spots = (
             random.integers(problem.m, size=SPOTS),
@@ -67,6 +68,11 @@ class Trial:
                 12 * problem.k**0.5 * norm + 4 * (abs(self.expected) + norm)
             )
 
+    @cached_property
+    def out(self) -> Array:
+        """An array to keep results in. Its pages are touched."""
+        return random_matrix(self.problem.m, self.problem.n, self.problem.dtype, 3)
+
     def check_spots(self, found: Array) -> None:
         wrong = numpy.count_nonzero(~(abs(found - self.expected) <= self.tolerance))
         if wrong:
@@ -83,10 +89,22 @@ class Trial:
 
         return self.repeat(run)
 
-    def repeat(self, run: Callable[[], float]) -> Record:
+    def time_new(self, body: Callable[[], Array], least_runs: int = LEAST_RUNS) -> Record:
+        """Times a product that returns a new host array. Each is dropped before the next call."""
+
+        def run() -> float:
+            results = []
+            elapsed = milliseconds(lambda: results.append(body()))
+            self.check_spots(results[0][self.spots])
+            results[0][self.spots] = numpy.nan  # The next result may get the same memory.
+            return elapsed
+
+        return self.repeat(run, least_runs)
+
+    def repeat(self, run: Callable[[], float], least_runs: int = LEAST_RUNS) -> Record:
         first = run()
         warm: list[float] = []
         end = time.monotonic() + self.seconds
-        while len(warm) < LEAST_RUNS or time.monotonic() < end:
+        while len(warm) < least_runs or time.monotonic() < end:
             warm.append(run())
         return timing(first, warm)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean, median
+from statistics import fmean, geometric_mean, median
 from typing import Any
 
 from problems import Problem
@@ -41,6 +41,10 @@ class Results:
         """The median time, at the best setting."""
         return float(min(record["median_ms"] for record in self.find(subject, problem)))
 
+    def first_ms(self, subject: str, problem: Problem) -> float:
+        """The time of the first call, at the setting that is best for it."""
+        return float(min(record["first_ms"] for record in self.find(subject, problem)))
+
 
 @dataclass(frozen=True)
 class Row:
@@ -56,6 +60,8 @@ class Row:
     aim: float | None = None
     at_most: bool = False
     combine: Callable[[list[float]], float] = geometric_mean
+    in_total: bool = False  # In place of `combine`: the speed over all problems, one after another.
+    unit: str = ""  # If the figure is an amount, and no ratio.
     transport: str | None = None  # The only one that counts.
 
     def judge(self, results: Results) -> Record:
@@ -63,6 +69,7 @@ class Row:
             "work": self.work,
             "against": self.against,
             "bound": "at most" if self.at_most else "at least",
+            "unit": self.unit,
             "must": self.must,
             "aim": self.aim,
             "ratio": None,
@@ -75,7 +82,11 @@ class Row:
         ratios = {name: ratio for name, ratio in every.items() if ratio is not None}
         if not ratios:
             return record | {"met": None, "note": "it applies to none of the problems"}
-        ratio = self.combine(list(ratios.values()))
+        if self.in_total:
+            times = [results.ms(self.subject, p) for p in self.problems if p.name in ratios]
+            ratio = fmean(ratios.values(), weights=times)
+        else:
+            ratio = self.combine(list(ratios.values()))
         record |= {"ratio": ratio, "ratios": ratios}
         if self.transport:
             used = {results.find(self.subject, p)[0]["transport"] for p in self.problems}

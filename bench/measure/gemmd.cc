@@ -1,5 +1,7 @@
 // gemmd, as one client sees it.
 #include <algorithm>
+#include <cstring>
+#include <optional>
 #include <set>
 
 #include "bench/harness.h"
@@ -12,22 +14,26 @@
 namespace gemm::bench {
 namespace {
 
-// `run` takes the options for its product. If the runs differ in transport, all are named.
+// `run` takes the options for its product.
 template <class Run>
 Measurements RepeatWithReport(const Trial& trial, Run run) {
   Report report;
   const MultiplyOptions options{.report = &report};
-  std::set<Transport> transports;
+  std::set<std::string> transports;
   Measurement measurement = trial.Repeat([&] {
     const double time = run(options);
-    transports.insert(report.transport);
+    transports.emplace(TransportName(report.transport));
     return time;
   });
-  for (const Transport transport : transports) {
-    measurement.transport +=
-        Cat(measurement.transport.empty() ? "" : "+", TransportName(transport));
-  }
+  measurement.transport = NameTransports(transports);
   return {measurement};
+}
+
+double MultiplyAndCheck(const Trial& trial, const Client& client, const MultiplyOptions& options) {
+  Matrix result;
+  const double time = Milliseconds([&] { result = client.Multiply(trial.a, trial.b, options); });
+  trial.check.CheckAndSpoil(result.view().bytes());
+  return time;
 }
 
 Measurements TimeInto(const Trial& trial, const Client& client, const MutableView& out,
@@ -79,16 +85,19 @@ Matrix AllocateCopy(const Client& client, const View& view) {
   return matrix;
 }
 
+DaemonProcess StartOn(const std::string& address, const std::string& backend) {
+  return {DaemonProgram(), {"--listen", address, "--backend", backend, "--log-level", "error"}};
+}
+
 }  // namespace
 
 Daemons::Running::Running(const std::string& address, const std::string& backend)
-    : process(DaemonProgram(), {"--listen", address, "--backend", backend, "--log-level", "error"}),
-      client(process.address().ToString()) {
+    : process(StartOn(address, backend)), client(process.address().ToString()) {
   client.Info();
 }
 
 const Daemons::Running& Daemons::Local() {
-  if (!local_) local_ = Fresh();
+  if (!local_) local_ = std::make_unique<Running>(PrivateAddress(), backend_);
   return *local_;
 }
 
@@ -97,16 +106,19 @@ const Daemons::Running& Daemons::OverTcp() {
   return *over_tcp_;
 }
 
-std::unique_ptr<Daemons::Running> Daemons::Fresh() const {
-  return std::make_unique<Running>(PrivateAddress(), backend_);
+DaemonProcess Daemons::StartUnused() const { return StartOn(PrivateAddress(), backend_); }
+
+Measurements TimeMultiplyOnce(const Trial& trial, const Client& client) {
+  Report report;
+  const double time = MultiplyAndCheck(trial, client, {.report = &report});
+  return {{.transport = std::string(TransportName(report.transport)),
+           .first_ms = time,
+           .times_ms = {time}}};
 }
 
 Measurements TimeMultiply(const Trial& trial, const Client& client) {
   return RepeatWithReport(trial, [&](const MultiplyOptions& options) {
-    Matrix result;
-    const double time = Milliseconds([&] { result = client.Multiply(trial.a, trial.b, options); });
-    trial.check.CheckAndSpoil(result.view().bytes());
-    return time;
+    return MultiplyAndCheck(trial, client, options);
   });
 }
 
@@ -120,6 +132,26 @@ Measurements TimeAllocated(const Trial& trial, const Client& client) {
   const Matrix b = AllocateCopy(client, trial.b);
   Matrix out = client.Allocate(trial.check.result());
   return TimeInto(trial, client, out.view(), a, b);
+}
+
+Measurements TimePut(const Trial& trial, const Client& client) {
+  // Each run starts further into the operands, so that reused memory does not hold its bytes
+  // already.
+  constexpr size_t kShift = 64;
+  size_t offset = 0;
+  return {trial.Repeat([&] {
+    const std::span sent = trial.operands.subspan(offset, trial.a.bytes().size());
+    offset = (offset + kShift) % trial.b.bytes().size();
+    const View view(sent, trial.a.spec());
+    std::optional<StoredMatrix> stored;
+    const double time = Milliseconds([&] { stored = client.Put(view); });
+    const Matrix fetched = client.Get(*stored);
+    const std::span<const std::byte> bytes = fetched.view().bytes();
+    if (bytes.size() != sent.size() || std::memcmp(bytes.data(), sent.data(), sent.size()) != 0) {
+      Fail(ErrorCode::kInternal, "the bytes that came back are wrong");
+    }
+    return time;
+  })};
 }
 
 Measurements TimeStored(const Trial& trial, const Client& client) {

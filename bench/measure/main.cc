@@ -1,7 +1,8 @@
 // Times gemmd, and those of its peers that are not in Python, for compare.py.
 //
 // Usage: measure cuda|cpu DURATION SUBJECT[,SUBJECT]... PROBLEM...
-//        measure cuda|cpu          prints the versions of its libraries
+//        measure cuda|cpu                       prints the versions of its libraries
+//        measure first-call ADDRESS PROBLEM     times one call to a daemon that is running
 //
 // PROBLEM is a line as in shapes.csv. Prints one JSON object a line for each measurement. One that
 // fails has an "error", and makes the exit status 1.
@@ -13,6 +14,7 @@
 #include <algorithm>
 #include <csignal>
 #include <iostream>
+#include <memory>
 
 #include "bench/measure/subjects.h"
 #include "common/base/text.h"
@@ -25,19 +27,43 @@ using Json = nlohmann::ordered_json;
 using Words = std::span<const std::string>;
 using Subject = std::function<Measurements(const Trial&)>;
 
+// Ordinary memory that nothing has touched, so that all cores share its page faults as they fill
+// it.
+class OperandPool {
+ public:
+  explicit OperandPool(size_t size) : bytes_(std::allocator<std::byte>().allocate(size), size) {}
+  OperandPool(const OperandPool&) = delete;
+  OperandPool& operator=(const OperandPool&) = delete;
+  ~OperandPool() { std::allocator<std::byte>().deallocate(bytes_.data(), bytes_.size()); }
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
 Subject FindSubject(std::string_view name, Daemons& daemons) {
   const auto locally = [&](auto time) -> Subject {
     return [&daemons, time](const Trial& trial) { return time(trial, daemons.Local().client); };
   };
+  const auto over_tcp = [&](auto time) -> Subject {
+    return [&daemons, time](const Trial& trial) { return time(trial, daemons.OverTcp().client); };
+  };
   const std::map<std::string_view, Subject> subjects = {
       {"gemmd", locally(TimeMultiply)},
+      {"gemmd-once", locally(TimeMultiplyOnce)},
+      {"gemmd-first", [&](const Trial& t) { return TimeFirstCall(t, daemons); }},
+      {"gemmd-first-seen",
+       [&](const Trial& t) { return TimeFirstCallOfSeenSize(t, daemons.Local().process); }},
       {"gemmd-into", locally(TimeMultiplyInto)},
       {"gemmd-allocated", locally(TimeAllocated)},
       {"gemmd-stored", locally(TimeStored)},
       {"gemmd-stored-call", locally(TimeStoredCall)},
-      {"gemmd-tcp", [&](const Trial& t) { return TimeMultiply(t, daemons.OverTcp().client); }},
+      {"gemmd-tcp", over_tcp(TimeMultiply)},
+      {"gemmd-put", locally(TimePut)},
+      {"gemmd-put-tcp", over_tcp(TimePut)},
       {"gemmd-callers", [&](const Trial& t) { return TimeCallers(t, daemons.Local()); }},
-      {"gemmd-memory", [&](const Trial& t) { return WeighMultiply(t, *daemons.Fresh()); }},
+      {"gemmd-memory", [&](const Trial& t) { return WeighMultiply(t, daemons.StartUnused()); }},
       {"openblas", TimeOpenBlas},
       {"bare-tcp", TimeBareTcp},
       {"grpc-echo", TimeGrpcEcho},
@@ -64,12 +90,12 @@ void Print(Json json, const Measurement& measurement) {
   if (!measurement.setting.empty()) json["setting"] = measurement.setting;
   if (!measurement.transport.empty()) json["transport"] = measurement.transport;
   if (!measurement.bytes.empty()) json["bytes"] = measurement.bytes;
-  if (const std::vector<double>& warm = measurement.warm_ms; !warm.empty()) {
-    json.update({{"median_ms", (warm[(warm.size() - 1) / 2] + warm[warm.size() / 2]) / 2},
+  if (const std::vector<double>& times = measurement.times_ms; !times.empty()) {
+    json.update({{"median_ms", (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2},
                  {"first_ms", measurement.first_ms},
-                 {"least_ms", warm.front()},
-                 {"most_ms", warm.back()},
-                 {"runs", warm.size()}});
+                 {"least_ms", times.front()},
+                 {"most_ms", times.back()},
+                 {"runs", times.size()}});
   }
   Print(json);
 }
@@ -83,12 +109,11 @@ bool Measure(Words words) {
   }
   std::vector<Problem> problems;
   std::ranges::transform(words.subspan(3), std::back_inserter(problems), Problem::Parse);
-  std::vector<std::byte> pool(
-      std::ranges::max(problems, {}, &Problem::operand_bytes).operand_bytes());
+  const OperandPool pool(std::ranges::max(problems, {}, &Problem::operand_bytes).operand_bytes());
 
   bool all_right = true;
   for (const Problem& problem : problems) {
-    const Trial trial(problem, pool, duration);
+    const Trial trial(problem, pool.bytes(), duration);
     for (const auto& [name, subject] : subjects) {
       Json json = {{"subject", name}, {"problem", problem.name}};
       try {
@@ -101,6 +126,11 @@ bool Measure(Words words) {
     }
   }
   return all_right;
+}
+
+void PrintFirstCall(const std::string& address, const Problem& problem) {
+  const OperandPool pool(problem.operand_bytes());
+  std::cout << MakeFirstCall(problem, pool.bytes(), address) << '\n';
 }
 
 void PrintVersions([[maybe_unused]] std::string_view backend) {
@@ -135,6 +165,8 @@ bool Run(const std::vector<std::string>& words) {
   if (has_backend && words.size() >= 4) return Measure(words);
   if (has_backend && words.size() == 1) {
     PrintVersions(words[0]);
+  } else if (words.size() == 3 && words[0] == "first-call") {
+    PrintFirstCall(words[1], Problem::Parse(words[2]));
   } else if (words.size() >= 6 && words[0] == "--parent-pid") {
     Serve(words);
   } else {

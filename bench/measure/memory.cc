@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <fstream>
 #include <future>
+#include <thread>
 
 #include "bench/measure/subjects.h"
 #include "client/cli/transport_name.h"
@@ -17,6 +18,8 @@ namespace {
 constexpr int kProducts = 3;
 constexpr int64_t kWarmUpExtent = 64;
 constexpr std::chrono::milliseconds kBetweenSamples(2);
+// For the daemon to free what it held for a client that has left.
+constexpr std::chrono::milliseconds kSettling(200);
 
 // Resident bytes, of which a page that several processes map counts in equal parts.
 int64_t ProportionalBytes(pid_t pid) {
@@ -43,16 +46,19 @@ View Corner(const View& view) {
 
 }  // namespace
 
-Measurements WeighMultiply(const Trial& trial, const Daemons::Running& fresh) {
-  const pid_t daemon = fresh.process.pid();
-  fresh.client.Multiply(Corner(trial.a), Corner(trial.b));  // An idle daemon has loaded its BLAS.
+Measurements WeighMultiply(const Trial& trial, const DaemonProcess& unused) {
+  const pid_t daemon = unused.pid();
+  const std::string address = unused.address().ToString();
+  // An idle daemon has loaded its BLAS, but has no client: what a connection holds is not idle.
+  Client(address).Multiply(Corner(trial.a), Corner(trial.b));
+  std::this_thread::sleep_for(kSettling);
   const int64_t idle = HeldByBoth(daemon);
+  const Client client(address);
   int64_t peak = idle;
   Report report;
   for (int i = 0; i < kProducts; ++i) {
-    std::future<Matrix> call = std::async(std::launch::async, [&] {
-      return fresh.client.Multiply(trial.a, trial.b, {.report = &report});
-    });
+    std::future<Matrix> call = std::async(
+        std::launch::async, [&] { return client.Multiply(trial.a, trial.b, {.report = &report}); });
     while (call.wait_for(kBetweenSamples) != std::future_status::ready) {
       peak = std::max(peak, HeldByBoth(daemon));
     }
@@ -61,9 +67,7 @@ Measurements WeighMultiply(const Trial& trial, const Daemons::Running& fresh) {
     peak = std::max(peak, HeldByBoth(daemon));
   }
   return {{.transport = std::string(TransportName(report.transport)),
-           .bytes = {{"idle", idle},
-                     {"peak", peak},
-                     {"product", std::ssize(trial.operands) + trial.result_bytes()}}}};
+           .bytes = {{"idle", idle}, {"peak", peak}, {"result", trial.result_bytes()}}}};
 }
 
 }  // namespace gemm::bench

@@ -27,8 +27,8 @@ class Daemons {
 
   const Running& Local();
   const Running& OverTcp();
-  /// A local one that nothing has used.
-  std::unique_ptr<Running> Fresh() const;
+  /// Another local one, which is ready and has never had a client.
+  DaemonProcess StartUnused() const;
 
  private:
   std::string backend_;
@@ -36,12 +36,24 @@ class Daemons {
   std::unique_ptr<Running> over_tcp_;
 };
 
-/// Multiply, on ordinary arrays.
+/// A new process's first Multiply, connecting included. Each process has an unused daemon.
+Measurements TimeFirstCall(const Trial& trial, const Daemons& daemons);
+/// The same, to a daemon that has done this product for another process. `first_ms` is that one's.
+Measurements TimeFirstCallOfSeenSize(const Trial& trial, const DaemonProcess& daemon);
+/// What those processes do, with operands in `pool`. Returns the milliseconds and the transport.
+std::string MakeFirstCall(const Problem& problem, std::span<std::byte> pool,
+                          const std::string& address);
+
+/// A single Multiply, on ordinary arrays.
+Measurements TimeMultiplyOnce(const Trial& trial, const Client& client);
+/// Multiply, on ordinary arrays. Each result is dropped before the next call.
 Measurements TimeMultiply(const Trial& trial, const Client& client);
 /// MultiplyInto a kept array, all three ordinary.
 Measurements TimeMultiplyInto(const Trial& trial, const Client& client);
 /// MultiplyInto, all three from Allocate.
 Measurements TimeAllocated(const Trial& trial, const Client& client);
+/// Put of a matrix like A. Each is dropped before the next call.
+Measurements TimePut(const Trial& trial, const Client& client);
 /// The daemon's own account of the device's time, for stored operands and a result that stays.
 Measurements TimeStored(const Trial& trial, const Client& client);
 /// The same product, from the call to its return.
@@ -50,8 +62,9 @@ Measurements TimeStoredCall(const Trial& trial, const Client& client);
 Measurements TimeStoredKernels(const Trial& trial, const Daemons::Running& daemon);
 /// The time for each job, while each row of A is a client that multiplies it by a stored B.
 Measurements TimeCallers(const Trial& trial, const Daemons::Running& daemon);
-/// The most that the daemon and this process hold during Multiply, beyond what they held before.
-Measurements WeighMultiply(const Trial& trial, const Daemons::Running& fresh);
+/// What the daemon and this process hold when idle, and at most during Multiply. A block that the
+/// client has kept from an earlier result would count as idle, so this needs a process of its own.
+Measurements WeighMultiply(const Trial& trial, const DaemonProcess& unused);
 
 /// In this process, on all cores, into a kept array.
 Measurements TimeOpenBlas(const Trial& trial);

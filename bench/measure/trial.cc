@@ -20,6 +20,12 @@ View Filled(std::span<std::byte> memory, const ViewSpec& spec, uint64_t seed) {
 
 int64_t BytesOf(const ViewSpec& spec) { return PackedBytes("a matrix", spec); }
 
+std::string NameTransports(const std::set<std::string>& transports) {
+  std::string names;
+  for (const std::string& name : transports) names += Cat(names.empty() ? "" : "+", name);
+  return names;
+}
+
 Problem Problem::Parse(std::string_view line) {
   const std::vector<std::string_view> fields = Split(line, ',');
   if (fields.size() != 8) Refuse(Quote(line), " is not name,m,n,k,batch,trans_a,trans_b,dtype");
@@ -36,11 +42,12 @@ Problem Problem::Parse(std::string_view line) {
         .layout = ParseInteger(fields[transposed]) != 0 ? Layout::kColMajor : Layout::kRowMajor,
         .batch = extent(4)};
   };
-  return {std::string(fields[0]), operand(1, 3, 5), operand(3, 2, 6)};
+  return {std::string(line), std::string(fields[0]), operand(1, 3, 5), operand(3, 2, 6)};
 }
 
 Trial::Trial(const Problem& problem, std::span<std::byte> pool, std::chrono::nanoseconds time)
-    : operands(pool.first(problem.operand_bytes())),
+    : line(problem.line),
+      operands(pool.first(problem.operand_bytes())),
       a(Filled(pool, problem.a, 1)),
       b(Filled(pool.subspan(BytesOf(problem.a)), problem.b, 2)),
       check(a, b),
@@ -49,10 +56,10 @@ Trial::Trial(const Problem& problem, std::span<std::byte> pool, std::chrono::nan
 Measurement Trial::Repeat(const std::function<double()>& run) const {
   Measurement measurement{.first_ms = run()};
   const auto end = std::chrono::steady_clock::now() + duration;
-  while (measurement.warm_ms.size() < kLeastRuns || std::chrono::steady_clock::now() < end) {
-    measurement.warm_ms.push_back(run());
+  while (measurement.times_ms.size() < kLeastRuns || std::chrono::steady_clock::now() < end) {
+    measurement.times_ms.push_back(run());
   }
-  std::ranges::sort(measurement.warm_ms);
+  std::ranges::sort(measurement.times_ms);
   return measurement;
 }
 

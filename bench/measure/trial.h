@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,6 +26,7 @@ struct Problem {
 
   int64_t operand_bytes() const { return BytesOf(a) + BytesOf(b); }
 
+  std::string line;
   std::string name;
   ViewSpec a;
   ViewSpec b;
@@ -34,11 +36,14 @@ struct Measurement {
   std::string setting{};  ///< Which, if a peer was tried with several.
   std::string transport{};
   double first_ms = 0;
-  std::vector<double> warm_ms{};  ///< Sorted.
+  std::vector<double> times_ms{};  ///< Of the runs that count, sorted.
   std::map<std::string, int64_t> bytes{};
 };
 
 using Measurements = std::vector<Measurement>;
+
+/// If the runs of a measurement differ in transport, all are named.
+std::string NameTransports(const std::set<std::string>& transports);
 
 /// Random operands for a problem, in ordinary memory.
 struct Trial {
@@ -51,6 +56,7 @@ struct Trial {
 
   int64_t result_bytes() const { return BytesOf(check.result()); }
 
+  const std::string line;                     ///< The problem's.
   const std::span<const std::byte> operands;  ///< A, and straight after it B.
   const View a;
   const View b;
