@@ -193,14 +193,13 @@ void Loan::Push(Parcel parcel, Done done) {
     const auto answered = [done](Pieces, const std::optional<Error>& error) { done(error); };
     if (!slot) {
       done(NoSlot());
-    } else if (!self->route_.shared) {
-      self->Send(parcel, slot, answered);
-    } else {
-      self->stager_.Post([self, parcel, slot, answered] {
-        parcel.bytes.value().Read(ByteRuns::Of(parcel.range), slot->data);
-        self->Send({.piece = parcel.piece}, slot, answered);
-      });
+      return;
     }
+    // Sending a message copies it too, on the thread that sends it.
+    self->stager_.Post([self, parcel, slot, answered] {
+      if (self->route_.shared) parcel.bytes.value().Read(ByteRuns::Of(parcel.range), slot->data);
+      self->Send(self->route_.shared ? Parcel{.piece = parcel.piece} : parcel, slot, answered);
+    });
   });
 }
 

@@ -49,14 +49,10 @@ Rings::~Rings() {
 }
 
 void Rings::KeepReady(bool shared, bool unshared) {
+  if (device_.traits().shares_host_memory) return;  // Its rings need no pinning.
   keeps_ready_ = shared;
-  pinning_.Post([this, unshared] {
-    Replenish();
-    try {
-      if (unshared) private_.Take(bytes_);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the call that needs it will hear.
-    }
-  });
+  Replenish();
+  if (unshared) private_.Take(bytes_);
 }
 
 std::shared_ptr<Ring> Rings::TakePrivate(const Owner& owner) {

@@ -17,7 +17,7 @@
 
 namespace gemm {
 
-/// Thread-safe, and no call blocks. It must outlive its rings, each of which counts against the
+/// Thread-safe, and only KeepReady blocks. It must outlive its rings, each of which counts against the
 /// host budget of its owner.
 class Rings {
  public:
@@ -34,7 +34,7 @@ class Rings {
   Rings(Store& store, Device& device, Clock& clock);
   ~Rings();
 
-  /// From now on, keeps a few of those kinds made, so that a new client waits for no pinning.
+  /// Makes a few of those kinds, and keeps a few made, so that a new client waits for no pinning.
   void KeepReady(bool shared, bool unshared);
 
   /// A pinned ring that no client can see. Its slots fit in messages. Throws kOverloaded.

@@ -21,7 +21,7 @@ std::shared_ptr<const Descriptor> SharedFile::Create(int64_t bytes) {
 
 void SharedFile::Pin() {
   if (pinned_) return;
-  mapping_.Populate();
+  if (!device_.traits().shares_host_memory) mapping_.Populate();
   try {
     device_.Pin(bytes());
     pinned_ = true;
