@@ -53,6 +53,12 @@ class Unpacker {
   /// Copies `data` to `runs`, which are as long, on this thread.
   void Write(const ByteRuns& runs, Pieces data) const;
 
+  /// All of its bytes, if the view has no gaps. Otherwise it is empty.
+  std::span<std::byte> InPlace() const {
+    if (lines_.run_bytes != size()) return {};
+    return {base_ + lines_.offset, static_cast<size_t>(size())};
+  }
+
  private:
   std::byte* base_;
   ByteRuns lines_;

@@ -23,11 +23,14 @@ Mapping::Mapping(const Descriptor& file, int64_t bytes) {
 
 Mapping::~Mapping() { munmap(bytes_.data(), bytes_.size()); }
 
-// Reading is enough to get writable pages, and maps several with each fault.
 void Mapping::Populate() const {
-  InParallel(std::ssize(bytes_), 4 * kMiB, [this](int64_t first, int64_t count) {
-    madvise(bytes_.data() + first, static_cast<size_t>(count), MADV_POPULATE_READ);
-  });
+  InParallel(std::ssize(bytes_), 4 * kMiB,
+             [this](int64_t first, int64_t count) { Populate(bytes_.subspan(first, count)); });
+}
+
+// Reading is enough to get writable pages, and maps several with each fault.
+void Mapping::Populate(std::span<std::byte> part) {
+  madvise(part.data(), part.size(), MADV_POPULATE_READ);
 }
 
 void Mapping::MakePrivate(const Descriptor& file) const noexcept {

@@ -22,6 +22,9 @@ class Mapping {
   /// Gives it all of its pages now, on several threads. New ones are charged to this process.
   void Populate() const;
 
+  /// The same for a part of a mapping that begins with a page, on this thread.
+  static void Populate(std::span<std::byte> part);
+
   /// From now on its writes are its own. The contents and the address stay. Safe in the child of a
   /// fork. Aborts if the system refuses.
   void MakePrivate(const Descriptor& file) const noexcept;

@@ -1,8 +1,9 @@
 #include "common/os/pages.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
-#include <algorithm>
+#include <memory>
 
 #include "common/base/arithmetic.h"
 
@@ -47,6 +48,16 @@ std::span<std::byte> RemapPages(std::span<std::byte> block, int64_t bytes) {
   // It may have unmapped `larger` by then, and another thread may have mapped that place.
   UnmapPages(block);
   return MapPages(bytes);
+}
+
+bool TouchPages(std::span<std::byte> bytes) noexcept {
+  const auto page = static_cast<size_t>(getpagesize());
+  void* first = bytes.data();
+  size_t size = bytes.size();
+  unsigned char present = 0;
+  if (std::align(page, page, first, size) == nullptr || mincore(first, page, &present) != 0)
+    return false;
+  return (present & 1) == 0 && madvise(first, size / page * page, MADV_POPULATE_WRITE) == 0;
 }
 
 void UnmapPages(std::span<std::byte> block) noexcept {

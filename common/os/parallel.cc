@@ -22,19 +22,33 @@ constexpr std::chrono::microseconds kSpin(100);
 
 int HelperCount() { return std::min(UsableCores(), kMostThreads) - 1; }
 
-// Null if they cannot start.
+void IfThreadsStart(const std::function<void()>& start) {
+  try {
+    start();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the others do the work.
+  }
+}
+
+// Null if none can start. The first starts the others, which takes milliseconds.
 TaskQueue* Helpers() {
   struct Threads {
     Threads() {
-      try {
-        if (HelperCount() > 0) queue.emplace(HelperCount(), kSpin);
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): callers do the work.
-      }
+      IfThreadsStart([this] { queue.emplace(1, kSpin); });
     }
     std::optional<TaskQueue> queue;
+    std::atomic<bool> growing = false;
   };
-  std::optional<TaskQueue>& queue = ProcessWide<Threads>().queue;
-  return queue ? &*queue : nullptr;
+  if (HelperCount() == 0) return nullptr;
+  auto& [queue, growing] = ProcessWide<Threads>();
+  if (!queue) return nullptr;
+  if (!growing.exchange(true)) {
+    queue->Post([&same = *queue] {
+      IfThreadsStart([&] {
+        for (int i = 1; i < HelperCount(); ++i) same.AddThread();
+      });
+    });
+  }
+  return &*queue;
 }
 
 }  // namespace

@@ -12,6 +12,8 @@
 namespace gemm {
 
 struct TaskQueue::Shared {
+  std::chrono::nanoseconds spin{};
+
   std::mutex mutex;  // Guards tasks, closed and spinning.
   std::condition_variable changed;
   std::deque<std::function<void()>> tasks;
@@ -19,7 +21,7 @@ struct TaskQueue::Shared {
   bool spinning = false;
   std::atomic<bool> has_tasks = false;  // For the thread that spins.
 
-  void Work(std::chrono::nanoseconds spin) {
+  void Work() {
     while (true) {
       std::unique_lock lock(mutex);
       if (spin.count() > 0 && tasks.empty() && !closed && !spinning) Spin(spin, lock);
@@ -43,16 +45,18 @@ struct TaskQueue::Shared {
 
 TaskQueue::TaskQueue(int threads, std::chrono::nanoseconds spin)
     : shared_(std::make_shared<Shared>()) {
+  shared_->spin = AffordableSpin(spin);
   threads_.reserve(threads);
   try {
-    for (int i = 0; i < threads; ++i) {
-      threads_.push_back(
-          StartThread([shared = shared_, time = AffordableSpin(spin)] { shared->Work(time); }));
-    }
+    for (int i = 0; i < threads; ++i) AddThread();
   } catch (const std::exception&) {
     Close();
     throw;
   }
+}
+
+void TaskQueue::AddThread() {
+  threads_.push_back(StartThread([shared = shared_] { shared->Work(); }));
 }
 
 void TaskQueue::Post(std::function<void()> task) {

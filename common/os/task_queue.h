@@ -18,6 +18,9 @@ class TaskQueue {
   TaskQueue& operator=(const TaskQueue&) = delete;
   ~TaskQueue() { Close(); }
 
+  /// Throws kSystem. For one thread at a time, and never beside Close.
+  void AddThread();
+
   /// Never blocks. The task must not throw. It is dropped if the queue has been closed.
   void Post(std::function<void()> task);
 

@@ -50,6 +50,7 @@ class Pool {
 
   /// Frees idle blocks until it is within its capacity, or has none.
   void Trim() { FreeIdleAbove(capacity_ - outside_()); }
+  void FreeIdleAbove(int64_t most_held);
 
   /// The idle bytes in blocks that are split, which cannot be freed.
   int64_t stranded() const;
@@ -63,7 +64,6 @@ class Pool {
     std::map<std::byte*, int64_t> holes;
   };
 
-  void FreeIdleAbove(int64_t most_held);
   void Put(std::byte* memory, int64_t bytes);
 
   Allocator& allocator_;

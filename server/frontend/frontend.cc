@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/matrix/labels.h"
 #include "common/matrix/view_check.h"
+#include "server/frontend/rehearsal.h"
 
 namespace gemm {
 namespace {
@@ -360,6 +361,11 @@ void Frontend::Detach(const Owner& owner, Duration least_linger) {
   scheduler_.CountStream(owner.session, -1);
 }
 
+void Frontend::WarmUp(bool for_local, bool for_remote) {
+  holdings_.rings.KeepReady(for_local, for_remote);
+  Rehearse(backend_.devices, holdings_.store, scheduler_);
+}
+
 void Frontend::CheckDevices() {
   if (lifecycle().fault()) return;
   for (const auto& device : backend_.devices) {
@@ -383,7 +389,6 @@ ServerInfo Frontend::Info() const {
                   .max_inline_bytes = wire::kMaxInlineBytes,
                   .shared_memory = holdings_.store.shared_info(),
                   .stopping = holdings_.lifecycle.stopping()};
-  info.host_memory.pooled_bytes += holdings_.rings.private_bytes();
   for (const auto& device : backend_.devices) {
     info.devices.push_back(
         {device->name(), device->lane_count(), holdings_.store.device(info.devices.size()).info()});

@@ -97,9 +97,11 @@ class Frontend {
   std::string Attach(const Owner& owner, Duration linger);
   void Detach(const Owner& owner, Duration least_linger = {});
 
+  /// Does now what the first call of a local or a remote client would wait for. It blocks.
+  void WarmUp(bool for_local, bool for_remote);
+
   Regions& regions() { return holdings_.regions; }
   Stager& stager() { return holdings_.store.stager(); }
-  void KeepRingsReady(bool shared, bool unshared) { holdings_.rings.KeepReady(shared, unshared); }
   void CountSharingRefusal() { holdings_.store.CountSharingRefusal(); }
 
   std::shared_ptr<Courier> NewCourier(std::shared_ptr<Outlet> first, bool passes_files) {

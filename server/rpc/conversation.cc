@@ -1,9 +1,9 @@
 #include "server/rpc/conversation.h"
 
-#include <random>
 #include <utility>
 
 #include "common/base/text.h"
+#include "common/os/random.h"
 
 namespace gemm {
 namespace {
@@ -13,8 +13,7 @@ constexpr size_t kMostRegions = 256;
 }  // namespace
 
 std::string Switchboard::Add(Entry entry) {
-  std::random_device random;
-  std::string id = Cat(random(), "-", random(), "-", random());
+  std::string id = RandomName();
   const std::lock_guard lock(mutex_);
   entries_.emplace(id, std::move(entry));
   return id;

@@ -161,8 +161,10 @@ RpcServer::RpcServer(std::span<const Listener> listeners, const Gate& gate, Fron
   if (std::ranges::any_of(addresses_, &Address::is_unix)) EndpointOf(geteuid());
   if (!std::ranges::all_of(addresses_, &Address::is_unix)) TcpEndpoint();
 
-  frontend.KeepRingsReady(std::ranges::any_of(addresses_, &Address::is_unix),
-                          !std::ranges::all_of(addresses_, &Address::is_unix));
+  wire::RefuseUnknownFields(
+      v1::MultiplyStreamRequest());  // Protobuf builds its tables on first use.
+  frontend.WarmUp(std::ranges::any_of(addresses_, &Address::is_unix),
+                  !std::ranges::all_of(addresses_, &Address::is_unix));
   for (Address& address : addresses_) {
     if (address.is_unix()) {
       ListenLocally(address);

@@ -215,6 +215,10 @@ std::vector<BufferPtr> DeviceMemory::EvictLocked(int64_t bytes, std::vector<Buff
   return to_save;
 }
 
+void DeviceMemory::Preallocate() {
+  arena_.pool().Take(Pool::LargestWithin(std::min(ConfiguredLimit() / 16, 2 * kGiB)));
+}
+
 void DeviceMemory::Forget(const Buffer& buffer) {
   const std::lock_guard lock(mutex_);
   const auto own = by_buffer_.extract(&buffer);

@@ -153,6 +153,9 @@ class DeviceMemory {
   Attempt TryGrant(int64_t scratch_bytes, std::span<const BufferPtr> buffers, bool urgent,
                    std::span<const BufferForm> forms = {});
 
+  /// Puts a block in the pool that the first jobs can split. Slow, and for before any grant.
+  void Preallocate();
+
   /// Drops the replicas of a buffer that is being destroyed.
   void Forget(const Buffer& buffer);
 

@@ -4,21 +4,12 @@
 
 #include <array>
 #include <atomic>
-#include <random>
 
 #include "common/base/text.h"
+#include "common/os/random.h"
 #include "server/store/shared_file.h"
 
 namespace gemm {
-namespace {
-
-// A session's id can be guessed, so this one cannot.
-std::string NewRegionId() {
-  std::random_device random;
-  return Cat("r", random(), "-", random(), "-", random(), "-", random());
-}
-
-}  // namespace
 
 struct Regions::Region {
   Owner owner;
@@ -37,7 +28,8 @@ Regions::Created Regions::Create(const Owner& owner, int64_t bytes) {
   std::optional<Budget::Share> place = count_.TryTake(owner.caller, 1);
   if (!place) RefuseCount(count_, owner.caller, "regions", "release some");
   region->place = std::move(*place);
-  Created created{NewRegionId(), SharedFile::Create(bytes)};
+  // A session's id can be guessed, so this one cannot.
+  Created created{RandomName(), SharedFile::Create(bytes)};
   region->memory = {new SharedFile(device_, *created.file, bytes), [this](SharedFile* last) {
                       pinning_.Post([owned = std::shared_ptr<SharedFile>(last)] {});
                     }};

@@ -35,7 +35,7 @@ Rings::Rings(Store& store, Device& device, Clock& clock)
       device_(device),
       clock_(clock),
       bytes_(store.ring_size().bytes),
-      private_(device.host_allocator(), kReadyRings * bytes_) {
+      private_(store.private_rings()) {
   store.WhenShort([this] { ReleaseIdle({}); });
 }
 
@@ -67,6 +67,7 @@ std::shared_ptr<Ring> Rings::TakePrivate(const Owner& owner) {
     try {
       block = private_.Take(bytes_);
       ring->Open(block.get());
+      store_.TrimHostPool();
     } catch (const Error&) {
       ring->Break();
     }

@@ -17,8 +17,8 @@
 
 namespace gemm {
 
-/// Thread-safe, and only KeepReady blocks. It must outlive its rings, each of which counts against the
-/// host budget of its owner.
+/// Thread-safe, and only KeepReady blocks. It must outlive its rings, each of which counts against
+/// the host budget of its owner.
 class Rings {
  public:
   /// How long a client keeps a shared ring that it does not use.
@@ -52,9 +52,6 @@ class Rings {
   /// Of the shared rings that are made, and that no client has had.
   int64_t spare_shared_bytes() const;
 
-  /// Of the others, in use or not.
-  int64_t private_bytes() const { return private_.held(); }
-
  private:
   struct Memory;
 
@@ -72,7 +69,7 @@ class Rings {
   Device& device_;
   Clock& clock_;
   const int64_t bytes_;
-  Pool private_;
+  Pool& private_;
   std::atomic<bool> pinning_works_ = true;
   std::atomic<bool> keeps_ready_ = false;
 

@@ -34,8 +34,9 @@ Store::Store(Devices devices, const StoreOptions& options)
           RingSize::Within(std::min(options.host_bytes, options.caller_bytes)))),
       host_memory_(devices.front()->host_allocator(), options.most_pinned_bytes),
       shared_(options.shared_bytes),
+      private_rings_(devices.front()->host_allocator(), 2 * ring_size_.bytes),
       host_(host_memory_, options.host_bytes, {options.caller_bytes},
-            [this] { return shared_.used(); }),
+            [this] { return shared_.used() + private_rings_.held(); }),
       buffers_(options.max_buffers, count_limit_),
       turns_(options.host_bytes),
       stager_(*devices.front(), ring_size_.bytes, ring_size_.slot_bytes) {
@@ -89,7 +90,7 @@ std::array<Budget::Share, 2> Store::ReserveShared(const Owner& owner, int64_t by
 
 MemoryInfo Store::host_info() const {
   MemoryInfo info = host_.info();
-  info.pooled_bytes += shared_.used();
+  info.pooled_bytes += shared_.used() + private_rings_.held();
   return info;
 }
 

@@ -80,8 +80,9 @@ class Store {
   /// The same, and as much of the part that may be shared.
   std::array<Budget::Share, 2> ReserveShared(const Owner& owner, int64_t bytes);
 
-  /// Frees the idle blocks that stand in the way of what is shared. It may be slow.
+  /// Frees the idle blocks that stand in the way of rings and regions. It may be slow.
   void TrimHostPool() { host_.pool().Trim(); }
+  void EmptyHostPool() { host_.pool().FreeIdleAbove(0); }
 
   /// Has `free_some` called before a reservation is refused. Set it before any is made.
   void WhenShort(std::function<void()> free_some) { free_some_ = std::move(free_some); }
@@ -93,6 +94,7 @@ class Store {
   const DeviceMemory& device(size_t index) const { return devices_[index]; }
   const CallerLimit& count_limit() const { return count_limit_; }
   const RingSize& ring_size() const { return ring_size_; }
+  Pool& private_rings() { return private_rings_; }
   Stager& stager() { return stager_; }
 
   /// What a buffer in unpinned memory needs: null if the devices work on host memory in place.
@@ -126,6 +128,7 @@ class Store {
   const RingSize ring_size_;
   HostMemory host_memory_;
   Budget shared_;
+  Pool private_rings_;
   Arena host_;
   std::atomic<int64_t> sharing_refusals_ = 0;
   std::function<void()> free_some_ = [] {};

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <random>
 
 #include "client/src/call/routing.h"
 #include "common/matrix/labels.h"
+#include "common/os/random.h"
 
 namespace gemm {
 namespace {
@@ -30,11 +30,7 @@ void CheckOptions(const MultiplyOptions& options, const ViewSpec& result) {
 
 std::string NewRetryId() {
   struct Source {
-    static std::string Random() {
-      std::random_device random;
-      return Cat(random(), "-", random(), "-", random(), "-", random(), "-");
-    }
-    const std::string prefix = Random();
+    const std::string prefix = RandomName() + "-";
     std::atomic<int64_t> count = 0;
   };
   auto& source = ProcessWide<Source>();

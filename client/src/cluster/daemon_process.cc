@@ -8,10 +8,10 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <random>
 
 #include "common/base/text.h"
 #include "common/os/descriptor.h"
+#include "common/os/random.h"
 
 namespace gemm {
 namespace {
@@ -77,8 +77,7 @@ DaemonProcess::DaemonProcess(const std::string& program, std::vector<std::string
 
 std::vector<std::string> DaemonProcess::PrivateArguments() {
   // The name cannot be guessed, so nobody can put a socket there first.
-  std::random_device random;
-  const std::string name = Cat("gemmd-", random(), "-", random(), ".sock");
+  const std::string name = Cat("gemmd-", RandomNumber(), ".sock");
   const Address address = About("TMPDIR, where a private daemon listens", [&] {
     std::error_code error;
     const std::filesystem::path folder = std::filesystem::temp_directory_path(error);

@@ -5,11 +5,11 @@
 #include <cstdlib>
 #include <future>
 #include <map>
-#include <random>
 #include <ranges>
 #include <utility>
 
 #include "common/base/text.h"
+#include "common/os/random.h"
 
 namespace gemm {
 namespace {
@@ -43,7 +43,7 @@ uint64_t ScoreOf(std::string_view server, std::string_view name) {
 Fleet::Fleet(const ClientOptions& options, Roster::LookUp look_up)
     : settings_(std::make_shared<SessionSettings>(options)),
       roster_(RosterOf(options, settings_, std::move(look_up))),
-      turn_(std::random_device()()) {}
+      turn_(RandomNumber()) {}
 
 Fleet::Visit::~Visit() {
   --member_->calls;

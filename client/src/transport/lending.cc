@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "common/base/text.h"
+#include "common/os/pages.h"
+#include "common/os/parallel.h"
 
 namespace gemm {
 
@@ -19,6 +21,26 @@ int64_t Lending::bytes() const {
   int64_t total = sink_ ? sink_->size() : 0;
   for (const std::optional<Packer>& source : sources_) total += source ? source->size() : 0;
   return total;
+}
+
+void Lending::TouchSink() {
+  constexpr int64_t kLeastBytes = 16 * kMiB;
+  if (!sink_ || std::ssize(sink_->InPlace()) < kLeastBytes) return;
+  for (int i = 0; i < UsableCores() / 3; ++i)
+    PostCopy([self = shared_from_this()] { self->TouchMore(); });
+}
+
+// A little at a time, so that pieces get their turn at the threads.
+void Lending::TouchMore() {
+  constexpr size_t kBytesAtATime = 2 * kMiB;
+  const std::span<std::byte> all = sink_.value().InPlace();
+  for (bool touched = false; !touched;) {
+    const std::shared_lock copying(copying_);
+    const size_t offset = touched_.fetch_add(kBytesAtATime);
+    if (ended_ || offset >= all.size()) return;
+    touched = TouchPages(all.subspan(offset, std::min(kBytesAtATime, all.size() - offset)));
+  }
+  PostCopy([self = shared_from_this()] { self->TouchMore(); });
 }
 
 void Lending::Check(const wire::Piece& piece) const {

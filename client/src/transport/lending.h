@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -44,7 +45,7 @@ class Tally {
 };
 
 /// Thread-safe. Matrices are numbered as the call's pieces number them.
-class Lending {
+class Lending : public std::enable_shared_from_this<Lending> {
  public:
   Lending(std::vector<std::optional<Packer>> sources, const std::optional<Unpacker>& sink,
           Tally& tally)
@@ -52,6 +53,10 @@ class Lending {
 
   /// Of all its matrices.
   int64_t bytes() const;
+
+  /// Has a few copy threads give a large sink its pages meanwhile. Pieces that cross the same new
+  /// page would each clear one for it.
+  void TouchSink();
 
   /// Throws unless the piece lies in what is lent. The two below rely on it.
   void Check(const wire::Piece& piece) const;
@@ -73,12 +78,14 @@ class Lending {
   int64_t WrittenUpTo(int64_t offset) const;
 
  private:
+  void TouchMore();
   void TellIfConfirmed(std::unique_lock<std::mutex>& lock);
 
   const std::vector<std::optional<Packer>> sources_;
   const std::optional<Unpacker> sink_;
   Tally& tally_;
   std::atomic<bool> ended_ = false;
+  std::atomic<size_t> touched_ = 0;
   std::shared_mutex copying_;
 
   mutable std::mutex mutex_;  // Guards all that follows.

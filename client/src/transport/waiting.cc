@@ -1,9 +1,9 @@
 #include "client/src/transport/waiting.h"
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
+#include "common/os/random.h"
 #include "gemm/error.h"
 
 namespace gemm {
@@ -54,10 +54,8 @@ Time NextLook(const Deadline& deadline) {
 
 Duration Backoff::Next() {
   constexpr Duration kLongest = std::chrono::milliseconds(250);
-  std::random_device random;
-  std::uniform_int_distribution<int64_t> pause(ceiling_.count() / 4, ceiling_.count());
-  ceiling_ = std::min(2 * ceiling_, kLongest);
-  return Duration(pause(random));
+  const Duration longest = std::exchange(ceiling_, std::min(2 * ceiling_, kLongest));
+  return longest - Duration(RandomNumber() % (longest.count() * 3 / 4));
 }
 
 }  // namespace gemm

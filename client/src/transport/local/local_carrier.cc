@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -71,6 +72,7 @@ class LocalCarrier final : public Carrier {
     } else if (message.has_ring_bytes()) {
       if (!frame.file) Fail(ErrorCode::kSystem, "this process may open no more files (ulimit -n)");
       ring_.reset();
+      used_slots_.clear();
       ring_ = std::make_shared<Mapping>(frame.file, message.ring_bytes());
       ring_->KeepFromChildren();
     } else {
@@ -97,7 +99,9 @@ class LocalCarrier final : public Carrier {
       Fail(ErrorCode::kInternal, "gemmd named a piece that lies outside the ring");
     }
     PostCopy([socket = socket_, ring = ring_, lending, piece,
+              is_new = used_slots_.insert(*piece.ring_offset).second,
               slot = ring_->bytes().subspan(*piece.ring_offset, bytes)] {
+      if (is_new) Mapping::Populate(slot);
       CopyPiece(*socket, lending.get(), piece, slot, slot);
     });
   }
@@ -107,7 +111,8 @@ class LocalCarrier final : public Carrier {
   const std::shared_ptr<FrameSocket> socket_;
   const ForkHook in_child_;
   std::atomic<bool> heard_ = false;
-  std::shared_ptr<const Mapping> ring_;  // The reader's.
+  std::shared_ptr<const Mapping> ring_;  // The reader's, like the next.
+  std::set<int64_t> used_slots_;
   std::jthread reader_;
 };
 

@@ -1,0 +1,45 @@
+#include "server/frontend/rehearsal.h"
+
+#include <spdlog/spdlog.h>
+
+#include <array>
+#include <future>
+
+#include "common/matrix/view_check.h"
+
+namespace gemm {
+namespace {
+
+// Large enough to be cut into pieces.
+constexpr int64_t kRehearsedEdge = 2048;
+
+void RehearseProduct(ElementType type, Store& store, Scheduler& scheduler) {
+  const ViewSpec spec{.type = type, .rows = kRehearsedEdge, .cols = kRehearsedEdge};
+  const SizedView sized{spec, PackedBytes("the matrix", spec)};
+  const std::vector<BufferPtr> buffers =
+      store.Reserve({}, std::vector(2, BufferSpec{sized.buffer_bytes}));
+  for (const BufferPtr& buffer : buffers) buffer->Allocate();
+  buffers[0]->Settle();  // Its values do not matter.
+  JobRequest job{.product = Canonicalize({.inputs = {sized, sized}}), .outputs = {buffers[1]}};
+  job.inputs[kA] = job.inputs[kB] = buffers[0];
+  const auto ended = std::make_shared<std::promise<void>>();
+  scheduler.Submit(scheduler.Admit(""), std::move(job),
+                   [ended](const JobOutcome&) { ended->set_value(); });
+  ended->get_future().wait();
+}
+
+}  // namespace
+
+void Rehearse(Devices devices, Store& store, Scheduler& scheduler) {
+  if (devices.front()->traits().shares_host_memory) return;
+  try {
+    for (size_t i = 0; i < devices.size(); ++i) store.device(i).Preallocate();
+    for (const ElementType type : {ElementType::kF32, ElementType::kF64})
+      RehearseProduct(type, store, scheduler);
+  } catch (const Error& error) {
+    spdlog::debug("no rehearsal: {}", error.what());
+  }
+  store.EmptyHostPool();
+}
+
+}  // namespace gemm
