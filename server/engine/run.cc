@@ -136,15 +136,20 @@ void Run::TakeSteps() {
   }
 }
 
-// Whether the steps that it waits for have been issued. `after` gets their tickets.
+// Whether the steps that it waits for have been issued. `after` gets their tickets. A download to a
+// port waits until they have succeeded, or a client could see what an earlier job left on the
+// device.
 bool Run::MayBegin(const Active& active, std::vector<Ticket>* after) const {
+  const bool needs_success =
+      active.port != nullptr && std::holds_alternative<Download>(active.step.operation);
   for (const int64_t number : active.step.after) {
     if (number == kNoStep) continue;
     for (const Line& line : lines_) {
       const auto found = std::ranges::lower_bound(
           line.steps, number, {}, [](const Active& one) { return one.step.number; });
       if (found == line.steps.end() || found->step.number != number) continue;
-      if (std::cmp_greater_equal(found - line.steps.begin(), line.issued)) return false;
+      if (needs_success || std::cmp_greater_equal(found - line.steps.begin(), line.issued))
+        return false;
       if (after != nullptr && found->ticket) after->push_back(*found->ticket);
     }
   }
