@@ -29,6 +29,13 @@ struct ByteRuns {
     return run_bytes * repeats[0].count * repeats[1].count * repeats[2].count;
   }
 
+  /// Just past the last.
+  int64_t end() const {
+    int64_t last = offset;
+    for (const auto& [count, pitch] : repeats) last += (count - 1) * pitch;
+    return last + run_bytes;
+  }
+
   /// Whether they lie inside a buffer of `size` bytes, and are no more than that together. It is
   /// safe on any numbers.
   bool FitIn(int64_t size) const;

@@ -28,9 +28,13 @@ void Mapping::Populate() const {
              [this](int64_t first, int64_t count) { Populate(bytes_.subspan(first, count)); });
 }
 
-// Reading is enough to get writable pages, and maps several with each fault.
+// Reading is enough to get writable pages, and maps several with each fault. madvise could do this,
+// but would hold up every thread that maps memory meanwhile.
 void Mapping::Populate(std::span<std::byte> part) {
-  madvise(part.data(), part.size(), MADV_POPULATE_READ);
+  constexpr size_t kLeastPage = 4096;
+  for (size_t at = 0; at < part.size(); at += kLeastPage) {
+    [[maybe_unused]] const std::byte seen = static_cast<volatile std::byte&>(part[at]);
+  }
 }
 
 void Mapping::MakePrivate(const Descriptor& file) const noexcept {

@@ -1,9 +1,8 @@
 #include "common/os/pages.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include <memory>
+#include <algorithm>
 
 #include "common/base/arithmetic.h"
 
@@ -50,18 +49,41 @@ std::span<std::byte> RemapPages(std::span<std::byte> block, int64_t bytes) {
   return MapPages(bytes);
 }
 
-bool TouchPages(std::span<std::byte> bytes) noexcept {
-  const auto page = static_cast<size_t>(getpagesize());
-  void* first = bytes.data();
-  size_t size = bytes.size();
-  unsigned char present = 0;
-  if (std::align(page, page, first, size) == nullptr || mincore(first, page, &present) != 0)
-    return false;
-  return (present & 1) == 0 && madvise(first, size / page * page, MADV_POPULATE_WRITE) == 0;
-}
-
 void UnmapPages(std::span<std::byte> block) noexcept {
   if (!block.empty()) munmap(block.data(), WholePages(std::ssize(block)));
+}
+
+FirstTouch::FirstTouch(std::span<std::byte> memory)
+    : memory_(memory),
+      skipped_(reinterpret_cast<uintptr_t>(memory.data()) % kHugePage),
+      pages_(memory.empty() ? 0
+                            : CeilDiv(static_cast<int64_t>(skipped_ + memory.size()), kHugePage)) {}
+
+bool FirstTouch::TouchSome() {
+  constexpr size_t kAtATime = 2;
+  const size_t first = next_.fetch_add(kAtATime);
+  for (size_t page = first; page < std::min(first + kAtATime, pages_.size()); ++page)
+    TouchIfNew(page);
+  return first < pages_.size();
+}
+
+void FirstTouch::Cover(int64_t begin, int64_t end) {
+  const size_t first = (skipped_ + begin) / kHugePage;
+  const size_t last =
+      std::min<size_t>(CeilDiv(static_cast<int64_t>(skipped_) + end, kHugePage), pages_.size());
+  for (size_t page = first; page < last; ++page) TouchIfNew(page);
+  for (size_t page = first; page < last; ++page) pages_[page].wait(kTouching);
+}
+
+void FirstTouch::TouchIfNew(size_t page) {
+  State seen = pages_[page];
+  if (seen != kUntouched || !pages_[page].compare_exchange_strong(seen, kTouching)) return;
+  // A write that changes nothing. Reading first would map the system's page of zeros.
+  std::byte& first = memory_[std::max<size_t>(page * kHugePage, skipped_) - skipped_];
+  unsigned char zero = 0;
+  std::atomic_ref(reinterpret_cast<unsigned char&>(first)).compare_exchange_strong(zero, 0);
+  pages_[page] = kTouched;
+  pages_[page].notify_all();
 }
 
 }  // namespace gemm

@@ -15,12 +15,13 @@ namespace gemm {
 namespace {
 
 // More do not get more out of the memory.
-constexpr int kMostThreads = 16;
+constexpr int kMostThreads = 12;
 
 // About the time from one piece of a transfer to the next.
 constexpr std::chrono::microseconds kSpin(100);
 
-int HelperCount() { return std::min(UsableCores(), kMostThreads) - 1; }
+// The other cores are for those who wait for the copies: a daemon's threads, and a socket's.
+int HelperCount() { return std::min(UsableCores() * 3 / 4, kMostThreads); }
 
 void IfThreadsStart(const std::function<void()>& start) {
   try {

@@ -99,12 +99,12 @@ class Tiler {
   bool ResultMoves() const { return tiling_.finishes || tiling_.realigns || tiling_.downloads; }
   int64_t StepBytes(bool moves) const { return moves ? step_bytes_ : local_bytes_; }
 
-  // Short steps serve only to overlap copies with computing.
+  // Short steps serve only to overlap copies with computing, which on the CPU take the same cores.
   int64_t WantedStepBytes() const {
     const Tiling& t = tiling_;
     const bool copies = t.downloads || t.factors[0].uploads || t.factors[1].uploads ||
                         (t.addends[0] && t.addends[0]->uploads);
-    if (!copies) return traits_.most_step_bytes;
+    if (!copies || traits_.shares_host_memory) return traits_.most_step_bytes;
     const auto batch = static_cast<double>(t.d.shape.batch);
     double largest = batch * PaddedBytes(t.d, result_bytes_);
     for (const Factor& factor : t.factors) {

@@ -100,6 +100,8 @@ class Frontend {
   /// Does now what the first call of a local or a remote client would wait for. It blocks.
   void WarmUp(bool for_local, bool for_remote);
 
+  void PostToWorker(std::function<void()> task) { workers_.Post(std::move(task)); }
+
   Regions& regions() { return holdings_.regions; }
   Stager& stager() { return holdings_.store.stager(); }
   void CountSharingRefusal() { holdings_.store.CountSharingRefusal(); }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <stop_token>
 
+#include "common/os/spin.h"
 #include "proto/wire/chunk.h"
 #include "server/rpc/conversation.h"
 #include "server/rpc/reactors.h"
@@ -31,16 +32,28 @@ class StreamCall final
       conversation_->EndInput();
       return;
     }
+    grpc::ByteBuffer message;
+    message.Swap(&incoming_);
+    // gRPC's threads take turns, so this one's caches are cold. A worker that has just served is
+    // quicker, if it can afford to stay awake.
+    if (message.Length() < wire::kChunkBytes && AffordableSpin(kSpinBetweenJobs).count() > 0) {
+      frontend_.PostToWorker(
+          [conversation = conversation_, message] { Take(*conversation, message); });
+    } else {
+      Take(*conversation_, message);
+    }
+  }
+
+  static void Take(Conversation& conversation, const grpc::ByteBuffer& message) {
     auto request = std::make_shared<v1::MultiplyStreamRequest>();
     std::optional<wire::Chunk> chunk;
     try {
-      chunk.emplace(incoming_, v1::MultiplyStreamRequest::kDataFieldNumber, *request);
+      chunk.emplace(message, v1::MultiplyStreamRequest::kDataFieldNumber, *request);
     } catch (const std::exception&) {
-      conversation_->EndInput(CurrentError());
+      conversation.EndInput(CurrentError());
       return;
     }
-    incoming_.Clear();
-    conversation_->Receive(std::move(request), chunk->pieces());
+    conversation.Receive(std::move(request), chunk->pieces());
   }
 
   void OnWriteDone(bool ok) override {

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "common/base/text.h"
-#include "common/os/pages.h"
 #include "common/os/parallel.h"
 
 namespace gemm {
@@ -25,21 +24,16 @@ int64_t Lending::bytes() const {
 
 void Lending::TouchSink() {
   constexpr int64_t kLeastBytes = 16 * kMiB;
-  if (!sink_ || std::ssize(sink_->InPlace()) < kLeastBytes) return;
-  for (int i = 0; i < UsableCores() / 3; ++i)
+  if (!sink_ || sink_->size() < kLeastBytes) return;
+  for (int i = 0; i < UsableCores() / 2; ++i)
     PostCopy([self = shared_from_this()] { self->TouchMore(); });
 }
 
 // A little at a time, so that pieces get their turn at the threads.
 void Lending::TouchMore() {
-  constexpr size_t kBytesAtATime = 2 * kMiB;
-  const std::span<std::byte> all = sink_.value().InPlace();
-  for (bool touched = false; !touched;) {
-    const std::shared_lock copying(copying_);
-    const size_t offset = touched_.fetch_add(kBytesAtATime);
-    if (ended_ || offset >= all.size()) return;
-    touched = TouchPages(all.subspan(offset, std::min(kBytesAtATime, all.size() - offset)));
-  }
+  std::shared_lock copying(copying_);
+  if (ended_ || !first_touch_.TouchSome()) return;
+  copying.unlock();
   PostCopy([self = shared_from_this()] { self->TouchMore(); });
 }
 
@@ -67,8 +61,9 @@ bool Lending::Write(const wire::Piece& piece, Pieces data) {
   if (ended_) return false;
   std::unique_lock lock(mutex_);
   if (!begun_.insert(piece.number).second) return true;  // Its first connection broke.
-  written_[piece.runs.offset] = piece.runs.offset + piece.runs.run_bytes;
+  written_[piece.runs.offset] = piece.runs.end();
   lock.unlock();
+  first_touch_.Cover(piece.runs.offset, piece.runs.end());
   sink_.value().Write(piece.runs, data);
   tally_.Count(piece);
   return true;

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "common/matrix/packing.h"
+#include "common/os/pages.h"
 #include "gemm/client.h"
 #include "proto/wire/messages.h"
 
@@ -49,13 +50,15 @@ class Lending : public std::enable_shared_from_this<Lending> {
  public:
   Lending(std::vector<std::optional<Packer>> sources, const std::optional<Unpacker>& sink,
           Tally& tally)
-      : sources_(std::move(sources)), sink_(sink), tally_(tally) {}
+      : sources_(std::move(sources)),
+        sink_(sink),
+        tally_(tally),
+        first_touch_(sink ? sink->InPlace() : std::span<std::byte>()) {}
 
   /// Of all its matrices.
   int64_t bytes() const;
 
-  /// Has a few copy threads give a large sink its pages meanwhile. Pieces that cross the same new
-  /// page would each clear one for it.
+  /// Has some copy threads give a large sink its pages meanwhile.
   void TouchSink();
 
   /// Throws unless the piece lies in what is lent. The two below rely on it.
@@ -84,8 +87,8 @@ class Lending : public std::enable_shared_from_this<Lending> {
   const std::vector<std::optional<Packer>> sources_;
   const std::optional<Unpacker> sink_;
   Tally& tally_;
+  FirstTouch first_touch_;
   std::atomic<bool> ended_ = false;
-  std::atomic<size_t> touched_ = 0;
   std::shared_mutex copying_;
 
   mutable std::mutex mutex_;  // Guards all that follows.
