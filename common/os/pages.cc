@@ -59,14 +59,6 @@ FirstTouch::FirstTouch(std::span<std::byte> memory)
       pages_(memory.empty() ? 0
                             : CeilDiv(static_cast<int64_t>(skipped_ + memory.size()), kHugePage)) {}
 
-bool FirstTouch::TouchSome() {
-  constexpr size_t kAtATime = 2;
-  const size_t first = next_.fetch_add(kAtATime);
-  for (size_t page = first; page < std::min(first + kAtATime, pages_.size()); ++page)
-    TouchIfNew(page);
-  return first < pages_.size();
-}
-
 void FirstTouch::Cover(int64_t begin, int64_t end) {
   const size_t first = (skipped_ + begin) / kHugePage;
   const size_t last =

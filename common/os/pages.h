@@ -26,10 +26,7 @@ class FirstTouch {
  public:
   explicit FirstTouch(std::span<std::byte> memory);
 
-  /// Touches a few more pages, and leaves their values. False if none was left.
-  bool TouchSome();
-
-  /// Returns when bytes `begin` to `end` may be written.
+  /// Returns when bytes `begin` to `end` may be written. Their values stay.
   void Cover(int64_t begin, int64_t end);
 
  private:
@@ -40,7 +37,6 @@ class FirstTouch {
   const std::span<std::byte> memory_;
   const size_t skipped_;  // Of the first page.
   std::vector<std::atomic<State>> pages_;
-  std::atomic<size_t> next_ = 0;
 };
 
 }  // namespace gemm

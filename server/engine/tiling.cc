@@ -250,9 +250,11 @@ class Tiler {
                   traits_.most_step_bytes / (std::max(a.block, b.block) * ElementBytes(a))}),
         std::max(traits_.least_panel, multiple_));
     if (4 * intensity < balance || slab == 0) return false;
-    // A quarter of k, and less where that is more work than the wait for the first panels.
-    const int64_t lead = RoundDown(t.k / 4 / std::max<int64_t>(intensity / balance, 1), slab);
-    if (lead == 0) return false;
+    // A quarter of k, and less where that is more work than the wait for the first panels. OpenBLAS
+    // is fastest on all of D, so there it is all but the last slab.
+    const int64_t share = t.k / 4 / std::max<int64_t>(intensity / balance, 1);
+    const int64_t lead = RoundDown(traits_.shares_host_memory ? t.k - (slab / 2) : share, slab);
+    if (lead <= 0) return false;
 
     const Tiling without = t;
     const int64_t step_bytes = step_bytes_;

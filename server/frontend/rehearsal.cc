@@ -10,11 +10,8 @@
 namespace gemm {
 namespace {
 
-// Large enough to be cut into pieces.
-constexpr int64_t kRehearsedEdge = 2048;
-
-void RehearseProduct(ElementType type, Store& store, Scheduler& scheduler) {
-  const ViewSpec spec{.type = type, .rows = kRehearsedEdge, .cols = kRehearsedEdge};
+void RehearseProduct(ElementType type, int64_t edge, Store& store, Scheduler& scheduler) {
+  const ViewSpec spec{.type = type, .rows = edge, .cols = edge};
   const SizedView sized{spec, PackedBytes("the matrix", spec)};
   const std::vector<BufferPtr> buffers =
       store.Reserve({}, std::vector(2, BufferSpec{sized.buffer_bytes}));
@@ -34,8 +31,8 @@ void Rehearse(Devices devices, Store& store, Scheduler& scheduler) {
   if (devices.front()->traits().shares_host_memory) return;
   try {
     for (size_t i = 0; i < devices.size(); ++i) store.device(i).Preallocate();
-    for (const ElementType type : {ElementType::kF32, ElementType::kF64})
-      RehearseProduct(type, store, scheduler);
+    RehearseProduct(ElementType::kF32, 4096, store, scheduler);
+    RehearseProduct(ElementType::kF64, 2048, store, scheduler);
   } catch (const Error& error) {
     spdlog::debug("no rehearsal: {}", error.what());
   }

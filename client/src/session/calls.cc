@@ -83,10 +83,7 @@ Calls::Reply Calls::Call(Request request, const Options& options) {
   Lending* const lending = options.lending.get();
   const std::unique_ptr<Lending, decltype([](Lending* lent) { lent->End(); })> ends(lending);
   const uint64_t tag = Start(std::move(request), done, options.lending);
-  if (lending != nullptr) {
-    carrier_->Expect(lending->bytes());
-    lending->TouchSink();
-  }
+  if (lending != nullptr) carrier_->Expect(lending->bytes());
   LookOut([&] { return waiter->ready.load(); });
   if (!waiter->Await(options.deadline, true)) {
     const std::lock_guard lock(waiter->mutex);

@@ -57,7 +57,7 @@ class Carrier {
   virtual void Send(v1::MultiplyStreamRequest request) = 0;
 
   /// A call is about to move this many bytes in pieces.
-  virtual void Expect(int64_t /*bytes*/) {}
+  virtual void Expect(int64_t bytes) = 0;
 
   /// Ends the connection at once.
   virtual void Break() = 0;

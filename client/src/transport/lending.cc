@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "common/base/text.h"
-#include "common/os/parallel.h"
 
 namespace gemm {
 
@@ -20,21 +19,6 @@ int64_t Lending::bytes() const {
   int64_t total = sink_ ? sink_->size() : 0;
   for (const std::optional<Packer>& source : sources_) total += source ? source->size() : 0;
   return total;
-}
-
-void Lending::TouchSink() {
-  constexpr int64_t kLeastBytes = 16 * kMiB;
-  if (!sink_ || sink_->size() < kLeastBytes) return;
-  for (int i = 0; i < UsableCores() / 2; ++i)
-    PostCopy([self = shared_from_this()] { self->TouchMore(); });
-}
-
-// A little at a time, so that pieces get their turn at the threads.
-void Lending::TouchMore() {
-  std::shared_lock copying(copying_);
-  if (ended_ || !first_touch_.TouchSome()) return;
-  copying.unlock();
-  PostCopy([self = shared_from_this()] { self->TouchMore(); });
 }
 
 void Lending::Check(const wire::Piece& piece) const {

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -46,7 +45,7 @@ class Tally {
 };
 
 /// Thread-safe. Matrices are numbered as the call's pieces number them.
-class Lending : public std::enable_shared_from_this<Lending> {
+class Lending {
  public:
   Lending(std::vector<std::optional<Packer>> sources, const std::optional<Unpacker>& sink,
           Tally& tally)
@@ -57,9 +56,6 @@ class Lending : public std::enable_shared_from_this<Lending> {
 
   /// Of all its matrices.
   int64_t bytes() const;
-
-  /// Has some copy threads give a large sink its pages meanwhile.
-  void TouchSink();
 
   /// Throws unless the piece lies in what is lent. The two below rely on it.
   void Check(const wire::Piece& piece) const;
@@ -81,7 +77,6 @@ class Lending : public std::enable_shared_from_this<Lending> {
   int64_t WrittenUpTo(int64_t offset) const;
 
  private:
-  void TouchMore();
   void TellIfConfirmed(std::unique_lock<std::mutex>& lock);
 
   const std::vector<std::optional<Packer>> sources_;

@@ -33,7 +33,13 @@ CudaLane::CudaLane(const GpuInfo& gpu, const Workarounds& workarounds, bool urge
       max_pitch_(max_pitch),
       on_enqueued_(std::move(on_enqueued)),
       streams_{NewStream(urgent), NewStream(urgent), NewStream(urgent)},
-      blas_(streams_[kComputeQueue].get(), workarounds) {}
+      blas_(streams_[kComputeQueue].get(), workarounds) {
+  // Now and then a new event takes milliseconds, so it has as many as a large job needs.
+  constexpr size_t kEvents = 128;
+  std::vector<Event> events;
+  while (events.size() < kEvents) events.push_back(Record(streams_[events.size() % kQueues].get()));
+  spare_events_ = std::move(events);
+}
 
 Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
                          std::function<void(Completion)> done) {

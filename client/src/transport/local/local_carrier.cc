@@ -44,6 +44,11 @@ class LocalCarrier final : public Carrier {
     if (socket_->Send(request.SerializeAsString(), {}) == false && HasEnded()) ReportEnd();
   }
 
+  // The copy threads start while the daemon admits the call.
+  void Expect(int64_t bytes) override {
+    if (bytes > wire::kMaxInlineBytes) PostCopy([] {});
+  }
+
   void Break() override { socket_->Shutdown(); }
   bool HasEnded() const override { return socket_->WasClosedByProgram(); }
 
