@@ -63,26 +63,18 @@ void Unpacker::Write(const ByteRuns& runs, Pieces data) const {
   }
 }
 
-void CopyInParallel(std::byte* to_base, const Strided& to, const std::byte* from_base,
-                    const Strided& from) {
+void CopyView(const MutableView& to, const View& from) {
+  const Strided target = Lines(CheckView("the target", to.spec()), to.spec().layout);
+  const Strided source = Lines(CheckView("the source", from.spec()), to.spec().layout);
   const auto copy = [&](int64_t first, int64_t count) {
     for (const int64_t end = first + count; first < end;) {
-      const auto [at, box] = BoxFrom(to.shape, first, end - first);
-      CopyElements(to_base, to.Block(at, box), from_base, from.Block(at, box));
+      const auto [at, box] = BoxFrom(target.shape, first, end - first);
+      CopyElements(to.bytes().data(), target.Block(at, box), from.bytes().data(),
+                   source.Block(at, box));
       first += box.elements();
     }
   };
-  // A few MiB are shared out finely. More go a huge page at a time, in case that is new.
-  const int64_t size = SizeOf(to.type);
-  const int64_t grain =
-      std::clamp(to.shape.elements() * size / 16, kGrainBytes / 4, 2 * kGrainBytes);
-  InParallel(to.shape.elements(), grain / size, copy);
-}
-
-void CopyView(const MutableView& to, const View& from) {
-  CopyInParallel(to.bytes().data(), Lines(CheckView("the target", to.spec()), to.spec().layout),
-                 from.bytes().data(),
-                 Lines(CheckView("the source", from.spec()), to.spec().layout));
+  InParallel(target.shape.elements(), kGrainBytes / SizeOf(target.type), copy);
 }
 
 size_t HashOf(const Packer& bytes) {

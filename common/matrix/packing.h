@@ -64,10 +64,6 @@ class Unpacker {
   ByteRuns lines_;
 };
 
-/// As CopyElements, on several threads if it is large. It goes row by row.
-void CopyInParallel(std::byte* to_base, const Strided& to, const std::byte* from_base,
-                    const Strided& from);
-
 /// Copies between checked views of the same type and shape that do not overlap. Large ones take
 /// several threads.
 void CopyView(const MutableView& to, const View& from);

@@ -33,7 +33,8 @@ class Allocator {
 /// sends one small job after another is back by then.
 inline constexpr std::chrono::microseconds kSpinBetweenJobs(400);
 
-/// A lane's queues. Each runs its operations in order, and the three overlap.
+/// A lane's queues. Each begins its operations in order, and the three overlap. Copies on the
+/// upload or the download queue may overlap each other too. A ticket is over when all up to it are.
 enum Queue : size_t { kUploadQueue, kComputeQueue, kDownloadQueue };
 inline constexpr size_t kQueues = 3;
 

@@ -17,8 +17,8 @@ struct Step {
   Queue queue = kComputeQueue;
   Operation operation;
 
-  /// Steps on other queues that must be over first. Earlier steps of its own queue always are, but
-  /// for copies in pieces, which may overtake each other.
+  /// Steps on other queues that must be over first. Earlier steps of the compute queue always are,
+  /// while copies may overtake each other.
   std::array<int64_t, 2> after{kNoStep, kNoStep};
 
   /// For an upload or a download: which of the job's inputs and outputs it copies.

@@ -7,10 +7,12 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "common/base/text.h"
+#include "common/os/parallel.h"
 #include "common/os/task_queue.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/usable_memory.h"
@@ -49,32 +51,59 @@ class HostAllocator final : public Allocator {
 #endif
 };
 
-// One thread for each queue, as a GPU has one engine for each.
-class CpuLane final : public Lane {
+// Which of a lane's operations are over. Thread-safe.
+class LaneProgress {
  public:
-  Ticket Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
-                 std::function<void(Completion)> done) override {
-    const Ticket ticket{queue, ++issued_[queue]};
-    threads_[queue].Post([this, ticket, operation, after = std::vector(after.begin(), after.end()),
-                          done = std::move(done)] {
-      WaitFor(after);
-      Completion completion = Run(operation);
-      {
-        const std::lock_guard lock(mutex_);
-        finished_[ticket.queue] = ticket.number;
-      }
-      progressed_.notify_all();
-      done(std::move(completion));
-    });
-    return ticket;
-  }
-
- private:
   void WaitFor(const std::vector<Ticket>& tickets) {
     std::unique_lock lock(mutex_);
     for (const Ticket& ticket : tickets) {
       progressed_.wait(lock, [&] { return finished_[ticket.queue] >= ticket.number; });
     }
+  }
+
+  void Finish(const Ticket& ticket) {
+    const std::lock_guard lock(mutex_);
+    uint64_t& all_up_to = finished_[ticket.queue];
+    std::set<uint64_t>& later = finished_early_[ticket.queue];
+    later.insert(ticket.number);
+    while (later.erase(all_up_to + 1) > 0) ++all_up_to;
+    progressed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;  // Guards all that follows.
+  std::condition_variable progressed_;
+  std::array<uint64_t, kQueues> finished_{};
+  std::array<std::set<uint64_t>, kQueues> finished_early_;
+};
+
+// One thread for each queue, as a GPU has one engine for each. But one core is too slow for large
+// copies, so those run side by side on the copy threads.
+class CpuLane final : public Lane {
+ public:
+  Ticket Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
+                 std::function<void(Completion)> done) override {
+    const Ticket ticket{queue, ++issued_[queue]};
+    auto run = [progress = progress_, ticket, operation, done = std::move(done)]() mutable {
+      Completion completion = Run(operation);
+      progress->Finish(ticket);
+      std::exchange(done, nullptr)(std::move(completion));
+    };
+    threads_[queue].Post([this, after = std::vector(after.begin(), after.end()),
+                          run = std::move(run),
+                          apart = queue != kComputeQueue && IsLargeCopy(operation)]() mutable {
+      progress_->WaitFor(after);
+      apart ? PostCopy(std::move(run)) : run();
+    });
+    return ticket;
+  }
+
+ private:
+  static bool IsLargeCopy(const Operation& operation) {
+    const auto* const upload = std::get_if<Upload>(&operation);
+    const auto* const download = std::get_if<Download>(&operation);
+    if (upload == nullptr && download == nullptr) return false;
+    return TileCopy{upload != nullptr ? upload->to : download->to, {}}.bytes() > kSmallCopyBytes;
   }
 
   static Completion Run(const Operation& operation) {
@@ -90,9 +119,7 @@ class CpuLane final : public Lane {
   }
 
   std::array<uint64_t, kQueues> issued_{};
-  std::mutex mutex_;  // Guards finished_.
-  std::condition_variable progressed_;
-  std::array<uint64_t, kQueues> finished_{};
+  const std::shared_ptr<LaneProgress> progress_ = std::make_shared<LaneProgress>();
   std::array<TaskQueue, kQueues> threads_{TaskQueue(1), TaskQueue(1), TaskQueue(1)};
 };
 

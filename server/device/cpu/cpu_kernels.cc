@@ -12,7 +12,6 @@
 
 #include "common/base/arithmetic.h"
 #include "common/base/text.h"
-#include "common/matrix/packing.h"
 #include "common/os/openblas_kernels.h"
 #include "common/os/process_limits.h"
 #include "server/device/elementwise.h"
@@ -156,13 +155,8 @@ void MultiplyWithBlas(const Multiply& op) {
   }
 }
 
-void Transfer(const Tile& to, const Tile& from) {
-  const bool by_rows = to.view.layout() == Layout::kRowMajor;
-  CopyInParallel(to.base, by_rows ? to.view : to.view.Transposed(), from.base,
-                 by_rows ? from.view : from.view.Transposed());
-}
-void Run(const Upload& op) { Transfer(op.to, op.from); }
-void Run(const Download& op) { Transfer(op.to, op.from); }
+void Run(const Upload& op) { CopyElements(op.to.base, op.to.view, op.from.base, op.from.view); }
+void Run(const Download& op) { CopyElements(op.to.base, op.to.view, op.from.base, op.from.view); }
 
 void Run(const std::vector<TileCopy>& copies) {
   for (const auto& [to, from] : copies) CopyElements(to.base, to.view, from.base, from.view);
