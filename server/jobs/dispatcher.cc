@@ -246,7 +246,7 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
     }
   }
   if (!placed.placement) {
-    Prepare(work, std::move(placed.first));
+    Prepare(work, std::move(placed.first), attempt.members.size() > 1);
     // A flow that has a job running does not keep others from theirs.
     if (first) claims.memory_wanted = std::max(claims.memory_wanted, std::optional(turn.priority));
     return false;
@@ -327,7 +327,7 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
   return task;
 }
 
-void Dispatcher::Prepare(Work& work, DeviceMemory::Preparation first) {
+void Dispatcher::Prepare(Work& work, DeviceMemory::Preparation first, bool for_group) {
   const JobId id = work.id;
   for (const BufferPtr& buffer : first.to_save) {
     ++work.awaited;
@@ -337,11 +337,16 @@ void Dispatcher::Prepare(Work& work, DeviceMemory::Preparation first) {
   if (!first.growth) return;
   ++work.awaited;
   ++growths_;
-  allocating_.Post([this, id, growth = std::move(first.growth)]() mutable {
+  allocating_.Post([this, id, for_group, growth = std::move(first.growth)]() mutable {
     growth->Allocate();
-    post_([this, id, growth = std::move(growth)]() mutable {
+    post_([this, id, for_group, growth = std::move(growth)]() mutable {
       --growths_;
-      EndWait(id, std::exchange(growth, nullptr)->Conclude());
+      std::optional<Error> error = std::exchange(growth, nullptr)->Conclude();
+      if (error && for_group && work_.contains(id)) {
+        StopSeekingPartners(work_.at(id));  // Alone it needs less.
+        error.reset();
+      }
+      EndWait(id, error);
     });
   });
 }

@@ -133,7 +133,7 @@ class Dispatcher {
   std::optional<Attempt> TryJoin(size_t device, const Turn& turn, const Work& work,
                                  const Claim& claim);
   Task& Start(size_t device, Attempt attempt);
-  void Prepare(Work& work, DeviceMemory::Preparation first);
+  void Prepare(Work& work, DeviceMemory::Preparation first, bool for_group);
   void EndWait(JobId id, const std::optional<Error>& error);
   void WatchForStall(JobId id);
   void Issue(const Turn& turn, Task& task);

@@ -51,6 +51,7 @@ GroupAttempt TryPlaceGroup(std::span<const JobRequest* const> members, JoinAxis 
   // Groups come in all sizes, and the pool would keep a block for each.
   const auto bytes = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(joined.block_bytes)));
   auto [grant, first] = memory.TryGrant(bytes, replicated, claim.urgent);
+  if (first.growth) first.growth->KeepBeside(std::move(attempt.placement->grant));
   if (!grant) return {{.first = std::move(first)}};
 
   std::byte* const block = grant->scratch();

@@ -85,6 +85,9 @@ class DeviceMemory {
     Growth& operator=(const Growth&) = delete;
     ~Growth();
 
+    /// Keeps another grant of the same job, or else this would count that one's blocks as its own.
+    void KeepBeside(std::unique_ptr<Grant> other) { beside_ = std::move(other); }
+
     /// Slow, and for any thread.
     void Allocate();
 
@@ -99,6 +102,7 @@ class DeviceMemory {
     const Budget::Share reservation_;
     const int64_t wanted_ = memory_.arena_.budget().used();
     const int64_t ceiling_ = memory_.ceiling_;
+    std::unique_ptr<Grant> beside_;
     std::vector<Pool::Block> blocks_;
     std::optional<Error> failure_;
   };
