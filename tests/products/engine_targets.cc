@@ -18,9 +18,11 @@ std::vector<Target> Targets() {
       target("EngineCpu", {.copying = false}),
       target("EngineCopyingCpu", {}),
       target("EngineCopyingCpuPipelined", {.tiny_steps = true}),
+      target("EngineCopyingCpuPipelinedDirect", {.tiny_steps = true, .direct = true}),
       target("EngineCopyingCpuCramped", {.device_bytes = kLeastDeviceBudget}),
       target("EngineGpu", {.cuda = true}),
       target("EngineGpuPipelined", {.cuda = true, .tiny_steps = true}),
+      target("EngineGpuPipelinedDirect", {.cuda = true, .tiny_steps = true, .direct = true}),
       target("EngineGpuCramped", {.cuda = true, .device_bytes = kLeastDeviceBudget}),
   };
 }

@@ -22,11 +22,18 @@ std::vector<std::unique_ptr<Device>> OpenDevices(const RigOptions& options) {
 }
 
 StoreOptions BudgetsOf(const RigOptions& options) {
-  return {.host_bytes = options.host_bytes,
-          .device_bytes = std::vector(options.devices, options.device_bytes),
-          .max_ids = options.max_ids,
-          .caller_bytes = options.caller_bytes,
-          .several_callers = options.several_callers};
+  StoreOptions budgets{.host_bytes = options.host_bytes,
+                       .device_bytes = std::vector(options.devices, options.device_bytes),
+                       .max_ids = options.max_ids,
+                       .shared_bytes = options.shared_bytes,
+                       .caller_bytes = options.caller_bytes,
+                       .several_callers = options.several_callers,
+                       .ring_size = options.ring_size};
+  if (options.tiny_steps && !options.direct) {
+    budgets.most_pinned_bytes = kKiB;
+    budgets.ring_size = options.ring_size.value_or(RingSize{8 * kKiB, kKiB, kKiB});
+  }
+  return budgets;
 }
 
 Rig::Rig(const RigOptions& options)
@@ -49,7 +56,7 @@ BufferPtr Rig::NewBuffer(const TestMatrix& matrix, bool reusable) {
 
 JobRequest Rig::Prepare(const TestProduct& product) {
   JobRequest request{.product = Canonicalize(product.Request()),
-                     .output = NewBuffer(product.out, product.stored[kA])};
+                     .outputs = {NewBuffer(product.out, product.stored[kA])}};
   for (const Input input : kInputs) {
     if (!request.product.inputs[input]) continue;
     request.inputs[input] = NewBuffer(*product.inputs()[input], product.stored[input]);
@@ -68,7 +75,7 @@ std::future<JobOutcome> Rig::Submit(JobRequest request) {
 }
 
 void Rig::Run(JobRequest request, TestProduct& product) {
-  const BufferPtr output = request.output;
+  const BufferPtr output = request.result();
   const JobOutcome outcome = Submit(std::move(request)).get();
   if (outcome.error) throw Error(*outcome.error);
   const auto copied = std::make_shared<std::promise<std::optional<Error>>>();
@@ -81,6 +88,17 @@ int64_t Rig::BytesInUse() {
   int64_t bytes = store_.host_info().used_bytes;
   for (size_t i = 0; i < devices_.size(); ++i) bytes += store_.device(i).info().used_bytes;
   return bytes;
+}
+
+DeviceMemory::Attempt GrowAndGrant(DeviceMemory& memory, int64_t scratch_bytes,
+                                   std::span<const BufferPtr> buffers, bool urgent,
+                                   std::span<const DeviceMemory::BufferForm> forms) {
+  while (true) {
+    DeviceMemory::Attempt attempt = memory.TryGrant(scratch_bytes, buffers, urgent, forms);
+    if (!attempt.first.growth) return attempt;
+    attempt.first.growth->Allocate();
+    if (const std::optional<Error> error = attempt.first.growth->Conclude()) throw Error(*error);
+  }
 }
 
 void CopyOut(const Buffer& buffer, TestMatrix& matrix) {

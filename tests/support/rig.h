@@ -19,7 +19,8 @@ struct RigOptions {
   bool cuda = false;
   std::optional<GpuInfo> gpu{};  ///< What the GPU is taken for, if not for what it is.
   bool copying = true;           ///< For the CPU.
-  bool tiny_steps = false;
+  bool tiny_steps = false;       ///< Also, all but the least buffers go through a tiny ring.
+  bool direct = false;           ///< Leaves out that ring, so that each step is one operation.
   int devices = 1;
   int lanes = 2;
   int64_t device_bytes = 1 * kGiB;
@@ -28,6 +29,8 @@ struct RigOptions {
   int64_t max_ids = StoreOptions().max_ids;
   int64_t caller_bytes = INT64_MAX;
   bool several_callers = false;
+  int64_t shared_bytes = 0;
+  std::optional<RingSize> ring_size{};
 };
 
 std::vector<std::unique_ptr<Device>> OpenDevices(const RigOptions& options);
@@ -67,6 +70,11 @@ class Rig {
   FakeClock clock_;
   Scheduler scheduler_;
 };
+
+/// TryGrant, with the pool grown on this thread if it has to be.
+DeviceMemory::Attempt GrowAndGrant(DeviceMemory& memory, int64_t scratch_bytes,
+                                   std::span<const BufferPtr> buffers, bool urgent,
+                                   std::span<const DeviceMemory::BufferForm> forms = {});
 
 void CopyOut(const Buffer& buffer, TestMatrix& matrix);
 

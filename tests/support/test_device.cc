@@ -50,14 +50,16 @@ class TestDevice::WrappedLane final : public Lane {
     if (std::holds_alternative<Multiply>(operation)) ++device_.multiplies_;
     if (this == &device_.urgent_lane()) ++device_.urgent_operations_;
     const bool fails = device_.operations_++ == device_.failing_operation_ || device_.broken_;
+    // `done` is moved, since a copy of it would keep its slot of a ring.
     Ticket ticket =
-        inner_.Enqueue(queue, operation, after, [&device = device_, fails, done](Completion end) {
-          if (fails) end.error = Error(ErrorCode::kDeviceFailure, "injected fault");
-          device.Deliver([&device, done, end] {
-            device.after_operating_();
-            done(end);
-          });
-        });
+        inner_.Enqueue(queue, operation, after,
+                       [&device = device_, fails, done = std::move(done)](Completion end) mutable {
+                         if (fails) end.error = Error(ErrorCode::kDeviceFailure, "injected fault");
+                         device.Deliver([&device, done = std::move(done), end] {
+                           device.after_operating_();
+                           done(end);
+                         });
+                       });
     ticket.refused = ticket.refused || (fails && device_.fails_at_launch_);
     return ticket;
   }
@@ -78,9 +80,13 @@ class TestDevice::WrappedAllocator final : public Allocator {
       throw Error(ErrorCode::kOverloaded, "injected fault");
     }
     taken_ += bytes;
-    return inner_.Allocate(bytes);
+    std::byte* const memory = inner_.Allocate(bytes);
+    device_.AddReachable({memory, static_cast<size_t>(bytes)});
+    return memory;
   }
   void Free(std::byte* memory, int64_t bytes) noexcept override {
+    device_.before_freeing_();
+    device_.RemoveReachable(memory);
     taken_ -= bytes;
     inner_.Free(memory, bytes);
   }
@@ -109,6 +115,33 @@ TestDevice::~TestDevice() = default;
 
 std::optional<Error> TestDevice::Fault() {
   return broken_ ? Error(ErrorCode::kDeviceFailure, "injected fault") : inner_->Fault();
+}
+
+void TestDevice::Pin(std::span<std::byte> memory) {
+  if (pinning_fails_) throw Error(ErrorCode::kDeviceFailure, "injected fault");
+  inner_->Pin(memory);
+  AddReachable(memory);
+}
+
+void TestDevice::Unpin(std::span<std::byte> memory) noexcept {
+  RemoveReachable(memory.data());
+  inner_->Unpin(memory);
+}
+
+bool TestDevice::CanReach(const std::byte* address) {
+  const std::lock_guard lock(reachable_mutex_);
+  const auto next = reachable_.upper_bound(address);
+  return next != reachable_.begin() && address < std::prev(next)->second;
+}
+
+void TestDevice::AddReachable(std::span<std::byte> memory) {
+  const std::lock_guard lock(reachable_mutex_);
+  reachable_[memory.data()] = memory.data() + memory.size();
+}
+
+void TestDevice::RemoveReachable(const std::byte* memory) {
+  const std::lock_guard lock(reachable_mutex_);
+  reachable_.erase(memory);
 }
 
 void TestDevice::Hold() {

@@ -211,9 +211,10 @@ TEST(GpuDevice, HugeLeadingDimension) {
     request.inputs[kA] = {
         {.type = ElementType::kF16, .rows = 2, .cols = 8, .leading_dimension = kLeading},
         a->size()};
-    rig.Run(
-        {.product = Canonicalize(request), .inputs = {a, b}, .output = rig.NewBuffer(product.out)},
-        product);
+    rig.Run({.product = Canonicalize(request),
+             .inputs = {a, b, nullptr, nullptr},
+             .outputs = {rig.NewBuffer(product.out)}},
+            product);
     EXPECT_EQ(product.out.Values().front(), 8);
     EXPECT_EQ(product.out.Values().back(), 16);
   }

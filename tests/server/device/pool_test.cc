@@ -1,5 +1,7 @@
 #include "server/device/pool.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <map>
 
@@ -17,12 +19,12 @@ struct SmallAllocator final : Allocator {
     if (used + bytes > capacity) throw Error(ErrorCode::kOverloaded, "full");
     used += bytes;
     ++calls;
-    return sizes.emplace(new std::byte, bytes).first->first;
+    return sizes.emplace(new std::byte[bytes], bytes).first->first;
   }
   void Free(std::byte* memory, int64_t bytes) noexcept override {
     EXPECT_EQ(sizes.extract(memory).mapped(), bytes);
     used -= bytes;
-    delete memory;
+    delete[] memory;
   }
 
   int64_t capacity;
@@ -75,6 +77,70 @@ TEST(Pool, SizeClassesWasteLittle) {
     ASSERT_LE(Pool::BlockSize(Pool::LargestWithin(bytes)), bytes);
     ASSERT_GT(Pool::BlockSize(Pool::LargestWithin(bytes) + 1), bytes);
   }
+}
+
+TEST(Pool, SplitsAnIdleBlockAndJoinsItsPartsInAnyOrder) {
+  SmallAllocator allocator(kGiB);
+  Pool pool(allocator, kGiB);
+  const std::byte* const whole = pool.Take(8 * kMiB).get();
+  std::array order = {0, 1, 2};
+  do {
+    std::array parts = {pool.TakePart(kMiB), pool.TakePart(2 * kMiB), pool.TakePart(4 * kMiB)};
+    EXPECT_EQ(parts[0].get(), whole);
+    EXPECT_EQ(parts[1].get(), whole + kMiB);
+    EXPECT_EQ(parts[2].get(), whole + (3 * kMiB));
+    EXPECT_EQ(pool.stranded(), kMiB);
+    EXPECT_EQ(pool.TakePart(2 * kMiB), nullptr);
+    for (const int index : order) {
+      EXPECT_EQ(pool.TakeIdle(8 * kMiB), nullptr);
+      parts[index].reset();
+    }
+    EXPECT_EQ(pool.stranded(), 0);
+    EXPECT_EQ(pool.TakeIdle(8 * kMiB).get(), whole);
+  } while (std::ranges::next_permutation(order).found);
+  EXPECT_EQ(allocator.calls, 1);
+}
+
+TEST(Pool, SplitsNothingForASmallRequestAndFreesNoBlockThatIsSplit) {
+  SmallAllocator allocator(kGiB);
+  int64_t outside = 0;
+  Pool pool(allocator, 8 * kMiB, [&] { return outside; });
+  pool.Take(8 * kMiB).reset();
+  EXPECT_EQ(pool.TakePart(kMiB / 2), nullptr);
+  Pool::Block part = pool.TakePart(kMiB);
+  outside = kMiB;
+  pool.Trim();
+  EXPECT_EQ(allocator.used, 8 * kMiB);
+  part.reset();
+  pool.Trim();
+  EXPECT_EQ(allocator.used, 0);
+}
+
+TEST(Pool, PartsNeverOverlapAndAllComeBack) {
+  SmallAllocator allocator(kGiB);
+  Pool pool(allocator, 64 * kMiB);
+  std::array wholes = {pool.Take(32 * kMiB), pool.Take(32 * kMiB)};
+  wholes = {};
+  test::Random random(3);
+  std::array<Pool::Block, 12> parts;
+  for (int i = 0; i < 5000; ++i) {
+    Pool::Block& part = parts[random.Between(0, std::ssize(parts) - 1)];
+    part.reset();
+    part = pool.TakePart(random.Between(kMiB, 12 * kMiB));
+    if (!part) continue;
+    const std::byte* const end = part.get() + part.get_deleter().bytes;
+    const auto [first, size] = *std::prev(allocator.sizes.upper_bound(part.get()));
+    ASSERT_LE(end, first + size);
+    for (const Pool::Block& other : parts) {
+      if (!other || &other == &part) continue;
+      ASSERT_TRUE(end <= other.get() || other.get() + other.get_deleter().bytes <= part.get());
+    }
+  }
+  parts = {};
+  EXPECT_EQ(pool.stranded(), 0);
+  wholes = {pool.TakeIdle(32 * kMiB), pool.TakeIdle(32 * kMiB)};
+  EXPECT_TRUE(wholes[0] && wholes[1]);
+  EXPECT_EQ(pool.held(), 64 * kMiB);
 }
 
 }  // namespace

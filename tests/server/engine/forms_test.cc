@@ -35,14 +35,14 @@ class FormsTest : public testing::TestWithParam<Where> {
 
   JobRequest Request() {
     return {.product = Canonicalize(product_.Request()),
-            .inputs = stored_,
-            .output = rig_->NewBuffer(product_.out)};
+            .inputs = {stored_.begin(), stored_.end()},
+            .outputs = {rig_->NewBuffer(product_.out)}};
   }
 
   // Checks the result, and returns the number of steps.
   int64_t Run(JobRequest request) {
     const int64_t before = rig_->device().operations();
-    std::fill_n(request.output->data(), request.output->size(), std::byte{0xff});
+    std::fill_n(request.result()->data(), request.result()->size(), std::byte{0xff});
     rig_->Run(std::move(request), product_);
     EXPECT_TRUE(MatchesReference(product_, GetParam().options.cuda));
     return rig_->device().operations() - before;
@@ -95,7 +95,7 @@ TEST_P(FormsTest, OneServesBothFactors) {
 
 TEST_P(FormsTest, AreEvictedAndMadeAgain) {
   const int64_t cold = Run(Request());
-  ASSERT_NE(memory().TryGrant(kBudget, {}, true).grant, nullptr);
+  ASSERT_NE(GrowAndGrant(memory(), kBudget, {}, true).grant, nullptr);
   EXPECT_EQ(Used(), 0);
   EXPECT_EQ(Run(Request()), cold);
 }
@@ -103,7 +103,7 @@ TEST_P(FormsTest, AreEvictedAndMadeAgain) {
 TEST_P(FormsTest, AreNotKeptFromAJobThatFailed) {
   const int64_t cold = Run(Request());
   for (int64_t step = 0; step < cold; ++step) {
-    ASSERT_NE(memory().TryGrant(kBudget, {}, true).grant, nullptr);
+    ASSERT_NE(GrowAndGrant(memory(), kBudget, {}, true).grant, nullptr);
     rig_->device().FailOperationAfter(step);
     EXPECT_TRUE(rig_->Submit(Request()).get().error);
     EXPECT_EQ(Run(Request()), cold);
@@ -159,14 +159,14 @@ TEST(Forms, ABufferHasOnlySoManyAndNoneIsWrittenBack) {
   };
   for (int i = 0; i <= DeviceMemory::kMostForms; ++i) {
     const std::array forms{DeviceMemory::BufferForm{buffer, form(i)}};
-    memory.TryGrant(0, {}, false, forms).grant->KeepReplicas();
+    GrowAndGrant(memory, 0, {}, false, forms).grant->KeepReplicas();
   }
   EXPECT_EQ(memory.PresenceOf(*buffer, form(0)), DeviceMemory::Presence::kAbsent);
   EXPECT_EQ(memory.PresenceOf(*buffer, form(1)), DeviceMemory::Presence::kPresent);
   EXPECT_EQ(memory.AddressOf(*buffer), nullptr);
 
   buffer->set_on_host(false);
-  EXPECT_NE(memory.TryGrant(4 * kMiB, {}, true).grant, nullptr);
+  EXPECT_NE(GrowAndGrant(memory, 4 * kMiB, {}, true).grant, nullptr);
 }
 
 }  // namespace

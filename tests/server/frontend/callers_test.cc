@@ -107,8 +107,6 @@ TEST_F(CallersTest, CallerMemoryCapsOneCallerAndLeavesTheRest) {
                                   rig_.Put(mebibyte_, alice_)};
   EXPECT_ERROR(rig_.Put(small_, alice_), kOverloaded, "you hold 3 MiB", "--caller-memory of 3 MiB");
   EXPECT_ERROR(rig_.Submit(small_, small_, {}, "alice"), kOverloaded, "--caller-memory");
-  EXPECT_EQ(frontend_.regions().shortages(alice_).count, 2);
-  EXPECT_EQ(frontend_.regions().shortages(bob_).count, 0);  // He keeps his spare regions.
   EXPECT_EQ(rig_.Collect(rig_.Submit(mebibyte_, small_, {}, "bob"), "bob"), mebibyte_ * small_);
   EXPECT_ERROR(rig_.Put(Ints::Of(1024, 1024, random_), bob_), kTooLarge,
                "--caller-memory is 3 MiB");

@@ -79,10 +79,12 @@ TEST_F(FaultsTest, NothingIsCopiedOutAfterALaunchThatFailed) {
 }
 
 TEST_F(FaultsTest, EachAllocation) {
+  RigOptions options = kOptions;
+  options.direct = true;  // So that the device allocates the buffers on the host as well.
   int64_t count = 0;
   for (bool failed = true; failed; ++count) {
     SCOPED_TRACE(count);
-    ServiceRig rig(kOptions);
+    ServiceRig rig(options);
     rig.device().FailAllocationsAfter(count);
     failed = Run(rig, ErrorCode::kOverloaded);
     ASSERT_NO_FATAL_FAILURE(ExpectUnharmed(rig));

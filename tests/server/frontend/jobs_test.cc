@@ -126,7 +126,7 @@ TEST_F(JobsTest, AThousandCancelsGiveOneFinalStateEach) {
 }
 
 TEST_F(JobsTest, AnAbandonedCallCancelsItsJob) {
-  ServiceRig rig({.tiny_steps = true});
+  ServiceRig rig({.tiny_steps = true, .direct = true});
   rig.device().Hold();
   std::stop_source call;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
   Expected<MultiplyResult> result;

@@ -159,7 +159,7 @@ TEST_P(MatricesTest, AnEmptyResultThatFailsRestoresItsNameToo) {
 
 TEST_P(MatricesTest, ADroppedOutputOfARunningJobCannotSpoilTheNextResult) {
   for (const bool cancelled : {false, true}) {
-    ServiceRig rig(On({.tiny_steps = true}));
+    ServiceRig rig(On({.tiny_steps = true, .direct = true}));
     const Ints a = Square(100);
     const Ints b = Square(100);
     rig.device().Hold();

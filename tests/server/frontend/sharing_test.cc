@@ -17,7 +17,7 @@ class SharingTest : public testing::Test {
  protected:
   // The device is held.
   void Start(RigOptions options = {.lanes = 1}) {
-    options.tiny_steps = true;
+    options.tiny_steps = options.direct = true;
     rig_ = std::make_unique<ServiceRig>(options);
     rig_->device().AfterOperating([this] { rig_->clock().Pass(1ms); });
     // With the pool warm, no job waits for an allocation, and all reach the scheduler in order.

@@ -31,7 +31,7 @@ class Jobs {
   JobRequest& Add(const TestProduct& product) {
     products_.push_back(product);
     JobRequest& request = requests_.emplace_back(rig_.Prepare(product));
-    outputs_.push_back(request.output);
+    outputs_.push_back(request.result());
     return request;
   }
 
@@ -180,7 +180,7 @@ TEST_P(JoinTest, CopiesOfATableMayChangeLayoutsAndStrides) {
     const std::array buffers = {rig.NewBuffer(from), rig.NewBuffer(to)};
     const Tile source{buffers[0]->data(), CheckView("from", from.view().spec())};
     const Tile target{buffers[1]->data(), CheckView("to", to.view().spec())};
-    const auto memory = rig.store().device(0).TryGrant(buffers[0]->size(), {}, false);
+    const auto memory = GrowAndGrant(rig.store().device(0), buffers[0]->size(), {}, false);
     const Layout other =
         source.view.layout() == Layout::kRowMajor ? Layout::kColMajor : Layout::kRowMajor;
     const Tile packed{memory.grant->scratch(), Strided::Packed(type, shape, other)};
@@ -263,7 +263,7 @@ TEST_P(JoinTest, ResultsThatAreOnlyOnTheDeviceAreGatheredThere) {
   for (int i = 1; i <= 3; ++i) {
     TestProduct product = Plain(5, 8, i, i);
     product.stored[kA] = true;
-    const BufferPtr result = first.Add(product).output;
+    const BufferPtr result = first.Add(product).result();
     second.Add(Plain(5, 7, 8, i * i)).inputs[kA] = result;
     first.Submit();
     first.Wait(i - 1);
@@ -305,7 +305,7 @@ class LargeMatrixTest : public testing::Test {
   }
 
   static constexpr int64_t kSize = 200;
-  Rig rig_{{.tiny_steps = true, .lanes = 4, .device_bytes = 128 * kKiB}};
+  Rig rig_{{.tiny_steps = true, .direct = true, .lanes = 4, .device_bytes = 128 * kKiB}};
   BufferPtr matrix_ = Stored(rig_, Plain(1, kSize, kSize).b);
 };
 
@@ -477,14 +477,22 @@ TEST(Joining, JobsWhoseGroupFindsNoMemoryRunSingly) {
   Rig rig({.lanes = 1});
   Jobs jobs(rig);
   for (int i = 0; i < 2; ++i) jobs.Add(Plain(16, 16, 16, i));
-  // The pool tries twice.
-  rig.device().BeforeAllocating([&rig, tries = 0]() mutable {
-    if (++tries == 3) rig.device().StopFailing();
-  });
-  rig.device().FailAllocationsAfter(0);
+  rig.device().LimitMemory(4 * kKiB);  // Enough for the three matrices of one.
   jobs.Submit();
   jobs.ExpectRight(false);
   EXPECT_EQ(rig.device().multiplies(), 2);
+}
+
+TEST(Joining, AGroupMayShareAMatrixThatGoesInPieces) {
+  constexpr int64_t kSize = 100;
+  Rig rig({.tiny_steps = true});
+  const BufferPtr matrix = Stored(rig, Plain(1, kSize, kSize).b);
+  Jobs jobs(rig);
+  for (int i = 0; i < 4; ++i) jobs.Add(Plain(1, kSize, kSize, i)).inputs[kB] = matrix;
+  jobs.Submit();
+  jobs.ExpectRight(false);
+  EXPECT_TRUE(jobs.RanTogether(0, 3));
+  EXPECT_GT(rig.device().operations(), matrix->size() / rig.store().ring_size().slot_bytes);
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 #include "server/jobs/scheduler.h"
 
 #include <atomic>
+#include <latch>
+#include <mutex>
+#include <set>
 #include <thread>
 
 #include "tests/support/environment.h"
@@ -57,7 +60,7 @@ TEST(Scheduler, EachLaneRunsAJobAndAWaitingJobHoldsNoDeviceMemory) {
 }
 
 TEST(Scheduler, ACancelledJobStopsBetweenStepsAndKeepsItsMemoryUntilThen) {
-  Rig rig({.tiny_steps = true});
+  Rig rig({.tiny_steps = true, .direct = true});
   rig.device().Hold();
   std::stop_source cancel;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
   JobRequest request = rig.Prepare(Square(200));
@@ -78,8 +81,8 @@ TEST(Scheduler, AJobWaitsForAPendingInputAndFailsWithItsCause) {
     TestProduct product = Square(4);
     JobRequest first = rig.Prepare(product);
     JobRequest second = rig.Prepare(product);
-    second.inputs[kB] = first.output;
-    const BufferPtr output = second.output;
+    second.inputs[kB] = first.result();
+    const BufferPtr output = second.result();
     if (fails) rig.device().FailOperationAfter(2);
     rig.device().Hold();
     rig.Submit(std::move(first));
@@ -122,6 +125,88 @@ TEST(Scheduler, AWarmJobAllocatesNothing) {
   rig.Run(product);
   EXPECT_GT(cold, 0);
   EXPECT_EQ(rig.device().allocations(), cold);
+}
+
+TEST(Scheduler, TinyStepsGoInPiecesAndTouchOnlyPinnedMemory) {
+  Rig rig({.tiny_steps = true});
+  rig.device().Tamper([&](const Operation& operation) {
+    const auto expect_piece = [&](const Tile& host) {
+      EXPECT_TRUE(rig.device().CanReach(host.base));
+      EXPECT_LE(host.view.shape.elements() * SizeOf(host.view.type),
+                rig.store().ring_size().slot_bytes);
+    };
+    if (const auto* upload = std::get_if<Upload>(&operation)) expect_piece(upload->from);
+    if (const auto* download = std::get_if<Download>(&operation)) expect_piece(download->to);
+  });
+  TestProduct product = Square(100);
+  rig.Run(product);
+  EXPECT_THAT(product.out.Values(), Each(100));
+  EXPECT_EQ(rig.device().downloaded_bytes(), std::ssize(product.out.view().bytes()));
+}
+
+TEST(Scheduler, CancelsAndDeadlinesAreAnsweredWhileTheDeviceAllocates) {
+  std::atomic<bool> blocks = false;
+  std::atomic<int> blocked = 0;
+  std::latch go(1);
+  Rig rig;
+  rig.device().BeforeAllocating([&] {
+    if (!blocks) return;
+    ++blocked;
+    go.wait();
+  });
+  TestProduct product = Square(100);
+  std::stop_source cancel;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
+  JobRequest to_cancel = rig.Prepare(product);
+  to_cancel.cancel = cancel.get_token();
+  JobRequest to_expire = rig.Prepare(product);
+  to_expire.timeout = std::chrono::seconds(1);
+  blocks = true;
+
+  auto cancelled = rig.Submit(std::move(to_cancel));
+  EXPECT_TRUE(Eventually([&] { return blocked == 1; }));
+  cancel.request_stop();
+  EXPECT_TRUE(IsError(cancelled.get().error, ErrorCode::kCancelled));
+  auto expired = rig.Submit(std::move(to_expire));
+  EXPECT_TRUE(Eventually([&] { return blocked == 2; }));
+  rig.clock().Pass(std::chrono::seconds(1));
+  EXPECT_TRUE(IsError(expired.get().error, ErrorCode::kDeadlineExceeded));
+  EXPECT_EQ(rig.device().operations(), 0);
+
+  go.count_down();
+  EXPECT_TRUE(Eventually([&] { return rig.BytesInUse() == 0; }));
+  rig.Run(product);
+  EXPECT_THAT(product.out.Values(), Each(100));
+}
+
+TEST(Scheduler, ItsThreadNeitherAllocatesNorFrees) {
+  std::mutex mutex;
+  std::set<std::thread::id> allocating;
+  std::set<std::thread::id> freeing;
+  const auto note_in = [&](std::set<std::thread::id>& threads) {
+    return [&mutex, &threads] {
+      const std::lock_guard lock(mutex);
+      threads.insert(std::this_thread::get_id());
+    };
+  };
+  Rig rig({.device_bytes = 512 * kKiB, .host_bytes = 2 * kMiB});
+  rig.device().BeforeAllocating(note_in(allocating));
+  rig.device().BeforeFreeing(note_in(freeing));
+  std::thread::id scheduler;
+  for (int64_t size = 20; size <= 200; size += 20) {
+    TestProduct product = Square(size);
+    product.stored[kA] = size % 40 == 0;
+    JobRequest request = rig.Prepare(product);
+    request.on_start = [&](Duration) { scheduler = std::this_thread::get_id(); };
+    rig.Run(std::move(request), product);
+    EXPECT_THAT(product.out.Values(), Each(size));
+    EXPECT_LE(rig.store().device(0).info().pooled_bytes, 512 * kKiB);
+  }
+  const std::lock_guard lock(mutex);
+  for (std::set<std::thread::id> threads : {allocating, freeing}) {
+    threads.erase(std::this_thread::get_id());
+    EXPECT_FALSE(threads.empty());
+    EXPECT_FALSE(threads.contains(scheduler));
+  }
 }
 
 TEST(Scheduler, AReusableInputIsUploadedOnceAndDrawsJobsToItsDevice) {
@@ -180,7 +265,7 @@ void RunManyAtOnce(bool cuda) {
       Random random(seed);
       for (int i = 0; i < 40; ++i) {
         auto [product, request] = random.From(shared);
-        request.output = rig.NewBuffer(product.out);
+        request.outputs = {rig.NewBuffer(product.out)};
         if (random.OneIn(2)) {
           product = RandomProduct(random.From(kElementTypes), 0, 60, random);
           request = rig.Prepare(product);

@@ -16,33 +16,14 @@ std::vector<BufferPtr> Create(Rig& rig, size_t count, int64_t bytes) {
 
 TEST(Store, AReservationIsWholeOrNothing) {
   Rig rig({.host_bytes = 4 * kMiB});
+  const int64_t at_start = rig.device().allocations();
   std::vector<BufferPtr> held = Create(rig, 2, kMiB);
   EXPECT_ERROR(Create(rig, 3, kMiB), kOverloaded, "3 MiB", "2 MiB", "--host-memory of 4 MiB");
   EXPECT_ERROR(Create(rig, 5, kMiB), kTooLarge, "5 MiB", "--host-memory is 4 MiB");
   EXPECT_EQ(rig.BytesInUse(), 2 * kMiB);
-  EXPECT_EQ(rig.device().allocations(), 2);
+  EXPECT_EQ(rig.device().allocations() - at_start, 2);
   held.pop_back();
   EXPECT_EQ(Create(rig, 3, kMiB).size(), 3);
-}
-
-TEST(Shortages, TheLargestRefusalIsWantedUntilThatMuchIsFreed) {
-  Shortages shortages(10);
-  shortages.NoteFreed("a", 500);  // That is no credit.
-  for (const int64_t bytes : {100, 100, 30})
-    shortages.NoteRefused(Shortages::kEveryone, bytes, Time());
-  EXPECT_EQ(shortages.StateFor("a").wanted_bytes, 110);
-  shortages.NoteFreed("a", 60);
-  EXPECT_EQ(shortages.StateFor("a").wanted_bytes, 50);
-  shortages.NoteFreed("a", 60);
-  EXPECT_EQ(shortages.StateFor("a").wanted_bytes, 0);
-  EXPECT_EQ(shortages.StateFor("a").count, 3);
-}
-
-TEST(Shortages, AnOldRefusalGivesWayToASmallerOne) {
-  Shortages shortages(10);
-  shortages.NoteRefused(Shortages::kEveryone, 1000, Time());
-  shortages.NoteRefused(Shortages::kEveryone, 30, Time() + std::chrono::seconds(1));
-  EXPECT_EQ(shortages.StateFor("a").wanted_bytes, 40);
 }
 
 TEST(Store, AFailedAllocationGivesTheWholeReservationBack) {
@@ -58,7 +39,7 @@ TEST(DeviceMemory, EvictsTheLeastRecentlyUsedReplicaThatIsNotInUse) {
   DeviceMemory& memory = rig.store().device(0);
   const std::vector<BufferPtr> buffers = Create(rig, 4, kMiB);
   const auto use = [&](size_t index) {
-    auto grant = memory.TryGrant(0, std::array{buffers[index]}, kUrgent).grant;
+    auto grant = GrowAndGrant(memory, 0, std::array{buffers[index]}, kUrgent).grant;
     grant->KeepReplicas();
     return grant;
   };
@@ -72,31 +53,31 @@ TEST(DeviceMemory, EvictsTheLeastRecentlyUsedReplicaThatIsNotInUse) {
   EXPECT_EQ(memory.PresenceOf(*buffers[2]), Presence::kAbsent);
 
   // A grant that cannot be made evicts nothing.
-  EXPECT_EQ(memory.TryGrant(3 * kMiB, {}, kUrgent).grant, nullptr);
+  EXPECT_EQ(GrowAndGrant(memory, 3 * kMiB, {}, kUrgent).grant, nullptr);
   EXPECT_EQ(memory.info().used_bytes, 3 * kMiB);
-  EXPECT_NE(memory.TryGrant(2 * kMiB, {}, kUrgent).grant, nullptr);
+  EXPECT_NE(GrowAndGrant(memory, 2 * kMiB, {}, kUrgent).grant, nullptr);
   EXPECT_EQ(memory.info().used_bytes, kMiB);
 }
 
 TEST(DeviceMemory, ASixteenthIsKeptForUrgentGrants) {
   Rig rig({.device_bytes = 16 * kMiB});
   DeviceMemory& memory = rig.store().device(0);
-  const auto most = memory.TryGrant(8 * kMiB, Create(rig, 7, kMiB), false).grant;
+  const auto most = GrowAndGrant(memory, 8 * kMiB, Create(rig, 7, kMiB), false).grant;
   ASSERT_NE(most, nullptr);
-  EXPECT_EQ(memory.TryGrant(1, {}, false).grant, nullptr);
-  EXPECT_NE(memory.TryGrant(kMiB, {}, true).grant, nullptr);
+  EXPECT_EQ(GrowAndGrant(memory, 1, {}, false).grant, nullptr);
+  EXPECT_NE(GrowAndGrant(memory, kMiB, {}, true).grant, nullptr);
 }
 
 TEST(DeviceMemory, AnOnlyCopyIsNotEvictedUntilItHasBeenSaved) {
   Rig rig({.device_bytes = 2 * kMiB});
   DeviceMemory& memory = rig.store().device(0);
   const std::vector<BufferPtr> buffers = Create(rig, 1, kMiB);
-  memory.TryGrant(0, buffers, true).grant->KeepReplicas();
+  GrowAndGrant(memory, 0, buffers, true).grant->KeepReplicas();
   buffers[0]->set_on_host(false);
-  EXPECT_EQ(memory.TryGrant(2 * kMiB, {}, true).to_save, buffers);
+  EXPECT_EQ(GrowAndGrant(memory, 2 * kMiB, {}, true).first.to_save, buffers);
   EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kPresent);
   buffers[0]->set_on_host(true);
-  EXPECT_NE(memory.TryGrant(2 * kMiB, {}, true).grant, nullptr);
+  EXPECT_NE(GrowAndGrant(memory, 2 * kMiB, {}, true).grant, nullptr);
   EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kAbsent);
 }
 
@@ -104,17 +85,55 @@ TEST(DeviceMemory, AReplicaGoesWithItsBufferOrWithAJobThatDidNotFillIt) {
   Rig rig;
   DeviceMemory& memory = rig.store().device(0);
   std::vector<BufferPtr> buffers = Create(rig, 1, kMiB);
-  auto grant = memory.TryGrant(0, std::array{buffers[0], buffers[0]}, false).grant;
+  auto grant = GrowAndGrant(memory, 0, std::array{buffers[0], buffers[0]}, false).grant;
   EXPECT_EQ(grant->replica(0), grant->replica(1));
   EXPECT_FALSE(grant->must_fill(1));
   EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kFilling);
   grant.reset();
   EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kAbsent);
 
-  memory.TryGrant(0, buffers, false).grant->KeepReplicas();
+  GrowAndGrant(memory, 0, buffers, false).grant->KeepReplicas();
   EXPECT_EQ(memory.info().used_bytes, kMiB);
   buffers.clear();
   EXPECT_EQ(rig.BytesInUse(), 0);
+}
+
+TEST(DeviceMemory, AGrantAllocatesNothingAndAGrowthHoldsItsRoom) {
+  Rig rig({.device_bytes = 4 * kMiB});
+  DeviceMemory& memory = rig.store().device(0);
+  const int64_t at_start = rig.device().allocations();
+  std::shared_ptr<DeviceMemory::Growth> growth = memory.TryGrant(3 * kMiB, {}, true).first.growth;
+  ASSERT_NE(growth, nullptr);
+  EXPECT_EQ(rig.device().allocations(), at_start);
+  EXPECT_EQ(memory.Room(true), kMiB);
+  growth->Allocate();
+  EXPECT_FALSE(growth->Conclude());
+  growth.reset();
+  EXPECT_NE(memory.TryGrant(3 * kMiB, {}, true).grant, nullptr);
+  EXPECT_EQ(rig.device().allocations(), at_start + 1);
+}
+
+TEST(DeviceMemory, ThePoolStaysWithinTheBudgetThoughItsBlocksAreSplit) {
+  constexpr int64_t kBudget = 32 * kMiB;
+  Rig rig({.device_bytes = kBudget});
+  DeviceMemory& memory = rig.store().device(0);
+  const std::vector<BufferPtr> buffers = Create(rig, 6, 3 * kMiB);
+  std::array<std::unique_ptr<DeviceMemory::Grant>, 4> grants;
+  Random random(5);
+  int granted = 0;
+  for (int i = 0; i < 500; ++i) {
+    auto& grant = grants[random.Between(0, 3)];
+    grant.reset();
+    const std::vector replicas(random.Between(0, 1), random.From(buffers));
+    grant = GrowAndGrant(memory, random.Between(1, 16) * kMiB, replicas, true).grant;
+    ASSERT_LE(memory.info().pooled_bytes, kBudget) << "grant " << i;
+    if (!grant) continue;
+    grant->KeepReplicas();
+    ++granted;
+  }
+  EXPECT_GT(granted, 200);
+  grants = {};
+  EXPECT_NE(GrowAndGrant(memory, kBudget, {}, true).grant, nullptr);
 }
 
 }  // namespace
