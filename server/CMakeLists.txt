@@ -13,13 +13,16 @@ add_library(gemm_frontend STATIC
 target_compile_definitions(gemm_frontend PUBLIC GEMM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemm_frontend PUBLIC gemm_core spdlog::spdlog PRIVATE prometheus-cpp::core)
 
-add_library(gemm_rpc STATIC
+# The calls, and the local socket that carries them without gRPC.
+add_library(gemm_calls STATIC
   rpc/acceptor.cc rpc/calls.cc rpc/connections.cc rpc/conversation.cc rpc/gate.cc
-  rpc/grpc_log.cc rpc/listener.cc rpc/local_connection.cc rpc/local_socket.cc
-  rpc/server.cc rpc/service.cc rpc/tcp_socket.cc rpc/tokens.cc
-  rpc/unix_socket.cc rpc/watched_files.cc)
-target_link_libraries(gemm_rpc PUBLIC gemm_frontend gemm_wire gRPC::grpc++_reflection
-  PRIVATE OpenSSL::Crypto)
+  rpc/local_connection.cc rpc/local_socket.cc rpc/tokens.cc rpc/unix_socket.cc rpc/watched_files.cc)
+set_target_properties(gemm_calls PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(gemm_calls PUBLIC gemm_frontend gemm_wire PRIVATE OpenSSL::Crypto)
+
+add_library(gemm_rpc STATIC
+  rpc/grpc_log.cc rpc/listener.cc rpc/server.cc rpc/service.cc rpc/tcp_socket.cc)
+target_link_libraries(gemm_rpc PUBLIC gemm_calls gRPC::grpc++_reflection)
 if(gRPC_VERSION VERSION_GREATER_EQUAL 1.65)
   set_source_files_properties(rpc/grpc_log.cc PROPERTIES COMPILE_DEFINITIONS GEMM_GRPC_LOGS_TO_ABSEIL)
   target_link_libraries(gemm_rpc PRIVATE absl::log_globals absl::log_initialize absl::log_sink_registry)

@@ -37,6 +37,11 @@ gemm_add_tests(core_tests core ${files}
   fuzz/any_request.cc fuzz/plan_fuzz.cc fuzz/step_checker.cc)
 add_subdirectory(fuzz)
 
+# The client and the daemon in one process, on the local transport, which starts no gRPC either.
+gemm_find_tests(files client/local)
+gemm_add_tests(local_tests core ${files} client/local/local_rig.cc client/local/manual_client.cc)
+target_link_libraries(local_tests PRIVATE gemm_calls gemm_client_static)
+
 gemm_find_tests(files client client/cli client/formats server server/rpc)
 gemm_add_tests(service_tests service ${files}
   support/process.cc support/relay.cc support/watched_daemon.cc
