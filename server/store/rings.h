@@ -17,8 +17,8 @@
 
 namespace gemm {
 
-/// Thread-safe, and no call blocks. It must outlive its rings, each of which counts against the
-/// host budget of its owner.
+/// Thread-safe, and only KeepReady blocks. It must outlive its rings, each of which counts against
+/// the host budget of its owner.
 class Rings {
  public:
   /// How long a client keeps a shared ring that it does not use.
@@ -34,7 +34,7 @@ class Rings {
   Rings(Store& store, Device& device, Clock& clock);
   ~Rings();
 
-  /// From now on, keeps a few of those kinds made, so that a new client waits for no pinning.
+  /// Makes a few of those kinds, and keeps a few made, so that a new client waits for no pinning.
   void KeepReady(bool shared, bool unshared);
 
   /// A pinned ring that no client can see. Its slots fit in messages. Throws kOverloaded.
@@ -51,9 +51,6 @@ class Rings {
 
   /// Of the shared rings that are made, and that no client has had.
   int64_t spare_shared_bytes() const;
-
-  /// Of the others, in use or not.
-  int64_t private_bytes() const { return private_.held(); }
 
  private:
   struct Memory;
@@ -72,7 +69,7 @@ class Rings {
   Device& device_;
   Clock& clock_;
   const int64_t bytes_;
-  Pool private_;
+  Pool& private_;
   std::atomic<bool> pinning_works_ = true;
   std::atomic<bool> keeps_ready_ = false;
 
