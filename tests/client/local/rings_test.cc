@@ -2,7 +2,6 @@
 #include "tests/client/local/local_rig.h"
 #include "tests/client/local/manual_client.h"
 #include "tests/support/errors.h"
-#include "tests/support/eventually.h"
 
 namespace gemm::test {
 namespace {
@@ -10,6 +9,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int64_t kRingBytes = LocalRig::kRing.bytes;
+
+// WarmUp then only makes rings.
+constexpr RigOptions kTooSmallToRehearse{.tiny_steps = true, .host_bytes = 8 * kMiB};
 
 Transport TransportOfAProduct(const Client& client) {
   static const Lendable given;
@@ -35,8 +37,8 @@ bool IsAll(std::span<const std::byte> ring, std::byte value) {
 TEST(Rings, EachSessionsIsItsOwnAndStartsZeroed) {
   const Lendable given;
   for (const bool kept_ready : {false, true}) {
-    LocalRig rig;
-    rig.frontend().KeepRingsReady(kept_ready, false);
+    LocalRig rig(kTooSmallToRehearse);
+    if (kept_ready) rig.frontend().WarmUp(true, false);
     ManualClient staying(rig.address());
     staying.Begin(given.a, given.b);
     ASSERT_EQ(staying.Finish(), given.product);
@@ -121,7 +123,7 @@ TEST(Rings, OneThatIsInUseStaysAndOthersDoWithout) {
 }
 
 TEST(Rings, ThePoolMetricsCountEachByteOnce) {
-  LocalRig rig;
+  LocalRig rig(kTooSmallToRehearse);
   const Client client = rig.NewClient();
   const Lendable given;
   const StoredMatrix stored = client.Put(given.a.view());
@@ -137,9 +139,8 @@ TEST(Rings, ThePoolMetricsCountEachByteOnce) {
   EXPECT_EQ(info.host_memory.pooled_bytes, unshared + shared);
   EXPECT_EQ(info.shared_memory.used_bytes, shared);
 
-  rig.frontend().KeepRingsReady(true, true);
-  EXPECT_TRUE(
-      Eventually([&] { return PoolGauge(rig, "allocated", "host") == unshared + kRingBytes; }));
+  rig.frontend().WarmUp(true, true);
+  EXPECT_EQ(PoolGauge(rig, "allocated", "host"), unshared + kRingBytes);
   EXPECT_EQ(PoolGauge(rig, "allocated", "shared"), shared + (2 * kRingBytes));
   EXPECT_EQ(PoolGauge(rig, "used", "host") + PoolGauge(rig, "used", "shared"), unshared + shared);
 }

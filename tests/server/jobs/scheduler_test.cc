@@ -100,7 +100,7 @@ TEST(Scheduler, AJobWaitsForAPendingInputAndFailsWithItsCause) {
 }
 
 TEST(Scheduler, AFailureOfAnyStepFailsThatJobAloneAndLeaksNothing) {
-  Rig rig({.tiny_steps = true});
+  Rig rig({.tiny_steps = true, .direct = true});
   TestProduct product = Square(40);
   product.c = product.a;
   product.settings.compute_type = ElementType::kF16;
@@ -115,6 +115,23 @@ TEST(Scheduler, AFailureOfAnyStepFailsThatJobAloneAndLeaksNothing) {
   }
   rig.Run(product);
   EXPECT_THAT(product.out.Values(), Each(41));
+}
+
+// A copy thread may still be reading an input when the job has failed.
+TEST(Scheduler, AFailureOfAnyPieceFailsThatJobAloneAndLeaksNothing) {
+  Rig rig({.tiny_steps = true});
+  TestProduct product = Square(40);
+  product.stored[kB] = true;
+  rig.Run(product);
+  const int64_t operations = rig.device().operations();
+  ASSERT_GT(operations, 20);
+  for (int64_t i = 0; i < operations; ++i) {
+    rig.device().FailOperationAfter(i);
+    EXPECT_ERROR(rig.Run(product), kDeviceFailure, "injected fault");
+    ASSERT_TRUE(Eventually([&] { return rig.BytesInUse() == 0; })) << "operation " << i;
+  }
+  rig.Run(product);
+  EXPECT_THAT(product.out.Values(), Each(40));
 }
 
 TEST(Scheduler, AWarmJobAllocatesNothing) {
