@@ -187,7 +187,7 @@ void Run::AskForPiece(Active& active) {
     const auto arrive = [mailbox, piece](const std::optional<Error>& error) {
       mailbox->Send([piece, error](Run& run) { run.PieceArrived(piece, error); });
     };
-    if (!slot) {
+    if (!slot || !slot->pinned) {
       arrive(Error(ErrorCode::kOverloaded, "the daemon could not pin memory for the transfer"));
     } else if (!fills) {
       arrive(std::nullopt);

@@ -63,7 +63,8 @@ Route Courier::RouteFor(const Owner& owner, int64_t bytes, bool for_device) {
   route.shared = route.transit != nullptr;
   if (!route.shared) route.transit = window_;
   if (!for_device) return route;
-  route.pinned = route.shared && shared_is_pinned_ ? route.transit : IfSound(private_);
+  const bool serves_device = route.shared && shared_is_pinned_ && !route.transit->unpinned();
+  route.pinned = serves_device ? route.transit : IfSound(private_);
   if (!route.pinned) private_ = route.pinned = rings_.TakePrivate(owner);
   return route;
 }
@@ -75,7 +76,7 @@ std::shared_ptr<Ring> Courier::SharedRing(const Owner& owner) {
   const std::weak_ptr<Ring> before = shared_;
   const std::shared_ptr<Outlet> outlet = stripes_.front().outlet;
   lock.unlock();
-  if (std::shared_ptr<Ring> ring = IfSound(before)) return ring;
+  if (std::shared_ptr<Ring> ring = before.lock()) return ring;
   try {
     Rings::Shared fresh = rings_.TakeShared(owner);
     shared_is_pinned_ = fresh.pinned;

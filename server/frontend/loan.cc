@@ -10,10 +10,6 @@
 namespace gemm {
 namespace {
 
-Error NoSlot() {
-  return {ErrorCode::kOverloaded, "the daemon could not pin memory for the transfer"};
-}
-
 std::optional<Error> FailureOf(const std::function<void()>& body) {
   try {
     body();
@@ -169,10 +165,6 @@ void Loan::Hand(const Packer& bytes, const ByteRange& range, std::shared_ptr<con
 void Loan::Pull(wire::Piece piece, std::function<void(Pieces)> take, Done done) {
   route_.transit->Take(Ring::kIn, [self = shared_from_this(), piece, take = std::move(take),
                                    done = std::move(done)](const Ring::Slot& slot) {
-    if (!slot) {
-      done(NoSlot());
-      return;
-    }
     self->Send({.piece = piece}, slot, [=](Pieces data, const std::optional<Error>& error) {
       if (error || !self->route_.shared) {
         done(error ? error : FailureOf([&] { take(data); }));
@@ -191,10 +183,6 @@ void Loan::Push(Parcel parcel, Done done) {
   route_.transit->Take(Ring::kOut, [self = shared_from_this(), parcel = std::move(parcel),
                                     done = std::move(done)](const Ring::Slot& slot) {
     const auto answered = [done](Pieces, const std::optional<Error>& error) { done(error); };
-    if (!slot) {
-      done(NoSlot());
-      return;
-    }
     // Sending a message copies it too, on the thread that sends it.
     self->stager_.Post([self, parcel, slot, answered] {
       if (self->route_.shared) parcel.bytes.value().Read(ByteRuns::Of(parcel.range), slot->data);

@@ -11,7 +11,8 @@ Ring::Ring(int64_t bytes, int64_t slot_bytes, std::shared_ptr<const void> keeper
   }
 }
 
-void Ring::Open(std::byte* memory) {
+void Ring::Open(std::byte* memory, bool pinned) {
+  unpinned_ = !pinned;
   std::unique_lock lock(mutex_);
   memory_ = memory;
   for (const Direction direction : {kIn, kOut}) Serve(direction, lock);
@@ -58,7 +59,7 @@ void Ring::Serve(Direction direction, std::unique_lock<std::mutex>& lock) {
 
 Ring::Slot Ring::SlotAt(Direction direction, int64_t offset) {
   std::byte* const memory = memory_.value();
-  return {new Place{memory != nullptr ? memory + offset : nullptr, offset},
+  return {new Place{memory != nullptr ? memory + offset : nullptr, offset, !unpinned_},
           [self = shared_from_this(), direction](const Place* place) {
             const std::unique_ptr<const Place> owned(place);
             std::unique_lock lock(self->mutex_);

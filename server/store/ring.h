@@ -23,6 +23,7 @@ class Ring : public std::enable_shared_from_this<Ring> {
   struct Place {
     std::byte* data = nullptr;
     int64_t offset = 0;  ///< In the ring.
+    bool pinned = true;  ///< Otherwise it is no use to a device.
   };
 
   /// Goes back to the ring with its last copy.
@@ -32,7 +33,8 @@ class Ring : public std::enable_shared_from_this<Ring> {
   Ring(int64_t bytes, int64_t slot_bytes, std::shared_ptr<const void> keeper = nullptr);
 
   /// With null for its memory, the ring only limits how many pieces are under way.
-  void Open(std::byte* memory);
+  void Open(std::byte* memory, bool pinned = true);
+  bool unpinned() const { return unpinned_; }
 
   /// It will never have memory, so every slot is null.
   void Break();
@@ -60,6 +62,7 @@ class Ring : public std::enable_shared_from_this<Ring> {
   const int64_t slot_bytes_;
   const std::shared_ptr<const void> keeper_;
   std::atomic<bool> used_ = false;
+  std::atomic<bool> unpinned_ = false;
 
   mutable std::mutex mutex_;  // Guards all that follows.
   std::optional<std::byte*> memory_;

@@ -97,9 +97,9 @@ Rings::Shared Rings::TakeShared(const Owner& owner) {
   if (ready) {
     shared.ring->Open(memory.pages.bytes().data());
   } else {
-    pinning_.Post([this, &memory, ring = shared.ring, promised = shared.pinned] {
+    pinning_.Post([this, &memory, ring = shared.ring] {
       Pin(memory);
-      promised && !memory.pages.pinned() ? ring->Break() : ring->Open(memory.pages.bytes().data());
+      ring->Open(memory.pages.bytes().data(), memory.pages.pinned());
     });
   }
   const std::lock_guard lock(mutex_);

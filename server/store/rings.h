@@ -28,7 +28,7 @@ class Rings {
     std::shared_ptr<Ring> ring;
     std::shared_ptr<const Descriptor> file;
     int64_t bytes = 0;
-    bool pinned = false;
+    bool pinned = false;  ///< Or is expected to be.
   };
 
   Rings(Store& store, Device& device, Clock& clock);

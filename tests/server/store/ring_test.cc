@@ -68,6 +68,15 @@ TEST_F(RingTest, OneThatIsBrokenGivesNullToAllWhoAsk) {
   EXPECT_EQ(slots_, std::vector<Ring::Slot>(6));
 }
 
+TEST_F(RingTest, OneThatCouldNotBePinnedGivesSlotsThatSaySo) {
+  Ask(Ring::kOut);
+  ring_->Open(memory_.data(), false);
+  EXPECT_TRUE(ring_->unpinned());
+  ASSERT_EQ(slots_.size(), 1);
+  EXPECT_NE(slots_[0]->data, nullptr);
+  EXPECT_FALSE(slots_[0]->pinned);
+}
+
 TEST_F(RingTest, OneWithoutMemoryStillLimitsWhatIsUnderWay) {
   ring_->Open(nullptr);
   Ask(Ring::kOut, 3);
