@@ -10,7 +10,7 @@ namespace gemm {
 namespace {
 
 constexpr size_t kReadyRings = 2;
-constexpr std::chrono::seconds kBetweenLooks(1);
+constexpr std::chrono::milliseconds kBetweenLooks(1000);
 
 }  // namespace
 
@@ -104,7 +104,9 @@ Rings::Shared Rings::TakeShared(const Owner& owner) {
   }
   const std::lock_guard lock(mutex_);
   lent_.push_back({shared.ring, clock_.Now()});
-  look_ = clock_.After(kBetweenLooks / 10, [this] { ReleaseIdle(kIdleTime); });
+  if (!std::exchange(looks_soon_, true)) {
+    look_ = clock_.After(kBetweenLooks / 10, [this] { ReleaseIdle(kIdleTime); });
+  }
   return shared;
 }
 
@@ -170,6 +172,7 @@ void Rings::ReleaseIdle(Duration idle_for) {
     }
   }
   if (idle_for == Duration::zero()) return;
+  looks_soon_ = false;
   pinning_.Post([this] { Replenish(); });
   if (!lent_.empty()) look_ = clock_.After(kBetweenLooks, [this] { ReleaseIdle(kIdleTime); });
 }

@@ -73,10 +73,11 @@ class Rings {
   std::atomic<bool> pinning_works_ = true;
   std::atomic<bool> keeps_ready_ = false;
 
-  mutable std::mutex mutex_;  // Guards the next three.
+  mutable std::mutex mutex_;  // Guards the next four.
   std::deque<std::shared_ptr<Memory>> ready_;
   std::list<Lent> lent_;
   Clock::Alarm look_;
+  bool looks_soon_ = false;  // Clients that keep coming do not put it off.
 
   TaskQueue pinning_{1};
 };
