@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/matrix/packing.h"
+#include "common/matrix/type_rules.h"
 #include "common/matrix/view_check.h"
 #include "tests/support/test_matrix.h"
 

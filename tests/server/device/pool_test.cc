@@ -82,7 +82,8 @@ TEST(Pool, SizeClassesWasteLittle) {
 TEST(Pool, SplitsAnIdleBlockAndJoinsItsPartsInAnyOrder) {
   SmallAllocator allocator(kGiB);
   Pool pool(allocator, kGiB);
-  const std::byte* const whole = pool.Take(8 * kMiB).get();
+  pool.Take(8 * kMiB).reset();
+  const std::byte* const whole = allocator.sizes.begin()->first;
   std::array order = {0, 1, 2};
   do {
     std::array parts = {pool.TakePart(kMiB), pool.TakePart(2 * kMiB), pool.TakePart(4 * kMiB)};
