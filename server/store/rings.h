@@ -28,7 +28,7 @@ class Rings {
     std::shared_ptr<Ring> ring;
     std::shared_ptr<const Descriptor> file;
     int64_t bytes = 0;
-    bool pinned = false;
+    bool pinned = false;  ///< Or is expected to be.
   };
 
   Rings(Store& store, Device& device, Clock& clock);
@@ -73,10 +73,11 @@ class Rings {
   std::atomic<bool> pinning_works_ = true;
   std::atomic<bool> keeps_ready_ = false;
 
-  mutable std::mutex mutex_;  // Guards the next three.
+  mutable std::mutex mutex_;  // Guards the next four.
   std::deque<std::shared_ptr<Memory>> ready_;
   std::list<Lent> lent_;
   Clock::Alarm look_;
+  bool looks_soon_ = false;  // Clients that keep coming do not put it off.
 
   TaskQueue pinning_{1};
 };
