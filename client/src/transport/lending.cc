@@ -45,7 +45,6 @@ bool Lending::Write(const wire::Piece& piece, Pieces data) {
   if (ended_) return false;
   std::unique_lock lock(mutex_);
   if (!begun_.insert(piece.number).second) return true;  // Its first connection broke.
-  written_[piece.runs.offset] = piece.runs.offset + piece.runs.run_bytes;
   lock.unlock();
   sink_.value().Write(piece.runs, data);
   tally_.Count(piece);
@@ -54,7 +53,10 @@ bool Lending::Write(const wire::Piece& piece, Pieces data) {
 
 void Lending::Confirm(const wire::Piece& piece) {
   std::unique_lock lock(mutex_);
-  if (piece.to_client && begun_.contains(piece.number)) confirmed_.insert(piece.number);
+  if (piece.to_client && begun_.contains(piece.number)) {
+    confirmed_.insert(piece.number);
+    written_[piece.runs.offset] = piece.runs.offset + piece.runs.run_bytes;
+  }
   TellIfConfirmed(lock);
 }
 

@@ -60,7 +60,7 @@ class Lending {
   bool Read(const wire::Piece& piece, std::byte* to);
   bool Write(const wire::Piece& piece, Pieces data);
 
-  /// The daemon has been told that this piece was written.
+  /// The daemon has been told that this piece was written. Only then does it count.
   void Confirm(const wire::Piece& piece);
 
   /// Calls `done` when that many pieces have been confirmed.

@@ -21,9 +21,11 @@ void CopyPiece(FrameSocket& socket, Lending* lending, const wire::Piece& piece,
                std::span<const std::byte> from, std::span<std::byte> to) {
   const bool copied = lending != nullptr && (piece.to_client ? lending->Write(piece, {&from, 1})
                                                              : lending->Read(piece, to.data()));
-  socket.Send(wire::DoneWith(piece, !copied).SerializeAsString(),
-              copied && !piece.ring_offset ? to : std::span<std::byte>());
-  if (copied) lending->Confirm(piece);
+  const std::optional<bool> sent =
+      socket.Send(wire::DoneWith(piece, !copied).SerializeAsString(),
+                  copied && !piece.ring_offset ? to : std::span<std::byte>());
+  // The daemon empties a ring after it has ended the connection, so that must outlast the copy.
+  if (copied && (sent ? *sent : !socket.HasEnded())) lending->Confirm(piece);
 }
 
 class LocalCarrier final : public Carrier {
