@@ -30,6 +30,12 @@ class Tally {
  public:
   Tally(Meter& meter, int64_t to_send, int64_t to_fetch)
       : meter_(meter), totals_{to_send, to_fetch} {}
+  Tally(const Tally&) = delete;
+  Tally& operator=(const Tally&) = delete;
+  /// A call may end short of its totals. Another's next piece sets the meter again.
+  ~Tally() {
+    if (transport_ != Transport::kInline) meter_.total = 0;
+  }
 
   void Count(const wire::Piece& piece);
   void Restart() { done_[0] = done_[1] = 0; }
