@@ -86,8 +86,12 @@ Calls::Reply Calls::Call(Request request, const Options& options) {
   const uint64_t tag = Start(std::move(request), done, options.lending);
   LookOut([&] { return waiter->ready.load(); });
   if (!waiter->Await(options.deadline, true)) {
-    const std::lock_guard lock(waiter->mutex);
-    waiter->abandoned = !waiter->ready;
+    const bool interrupted = IsInterrupted();
+    std::unique_lock lock(waiter->mutex);
+    const bool came = waiter->ready;
+    waiter->abandoned = interrupted || !came;
+    lock.unlock();
+    if (interrupted && came) FreeWhatItMade(waiter->reply.message);
   }
   if (waiter->abandoned) {
     Abandon(tag);
