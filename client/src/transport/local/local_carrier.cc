@@ -126,7 +126,7 @@ std::unique_ptr<Carrier> OpenLocalCarrier(const CarrierOptions& options, Receive
   const auto connect = [&] { return ConnectTo(real.LocalPath(), SOCK_STREAM | SOCK_NONBLOCK); };
   Descriptor socket = connect();
   // A daemon that is starting may have made both of its sockets since then.
-  if (!socket && real.HasListener()) socket = connect();
+  if (!socket && real.IsClaimed() && real.HasListener()) socket = connect();
   if (!socket) return nullptr;
   return std::make_unique<LocalCarrier>(std::move(socket), options, receiver);
 }
