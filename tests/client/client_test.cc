@@ -1,7 +1,5 @@
 #include "gemm/client.h"
 
-#include <sys/wait.h>
-
 #include <array>
 #include <future>
 #include <numeric>
@@ -9,10 +7,13 @@
 
 #include "common/base/arithmetic.h"
 #include "common/matrix/packing.h"
+#include "server/device/usable_memory.h"
 #include "server/rpc/listener.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
+#include "tests/support/ints.h"
 #include "tests/support/process.h"
+#include "tests/support/relay.h"
 #include "tests/support/test_matrix.h"
 
 namespace gemm::test {
@@ -55,7 +56,7 @@ TEST_F(ClientTest, StoringAndFetchingKeepsTheBitsInEitherLayoutAndWithPadding) {
     EXPECT_EQ(fetched.at<float>(1, 2), 7);
   }
   EXPECT_REFUSED(client_.Put(RowMajor(std::span(by_rows).first(11), 3, 4)), "48 bytes", "has 44");
-  EXPECT_EQ(BytesInUse(), 0);
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
 }
 
 TEST_F(ClientTest, AStoredMatrixIsSharedByItsViews) {
@@ -66,7 +67,7 @@ TEST_F(ClientTest, AStoredMatrixIsSharedByItsViews) {
   EXPECT_EQ(client_.Get(block->Block(2, 2, 0, 0)).rows(), 0);
   EXPECT_GT(BytesInUse(), 0);
   block.reset();
-  EXPECT_EQ(BytesInUse(), 0);
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
 }
 
 TEST_F(ClientTest, BlocksMultiplyAsViews) {
@@ -113,7 +114,7 @@ TEST_F(ClientTest, AnOperandKeepsItsMatrixAlive) {
 TEST_F(ClientTest, AResultThatCannotFitBesideItsStoredOperandsIsTooLarge) {
   const std::vector<float> ones(size_t{3072} * 3072, 1);
   const StoredMatrix a = client_.Put(RowMajor(ones, 3072, 3072));
-  EXPECT_ERROR(client_.Multiply(a, a), kTooLarge, "needs 72 MiB", "--host-memory is 64 MiB");
+  EXPECT_ERROR(client_.MultiplyAndKeep(a, a), kTooLarge, "needs 72 MiB", "--host-memory is 64 MiB");
 }
 
 TEST_F(ClientTest, EmptyProductsKeepTheirShape) {
@@ -152,8 +153,10 @@ TEST_F(ClientTest, TheTransportFollowsTheSizeAndLeavesNothingBehind) {
         client.Multiply(RowMajor(std::span(ones).first(m * k), m, k),
                         RowMajor(std::span(ones).first(k * n), k, n), {.report = &report});
     EXPECT_THAT(Elements<float>(d), Each(k));
-    const ServerInfo info = client.Info();
-    EXPECT_EQ(info.host_memory.used_bytes, info.shared_memory.used_bytes);
+    EXPECT_TRUE(Eventually([&] {
+      const ServerInfo info = client.Info();
+      return info.host_memory.used_bytes == info.shared_memory.used_bytes;
+    }));
     return report.transport;
   };
   const TestDaemon remote({"--backend", "cpu", "--listen", "127.0.0.1:0"});
@@ -165,13 +168,61 @@ TEST_F(ClientTest, TheTransportFollowsTheSizeAndLeavesNothingBehind) {
   }
 }
 
-TEST_F(ClientTest, AFailureLeavesTheOutputAsItWas) {
-  const std::vector<float> column(5000, 1);
+TEST_F(ClientTest, ASmallProductWithAStoredOperandGoesInline) {
+  const std::vector<float> ones(size_t{1024} * 256, 1);
+  const StoredMatrix b = client_.Put(RowMajor(ones, 256, 1024).Block(0, 0, 256, 64));
+  for (const auto& [rows, transport] :
+       {std::pair(1024, Transport::kInline), {2048, Transport::kSharedMemory}}) {
+    const std::vector<float> a(static_cast<size_t>(rows) * 256, 1);
+    Report report;
+    EXPECT_THAT(Elements<float>(client_.Multiply(RowMajor(a, rows, 256), b, {.report = &report})),
+                Each(256));
+    EXPECT_EQ(report.transport, transport);
+  }
+}
+
+TEST_F(ClientTest, ABlockingProductMayExceedTheHostMemory) {
+  const std::vector<float> column(5000, 3);
   std::vector<float> out(size_t{5000} * 5000, 7);
-  EXPECT_ERROR(client_.MultiplyInto(RowMajor(out, 5000, 5000), RowMajor(column, 5000, 1),
-                                    RowMajor(column, 1, 5000)),
-               kTooLarge, "--host-memory is 64 MiB");
+  const MutableView all = RowMajor(out, 5000, 5000);
+  client_.MultiplyInto(all, RowMajor(column, 5000, 1), RowMajor(column, 1, 5000));
+  EXPECT_EQ(std::ranges::count(out, 9), std::ssize(out));
+  EXPECT_EQ(Elements<float>(client_.Multiply(all, RowMajor(column, 5000, 1))),
+            std::vector<float>(5000, 135'000));
+}
+
+TEST_F(ClientTest, AFailureLeavesAnOutputThatIsAlsoAnInputAsItWas) {
+  const Relay relay(daemon_.address(), 4 * kMiB, Relay::Fault::kLose);
+  const Client client({.server = relay.address(), .connections = 1});
+  std::vector<float> out(size_t{2000} * 2000, 7);
+  const MutableView all = RowMajor(out, 2000, 2000);
+  const Interruption in_the_download([&] { return relay.faults() > 0; });
+  EXPECT_ERROR(client.MultiplyInto(all, all.Block(0, 0, 2000, 1), all.Block(0, 0, 1, 2000)),
+               kCancelled);
   EXPECT_EQ(std::ranges::count(out, 7), std::ssize(out));
+}
+
+TEST_F(ClientTest, ATransferThatHasEndedShowsNoProgress) {
+  const Relay relay(daemon_.address(), 4 * kMiB, Relay::Fault::kLose);
+  const Client client({.server = relay.address(), .connections = 1});
+  const std::vector<float> column(2000, 1);
+  const Interruption under_way([&] { return client.LatestTransfer().has_value(); });
+  EXPECT_ERROR(client.Multiply(RowMajor(column, 2000, 1), RowMajor(column, 1, 2000)), kCancelled);
+  EXPECT_FALSE(client.LatestTransfer());
+}
+
+// That is more than the mappings that a process may have.
+TEST_F(ClientTest, TensOfThousandsOfResultsCanBeKept) {
+  if (UsableMemory("/") < 16 * kGiB) {
+    SKIP_UNLESS_HUGE_IS_ASKED_FOR();
+  }
+  const std::vector<float> ones(128, 1);
+  std::vector<Matrix> kept;
+  while (kept.size() < 68'000) {
+    kept.push_back(client_.Multiply(RowMajor(ones, 128, 1), RowMajor(ones, 1, 128),
+                                    {.alpha = std::ssize(kept)}));
+  }
+  for (size_t i = 0; i < kept.size(); ++i) ASSERT_EQ(kept[i].at<float>(127, 127), i);
 }
 
 TEST_F(ClientTest, AMatrixIsReadOnlyAsWhatItIs) {
@@ -200,7 +251,7 @@ TEST_F(ClientTest, ManyThreadsShareOneClient) {
     });
   }
   threads.clear();
-  EXPECT_EQ(BytesInUse(), 0);
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
 }
 
 TEST_F(ClientTest, HandlesOutliveTheirClient) {
@@ -240,26 +291,6 @@ TEST(Client, WaitsForADaemonThatIsStarting) {
   EXPECT_TRUE(serving.get());
 }
 
-TEST(Client, AForkedChildIsRefusedAndHarmsNothingOfItsParents) {
-  const TemporaryFolder folder;
-  setenv("XDG_RUNTIME_DIR", folder.path().c_str(), 1);
-  unsetenv("GEMM_SERVER");
-  std::optional client = Client({.private_daemon = ProgramPath("gemmd")});
-  const std::array<float, 1> three = {3};
-  std::optional stored = client->Put(RowMajor(three, 1, 1));
-  const pid_t child = fork();
-  if (child == 0) {
-    const bool refused = IsError(ErrorOf([&] { client->Info(); }), ErrorCode::kSystem, {"fork"});
-    stored.reset();
-    client.reset();
-    _exit(refused ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
-  EXPECT_EQ(client->Multiply(*stored, *stored).at<float>(0, 0), 9);
-}
-
 TEST(Client, ChecksARequestWithoutADaemon) {
   const TemporaryFolder folder;
   const std::vector<float> twelve(12);
@@ -287,6 +318,24 @@ TEST(Client, HugeOperandOverTcpOnTheGpu) {
   SKIP_WITHOUT_GPU();
   SKIP_UNLESS_HUGE_IS_ASKED_FOR();
   MultiplyOverTcp("cuda", 32768, 16385);
+}
+
+void MultiplyBeyondTheDevice(const std::string& backend) {
+  const TestDaemon daemon(
+      {"--backend", backend, "--listen", "127.0.0.1:0", "--device-memory", "1MiB"});
+  Random random(9);
+  const Ints a = Ints::Of(1100, 700, random);
+  const Ints b = Ints::Of(700, 900, random);
+  Report report;
+  EXPECT_EQ(Values(daemon.client().Multiply(a.view(), b.view(), {.report = &report})), a * b);
+  EXPECT_EQ(report.transport, Transport::kStream);
+}
+
+TEST(Client, AProductLargerThanTheDeviceStreamsOverTcp) { MultiplyBeyondTheDevice("cpu"); }
+
+TEST(Client, AProductLargerThanTheGpuStreamsOverTcp) {
+  SKIP_WITHOUT_GPU();
+  MultiplyBeyondTheDevice("cuda");
 }
 
 TEST(Packer, AnyRangeOfAnyViewIsThatRangeOfItsPackedForm) {

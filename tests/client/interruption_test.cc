@@ -1,4 +1,4 @@
-#include "client/src/transport/waiting.h"
+#include "gemm/interruption.h"
 
 #include <sys/wait.h>
 
@@ -6,6 +6,7 @@
 #include <future>
 #include <vector>
 
+#include "client/src/call/handles.h"
 #include "tests/support/endless.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"
@@ -22,8 +23,8 @@ class Interrupted : public testing::TestWithParam<bool> {
     return IsError(ErrorOf(call), ErrorCode::kCancelled, {"interrupted"});
   }
 
-  static std::vector<std::string> Flags() {
-    std::vector<std::string> flags = {"--backend", "cpu", "--max-jobs", "2"};
+  static std::vector<std::string> Flags(const char* max_jobs = "2") {
+    std::vector<std::string> flags = {"--backend", "cpu", "--max-jobs", max_jobs};
     if (GetParam()) flags.insert(flags.end(), {"--listen", "127.0.0.1:0"});
     return flags;
   }
@@ -42,6 +43,22 @@ TEST_P(Interrupted, AProductIsCancelledAndTheSessionGoesOn) {
   EXPECT_TRUE(GivesUp([&] { client_.Multiply(job, three_); }));
   EXPECT_TRUE(Eventually([&] { return client_.Info().jobs == 1; }));
   EXPECT_EQ(job.Cancel().state, JobState::kCancelled);
+}
+
+TEST_P(Interrupted, AnotherThreadsCallOnTheSameLinkGoesOn) {
+  const TestDaemon daemon(Flags("3"));
+  const Client client({.server = daemon.address(), .retry_for = std::chrono::seconds(0)});
+  const Job job = SubmitEndless(client);
+  const Fleet::SessionPtr session = StoredAccess::FleetOf(client).OnlyOne();
+  const std::shared_ptr<Link> link = session->LiveLink();
+  auto other =
+      std::async(std::launch::async, [&] { return ErrorOf([&] { client.Multiply(job, job); }); });
+  EXPECT_TRUE(Eventually([&] { return client.Info().jobs == 2; }));
+  EXPECT_TRUE(GivesUp([&] { client.Multiply(job, job); }));
+  EXPECT_TRUE(Eventually([&] { return client.Info().jobs == 2; }));
+  EXPECT_EQ(session->LiveLink(), link);
+  job.Cancel();
+  EXPECT_TRUE(IsError(other.get(), ErrorCode::kDependencyFailed));
 }
 
 TEST_P(Interrupted, WaitingFetchingAndRetryingEnd) {

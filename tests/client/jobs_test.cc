@@ -33,7 +33,7 @@ class ClientJobs : public testing::Test {
   Random random_{6};
   const Ints a_ = Ints::Of(8, 8, random_);
   const Ints b_ = Ints::Of(8, 8, random_);
-  // Their product takes 8 MiB, and so goes in chunks.
+  // Their product takes 8 MiB, and so goes in pieces.
   const Ints column_ = Ints::Of(2044, 1, random_);
   const Ints row_ = Ints::Of(1, 1024, random_);
 };
@@ -52,6 +52,7 @@ TEST_F(ClientJobs, SubmitReturnsBeforeTheJobEndsAndAnotherClientCollectsIt) {
       EXPECT_EQ(Values(job.Wait()), a_ * b);
       EXPECT_GT(job.Status().timings.computing, 0s);
     }
+    client_.Info();  // It comes after the handle's release.
     rig_.clock().Pass(ServiceRig::kTimeToLive);
     EXPECT_ERROR(client_.FindJob(id), kExpired, id);
   }
@@ -248,9 +249,9 @@ TEST_F(ClientJobs, AJobThatReplacesItsOwnOperandIsSafeToRepeat) {
   EXPECT_EQ(Values(client_.Get(client_.Find("x"))), a_ * b_);
 }
 
-TEST_F(ClientJobs, AMultiplyInChunksStartsOverIfTheDeviceWasOutOfMemory) {
+TEST_F(ClientJobs, ALentMultiplyStartsOverIfTheDeviceWasOutOfMemory) {
   const Ints wide = Ints::Of(8, 40'000, random_);
-  rig_.device().FailAllocationsAfter(3);  // Those of the operands and the result on the host.
+  rig_.device().FailAllocationsAfter(2);  // Those of the small operand and of the ring.
   auto product = std::async([&] { return Values(client_.Multiply(a_.view(), wide.view())); });
   EXPECT_TRUE(Eventually([&] {
     const std::vector<JobStatus> jobs = client_.ListJobs().items;
@@ -313,7 +314,9 @@ TEST_F(ClientJobs, TwoHundredLargeProductsGetThroughASmallBudget) {
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
       for (int i = 0; i < 10; ++i) {
-        EXPECT_EQ(Values(client_.Multiply(column_.view(), row_.view(), {.timeout = 10min})),
+        const MultiplyOptions options{.timeout = 10min};
+        EXPECT_EQ(Values(i % 2 == 0 ? client_.Submit(column_.view(), row_.view(), options).Wait()
+                                    : client_.Multiply(column_.view(), row_.view(), options)),
                   expected);
       }
     });
@@ -329,12 +332,13 @@ TEST_F(ClientJobs, OverloadIsRetriedUntilTheTimeIsUpButWhatCanNeverFitIsNot) {
   const Client brief({.server = address_, .retry_for = 50ms});
   EXPECT_ERROR(brief.Submit(column_.view(), row_.view()), kOverloaded, "tried for");
   const Client patient({.server = address_, .retry_for = 24h});
-  EXPECT_ERROR(patient.Multiply(column_.view(), row_.view(), {.timeout = 200ms}), kOverloaded,
-               "--host-memory", "tried for");
-  EXPECT_ERROR(patient.Multiply(column_.view(), Ints::Of(1, 9000, random_).view()), kTooLarge,
-               "--host-memory is 64 MiB");
+  EXPECT_ERROR(patient.MultiplyAndKeep(column_.view(), row_.view(), {.timeout = 200ms}),
+               kOverloaded, "--host-memory", "tried for");
+  EXPECT_ERROR(patient.MultiplyAndKeep(column_.view(), Ints::Of(1, 9000, random_).view()),
+               kTooLarge, "--host-memory is 64 MiB");
 
-  auto waiting = std::async([&] { return Values(patient.Multiply(column_.view(), row_.view())); });
+  auto waiting = std::async(
+      [&] { return Values(patient.Get(patient.MultiplyAndKeep(column_.view(), row_.view()))); });
   EXPECT_EQ(waiting.wait_for(50ms), std::future_status::timeout);
   kept.pop_back();
   EXPECT_EQ(waiting.get(), column_ * row_);

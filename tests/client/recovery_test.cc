@@ -1,5 +1,4 @@
 // Connections that break, and clients and daemons that die.
-#include <array>
 #include <atomic>
 #include <csignal>
 #include <future>
@@ -45,11 +44,15 @@ TEST_F(Recovery, TransfersResumeWhereTheConnectionBroke) {
 
     const Ints column = Ints::Of(3000, 1, random_);
     EXPECT_EQ(Values(client.Multiply(large.view(), column.view())), large * column);
+    const Ints row = Ints::Of(1, 2000, random_);
+    EXPECT_EQ(Values(client.Multiply(column.view(), row.view())), column * row);
+    EXPECT_EQ(Values(client.Get(client.MultiplyAndKeep(large.view(), column.view()))),
+              large * column);
     EXPECT_EQ(Values(client.Get(earlier)), small_);
   }
 }
 
-TEST_F(Recovery, ChunksGoOnAllConnectionsAndSmallCallsOnOne) {
+TEST_F(Recovery, PiecesGoOnAllConnectionsAndSmallCallsOnOne) {
   const Relay relay({address_});
   const Client client({.server = relay.address(), .connections = 4});
   EXPECT_EQ(Values(client.Multiply(small_.view(), small_.view())), small_ * small_);
@@ -68,28 +71,26 @@ TEST_F(Recovery, ChunksGoOnAllConnectionsAndSmallCallsOnOne) {
 
 TEST_F(Recovery, IdleStripesAreClosedAndComeBackForTheNextTransfer) {
   const Relay relay({address_});
-  Link link({.address = Address::Parse(relay.address()),
-             .session_id = "",
-             .linger = 0s,
-             .on_lost = [] {},
-             .stop = {},
-             .connections = 4,
-             .stripe_idle_time = 0s});
-  const Ints large = Ints::Of(2048, 1024, random_);
-  const Packer bytes(large.view());
+  Link link({.carrier = {.address = Address::Parse(relay.address()),
+                         .connections = 4,
+                         .stripe_idle_time = 500ms}});
+  const Ints large = Ints::Of(2048, 2048, random_);
+  Meter meter;
+  Tally tally(meter, large.bytes(), large.bytes());
   const wire::NewMatrix matrix{.view = PackedSpec(large.view().spec())};
-  const std::string id = link.Create({&matrix, 1}, {}, std::nullopt).at(0);
-  link.Write(std::array{Link::Outgoing{id, bytes, {0, bytes.size()}}}, std::nullopt,
-             [](int64_t) {});
+  const std::vector<std::string> ids = link.Create({&matrix, 1}, {}, std::nullopt);
+  const std::vector<std::optional<Packer>> sources = {Packer(large.view())};
+  link.Fill(ids, std::make_shared<Lending>(sources, std::nullopt, tally), std::nullopt);
   EXPECT_TRUE(Eventually([&] { return relay.closed() == 3; }));
 
   // The session, and so the matrix, has outlasted them.
   Matrix back(matrix.view);
-  std::vector<ByteRange> missing = {{0, bytes.size()}};
-  link.Read(id, matrix.view, back.view().bytes(), missing, [](int64_t) {});
+  link.Read(ids.at(0), matrix.view, 0,
+            std::make_shared<Lending>(std::vector<std::optional<Packer>>(), Unpacker(back.view()),
+                                      tally));
   EXPECT_EQ(Values(back), large);
-  EXPECT_EQ(relay.connections(), 7);
   EXPECT_TRUE(Eventually([&] { return relay.closed() == 6; }));
+  EXPECT_EQ(relay.connections(), 7);
   EXPECT_TRUE(link.alive());
 }
 
@@ -99,7 +100,7 @@ TEST_F(Recovery, ConnectionsThatReachAnotherDaemonAreLeftOut) {
     const Relay balancer({address_, other.address()});
     const Client client(
         {.server = balancer.address(), .retry_for = 0s, .connections = connections});
-    const Ints large = Ints::Of(2500, 2000, random_);
+    const Ints large = Ints::Of(3000, 3000, random_);
     EXPECT_EQ(Values(client.Get(client.Put(large.view()))), large);
     EXPECT_EQ(balancer.connections(), connections);
   }
@@ -164,20 +165,71 @@ TEST_F(Recovery, AMultiplyOutlivesItsDaemonButOldIdsDoNot) {
     return Values(client.Multiply(small_.view(), b.view()));
   };
   auto in_one_message = std::async(multiply, small_);
-  auto in_chunks = std::async(multiply, wide);
+  auto in_pieces = std::async(multiply, wide);
   std::promise<JobStatus> told;
   job.OnDone([&](const JobStatus& status) { told.set_value(status); });
-  EXPECT_EQ(in_chunks.wait_for(100ms), std::future_status::timeout);
+  EXPECT_EQ(in_pieces.wait_for(100ms), std::future_status::timeout);
   daemon_->Kill();
   daemon_ = std::make_unique<TestDaemon>(flags_);
 
   EXPECT_EQ(in_one_message.get(), small_ * small_);
-  EXPECT_EQ(in_chunks.get(), small_ * wide);
+  EXPECT_EQ(in_pieces.get(), small_ * wide);
   EXPECT_TRUE(IsError(told.get_future().get().error, ErrorCode::kServerRestarted));
   EXPECT_ERROR(job.Wait(), kServerRestarted, "the server restarted");
   EXPECT_ERROR(client.Get(stored), kServerRestarted, "the server restarted");
   EXPECT_ERROR(client.Multiply(wide.view().Transposed(), stored), kServerRestarted);
 }
+
+// A client process in the middle of a product. The parameter is whether it uses TCP.
+class MidStream : public testing::TestWithParam<bool> {
+ protected:
+  void SetUp() override {
+    ASSERT_TRUE(Eventually([&] { return DeviceBytes() > 0; }));
+    kill(process_->pid(), SIGSTOP);
+  }
+
+  int64_t DeviceBytes() const { return daemon_.client().Info().devices.at(0).memory.used_bytes; }
+
+  void ExpectOthersAreServed() const {
+    Random random(12);
+    const Ints tall = Ints::Of(4000, 100, random);
+    const Ints square = Ints::Of(100, 100, random);
+    EXPECT_EQ(Values(Client(daemon_.address()).Multiply(tall.view(), square.view())),
+              tall * square);
+  }
+
+  const TemporaryFolder folder_;
+  const TestDaemon daemon_{{"--backend", "cpu", "--host-memory", "64MiB", "--streams", "1",
+                            "--listen", GetParam() ? "127.0.0.1:0" : "unix:" + folder_ / "s"}};
+  std::optional<Process> process_{
+      std::in_place, folder_,
+      std::vector<std::string>{"gemm-client", "--server", daemon_.address(), "multiply",
+                               "random:1500x1500:i32", "random:1500x1500:i32", "--dtype", "i64",
+                               "--verify", "-o", folder_ / "d.npy"}};
+};
+
+TEST_P(MidStream, AClientThatIsStoppedGivesUpTheDeviceAndGoesOnLater) {
+  ExpectOthersAreServed();
+  EXPECT_TRUE(Eventually([&] { return DeviceBytes() == 0; }));
+  EXPECT_EQ(daemon_.client().Info().jobs, 1);
+  kill(process_->pid(), SIGCONT);
+  const Ended ended = process_->Wait();
+  EXPECT_EQ(ended.status, 0);
+  EXPECT_THAT(ended.err, testing::AllOf(testing::HasSubstr("verified"),
+                                        testing::Not(testing::HasSubstr("NOT"))));
+}
+
+TEST_P(MidStream, AClientThatIsKilledLeavesNothing) {
+  EXPECT_GT(daemon_.client().Info().host_memory.used_bytes, 0);
+  process_.reset();
+  EXPECT_TRUE(Eventually([&] {
+    const ServerInfo info = daemon_.client().Info();
+    return info.jobs == 0 && info.host_memory.used_bytes == 0 && DeviceBytes() == 0;
+  }));
+  ExpectOthersAreServed();
+}
+
+INSTANTIATE_TEST_SUITE_P(Over, MidStream, testing::Bool());
 
 }  // namespace
 }  // namespace gemm::test

@@ -3,24 +3,26 @@
 #include <thread>
 
 #include "tests/support/errors.h"
+#include "tests/support/process.h"
 
 namespace gemm::test {
 namespace {
 
-using namespace std::chrono_literals;
-
 // How often a call is made that outlasts the whole window each time, and then fails with `code`.
-int CallsOf(ErrorCode code, int64_t most_losses) {
-  constexpr auto kWindow = 100ms;
-  const std::atomic<bool> reached = true;
-  Retry retry(kWindow, std::nullopt, reached, [] { return false; });
+// Each of the first `advances` gets further than the one before.
+int CallsOf(ErrorCode code, int64_t most_losses, int advances = 0) {
+  constexpr std::chrono::milliseconds kWindow(100);
+  const TestDaemon daemon;
+  Fleet fleet({.server = daemon.address(), .retry_for = kWindow});
+  Retry retry(fleet.OnlyOne());
+  retry.ForgiveLosses(most_losses);
   int calls = 0;
-  const auto call = [&] {
-    ++calls;
-    std::this_thread::sleep_for(kWindow + 1ms);
+  const auto call = [&](const auto& /*link*/) -> bool {
+    retry.Reached(std::min(++calls, advances));
+    std::this_thread::sleep_for(kWindow + std::chrono::milliseconds(1));
     throw Error(code, "injected fault");
   };
-  EXPECT_TRUE(IsError(ErrorOf([&] { retry.Run([&] { retry.Await(call, most_losses); }); }), code));
+  EXPECT_TRUE(IsError(ErrorOf([&] { retry.Run(call); }), code));
   return calls;
 }
 
@@ -32,23 +34,11 @@ TEST(Retry, ALongCallThatIsOverloadedGetsNoNewWindow) {
   EXPECT_EQ(CallsOf(ErrorCode::kOverloaded, 3), 2);
 }
 
-// How often a call with no time to retry is made, if each of its failures frees some memory.
-int CallsWhileRoomIsMade(ErrorCode code) {
-  const std::atomic<bool> reached = true;
-  Retry retry(0s, std::nullopt, reached, [] { return true; });
-  int calls = 0;
-  const auto call = [&] {
-    ++calls;
-    throw Error(code, "injected fault");
-  };
-  EXPECT_TRUE(IsError(ErrorOf([&] { retry.Run([&] { retry.Run(call); }); }), code));
-  return calls;
+TEST(Retry, ATransferGetsANewWindowForAsLongAsItGetsFurther) {
+  EXPECT_EQ(CallsOf(ErrorCode::kUnavailable, 0, 5), 6);
 }
 
-TEST(Retry, MakingRoomAfterAnOverloadEarnsOneMoreAttempt) {
-  EXPECT_EQ(CallsWhileRoomIsMade(ErrorCode::kOverloaded), 2);
-  EXPECT_EQ(CallsWhileRoomIsMade(ErrorCode::kUnavailable), 1);
-}
+TEST(Retry, WhatWouldFailAgainIsNotRepeated) { EXPECT_EQ(CallsOf(ErrorCode::kTooLarge, 3, 5), 1); }
 
 }  // namespace
 }  // namespace gemm::test

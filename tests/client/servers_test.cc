@@ -226,6 +226,9 @@ TEST_F(Servers, WhileAllAreFullOperandsAreSentOnlyAFewTimes) {
   const Client client({.server = first.address() + "," + second.address(), .retry_for = 2s});
   EXPECT_ERROR(client.Multiply(tall.view(), small_.view()), kOverloaded, first.address(),
                second.address());
+  EXPECT_EQ(received(), earlier);
+  EXPECT_ERROR(client.Submit(tall.view(), small_.view()), kOverloaded, first.address(),
+               second.address());
   EXPECT_LE(received() - earlier, 4 * (tall.bytes() + small_.bytes()));
 }
 
@@ -235,11 +238,10 @@ TEST_F(Servers, OneThatIsTooSmallIsPassedOver) {
   const Ints tall = Ints::Of(100'000, 4, random_);
   const Client client(least.address() + "," + two_.address());
   for (int i = 0; i < 2; ++i) {
-    EXPECT_EQ(Values(client.Multiply(tall.view(), small_.view())), tall * small_);
+    EXPECT_EQ(Values(client.Submit(tall.view(), small_.view()).Wait()), tall * small_);
   }
-  EXPECT_ERROR(
-      Client(least.address() + "," + lesser.address()).Multiply(tall.view(), small_.view()),
-      kTooLarge, "is 1 MiB", "is 2 MiB");
+  EXPECT_ERROR(Client(least.address() + "," + lesser.address()).Submit(tall.view(), small_.view()),
+               kTooLarge, "is 1 MiB", "is 2 MiB");
 }
 
 TEST_F(Servers, AHostThatCannotBeLookedUpIsNotTakenForOneServer) {

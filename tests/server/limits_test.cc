@@ -148,8 +148,7 @@ TEST(EvictedConnection, LeavesItsSessionForTheTimeToLive) {
   setrlimit(RLIMIT_NOFILE, &usual);
 
   // A link does not reconnect, and so is like a client that is stopped.
-  const LinkOptions options{
-      .address = address, .session_id = "", .linger = 2s, .on_lost = [] {}, .stop = {}};
+  const LinkOptions options{.carrier = {.address = address}, .linger = 2s};
   std::list<Link> links;
   Link& oldest = links.emplace_back(options);
   const Owner owner{oldest.Info().caller, oldest.session_id()};
@@ -160,7 +159,7 @@ TEST(EvictedConnection, LeavesItsSessionForTheTimeToLive) {
   EXPECT_TRUE(Eventually([&] {
     rig.clock().Pass(1min);
     passed += 1min;
-    return ErrorOf([&] { rig.frontend().CheckOwner(owner); }).has_value();
+    return ErrorOf([&] { rig.Create({1, 1, {0}}, "", owner); }).has_value();
   }));
   EXPECT_GE(passed, ServiceRig::kTimeToLive);
 }
@@ -205,11 +204,9 @@ TEST_F(UlimitTest, MoreConnectionsThanDescriptorsOnAnyListenerStopNoWork) {
     }
     ASSERT_TRUE(Eventually([&] { return daemon.Metric("gemmd_queue_depth") == 4; }));
 
-    for (const auto& [address, type] : {std::pair(daemon.address(), SOCK_STREAM),
-                                        {local, SOCK_STREAM},
-                                        {local + ".shm", SOCK_SEQPACKET}}) {
+    for (const std::string& address : {daemon.address(), local, local + ".shm"}) {
       std::vector<Descriptor> silent;
-      while (silent.size() < 200) silent.push_back(ConnectRaw(address, type));
+      while (silent.size() < 200) silent.push_back(ConnectRaw(address));
       EXPECT_TRUE(Eventually([&] { return PeerHasClosed(silent[100]); })) << address;
       EXPECT_EQ(daemon.Get("/readyz").status, 200);
       EXPECT_TRUE(connect(daemon.address()).IsServing());
@@ -237,7 +234,7 @@ TEST_F(UlimitTest, ItAcceptsAgainWhenDescriptorsHaveRunOutAllTheSame) {
   for (int i = 0; i < 2; ++i) {
     ConnectRaw(daemon.address());
     ConnectRaw(local);
-    ConnectRaw(local + ".shm", SOCK_SEQPACKET);
+    ConnectRaw(local + ".shm");
     ConnectRaw(daemon.metrics_address());
   }
   EXPECT_TRUE(Eventually([&] { return daemon.Count("Too many open files") == 3; }));
@@ -308,7 +305,7 @@ TEST(UlimitDeathTest, AClientWhoseThreadsCannotStartNamesTheLimit) {
       pthread_attr_init(&huge);
       pthread_attr_setstacksize(&huge, 16 * kGiB);
       pthread_setattr_default_np(&huge);
-      const rlimit space{64 * kGiB, 64 * kGiB};
+      const rlimit space{24 * kGiB, 24 * kGiB};
       setrlimit(RLIMIT_AS, &space);
       const std::vector<float> two = {2};
       try {

@@ -9,6 +9,7 @@
 #include "tests/support/errors.h"
 #include "tests/support/ints.h"
 #include "tests/support/raw_socket.h"
+#include "tests/support/relay.h"
 #include "tests/support/watched_daemon.h"
 
 namespace gemm::test {
@@ -42,8 +43,10 @@ TEST_F(MonitoringTest, MetricsCountWhatHappened) {
   const Ints tall = Ints::Of(1 << 17, 4, random_);
   client.Multiply(small_.view(), small_.view());
   client.Multiply(tall.view(), small_.view());
-  const StoredMatrix stored = client.Put(tall.view());
-  client.Get(stored.Block(0, 0, 2, 4));
+  const Relay relay({daemon.address()});
+  const Client over_grpc(relay.address());
+  const StoredMatrix stored = over_grpc.Put(tall.view());
+  over_grpc.Get(stored.Block(0, 0, 2, 4));
   const auto bytes = [&](const char* direction, const char* transport) {
     return daemon.Metric(Cat(R"(gemmd_transferred_bytes_total{direction=")", direction,
                              R"(",transport=")", transport, R"("})"));
@@ -61,7 +64,7 @@ TEST_F(MonitoringTest, MetricsCountWhatHappened) {
   EXPECT_EQ(daemon.Metric("gemmd_queue_depth"), 1);
   EXPECT_ERROR(client.Multiply(endless, endless, {.timeout = 50ms}), kDeadlineExceeded);
   endless.Cancel();
-  EXPECT_ERROR(client.Multiply(stored, stored.Transposed()), kTooLarge);
+  EXPECT_ERROR(client.MultiplyAndKeep(stored, stored.Transposed()), kTooLarge);
   EXPECT_ERROR(client.Find("none"), kNotFound);
   const std::vector<std::pair<std::string, double>> expected = {
       {R"(gemmd_jobs_total{outcome="succeeded"})", 2},

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <future>
 
-#include "client/src/local_connection.h"
+#include "client/src/session/link.h"
 #include "common/os/clock.h"
 #include "common/os/settings_file.h"
 #include "gemm/v1/gemm.grpc.pb.h"
@@ -148,9 +148,10 @@ TEST_F(ReloadTest, RevokingATokenEndsAllThatIsOpenWithIt) {
   const auto session = stub.OpenSession(&contexts[4], {});
   v1::OpenSessionResponse greeting;
   EXPECT_TRUE(session->Read(&greeting));
-  const auto local =
-      LocalConnection::Open(Address::Parse(daemon.address()), greeting.session_id(), kOld);
-  EXPECT_TRUE(local);
+  LinkOptions options{.carrier = {.address = Address::Parse(daemon.address())}};
+  options.carrier.credentials.token = kOld;
+  const Link local(options);
+  EXPECT_TRUE(local.is_local());
 
   WriteTokens(kNew);
   EXPECT_EQ(wait.get_future().get().error_code(), grpc::CANCELLED);
@@ -159,10 +160,7 @@ TEST_F(ReloadTest, RevokingATokenEndsAllThatIsOpenWithIt) {
   EXPECT_EQ(session->Finish().error_code(), grpc::CANCELLED);
   EXPECT_TRUE(Eventually([&] { return !write->Write({}); }));
   EXPECT_EQ(write->Finish().error_code(), grpc::CANCELLED);
-  v1::LocalRequest poll;
-  poll.set_poll(true);
-  v1::LocalResponse answer;
-  EXPECT_TRUE(Eventually([&] { return local && !local->Ask(poll, answer, std::nullopt); }));
+  EXPECT_TRUE(Eventually([&] { return !local.alive(); }));
 
   EXPECT_ERROR(endless.Wait(), kUnauthenticated, "does not know this token");
   EXPECT_EQ(Client({.server = daemon.address(), .token = kNew}).Info().caller, "alice");

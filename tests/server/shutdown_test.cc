@@ -100,12 +100,29 @@ TEST_F(ShutdownTest, AnUploadThatHadBegunGetsItsProduct) {
   Relay relay(daemon.address(), 4 * kMiB, Relay::Fault::kLose);
   const Client client({.server = relay.address(), .connections = 1});
   const Ints column = Ints::Of(4, 1, random_);
-  auto product = std::async([&] { return client.Multiply(tall_.view(), column.view()); });
+  auto product = std::async([&] { return client.Submit(tall_.view(), column.view()).Wait(); });
   ASSERT_TRUE(Eventually([&] { return relay.faults() > 0; }));
   daemon.Terminate();
   relay.CutAll();
   EXPECT_EQ(Values(product.get()), tall_ * column);
   EXPECT_EQ(daemon.Wait().status, 0);
+}
+
+TEST_F(ShutdownTest, ALentProductGoesOnFromItsUploadOrDownload) {
+  const Ints column = Ints::Of(2000, 1, random_);
+  const Ints row = Ints::Of(1, 1000, random_);
+  for (const auto& [a, b] : {std::pair{&tall_, &small_}, {&column, &row}}) {
+    WatchedDaemon daemon({"--grace", "1h"});
+    Relay relay(daemon.address(), 2 * kMiB, Relay::Fault::kHold);
+    const Client client({.server = relay.address(), .retry_for = 0s, .connections = 1});
+    auto product = std::async([&] { return client.Multiply(a->view(), b->view()); });
+    ASSERT_TRUE(Eventually([&] { return relay.faults() > 0; }));
+    daemon.Terminate();
+    EXPECT_EQ(product.wait_for(500ms), std::future_status::timeout);
+    relay.Heal();
+    EXPECT_EQ(Values(product.get()), *a * *b);
+    EXPECT_EQ(daemon.Wait().status, 0);
+  }
 }
 
 TEST_F(ShutdownTest, ItWaitsForAResultThatIsSentButHasNotArrived) {
@@ -212,7 +229,7 @@ TEST_F(ShutdownTest, AWholeUploadThatIsReclaimedBeforeItsProductStartsOverToo) {
   const Client client({.server = daemon.address(), .retry_for = 1min, .connections = 1});
   const Job endless = SubmitEndless(client);
   const double earlier = daemon.Metric("gemmd_stalled_uploads_total");
-  auto product = std::async([&] { return client.Multiply(tall_.view(), small_.view()); });
+  auto product = std::async([&] { return client.Submit(tall_.view(), small_.view()).Wait(); });
   EXPECT_TRUE(Eventually([&] { return daemon.Metric("gemmd_stalled_uploads_total") > earlier; }));
   endless.Cancel();
   EXPECT_EQ(Values(product.get()), tall_ * small_);
@@ -221,10 +238,14 @@ TEST_F(ShutdownTest, AWholeUploadThatIsReclaimedBeforeItsProductStartsOverToo) {
 TEST_F(ShutdownTest, AClientThatIsKilledInADownloadLeavesNothing) {
   const WatchedDaemon daemon;
   const Relay relay(daemon.address(), kMiB, Relay::Fault::kLose);
+  const Client direct(daemon.address());
+  const Ints column = Ints::Of(4096, 1, random_);
+  direct.MultiplyAndKeep(column.view(), column.view().Transposed(), {.name = "d"});
   {
-    const Process client(folder_, {"gemm-client", "--server", relay.address(), "multiply",
-                                   "random:4096x1", "random:1x4096", "-o", folder_ / "d.npy"});
+    const Process client(folder_, {"gemm-client", "--server", relay.address(), "get", "@d", "-o",
+                                   folder_ / "d.npy"});
     ASSERT_TRUE(Eventually([&] { return relay.faults() > 0; }));
+    direct.Delete("d");
     EXPECT_GE(daemon.Metric(kHostBytes), 64 * kMiB);
   }
   EXPECT_TRUE(Eventually([&] { return daemon.Metric(kHostBytes) == 0; }));

@@ -17,17 +17,17 @@
 namespace gemm::test {
 
 /// `text` is a unix socket, or a port of 127.0.0.1.
-inline Descriptor ConnectRaw(const std::string& text, int type = SOCK_STREAM) {
+inline Descriptor ConnectRaw(const std::string& text) {
   const Address address = Address::Parse(text);
   Descriptor connection;
   if (address.is_unix()) {
-    connection = ConnectTo(address.socket, type);
+    connection = ConnectTo(address.socket, SOCK_STREAM);
   } else {
     sockaddr_in name{};
     name.sin_family = AF_INET;
     name.sin_port = htons(static_cast<uint16_t>(address.port));
     name.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    connection = Descriptor(socket(AF_INET, type | SOCK_CLOEXEC, 0));
+    connection = Descriptor(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     if (connect(connection.get(), reinterpret_cast<sockaddr*>(&name), sizeof name) != 0) {
       connection = Descriptor();
     }

@@ -65,11 +65,12 @@ TEST_F(CliBench, FailsWithNothingToShow) {
 
 class CliBenchOnASmallServer : public CliTest {
  protected:
-  CliBenchOnASmallServer() : CliTest({"--backend", "cpu", "--host-memory", "128KiB"}) {}
+  CliBenchOnASmallServer() : CliTest({"--backend", "cpu", "--host-memory", "64KiB"}) {}
 };
 
 TEST_F(CliBenchOnASmallServer, KeepsTheSizesThatFit) {
-  const json found = json::parse(Out({"--json", "bench"}));
+  Run({"put", "[1]", "@w"});  // Beside this, there is no room for a ring.
+  const json found = json::parse(Out({"--json", "bench", "--timeout", "3s"}));
   ASSERT_EQ(found["sizes"].size(), 1);
   EXPECT_EQ(found["sizes"][0]["n"], 64);
   EXPECT_THAT(found["notes"].dump(), ContainsRegex("Stopped at n = 128|take the server too long"));

@@ -384,8 +384,10 @@ TEST(SlowAllocation, HoldsUpNoSmallProductAndIsUndoneIfItsCallIsAbandoned) {
   Backend backend;
   backend.devices.push_back(std::move(device));
   SteadyClock clock;
+  // Only pinned memory comes from the device's allocator.
+  const StoreOptions budgets{.host_bytes = kGiB, .device_bytes = {kGiB}, .most_pinned_bytes = kGiB};
   Frontend frontend(backend, clock,
-                    {.budgets = {kGiB, {kGiB}}, .max_jobs = 8, .most_arriving = 100 * kKiB});
+                    {.budgets = budgets, .max_jobs = 8, .most_arriving = 100 * kKiB});
   const TemporaryFolder folder;
   const Listener listener(Address::Parse("unix:" + folder / "s"));
   const Gate gate;

@@ -1,7 +1,10 @@
-// Regions and chunks, as a program with generated stubs and a socket meets them.
+// Regions, rings and chunks, as a program with generated stubs and a socket meets them.
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <numeric>
+
+#include "common/os/frame_socket.h"
 #include "common/os/mapping.h"
 #include "common/os/unix_socket.h"
 #include "proto/wire/chunk.h"
@@ -17,39 +20,34 @@ using testing::StartsWith;
 
 class RegionProtocol : public ProtocolTest {
  protected:
-  struct Session {
-    explicit Session(Stub& stub) : stream(stub.OpenSession(&context, {})) {
-      v1::OpenSessionResponse greeting;
-      EXPECT_TRUE(stream->Read(&greeting));
-      id = greeting.session_id();
-    }
-    ~Session() { context.TryCancel(); }
-
-    grpc::ClientContext context;
-    std::unique_ptr<grpc::ClientReader<v1::OpenSessionResponse>> stream;
-    std::string id;
-  };
-
   RegionProtocol() : ProtocolTest({"--backend", "cpu", "--host-memory", "64MiB"}) {
-    EXPECT_EQ(Tell(socket_, "attach: '", session_.id, "'"), "");
-    EXPECT_EQ(Tell(socket_, "create: 4096"), "");
+    EXPECT_EQ(Tell(*socket_, "open_session {}"), "");
+    session_ = answer_.open_session().session_id();
+    EXPECT_EQ(Tell(*socket_, "region { create: 4096 }"), "");
     region_ = answer_.region_id();
     mapping_.emplace(file_, 4096);
-    EXPECT_EQ(Tell(socket_, "pin: '", region_, "'"), "");
+    EXPECT_EQ(Tell(*socket_, "region { pin: '", region_, "' }"), "");
     std::ranges::copy(std::array<float, 4>{1, 2, 3, 4}, floats().begin());
   }
 
-  Descriptor Connect() {
-    return ConnectTo(Address::Parse(daemon_.address()).RegionPath(), SOCK_SEQPACKET);
+  std::string LocalPath() const { return Address::Parse(daemon_.address()).LocalPath(); }
+
+  std::unique_ptr<FrameSocket> Connect() const {
+    return std::make_unique<FrameSocket>(ConnectTo(LocalPath(), SOCK_STREAM),
+                                         wire::kMaxDataMessageBytes);
   }
 
   // The message of its failure.
   template <class... Parts>
-  std::string Tell(const Descriptor& socket, const Parts&... text) {
-    SendPacket(socket, Parse<v1::LocalRequest>(Cat(text...)).SerializeAsString(), Descriptor());
-    Packet packet = ReceivePacket(socket).value();
-    EXPECT_TRUE(answer_.ParseFromString(packet.bytes));
-    if (packet.file) file_ = std::move(packet.file);
+  std::string Tell(FrameSocket& socket, const Parts&... text) {
+    socket.Send(Parse<v1::MultiplyStreamRequest>(Cat(text...)).SerializeAsString(), {});
+    return Hear(socket);
+  }
+
+  std::string Hear(FrameSocket& socket) {
+    FrameSocket::Frame frame = socket.Receive().value();
+    EXPECT_TRUE(answer_.ParseFromString(wire::AsString(frame.head)));
+    if (frame.file) file_ = std::move(frame.file);
     return answer_.failure().message();
   }
 
@@ -64,14 +62,14 @@ class RegionProtocol : public ProtocolTest {
   // The first four floats, squared into the output, with `changes`.
   v1::MultiplyRequest Square(const std::string& changes = "") {
     return With(
-        Parse<v1::MultiplyRequest>(Cat("session_id: '", session_.id, "' product { a ", Place(0, 16),
+        Parse<v1::MultiplyRequest>(Cat("session_id: '", session_, "' product { a ", Place(0, 16),
                                        " b ", Place(0, 16), " output ", Place(256, 16), " }")),
         changes);
   }
 
-  const Session session_{stub_};
-  Descriptor socket_ = Connect();
-  v1::LocalResponse answer_;
+  std::unique_ptr<FrameSocket> socket_ = Connect();
+  std::string session_;
+  v1::MultiplyStreamResponse answer_;
   Descriptor file_;
   std::string region_;
   std::optional<Mapping> mapping_;
@@ -81,8 +79,9 @@ TEST_F(RegionProtocol, AProductIsReadAndWrittenInPlace) {
   ASSERT_EQ(Multiply(Square("output " + Place(256, 24, "leading_dimension: 3 offset: 1"))), "");
   EXPECT_THAT(floats().subspan(64, 7), ElementsAre(0, 7, 10, 0, 15, 22, 0));
   EXPECT_EQ(result_.result_case(), v1::MultiplyResponse::RESULT_NOT_SET);
-  EXPECT_EQ(Tell(socket_, "check: '", region_, "'"), "");
-  EXPECT_FALSE(answer_.in_use());
+  EXPECT_EQ(Tell(*socket_, "region { release: '", region_, "' }"), "");
+  EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
+  EXPECT_EQ(floats()[65], 7);
 }
 
 TEST_F(RegionProtocol, ItIsSealed) {
@@ -116,82 +115,101 @@ TEST_F(RegionProtocol, EveryViewIsCheckedAgainstItsRegion) {
   EXPECT_THAT(floats().subspan(4), testing::Each(0));
 }
 
-TEST_F(RegionProtocol, AStoredMatrixIsReadIntoARangeOfItsSize) {
-  ASSERT_EQ(Create({F32View(1, 2)}), "");
-  const std::string id = created_.matrix_ids(0);
-  ASSERT_EQ(Write(id, 0, Bytes({5, 6})), "");
-  const auto into = [&](int64_t offset, int64_t count) {
-    return Read(id, Cat("session_id: '", session_.id, "' region { region_id: '", region_,
-                        "' byte_offset: ", offset, " byte_count: ", count, " }"));
-  };
-  EXPECT_THAT(into(256, 4), IsRefusal("has 4 bytes, but 8 are read"));
-  EXPECT_THAT(into(4096, 8), IsRefusal("do not lie inside"));
-  EXPECT_EQ(into(256, 8), "");
-  EXPECT_THAT(floats().subspan(64, 3), ElementsAre(5, 6, 0));
-  EXPECT_EQ(read_, "");
+TEST_F(RegionProtocol, AStoredMatrixIsReadThroughASealedRing) {
+  std::vector<float> values(20'000);
+  std::iota(values.begin(), values.end(), 0);
+  daemon_.client().Put(RowMajor(values, 1, 20'000), {.name = "w"});
+  ASSERT_EQ(Tell(*socket_, "read_matrix { matrix_id: '@w' }"), "");
+  const Mapping ring(file_, answer_.ring_bytes());
+  EXPECT_NE(ftruncate(file_.get(), 0), 0);
+  v1::Piece piece;
+  int64_t pieces = 0;
+  for (int i = 0; i < 2; ++i) {  // They come in either order.
+    ASSERT_EQ(Hear(*socket_), "");
+    piece.MergeFrom(answer_.piece());
+    pieces += answer_.pieces();
+  }
+  EXPECT_EQ(pieces, 1);
+  ASSERT_TRUE(piece.has_ring_offset());
+  EXPECT_EQ(Floats(wire::AsString(ring.bytes().subspan(piece.ring_offset(), piece.run_bytes()))),
+            values);
+}
+
+// A client of version 0.1.0 then streams over gRPC.
+TEST_F(RegionProtocol, TheSocketRefusesAConnectionForPackets) {
+  EXPECT_FALSE(ConnectTo(LocalPath(), SOCK_SEQPACKET));
+  EXPECT_EQ(Multiply(Square()), "");
 }
 
 TEST_F(RegionProtocol, ARegionIsItsSessionsAloneAndEndsWithItsConnection) {
-  const Session other(stub_);
-  for (const std::string& session : {other.id, std::string()}) {
+  const auto other = Connect();
+  ASSERT_EQ(Tell(*other, "open_session {}"), "");
+  for (const std::string& session : {answer_.open_session().session_id(), std::string()}) {
     v1::MultiplyRequest request = Square();
     request.set_session_id(session);
     EXPECT_THAT(Multiply(request), StartsWith("5 REASON_NOT_FOUND"));
   }
-  const Descriptor second = Connect();
-  EXPECT_EQ(Tell(second, "attach: '", session_.id, "'"), "");
-  EXPECT_THAT(Tell(second, "release: '", region_, "'"), HasSubstr("has no region"));
+  const auto second = Connect();
+  EXPECT_EQ(Tell(*second, "open_session { session_id: '", session_, "' }"), "");
+  EXPECT_THAT(Tell(*second, "region { release: '", region_, "' }"), HasSubstr("has no region"));
   EXPECT_EQ(Multiply(Square()), "");
 
-  socket_ = Descriptor();
+  socket_.reset();
   EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
   EXPECT_THAT(Multiply(Square()), StartsWith("5 REASON_NOT_FOUND"));
 }
 
 TEST_F(RegionProtocol, WrongCallsAreRefusedAndLoseNothing) {
-  const Descriptor second = Connect();
-  EXPECT_THAT(Tell(second, "create: 4096"), HasSubstr("attach must come first"));
-  EXPECT_THAT(Tell(second, "attach: '000000000000-s1'"), HasSubstr("the server restarted"));
-  EXPECT_THAT(Tell(socket_, "attach: '", session_.id, "'"), HasSubstr("once"));
-  EXPECT_THAT(Tell(socket_, "create: -1"), HasSubstr("at least 1"));
-  EXPECT_THAT(Tell(socket_, "create: ", INT64_MAX), HasSubstr("--shared-memory of 32 MiB"));
-  SendPacket(socket_, "\xff\xff", file_);
-  EXPECT_THAT(ReceivePacket(socket_).value().bytes, HasSubstr("not a LocalRequest"));
+  const auto create = [&](int64_t bytes) {
+    return Tell(*socket_, "region { create: ", bytes, " }");
+  };
+  const auto second = Connect();
+  EXPECT_THAT(Tell(*second, "region { create: 4096 }"), HasSubstr("a session that is open"));
+  EXPECT_THAT(Tell(*second, "open_session { session_id: '000000000000-s1' }"),
+              HasSubstr("the server restarted"));
+  second->Send("\xff\xff", {});
+  EXPECT_FALSE(second->Receive());
+  EXPECT_THAT(Tell(*socket_, "open_session {}"), HasSubstr("has a session already"));
+  EXPECT_THAT(create(-1), HasSubstr("at least 1"));
+  EXPECT_THAT(create(INT64_MAX), HasSubstr("--shared-memory of 32 MiB"));
   EXPECT_EQ(Multiply(Square()), "");
 
-  EXPECT_EQ(Tell(socket_, "create: 1"), "");
+  EXPECT_EQ(create(1), "");
   region_ = answer_.region_id();
   EXPECT_THAT(Multiply(Square()), HasSubstr("has not been pinned"));
-  for (int regions = 2; regions < 256; ++regions) ASSERT_EQ(Tell(socket_, "create: 1"), "");
-  EXPECT_THAT(Tell(socket_, "create: 1"), HasSubstr("256 regions, which is its limit"));
+  for (int regions = 2; regions < 256; ++regions) ASSERT_EQ(create(1), "");
+  EXPECT_THAT(create(1), HasSubstr("256 regions, which is its limit"));
 }
 
 TEST_F(RegionProtocol, TheSocketTakesProductsToo) {
   const auto multiply = [&](const v1::MultiplyRequest& request) {
-    return Tell(socket_, "multiply { ", request.product().DebugString(), " }");
+    return Tell(*socket_, "multiply { ", request.DebugString(), " }");
   };
   EXPECT_EQ(multiply(OuterProduct(1, 3)), "");
   EXPECT_THAT(Floats(answer_.multiply().data()), ElementsAre(2, 2, 2));
   EXPECT_EQ(multiply(Square()), "");
   EXPECT_THAT(floats().subspan(64, 4), ElementsAre(7, 10, 15, 22));
   EXPECT_THAT(multiply(With(OuterProduct(2, 3), "transpose_a: true")), HasSubstr("must match"));
-  EXPECT_THAT(multiply(OuterProduct(500, 500)), HasSubstr("a packet may have at most"));
+  EXPECT_EQ(multiply(OuterProduct(1000, 1000)), "");  // More than the socket holds.
+  EXPECT_EQ(Floats(answer_.multiply().data()), std::vector<float>(1'000'000, 2));
   EXPECT_EQ(BytesInUse(), 4096);
 }
 
-TEST_F(RegionProtocol, ClosingTheSocketCancelsItsProductEvenWithACallUnread) {
-  EXPECT_EQ(Tell(socket_, "create: 2000000"), "");
+TEST_F(RegionProtocol, ClosingTheSocketCancelsItsProducts) {
+  EXPECT_EQ(Tell(*socket_, "region { create: 2000000 }"), "");
   region_ = answer_.region_id();
-  EXPECT_EQ(Tell(socket_, "pin: '", region_, "'"), "");
-  v1::LocalRequest request;
-  v1::Product& product = *request.mutable_multiply() = EndlessProduct().product();
+  EXPECT_EQ(Tell(*socket_, "region { pin: '", region_, "' }"), "");
+  v1::MultiplyStreamRequest request;
+  *request.mutable_multiply() = EndlessProduct();
+  request.mutable_multiply()->set_session_id(session_);
+  v1::Product& product = *request.mutable_multiply()->mutable_product();
   for (v1::Operand* operand : {product.mutable_a(), product.mutable_b()}) {
     operand->mutable_region()->set_region_id(region_);
     operand->mutable_region()->set_byte_count(2'000'000);
   }
-  for (int i = 0; i < 2; ++i) SendPacket(socket_, request.SerializeAsString(), Descriptor());
-  ASSERT_TRUE(Eventually([&] { return daemon_.client().Info().jobs == 1; }));
-  socket_ = Descriptor();
+  for (int i = 0; i < 2; ++i) socket_->Send(request.SerializeAsString(), {});
+  ASSERT_TRUE(Eventually([&] { return daemon_.client().Info().jobs == 2; }));
+  socket_.reset();
   EXPECT_TRUE(Eventually([&] { return BytesInUse() == 0; }));
 }
 
