@@ -35,7 +35,7 @@ Rings::Rings(Store& store, Device& device, Clock& clock)
       device_(device),
       clock_(clock),
       bytes_(store.ring_size().bytes),
-      private_(device.host_allocator(), kReadyRings * bytes_) {
+      private_(store.private_rings()) {
   store.WhenShort([this] { ReleaseIdle({}); });
 }
 
@@ -49,14 +49,10 @@ Rings::~Rings() {
 }
 
 void Rings::KeepReady(bool shared, bool unshared) {
+  if (device_.traits().shares_host_memory) return;  // Its rings need no pinning.
   keeps_ready_ = shared;
-  pinning_.Post([this, unshared] {
-    Replenish();
-    try {
-      if (unshared) private_.Take(bytes_);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the call that needs it will hear.
-    }
-  });
+  Replenish();
+  if (unshared) private_.Take(bytes_);
 }
 
 std::shared_ptr<Ring> Rings::TakePrivate(const Owner& owner) {
@@ -71,6 +67,7 @@ std::shared_ptr<Ring> Rings::TakePrivate(const Owner& owner) {
     try {
       block = private_.Take(bytes_);
       ring->Open(block.get());
+      store_.TrimHostPool();
     } catch (const Error&) {
       ring->Break();
     }
