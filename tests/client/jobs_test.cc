@@ -249,16 +249,24 @@ TEST_F(ClientJobs, AJobThatReplacesItsOwnOperandIsSafeToRepeat) {
   EXPECT_EQ(Values(client_.Get(client_.Find("x"))), a_ * b_);
 }
 
-TEST_F(ClientJobs, ALentMultiplyStartsOverIfTheDeviceWasOutOfMemory) {
-  const Ints wide = Ints::Of(8, 40'000, random_);
-  rig_.device().FailAllocationsAfter(2);  // Those of the small operand and of the ring.
-  auto product = std::async([&] { return Values(client_.Multiply(a_.view(), wide.view())); });
+TEST(FullDevice, ALentMultiplyStartsOverUntilItHasMemory) {
+  ServiceRig rig;
+  rig.device().LimitMemory(0);  // Before the server fills its pool.
+  const TemporaryFolder folder;
+  const Listener listener(Address::Parse("unix:" + folder / "s"));
+  const Gate gate;
+  const RpcServer server({&listener, 1}, gate, rig.frontend());
+  const Client client("unix:" + folder / "s");
+  Random random(6);
+  const Ints small = Ints::Of(8, 8, random);
+  const Ints wide = Ints::Of(8, 40'000, random);
+  auto product = std::async([&] { return Values(client.Multiply(small.view(), wide.view())); });
   EXPECT_TRUE(Eventually([&] {
-    const std::vector<JobStatus> jobs = client_.ListJobs().items;
+    const std::vector<JobStatus> jobs = client.ListJobs().items;
     return !jobs.empty() && jobs.front().state == kFailed;
   }));
-  rig_.device().StopFailing();
-  EXPECT_EQ(product.get(), a_ * wide);
+  rig.device().LimitMemory(INT64_MAX);
+  EXPECT_EQ(product.get(), small * wide);
 }
 
 TEST_F(ClientJobs, ALargeProductThatIsNamedIsRefusedBeforeItsOperandsAreHeld) {

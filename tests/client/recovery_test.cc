@@ -1,4 +1,6 @@
 // Connections that break, and clients and daemons that die.
+#include <sys/wait.h>
+
 #include <atomic>
 #include <csignal>
 #include <future>
@@ -161,6 +163,8 @@ TEST_F(Recovery, AMultiplyOutlivesItsDaemonButOldIdsDoNot) {
   const Job job = client.Submit(stored, stored);
   const Ints wide = Ints::Of(4, 100'000, random_);
   kill(daemon_->pid(), SIGSTOP);
+  siginfo_t stopped{};
+  ASSERT_EQ(waitid(P_PID, daemon_->pid(), &stopped, WSTOPPED), 0);
   const auto multiply = [&](const Ints& b) {
     return Values(client.Multiply(small_.view(), b.view()));
   };
