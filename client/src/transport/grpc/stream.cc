@@ -36,7 +36,7 @@ Stream::Stream(const CarrierOptions& options, Receiver& receiver, const std::str
 Stream::~Stream() {
   Close();
   std::unique_lock lock(mutex_);
-  ended_.wait_until(lock, closed_by_.value(), [this] { return replaceable_at_.has_value(); });
+  ended_.wait_until(lock, *closed_by_, [this] { return replaceable_at_.has_value(); });
   lock.unlock();
   Cancel();
   thread_.join();
