@@ -99,12 +99,12 @@ class Tiler {
   bool ResultMoves() const { return tiling_.finishes || tiling_.realigns || tiling_.downloads; }
   int64_t StepBytes(bool moves) const { return moves ? step_bytes_ : local_bytes_; }
 
-  // Short steps serve only to overlap copies with computing.
+  // Short steps serve only to overlap copies with computing, which on the CPU take the same cores.
   int64_t WantedStepBytes() const {
     const Tiling& t = tiling_;
     const bool copies = t.downloads || t.factors[0].uploads || t.factors[1].uploads ||
                         (t.addends[0] && t.addends[0]->uploads);
-    if (!copies) return traits_.most_step_bytes;
+    if (!copies || traits_.shares_host_memory) return traits_.most_step_bytes;
     const auto batch = static_cast<double>(t.d.shape.batch);
     double largest = batch * PaddedBytes(t.d, result_bytes_);
     for (const Factor& factor : t.factors) {
@@ -250,9 +250,11 @@ class Tiler {
                   traits_.most_step_bytes / (std::max(a.block, b.block) * ElementBytes(a))}),
         std::max(traits_.least_panel, multiple_));
     if (4 * intensity < balance || slab == 0) return false;
-    // A quarter of k, and less where that is more work than the wait for the first panels.
-    const int64_t lead = RoundDown(t.k / 4 / std::max<int64_t>(intensity / balance, 1), slab);
-    if (lead == 0) return false;
+    // A quarter of k, and less where that is more work than the wait for the first panels. OpenBLAS
+    // is fastest on all of D, so there it is all but the last slab.
+    const int64_t share = t.k / 4 / std::max<int64_t>(intensity / balance, 1);
+    const int64_t lead = RoundDown(traits_.shares_host_memory ? t.k - (slab / 2) : share, slab);
+    if (lead <= 0) return false;
 
     const Tiling without = t;
     const int64_t step_bytes = step_bytes_;

@@ -3,8 +3,6 @@
 #include <utility>
 
 #include "common/base/text.h"
-#include "common/os/pages.h"
-#include "common/os/parallel.h"
 
 namespace gemm {
 
@@ -21,26 +19,6 @@ int64_t Lending::bytes() const {
   int64_t total = sink_ ? sink_->size() : 0;
   for (const std::optional<Packer>& source : sources_) total += source ? source->size() : 0;
   return total;
-}
-
-void Lending::TouchSink() {
-  constexpr int64_t kLeastBytes = 16 * kMiB;
-  if (!sink_ || std::ssize(sink_->InPlace()) < kLeastBytes) return;
-  for (int i = 0; i < UsableCores() / 3; ++i)
-    PostCopy([self = shared_from_this()] { self->TouchMore(); });
-}
-
-// A little at a time, so that pieces get their turn at the threads.
-void Lending::TouchMore() {
-  constexpr size_t kBytesAtATime = 2 * kMiB;
-  const std::span<std::byte> all = sink_.value().InPlace();
-  for (bool touched = false; !touched;) {
-    const std::shared_lock copying(copying_);
-    const size_t offset = touched_.fetch_add(kBytesAtATime);
-    if (ended_ || offset >= all.size()) return;
-    touched = TouchPages(all.subspan(offset, std::min(kBytesAtATime, all.size() - offset)));
-  }
-  PostCopy([self = shared_from_this()] { self->TouchMore(); });
 }
 
 void Lending::Check(const wire::Piece& piece) const {
@@ -68,6 +46,7 @@ bool Lending::Write(const wire::Piece& piece, Pieces data) {
   std::unique_lock lock(mutex_);
   if (!begun_.insert(piece.number).second) return true;  // Its first connection broke.
   lock.unlock();
+  first_touch_.Cover(piece.runs.offset, piece.runs.end());
   sink_.value().Write(piece.runs, data);
   tally_.Count(piece);
   return true;
@@ -77,7 +56,7 @@ void Lending::Confirm(const wire::Piece& piece) {
   std::unique_lock lock(mutex_);
   if (piece.to_client && begun_.contains(piece.number)) {
     confirmed_.insert(piece.number);
-    written_[piece.runs.offset] = piece.runs.offset + piece.runs.run_bytes;
+    written_[piece.runs.offset] = piece.runs.end();
   }
   TellIfConfirmed(lock);
 }

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "common/matrix/packing.h"
+#include "common/os/pages.h"
 #include "gemm/client.h"
 #include "proto/wire/messages.h"
 
@@ -51,18 +51,17 @@ class Tally {
 };
 
 /// Thread-safe. Matrices are numbered as the call's pieces number them.
-class Lending : public std::enable_shared_from_this<Lending> {
+class Lending {
  public:
   Lending(std::vector<std::optional<Packer>> sources, const std::optional<Unpacker>& sink,
           Tally& tally)
-      : sources_(std::move(sources)), sink_(sink), tally_(tally) {}
+      : sources_(std::move(sources)),
+        sink_(sink),
+        tally_(tally),
+        first_touch_(sink ? sink->InPlace() : std::span<std::byte>()) {}
 
   /// Of all its matrices.
   int64_t bytes() const;
-
-  /// Has a few copy threads give a large sink its pages meanwhile. Pieces that cross the same new
-  /// page would each clear one for it.
-  void TouchSink();
 
   /// Throws unless the piece lies in what is lent. The two below rely on it.
   void Check(const wire::Piece& piece) const;
@@ -84,14 +83,13 @@ class Lending : public std::enable_shared_from_this<Lending> {
   int64_t WrittenUpTo(int64_t offset) const;
 
  private:
-  void TouchMore();
   void TellIfConfirmed(std::unique_lock<std::mutex>& lock);
 
   const std::vector<std::optional<Packer>> sources_;
   const std::optional<Unpacker> sink_;
   Tally& tally_;
+  FirstTouch first_touch_;
   std::atomic<bool> ended_ = false;
-  std::atomic<size_t> touched_ = 0;
   std::shared_mutex copying_;
 
   mutable std::mutex mutex_;  // Guards all that follows.
