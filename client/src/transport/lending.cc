@@ -45,7 +45,6 @@ bool Lending::Write(const wire::Piece& piece, Pieces data) {
   if (ended_) return false;
   std::unique_lock lock(mutex_);
   if (!begun_.insert(piece.number).second) return true;  // Its first connection broke.
-  written_[piece.runs.offset] = piece.runs.end();
   lock.unlock();
   first_touch_.Cover(piece.runs.offset, piece.runs.end());
   sink_.value().Write(piece.runs, data);
@@ -55,7 +54,10 @@ bool Lending::Write(const wire::Piece& piece, Pieces data) {
 
 void Lending::Confirm(const wire::Piece& piece) {
   std::unique_lock lock(mutex_);
-  if (piece.to_client && begun_.contains(piece.number)) confirmed_.insert(piece.number);
+  if (piece.to_client && begun_.contains(piece.number)) {
+    confirmed_.insert(piece.number);
+    written_[piece.runs.offset] = piece.runs.end();
+  }
   TellIfConfirmed(lock);
 }
 

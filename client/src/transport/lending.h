@@ -31,6 +31,12 @@ class Tally {
  public:
   Tally(Meter& meter, int64_t to_send, int64_t to_fetch)
       : meter_(meter), totals_{to_send, to_fetch} {}
+  Tally(const Tally&) = delete;
+  Tally& operator=(const Tally&) = delete;
+  /// A call may end short of its totals. Another's next piece sets the meter again.
+  ~Tally() {
+    if (transport_ != Transport::kInline) meter_.total = 0;
+  }
 
   void Count(const wire::Piece& piece);
   void Restart() { done_[0] = done_[1] = 0; }
@@ -64,7 +70,7 @@ class Lending {
   bool Read(const wire::Piece& piece, std::byte* to);
   bool Write(const wire::Piece& piece, Pieces data);
 
-  /// The daemon has been told that this piece was written.
+  /// The daemon has been told that this piece was written. Only then does it count.
   void Confirm(const wire::Piece& piece);
 
   /// Calls `done` when that many pieces have been confirmed.

@@ -22,9 +22,11 @@ void CopyPiece(FrameSocket& socket, Lending* lending, const wire::Piece& piece,
                std::span<const std::byte> from, std::span<std::byte> to) {
   const bool copied = lending != nullptr && (piece.to_client ? lending->Write(piece, {&from, 1})
                                                              : lending->Read(piece, to.data()));
-  socket.Send(wire::DoneWith(piece, !copied).SerializeAsString(),
-              copied && !piece.ring_offset ? to : std::span<std::byte>());
-  if (copied) lending->Confirm(piece);
+  const std::optional<bool> sent =
+      socket.Send(wire::DoneWith(piece, !copied).SerializeAsString(),
+                  copied && !piece.ring_offset ? to : std::span<std::byte>());
+  // The daemon empties a ring after it has ended the connection, so that must outlast the copy.
+  if (copied && (sent ? *sent : !socket.HasEnded())) lending->Confirm(piece);
 }
 
 class LocalCarrier final : public Carrier {
@@ -134,7 +136,7 @@ std::unique_ptr<Carrier> OpenLocalCarrier(const CarrierOptions& options, Receive
   const auto connect = [&] { return ConnectTo(real.LocalPath(), SOCK_STREAM | SOCK_NONBLOCK); };
   Descriptor socket = connect();
   // A daemon that is starting may have made both of its sockets since then.
-  if (!socket && real.HasListener()) socket = connect();
+  if (!socket && real.IsClaimed() && real.HasListener()) socket = connect();
   if (!socket) return nullptr;
   return std::make_unique<LocalCarrier>(std::move(socket), options, receiver);
 }
