@@ -52,7 +52,7 @@ target_link_libraries(service_tests PRIVATE
 
 add_executable(breakable_gemmd support/breakable_gemmd.cc support/test_device.cc)
 target_link_libraries(breakable_gemmd PRIVATE gemm_daemon)
-add_dependencies(service_tests breakable_gemmd gemmd gemm-client)
+add_dependencies(service_tests breakable_gemmd gemmd gemm-client gemm_client)
 
 # A sanitized library does not link into a plain program.
 if(NOT GEMM_SANITIZE)

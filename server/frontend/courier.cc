@@ -14,7 +14,7 @@ constexpr size_t kMostStripes = 64;
 Error Abandoned() { return {ErrorCode::kCancelled, "the call was cancelled"}; }
 
 std::shared_ptr<Ring> IfSound(const std::weak_ptr<Ring>& kept) {
-  std::shared_ptr<Ring> ring = kept.lock();
+  const std::shared_ptr<Ring> ring = kept.lock();
   return ring && !ring->broken() ? ring : nullptr;
 }
 
@@ -24,7 +24,7 @@ Courier::Courier(Rings& rings, Store& store, std::shared_ptr<Outlet> first, bool
     : rings_(rings),
       store_(store),
       passes_files_(passes_files),
-      window_(rings.NewWindow()),
+      window_(Rings::NewWindow()),
       stripes_{{std::move(first)}} {}
 
 bool Courier::Add(std::shared_ptr<Outlet> outlet) {

@@ -86,7 +86,7 @@ std::vector<Dispatcher::Ended> Dispatcher::TakeEnded() {
   std::vector<Ended> ended;
   const auto remove = [&](const Work& work, const std::optional<Error>& error) {
     const JobId id = work.id;
-    const bool stalled = !work.failure && work.task->stalled;
+    const bool stalled = !work.failure && work.task != nullptr && work.task->stalled;
     ended.push_back({id, {work.failure ? work.failure : error, TimingsOf(work)}, stalled});
     shares_.Remove(work.key, id);
     work_.erase(id);

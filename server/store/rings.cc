@@ -115,7 +115,7 @@ void Rings::Release(const std::shared_ptr<Ring>& ring) {
   lent_.remove_if([&](const Lent& lent) { return lent.ring == ring; });
 }
 
-std::shared_ptr<Ring> Rings::NewWindow() const {
+std::shared_ptr<Ring> Rings::NewWindow() {
   constexpr int64_t kPieces = 64;
   const int64_t piece_bytes = RingSize::kMostInAMessage;
   auto window = std::make_shared<Ring>(kPieces * piece_bytes, piece_bytes);

@@ -47,7 +47,7 @@ class Rings {
   void Release(const std::shared_ptr<Ring>& ring);
 
   /// One without memory, for pieces that go from buffers to messages and back.
-  std::shared_ptr<Ring> NewWindow() const;
+  static std::shared_ptr<Ring> NewWindow();
 
   /// Of the shared rings that are made, and that no client has had.
   int64_t spare_shared_bytes() const;
