@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <array>
 #include <cerrno>
@@ -58,39 +57,22 @@ ssize_t SendSome(int socket, std::span<iovec> parts, const Descriptor* file) {
 }  // namespace
 
 FrameSocket::FrameSocket(Descriptor socket, int64_t most_bytes)
-    : descriptor_(socket.Release()), most_bytes_(most_bytes) {
-  struct stat status{};
-  fstat(descriptor_, &status);
-  device_ = status.st_dev;
-  inode_ = status.st_ino;
+    : socket_(std::move(socket)), most_bytes_(most_bytes) {
   constexpr int kRoom = 2 * kMiB;  // The system may allow less.
-  setsockopt(descriptor_, SOL_SOCKET, SO_SNDBUF, &kRoom, sizeof kRoom);
+  setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &kRoom, sizeof kRoom);
 }
 
 FrameSocket::~FrameSocket() {
   Shutdown();
   if (sender_.joinable()) sender_.join();
-  Close();
-}
-
-int FrameSocket::OwnDescriptor() const {
-  const int descriptor = descriptor_;
-  struct stat now{};
-  const bool own = fstat(descriptor, &now) == 0 && now.st_dev == device_ && now.st_ino == inode_;
-  return own ? descriptor : -1;
 }
 
 void FrameSocket::Shutdown() {
-  if (!ended_.exchange(true)) shutdown(OwnDescriptor(), SHUT_RDWR);
-}
-
-void FrameSocket::Close() noexcept {
-  const Descriptor closing(OwnDescriptor());
-  descriptor_ = -1;
+  if (!ended_.exchange(true)) shutdown(socket_.get(), SHUT_RDWR);
 }
 
 bool FrameSocket::HasEnded() const {
-  pollfd watched{.fd = OwnDescriptor(), .events = POLLRDHUP, .revents = 0};
+  pollfd watched{.fd = socket_.get(), .events = POLLRDHUP, .revents = 0};
   return watched.fd < 0 || poll(&watched, 1, 0) > 0;
 }
 
@@ -98,7 +80,7 @@ bool FrameSocket::HasEnded() const {
 bool FrameSocket::Await(int16_t events) const {
   constexpr int kMilliseconds = 1000;
   for (pollfd watched{.fd = 0, .events = events, .revents = 0}; !ended_;) {
-    watched.fd = OwnDescriptor();
+    watched.fd = socket_.get();
     if (watched.fd < 0) break;
     if (poll(&watched, 1, kMilliseconds) > 0) return true;
   }
@@ -114,7 +96,7 @@ std::optional<bool> FrameSocket::Send(std::string_view head, std::span<const std
                       PartOf(data.data(), data.size())};
   std::jthread finished;  // Joined after the lock.
   const std::lock_guard lock(mutex_);
-  const ssize_t done = backlog_.empty() ? SendSome(OwnDescriptor(), parts, file.get()) : 0;
+  const ssize_t done = backlog_.empty() ? SendSome(socket_.get(), parts, file.get()) : 0;
   if (std::cmp_equal(done, sizeof header + head.size() + data.size())) return true;
   try {
     if (done >= 0 && !has_sender_) {
@@ -142,7 +124,7 @@ void FrameSocket::SendBacklog() {
     while (unsent.done < unsent.bytes.size() && sent >= 0) {
       std::array rest = {PartOf(&unsent.bytes[unsent.done], unsent.bytes.size() - unsent.done)};
       const Descriptor* const file = unsent.done == 0 ? unsent.file.get() : nullptr;
-      sent = Await(POLLOUT) ? SendSome(OwnDescriptor(), rest, file) : -1;
+      sent = Await(POLLOUT) ? SendSome(socket_.get(), rest, file) : -1;
       unsent.done += std::max<ssize_t>(sent, 0);
     }
     if (sent < 0) Shutdown();
@@ -198,7 +180,7 @@ bool FrameSocket::ReadSome() {
   constexpr size_t kMostFiles = 64;
   std::array room = {PartOf(inbox_.data() + end_, inbox_.size() - end_)};
   SocketMessage message(room);
-  const ssize_t got = recvmsg(OwnDescriptor(), &message.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+  const ssize_t got = recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   if (got <= 0) return got < 0 && (errno == EAGAIN || errno == EINTR);
   end_ += got;
   const cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);

@@ -1,8 +1,6 @@
 // Messages on a unix stream socket.
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -16,14 +14,12 @@
 #include <thread>
 #include <vector>
 
-#include "common/os/descriptor.h"
+#include "common/os/guarded_descriptor.h"
 
 namespace gemm {
 
 /// Any number of threads may send, while one receives.
-///
-/// A program that does not know of this socket may close its descriptor, and open another file
-/// under the same number. The connection then counts as ended, and that file is left alone.
+/// If the program closes the descriptor, the connection counts as ended.
 class FrameSocket {
  public:
   /// Valid until the next Receive.
@@ -50,14 +46,14 @@ class FrameSocket {
   /// Whether the connection has ended, though there may be more to receive.
   bool HasEnded() const;
 
-  bool WasClosedByProgram() const { return OwnDescriptor() < 0; }
+  bool WasClosedByProgram() const { return socket_.get() < 0; }
 
   /// Ends the connection, and wakes those who wait for it.
   void Shutdown();
 
   /// Closes this process's descriptor, and leaves the connection to the others. Safe in the child
   /// of a fork.
-  void Close() noexcept;
+  void Close() noexcept { socket_.Close(); }
 
  private:
   struct Unsent {
@@ -67,15 +63,12 @@ class FrameSocket {
     std::function<void(bool)> sent;
   };
 
-  int OwnDescriptor() const;
   bool Await(int16_t events) const;
   bool Fill(size_t bytes);
   bool ReadSome();
   void SendBacklog();
 
-  std::atomic<int> descriptor_;
-  dev_t device_ = 0;
-  ino_t inode_ = 0;
+  GuardedDescriptor socket_;
   const int64_t most_bytes_;
   std::atomic<bool> ended_ = false;
 

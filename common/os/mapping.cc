@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 
 #include "common/base/arithmetic.h"
 #include "common/os/parallel.h"
@@ -37,10 +38,18 @@ void Mapping::Populate(std::span<std::byte> part) {
   }
 }
 
-void Mapping::MakePrivate(const Descriptor& file) const noexcept {
-  if (mmap(bytes_.data(), bytes_.size(), PROT_READ | PROT_WRITE,
-           MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file.get(), 0) != MAP_FAILED) {
-    return;
+void Mapping::MakePrivate(int file) const noexcept {
+  constexpr int kAccess = PROT_READ | PROT_WRITE;
+  const size_t size = bytes_.size();
+  if (file >= 0) {
+    if (mmap(bytes_.data(), size, kAccess, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file, 0) !=
+        MAP_FAILED)
+      return;
+  } else if (void* const copy = mmap(nullptr, size, kAccess, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+             copy != MAP_FAILED) {
+    std::memcpy(copy, bytes_.data(), size);
+    if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, bytes_.data()) != MAP_FAILED)
+      return;
   }
   // Only a system that never overcommits refuses, and the old mapping may be gone by then.
   constexpr std::string_view kMessage = "gemm: no memory to move a matrix out of shared memory\n";

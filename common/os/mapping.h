@@ -26,8 +26,9 @@ class Mapping {
   static void Populate(std::span<std::byte> part);
 
   /// From now on its writes are its own. The contents and the address stay. Safe in the child of a
-  /// fork. Aborts if the system refuses.
-  void MakePrivate(const Descriptor& file) const noexcept;
+  /// fork. Aborts if the system refuses. `file` is -1 if its descriptor has gone, and all is then
+  /// copied.
+  void MakePrivate(int file) const noexcept;
 
   /// After MakePrivate: copies every page, so that others' writes no longer show either.
   void CopyPages() const noexcept;

@@ -87,6 +87,14 @@ bool Run::over() const {
          (halted_ || (!steps_ && std::ranges::all_of(lines_, empty)));
 }
 
+bool Run::awaits_pieces() const {
+  return std::ranges::any_of(lines_, [](const Line& line) { return line.pieces > 0; });
+}
+
+void Run::SetPaused(bool paused) {
+  if (std::exchange(paused_, paused) && !paused) Advance();
+}
+
 void Run::Stop(const Error& cause) {
   if (!error_) error_ = cause;
   halted_ = true;
@@ -94,7 +102,7 @@ void Run::Stop(const Error& cause) {
 }
 
 // Notes what has been issued, forgets what is over, and asks for the pieces that come next. A piece
-// gets a slot only when nothing else can keep it from the lane, so no two jobs wait for each
+// gets a slot only when no other step can keep it from the lane, so no two jobs wait for each
 // other's.
 void Run::Advance() {
   for (Line& line : lines_) {
@@ -109,6 +117,7 @@ void Run::Advance() {
   }
   if (halted_) return;
   TakeSteps();
+  if (paused_) return;
   for (Line& line : lines_) {
     for (size_t i = line.issued; i < line.steps.size() && line.pieces < kMostPieces; ++i) {
       Active& active = line.steps[i];
@@ -158,7 +167,7 @@ bool Run::MayBegin(const Active& active, std::vector<Ticket>* after) const {
 
 // The queue with the earliest step that needs no pieces and can be issued.
 std::optional<Queue> Run::NextWhole() const {
-  if (halted_ || whole_in_flight_ >= most_in_flight_) return std::nullopt;
+  if (halted_ || paused_ || whole_in_flight_ >= most_in_flight_) return std::nullopt;
   const Step* earliest = nullptr;
   for (const Line& line : lines_) {
     if (line.issued == line.steps.size()) continue;

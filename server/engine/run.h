@@ -40,6 +40,10 @@ class Run {
   /// in flight.
   void Issue(Lane& lane);
 
+  /// While it is paused, it asks for no pieces, and Issue gives only those that it has. So it soon
+  /// leaves its rings to others.
+  void SetPaused(bool paused);
+
   /// Issues nothing more. The first cause is kept.
   void Stop(const Error& cause);
 
@@ -52,7 +56,9 @@ class Run {
   bool over() const;
 
   /// Whether it can do nothing until a slot or a piece comes.
-  bool starved() const { return !in_flight() && !can_issue() && !over(); }
+  bool starved() const {
+    return !in_flight() && !can_issue() && !over() && (!paused_ || awaits_pieces());
+  }
 
   const std::optional<Error>& error() const { return error_; }
   const Timings& timings() const { return timings_; }
@@ -85,6 +91,7 @@ class Run {
     std::optional<Ticket> latest;
   };
 
+  bool awaits_pieces() const;
   void Advance();
   void TakeSteps();
   bool MayBegin(const Active& active, std::vector<Ticket>* after = nullptr) const;
@@ -105,6 +112,7 @@ class Run {
   size_t in_flight_ = 0;
   size_t whole_in_flight_ = 0;
   size_t draining_ = 0;
+  bool paused_ = false;
   bool halted_ = false;
   std::optional<Error> error_;
   Timings timings_;

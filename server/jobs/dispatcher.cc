@@ -135,7 +135,14 @@ void Dispatcher::Pay(Task& task) {
 void Dispatcher::Serve(const Turn& turn) {
   for (const JobId id : turn.flow->started) {
     Task& task = *work_.at(id).task;
-    if (task.run->starved() || !MayIssue(turn, task.device)) continue;
+    task.run->SetPaused(!MayIssue(turn, task.device));
+    if (task.run->starved()) continue;
+    if (!MayIssue(turn, task.device)) {
+      // The pieces that it has hold slots, which others may need.
+      const bool has_lane = task.lane != nullptr || !lanes_[task.device].free.empty();
+      if (task.run->can_issue() && has_lane) Issue(turn, task);
+      continue;
+    }
     Claims& claims = claims_[task.device];
     if (claims.leader == nullptr) claims.leader = &turn;
     if (!task.run->can_issue()) continue;

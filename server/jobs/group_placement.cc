@@ -41,6 +41,7 @@ GroupAttempt TryPlaceGroup(std::span<const JobRequest* const> members, JoinAxis 
       if (!part.inputs[input]) continue;
       const BufferPtr& buffer = member.inputs[input];
       std::byte* const replica = ReplicaOf(*buffer, memory);
+      if (replica == nullptr && !buffer->reachable()) return {};  // It made way just now.
       if (replica != nullptr) replicated.push_back(buffer);
       copies.before.copies.push_back(
           {{nullptr, *part.inputs[input]},

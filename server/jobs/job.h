@@ -67,8 +67,8 @@ struct JobOutcome {
 };
 
 /// Called once, on the scheduler's thread, and must not block. The job has by then let go of all
-/// that it held, unless it was stopped with steps or copies in flight: those keep its memory until they end.
-/// A job that writes a client's memory in place is not answered before that.
+/// that it held, unless it was stopped with steps or copies in flight: those keep its memory until
+/// they end. A job that writes a client's memory in place is not answered before that.
 using JobDone = std::function<void(JobOutcome)>;
 
 }  // namespace gemm

@@ -153,8 +153,9 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
     inputs = AddInputs(job, memory, replicas);
     if (FillsOutput(job)) output = replicas.TryAdd(job.result());
   }
+  // A reproducible job is cut up as if its matrices were lent, since next time they may be.
   const auto in_place = [&](const BufferPtr& buffer) {
-    return !buffer || (traits.shares_host_memory && !buffer->lent());
+    return !buffer || (traits.shares_host_memory && !buffer->lent() && !job.reproducible);
   };
   Residency residency{.output = output || in_place(job.result())};
   std::vector<BufferPtr> to_save;

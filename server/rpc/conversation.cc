@@ -263,21 +263,29 @@ void Conversation::Written(bool sent) {
 // Starts what can be started. The carrier may be gone when this returns.
 void Conversation::Proceed(std::unique_lock<std::mutex>& lock) {
   if (finished_) return;
-  if (reading_ == Reading::kPaused && !parting_ && open_.size() < wire::kMaxCallsPerStream) {
-    reading_ = Reading::kOn;
-    ++busy_;
-    lock.unlock();
-    carrier_.Read();
-    lock.lock();
-    --busy_;
-  }
+  ReadNext(lock);
   while (!being_written_ && !outbox_.empty()) WriteNext(lock);
+  ReadNext(lock);
   if (finished_ || !open_.empty()) return;
   carrier_.SetWorking(false);
   if ((reading_ != Reading::kOver && !parting_) || busy_ > 0 || being_written_) return;
   finished_ = true;
   lock.unlock();
   Finish();
+}
+
+// Not from a client that leaves too much unread. Pieces count too, since it could answer them
+// blindly.
+void Conversation::ReadNext(std::unique_lock<std::mutex>& lock) {
+  if (reading_ != Reading::kPaused || parting_ ||
+      std::max(open_.size(), outbox_.size()) >= wire::kMaxCallsPerStream)
+    return;
+  reading_ = Reading::kOn;
+  ++busy_;
+  lock.unlock();
+  carrier_.Read();
+  lock.lock();
+  --busy_;
 }
 
 void Conversation::WriteNext(std::unique_lock<std::mutex>& lock) {

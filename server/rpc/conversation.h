@@ -112,6 +112,7 @@ class Conversation final : public Outlet, public std::enable_shared_from_this<Co
   void CancelTag(uint64_t tag);
   void Send(Outgoing outgoing);
   void Proceed(std::unique_lock<std::mutex>& lock);
+  void ReadNext(std::unique_lock<std::mutex>& lock);
   void WriteNext(std::unique_lock<std::mutex>& lock);
   void Conclude(std::unique_lock<std::mutex>& lock, bool sent);
   void Finish();

@@ -56,16 +56,19 @@ void Rings::KeepReady(bool shared, bool unshared) {
 }
 
 std::shared_ptr<Ring> Rings::TakePrivate(const Owner& owner) {
-  const auto lease =
-      std::make_shared<Lease>(store_.ReserveBytes(owner, bytes_), private_.TakeIdle(bytes_));
-  auto ring = std::make_shared<Ring>(bytes_, store_.ring_size().message_slot_bytes, lease);
+  const int64_t room = store_.RoomFor(owner, bytes_);
+  const RingSize smaller = RingSize::AtMost(room / 2);
+  const RingSize size = room < bytes_ && smaller.bytes < bytes_ ? smaller : store_.ring_size();
+  const auto lease = std::make_shared<Lease>(store_.ReserveBytes(owner, size.bytes),
+                                             private_.TakeIdle(size.bytes));
+  auto ring = std::make_shared<Ring>(size.bytes, size.message_slot_bytes, lease);
   if (lease->block) {
     ring->Open(lease->block.get());
     return ring;
   }
-  pinning_.Post([this, ring, &block = lease->block] {
+  pinning_.Post([this, ring, size, &block = lease->block] {
     try {
-      block = private_.Take(bytes_);
+      block = private_.Take(size.bytes);
       ring->Open(block.get());
       store_.TrimHostPool();
     } catch (const Error&) {
@@ -80,6 +83,9 @@ Rings::Shared Rings::TakeShared(const Owner& owner) {
     std::array<Budget::Share, 2> shares;
     std::shared_ptr<Memory> memory{};
   };
+  // A refusal of the store's would keep a turn for a client that is not coming back for it.
+  if (store_.RoomFor(owner, bytes_) < bytes_)
+    Fail(ErrorCode::kOverloaded, "there is no room for a ring");
   const auto keeper = std::make_shared<Keeper>(store_.ReserveShared(owner, bytes_));
   {
     const std::lock_guard lock(mutex_);

@@ -37,7 +37,8 @@ class Rings {
   /// Makes a few of those kinds, and keeps a few made, so that a new client waits for no pinning.
   void KeepReady(bool shared, bool unshared);
 
-  /// A pinned ring that no client can see. Its slots fit in messages. Throws kOverloaded.
+  /// A pinned ring that no client can see. Its slots fit in messages. It is smaller while memory is
+  /// short. Throws kOverloaded.
   std::shared_ptr<Ring> TakePrivate(const Owner& owner);
 
   /// A ring for one client to map, which no other has had or will have. It is kept here until it

@@ -9,9 +9,9 @@
 
 namespace gemm {
 
-RingSize RingSize::Within(int64_t host_bytes) {
+RingSize RingSize::AtMost(int64_t most) {
   constexpr int64_t kSlots = 32;
-  const auto share = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(host_bytes / 16)));
+  const auto share = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
   const int64_t bytes = std::clamp(share, 64 * kKiB, 64 * kMiB);
   const int64_t slot_bytes = std::min(std::max(bytes / kSlots, 256 * kKiB), bytes / 4);
   return {bytes, slot_bytes, std::min(slot_bytes, kMostInAMessage)};
@@ -72,6 +72,16 @@ Budget::Share Store::ReserveBytes(const Owner& owner, int64_t bytes, const HeldB
   Fail(ErrorCode::kOverloaded, need, ", but ", FormatSize(budget.used()),
        " of its --host-memory of ", FormatSize(budget.limit()), " are in use",
        !has_turn && bytes <= free ? ", and another client is waiting for the rest" : "");
+}
+
+int64_t Store::RoomFor(const Owner& owner, int64_t wanted) {
+  const Budget& budget = host_.budget();
+  const auto room = [&] {
+    return std::min({wanted, budget.limit() - budget.used(),
+                     budget.caller_limit() - budget.UsedBy(owner.caller)});
+  };
+  if (room() < wanted) free_some_();
+  return room();
 }
 
 std::array<Budget::Share, 2> Store::ReserveShared(const Owner& owner, int64_t bytes) {

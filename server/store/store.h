@@ -30,7 +30,10 @@ struct RingSize {
   static constexpr int64_t kMostInAMessage = 1 * kMiB;
 
   /// A small part of the memory that a caller may have.
-  static RingSize Within(int64_t host_bytes);
+  static RingSize Within(int64_t host_bytes) { return AtMost(host_bytes / 16); }
+
+  /// The largest that has at most `bytes`, or else the smallest.
+  static RingSize AtMost(int64_t bytes);
 
   int64_t bytes = 0;
   int64_t slot_bytes = 0;
@@ -77,7 +80,10 @@ class Store {
   /// `bytes` of the host budget. Throws as Reserve does.
   Budget::Share ReserveBytes(const Owner& owner, int64_t bytes, const HeldBytes& held = {});
 
-  /// The same, and as much of the part that may be shared.
+  /// How much of `wanted` ReserveBytes could give now, but for others' turns.
+  int64_t RoomFor(const Owner& owner, int64_t wanted);
+
+  /// As ReserveBytes, and as much of the part that may be shared.
   std::array<Budget::Share, 2> ReserveShared(const Owner& owner, int64_t bytes);
 
   /// Frees the idle blocks that stand in the way of rings and regions. It may be slow.

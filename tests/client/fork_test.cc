@@ -176,5 +176,28 @@ TEST_F(Forks, AProgramMayCloseTheClientsDescriptorAndReuseItsNumber) {
   EXPECT_EQ(folder_.Read("file"), "mine");
 }
 
+TEST_F(Forks, AnAllocationWhoseDescriptorWasClosedLeavesThatNumberAlone) {
+  constexpr int kEnd = 64;
+  const std::string path = folder_.Write("file", std::string(4096, 'x'));
+  Child child([&] {
+    std::optional matrix = Client(daemon_.address()).Allocate({.rows = 1, .cols = 512});
+    std::ranges::fill(matrix->elements<double>(), 1.0);
+    for (int descriptor = 3; descriptor < kEnd; ++descriptor) close(descriptor);
+    const int file = open(path.c_str(), O_RDWR);
+    for (int descriptor = 3; descriptor < kEnd; ++descriptor) dup2(file, descriptor);
+    const pid_t grandchild = fork();
+    if (grandchild == 0) _exit(std::exchange(matrix->elements<double>()[0], 2.0) == 1.0 ? 0 : 1);
+    int status = -1;
+    waitpid(grandchild, &status, 0);
+    bool right = status == 0 && matrix->at<double>(0, 0) == 1.0;
+    matrix.reset();
+    for (int descriptor = 3; descriptor < kEnd; ++descriptor) {
+      right = right && lseek(descriptor, 0, SEEK_CUR) == 0;
+    }
+    return right;
+  });
+  EXPECT_EQ(child.Finish(), 0);
+}
+
 }  // namespace
 }  // namespace gemm::test

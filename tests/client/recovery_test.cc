@@ -1,5 +1,6 @@
 // Connections that break, and clients and daemons that die.
 #include <sys/wait.h>
+#include <cmath>
 
 #include <atomic>
 #include <csignal>
@@ -52,6 +53,28 @@ TEST_F(Recovery, TransfersResumeWhereTheConnectionBroke) {
               large * column);
     EXPECT_EQ(Values(client.Get(earlier)), small_);
   }
+}
+
+TEST_F(Recovery, AReproducibleProductHasTheSameBitsHoweverItsMatricesTravel) {
+  std::vector<float> values(size_t{700} * 3000);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = std::sin(static_cast<float>(i));
+  const View a = RowMajor(values, 700, 3000);
+  const View b = RowMajor(values, 3000, 700);
+  const Client client(address_);
+  const MultiplyOptions options{.reproducible = true};
+  const Matrix lent = client.Multiply(a, b, options);
+  for (const Matrix& other :
+       {client.Submit(a, b, options).Wait(), client.Multiply(client.Put(a), b, options)}) {
+    EXPECT_TRUE(std::ranges::equal(other.view().bytes(), lent.view().bytes()));
+  }
+}
+
+TEST_F(Recovery, AProductTakesASmallerRingWhileMemoryIsShort) {
+  const TestDaemon daemon({"--backend", "cpu", "--host-memory", "64MiB"});
+  const Client client({.server = daemon.address(), .retry_for = 0s});
+  const StoredMatrix most = client.Put(Ints::Of(62 * 256, 1024, random_).view());
+  const Ints square = Ints::Of(300, 300, random_);
+  EXPECT_EQ(Values(client.Multiply(square.view(), square.view())), square * square);
 }
 
 TEST_F(Recovery, PiecesGoOnAllConnectionsAndSmallCallsOnOne) {

@@ -189,7 +189,8 @@ TEST_F(ShutdownTest, AnIdleDaemonNoticesAStickyErrorOnTheGpu) {
 
 TEST_F(ShutdownTest, AProcessThatTakesTheGpusMemoryOnlySlowsJobsDown) {
   SKIP_WITHOUT_GPU();
-  const WatchedDaemon daemon({"--backend", "cuda"});
+  // With this budget, the block that the pool starts with is too small for the job.
+  const WatchedDaemon daemon({"--backend", "cuda", "--device-memory", "4GiB"});
   const Client client(daemon.address());
   const Ints large = Ints::Of(1 << 26, 4, random_);
   const StoredMatrix stored = client.Put(large.view());

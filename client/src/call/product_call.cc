@@ -181,11 +181,14 @@ class ProductCall::Attempts {
   }
 
   Link::Answer MultiplyHeld(Link& link) {
+    bool computing = false;
     try {
       return WithUpload(link, [&] {
         const std::string id = message_.output.matrix_id.value();
         if (id != computed_id_) {
+          computing = true;
           computed_ = link.Multiply(message_, nullptr, retry_.deadline(), nullptr);
+          computing = false;
           CheckResult(computed_.view);
           computed_id_ = id;
           if (out_) download_.emplace(*retry_.session(), id, call_.result_, *out_);
@@ -195,6 +198,8 @@ class ProductCall::Attempts {
         return computed_;
       });
     } catch (const Error& error) {
+      // The daemon may have used the output up, though its answer never came.
+      if (computing && !link.alive()) upload_.reset();
       if (error.code() != ErrorCode::kTooLarge) throw;
       too_large_to_hold_ = true;
       lent_in_.clear();

@@ -11,10 +11,10 @@ Allocation::Allocation(std::string id, Descriptor file, int64_t bytes,
             const std::unique_ptr<const std::string> owned(own);
             if (made_in == ForkGeneration()) release(*own);
           }),
+      mapping_(file, bytes),
       file_(std::move(file)),
-      mapping_(file_, bytes),
       in_child_([this] {
-        if (shared_.exchange(false)) mapping_.MakePrivate(file_);
+        if (shared_.exchange(false)) mapping_.MakePrivate(file_.get());
       }) {
   mapping_.Populate();
 }
@@ -39,7 +39,7 @@ std::optional<wire::ViewInRegion> Allocation::Locate(const View& view) const {
 
 void Allocation::Detach() {
   if (!shared_.exchange(false)) return;
-  mapping_.MakePrivate(file_);
+  mapping_.MakePrivate(file_.get());
   mapping_.CopyPages();
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "common/os/fork.h"
+#include "common/os/guarded_descriptor.h"
 #include "common/os/mapping.h"
 #include "proto/wire/messages.h"
 
@@ -33,8 +34,8 @@ class Allocation {
 
  private:
   const std::shared_ptr<const std::string> id_;
-  const Descriptor file_;
   const Mapping mapping_;
+  const GuardedDescriptor file_;
   std::atomic<bool> shared_ = true;
   const ForkHook in_child_;
 };
