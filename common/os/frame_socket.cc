@@ -68,7 +68,8 @@ FrameSocket::~FrameSocket() {
 }
 
 void FrameSocket::Shutdown() {
-  if (!ended_.exchange(true)) shutdown(socket_.get(), SHUT_RDWR);
+  const int socket = socket_.get();
+  if (!ended_.exchange(true) && socket >= 0) shutdown(socket, SHUT_RDWR);
 }
 
 bool FrameSocket::HasEnded() const {
@@ -143,7 +144,8 @@ std::optional<FrameSocket::Frame> FrameSocket::Receive() {
   if (!Fill(sizeof header)) return std::nullopt;
   std::memcpy(static_cast<void*>(&header), &inbox_[begin_], sizeof header);
   const size_t size = sizeof header + header.head_bytes + header.data_bytes;
-  if (std::max(header.head_bytes, header.data_bytes) > most_bytes_ || !Fill(size)) {
+  if (std::cmp_greater(std::max(header.head_bytes, header.data_bytes), most_bytes_) ||
+      !Fill(size)) {
     return std::nullopt;
   }
   const auto bytes = std::span(inbox_).subspan(begin_ + sizeof header, size - sizeof header);
@@ -180,7 +182,9 @@ bool FrameSocket::ReadSome() {
   constexpr size_t kMostFiles = 64;
   std::array room = {PartOf(inbox_.data() + end_, inbox_.size() - end_)};
   SocketMessage message(room);
-  const ssize_t got = recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+  const int socket = socket_.get();
+  if (socket < 0) return false;
+  const ssize_t got = recvmsg(socket, &message.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   if (got <= 0) return got < 0 && (errno == EAGAIN || errno == EINTR);
   end_ += got;
   const cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);

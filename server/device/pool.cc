@@ -29,10 +29,10 @@ void Pool::Put(std::byte* memory, int64_t bytes) {
       memory < std::prev(block)->first + std::prev(block)->second.bytes) {
     auto& [whole, holes] = (--block)->second;
     if (const auto next = holes.extract(memory + bytes)) bytes += next.mapped();
-    if (auto before = holes.lower_bound(memory);
-        before != holes.begin() && (--before)->first + before->second == memory) {
-      memory = before->first;
-      bytes += before->second;
+    const auto after = holes.lower_bound(memory);
+    if (after != holes.begin() && std::prev(after)->first + std::prev(after)->second == memory) {
+      memory = std::prev(after)->first;
+      bytes += std::prev(after)->second;
     }
     holes[memory] = bytes;
     if (bytes < whole) return;

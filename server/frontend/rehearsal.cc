@@ -13,6 +13,7 @@ namespace {
 void RehearseProduct(ElementType type, int64_t edge, Store& store, Scheduler& scheduler) {
   const ViewSpec spec{.type = type, .rows = edge, .cols = edge};
   const SizedView sized{spec, PackedBytes("the matrix", spec)};
+  if (8 * sized.buffer_bytes > store.device(0).ConfiguredLimit()) return;  // Small tiles take long.
   const std::vector<BufferPtr> buffers =
       store.Reserve({}, std::vector(2, BufferSpec{sized.buffer_bytes}));
   for (const BufferPtr& buffer : buffers) buffer->Allocate();

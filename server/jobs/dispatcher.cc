@@ -133,27 +133,7 @@ void Dispatcher::Pay(Task& task) {
 
 // Nothing of a flow overtakes its oldest job that cannot start, except as another job's partner.
 void Dispatcher::Serve(const Turn& turn) {
-  for (const JobId id : turn.flow->started) {
-    Task& task = *work_.at(id).task;
-    task.run->SetPaused(!MayIssue(turn, task.device));
-    if (task.run->starved()) continue;
-    if (!MayIssue(turn, task.device)) {
-      // The pieces that it has hold slots, which others may need.
-      const bool has_lane = task.lane != nullptr || !lanes_[task.device].free.empty();
-      if (task.run->can_issue() && has_lane) Issue(turn, task);
-      continue;
-    }
-    Claims& claims = claims_[task.device];
-    if (claims.leader == nullptr) claims.leader = &turn;
-    if (!task.run->can_issue()) continue;
-    // One whose priority was only lent leaves the urgent lane.
-    if (turn.priority != Priority::kHigh && OnUrgentLane(task)) continue;
-    if (task.lane != nullptr || HasFreeLane(turn, task.device)) {
-      Issue(turn, task);
-    } else {
-      claims.lane_wanted = true;
-    }
-  }
+  for (const JobId id : turn.flow->started) Continue(turn, *work_.at(id).task);
   while (!turn.flow->queued.empty()) {
     Work& work = work_.at(*turn.flow->queued.begin());
     if (work.failure) return;  // It is about to leave.
@@ -163,6 +143,28 @@ void Dispatcher::Serve(const Turn& turn) {
       Stop(work.id, CurrentError());
       return;
     }
+  }
+}
+
+void Dispatcher::Continue(const Turn& turn, Task& task) {
+  const bool may_issue = MayIssue(turn, task.device);
+  task.run->SetPaused(!may_issue);
+  if (task.run->starved()) return;
+  if (!may_issue) {
+    // The pieces that it has hold slots, which others may need.
+    const bool has_lane = task.lane != nullptr || !lanes_[task.device].free.empty();
+    if (task.run->can_issue() && has_lane) Issue(turn, task);
+    return;
+  }
+  Claims& claims = claims_[task.device];
+  if (claims.leader == nullptr) claims.leader = &turn;
+  if (!task.run->can_issue()) return;
+  // One whose priority was only lent leaves the urgent lane.
+  if (turn.priority != Priority::kHigh && OnUrgentLane(task)) return;
+  if (task.lane != nullptr || HasFreeLane(turn, task.device)) {
+    Issue(turn, task);
+  } else {
+    claims.lane_wanted = true;
   }
 }
 

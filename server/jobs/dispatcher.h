@@ -123,6 +123,7 @@ class Dispatcher {
   void ChargeUsers();
   void Pay(Task& task);
   void Serve(const Turn& turn);
+  void Continue(const Turn& turn, Task& task);
   bool MayIssue(const Turn& turn, size_t device) const;
   bool HasFreeLane(const Turn& turn, size_t device) const;
   bool OnUrgentLane(const Task& task) const;

@@ -51,10 +51,10 @@ class Handler {
 
  private:
   template <class T, class Convert>
-  Reply<T> ReplyWith(Convert convert) const {
-    return {
-        .succeed = [answer = call_.answer, convert](T value) { answer(convert(std::move(value))); },
-        .fail = [answer = call_.answer](const Error& error) { answer(Answer::Of(error)); }};
+  Reply<T> ReplyWith(const Convert& convert) const {
+    return {.succeed = [answer = call_.answer,
+                        convert](T&& value) { answer(convert(std::move(value))); },
+            .fail = [answer = call_.answer](const Error& error) { answer(Answer::Of(error)); }};
   }
 
   template <class Request>

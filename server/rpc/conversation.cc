@@ -10,6 +10,10 @@ namespace {
 
 constexpr size_t kMostRegions = 256;
 
+void StopAll(std::vector<std::stop_source> calls) {
+  for (; !calls.empty(); calls.pop_back()) calls.back().request_stop();
+}
+
 }  // namespace
 
 std::string Switchboard::Add(Entry entry) {
@@ -40,6 +44,7 @@ struct Conversation::OpenCall {
   OpenCall(const OpenCall&) = delete;
   OpenCall& operator=(const OpenCall&) = delete;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory has run out.
   ~OpenCall() {
     std::unique_lock lock(in->mutex_);
     in->open_.erase(place);
@@ -200,7 +205,7 @@ void Conversation::CancelTag(uint64_t tag) {
   for (auto [next, end] = open_.equal_range(tag); next != end; ++next)
     calls.push_back(next->second);
   lock.unlock();
-  for (std::stop_source& call : calls) call.request_stop();
+  StopAll(std::move(calls));
 }
 
 void Conversation::Cancel() {
@@ -210,7 +215,7 @@ void Conversation::Cancel() {
   cancelled_ = true;
   for (const auto& [tag, call] : open_) calls.push_back(call);
   lock.unlock();
-  for (std::stop_source& call : calls) call.request_stop();
+  StopAll(std::move(calls));
   StopPieces();
 }
 

@@ -67,11 +67,11 @@ class StreamCall final
   void Read() override { StartRead(&incoming_); }
 
   std::optional<bool> Write(Conversation::Message message) override {
-    Parcel& data = message.data;
-    outgoing_ =
-        data.bytes ? wire::MakeChunk(message.head, v1::MultiplyStreamResponse::kDataFieldNumber,
-                                     wire::SliceOf(*data.bytes, data.range, std::move(data.keeper)))
-                   : Serialize(message.head);
+    const Parcel& data = message.data;
+    outgoing_ = data.bytes
+                    ? wire::MakeChunk(message.head, v1::MultiplyStreamResponse::kDataFieldNumber,
+                                      wire::SliceOf(*data.bytes, data.range, data.keeper))
+                    : Serialize(message.head);
     StartWrite(&outgoing_);
     return std::nullopt;
   }

@@ -66,8 +66,9 @@ BufferPtr Regions::Borrow(const Owner& owner, const RegionRange& range) const {
     Refuse("the region's byte offset is ", offset, ", but must be a multiple of ",
            RegionRange::kAlignment, "; the view's offset can be any");
   }
-  Stager* const stager = region->memory->pinned() ? nullptr : store_.StagerOfUnpinned();
-  return std::make_shared<Buffer>(all.subspan(offset, count), std::move(region), stager);
+  const bool pinned = region->memory->pinned();
+  return std::make_shared<Buffer>(all.subspan(offset, count), std::move(region),
+                                  pinned ? nullptr : store_.StagerOfUnpinned());
 }
 
 std::shared_ptr<Regions::Region> Regions::Find(const Owner& owner, const std::string& id) const {

@@ -37,6 +37,7 @@ void Ring::Take(Direction direction, std::function<void(Slot)> use) {
   Serve(direction, lock);
 }
 
+// NOLINTBEGIN(misc-no-recursion): `serving` bounds it.
 // One thread at a time, or a slot that comes back at once would nest these calls without end. The
 // slot that came back last goes first, since the caches may still have it.
 void Ring::Serve(Direction direction, std::unique_lock<std::mutex>& lock) {
@@ -67,5 +68,7 @@ Ring::Slot Ring::SlotAt(Direction direction, int64_t offset) {
             self->Serve(direction, lock);
           }};
 }
+
+// NOLINTEND(misc-no-recursion)
 
 }  // namespace gemm

@@ -32,8 +32,8 @@ struct RingSize {
   /// A small part of the memory that a caller may have.
   static RingSize Within(int64_t host_bytes) { return AtMost(host_bytes / 16); }
 
-  /// The largest that has at most `bytes`, or else the smallest.
-  static RingSize AtMost(int64_t bytes);
+  /// The largest that has at most `most` bytes, or else the smallest.
+  static RingSize AtMost(int64_t most);
 
   int64_t bytes = 0;
   int64_t slot_bytes = 0;

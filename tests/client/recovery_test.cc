@@ -72,7 +72,7 @@ TEST_F(Recovery, AReproducibleProductHasTheSameBitsHoweverItsMatricesTravel) {
 TEST_F(Recovery, AProductTakesASmallerRingWhileMemoryIsShort) {
   const TestDaemon daemon({"--backend", "cpu", "--host-memory", "64MiB"});
   const Client client({.server = daemon.address(), .retry_for = 0s});
-  const StoredMatrix most = client.Put(Ints::Of(62 * 256, 1024, random_).view());
+  const StoredMatrix most = client.Put(Ints::Of(int64_t{62} * 256, 1024, random_).view());
   const Ints square = Ints::Of(300, 300, random_);
   EXPECT_EQ(Values(client.Multiply(square.view(), square.view())), square * square);
 }

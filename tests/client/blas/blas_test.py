@@ -339,21 +339,21 @@ def test_numpy_raises_its_floating_point_errors(daemon):
 @pytest.mark.parametrize("first", ["import gemm_client", "a @ b"])
 def test_the_python_package_works_beside_it(start, first):
     """Each has a copy of the client, and both get an error from the daemon too."""
-    daemon = start("--host-memory", "48KiB")  # Too little for any ring.
+    daemon = start("--host-memory", "64KiB")  # Too little for 80 x 80, which is sent whole.
     source = f"""
         import numpy
         a, b = numpy.ones((2, 30, 30))
-        large = numpy.ones((1000, 1000))
+        large = numpy.ones((80, 80))
         {first}
         import gemm_client
         client = gemm_client.Client()
         try:
-            client.put(large)
+            client.matmul(large, large)
         except gemm_client.TooLargeError:
             print((large @ large.copy()).max(), (a @ b).max(), client.matmul(a, b).max())
     """
     ended = run(python(source), preloaded(daemon.address, "1e4"))
-    assert ended.stdout == "1000.0 30.0 30.0\n"
+    assert ended.stdout == "80.0 30.0 30.0\n"
     assert counts(ended.stderr) == [(1 + (first == "a @ b"), 1)]
 
 
@@ -535,10 +535,10 @@ def test_a_link_that_breaks_halfway_through_the_result(start, beta, before, afte
 
 
 def test_a_product_that_is_too_large_does_not_stop_the_next(start):
-    daemon = start("--host-memory", "48KiB")  # Too little for any ring.
+    daemon = start("--host-memory", "64KiB")  # Too little for 80 x 80, which is sent whole.
     source = """
         import numpy
-        for n in (1000, 30):
+        for n in (80, 30):
             a, b = numpy.ones((2, n, n))
             assert (a @ b == n).all()
     """

@@ -97,6 +97,13 @@ TEST(Rings, AnIdleOneMakesWayForAnotherClientsRing) {
   EXPECT_EQ(rig.Shared().refusals, 0);
 }
 
+TEST(Rings, WarmingUpRunsNothingOnADeviceWithLittleMemory) {
+  LocalRig rig({.device_bytes = 64 * kKiB});
+  rig.frontend().WarmUp(true, true);
+  EXPECT_EQ(rig.device().operations(), 0);
+  EXPECT_EQ(TransportOfAProduct(rig.NewClient()), Transport::kSharedMemory);
+}
+
 TEST(Rings, AnIdleOneMakesWayForAMatrix) {
   LocalRig rig({.tiny_steps = true, .host_bytes = kMiB});
   const Client client = rig.NewClient();
