@@ -210,6 +210,12 @@ std::vector<size_t> Dispatcher::Candidates(const Work& work) const {
 // Two groups at once would each read all of a large matrix, and each take twice as long. So while
 // one has steps in flight, the jobs that arrive gather for the next, until that is full.
 bool Dispatcher::WaitsForNextGroup(const Work& work, size_t device) const {
+  for (const auto& [leader, keys] : growing_) {
+    const auto shared = [&same = keys](const WayToJoin& way) {
+      return std::ranges::count(same, way.key) > 0;
+    };
+    if (std::ranges::any_of(work.ways, shared)) return true;  // Its group's memory is on its way.
+  }
   if (work.ways.empty() || !work.ways.front().shares_much) return false;
   const JoinKey& key = work.ways.front().key;
   const auto is_partner = [&](const Task* task) {
@@ -256,8 +262,10 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
   }
   if (!placed.placement) {
     Prepare(work, std::move(placed.first), attempt.members.size() > 1);
-    // A flow that has a job running does not keep others from theirs.
-    if (first) claims.memory_wanted = std::max(claims.memory_wanted, std::optional(turn.priority));
+    // A flow that has a job running does not keep others from theirs. Nor does a job whose memory
+    // is being allocated, since that is reserved.
+    if (first && !growing_.contains(work.id))
+      claims.memory_wanted = std::max(claims.memory_wanted, std::optional(turn.priority));
     return false;
   }
   const int64_t passing_bytes = claim.allowance ? placed.placement->bytes : 0;
@@ -345,11 +353,13 @@ void Dispatcher::Prepare(Work& work, DeviceMemory::Preparation first, bool for_g
   }
   if (!first.growth) return;
   ++work.awaited;
-  ++growths_;
+  std::vector<JoinKey> keys;
+  if (for_group) std::ranges::transform(work.ways, std::back_inserter(keys), &WayToJoin::key);
+  growing_[id] = std::move(keys);
   allocating_.Post([this, id, for_group, growth = std::move(first.growth)]() mutable {
     growth->Allocate();
     post_([this, id, for_group, growth = std::move(growth)]() mutable {
-      --growths_;
+      growing_.erase(id);
       std::optional<Error> error = std::exchange(growth, nullptr)->Conclude();
       if (error && for_group && work_.contains(id)) {
         StopSeekingPartners(work_.at(id));  // Alone it needs less.

@@ -60,7 +60,7 @@ class Dispatcher {
   std::vector<Ended> TakeEnded();
 
   /// Whether it will post anything more, though no job is left.
-  bool is_allocating() const { return growths_ > 0; }
+  bool is_allocating() const { return !growing_.empty(); }
 
  private:
   struct Task;
@@ -157,7 +157,8 @@ class Dispatcher {
   std::vector<FairShare::Turn> order_;  // Of the current pass, like claims_.
   std::vector<Claims> claims_;
   Time charged_until_;
-  int growths_ = 0;
+  // The jobs whose memory is being allocated, with their keys if that is for a group.
+  std::map<JobId, std::vector<JoinKey>> growing_;
   TaskQueue allocating_{2};  // Freeing waits for all that the device has begun.
 };
 
