@@ -31,7 +31,7 @@ def test_a_stopped_tcp_client_keeps_its_matrices_until_the_time_to_live(start):
         time.sleep(65)
         eventually(lambda: brief.info()["host_memory"]["used_bytes"] == 0)
         kept.send_signal(signal.SIGCONT)
-        assert kept.communicate("\n", timeout=60)[0] == "[[12.]]\n"
+        assert (kept.communicate("\n", timeout=60)[0], kept.returncode) == ("[[12.]]\n", 0)
     finally:
         for process in (kept, lost):
             process.kill()
