@@ -63,7 +63,7 @@ Pool::Block Pool::Take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
     held_ += size;
   }
-  Trim();
+  FreeIdleAbove(capacity_);
   for (bool last_try = false;; last_try = true) {
     try {
       return {allocator_.Allocate(size), to_pool};
@@ -78,7 +78,7 @@ Pool::Block Pool::Take(int64_t bytes) {
   }
 }
 
-Pool::Block Pool::TakePart(int64_t bytes) {
+Pool::Block Pool::TakePart(int64_t bytes, int64_t most_split) {
   Block idle = TakeIdle(bytes);
   if (idle || bytes < kSmallestPart) return idle;
   const int64_t size = BlockSize(bytes);
@@ -92,9 +92,10 @@ Pool::Block Pool::TakePart(int64_t bytes) {
     const auto fits = [&](const auto& hole) { return hole.second >= size; };
     const auto hole = std::ranges::find_if(block.holes, fits);
     if (hole != block.holes.end()) return cut(block, *hole);
+    most_split -= block.bytes;
   }
   const auto larger = idle_.upper_bound(size);
-  if (larger == idle_.end()) return {};
+  if (larger == idle_.end() || larger->first > most_split) return {};
   const auto [whole, memory] = *larger;
   idle_.erase(larger);
   return cut(split_[memory] = {whole, {}}, {memory, whole});

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -26,11 +25,8 @@ class Pool {
   /// Returns itself. Drop it only when no operation can still touch it, and before the pool.
   using Block = std::unique_ptr<std::byte, Return>;
 
-  /// Idle blocks are freed where keeping them would take the pool past `capacity`, less what
-  /// `outside` says is held elsewhere.
-  Pool(
-      Allocator& allocator, int64_t capacity, std::function<int64_t()> outside = [] { return 0; })
-      : allocator_(allocator), capacity_(capacity), outside_(std::move(outside)) {}
+  /// Idle blocks are freed where keeping them would take the pool past `capacity`.
+  Pool(Allocator& allocator, int64_t capacity) : allocator_(allocator), capacity_(capacity) {}
   ~Pool();
 
   /// The size of the block that a request for `bytes` gets.
@@ -45,11 +41,11 @@ class Pool {
   /// The same if a block is idle, and otherwise null. Never blocks.
   Block TakeIdle(int64_t bytes);
 
-  /// Like TakeIdle, but a part of a larger block will do, unless the request is small.
-  Block TakePart(int64_t bytes);
+  /// Like TakeIdle, but a part of a larger block will do, unless the request is small. The blocks
+  /// that are split come to at most `most_split` bytes.
+  Block TakePart(int64_t bytes, int64_t most_split);
 
-  /// Frees idle blocks until it is within its capacity, or has none.
-  void Trim() { FreeIdleAbove(capacity_ - outside_()); }
+  /// Frees idle blocks until it holds no more than that, or has none.
   void FreeIdleAbove(int64_t most_held);
 
   /// The idle bytes in blocks that are split, which cannot be freed.
@@ -68,7 +64,6 @@ class Pool {
 
   Allocator& allocator_;
   const int64_t capacity_;
-  const std::function<int64_t()> outside_;
   mutable std::mutex mutex_;  // Guards all that follows.
   int64_t held_ = 0;
   std::multimap<int64_t, std::byte*> idle_;

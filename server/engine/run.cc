@@ -8,7 +8,8 @@
 namespace gemm {
 namespace {
 
-// As many as a ring has slots. More would only keep other jobs from their turn at it.
+// For each queue: twice the slots that a ring has for it. More would only keep other jobs from
+// their turn at it.
 constexpr int64_t kMostPieces = 32;
 
 // How far one queue may get ahead of another, in multiples of the steps that may be in flight.

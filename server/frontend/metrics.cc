@@ -66,6 +66,8 @@ void AddState(Registry& registry, const ServerInfo& info, const Holdings& holdin
   AddPool(registry, "shared",
           {shared.limit_bytes, shared.used_bytes,
            shared.used_bytes + holdings.rings.spare_shared_bytes()});
+  const int64_t staging = holdings.store.stager().ring_bytes();
+  AddPool(registry, "staging", {staging, 0, staging});
   for (size_t i = 0; i < info.devices.size(); ++i) {
     const std::string pool = Cat("device", i);
     const DeviceMemory& memory = holdings.store.device(i);

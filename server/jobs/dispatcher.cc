@@ -27,12 +27,13 @@ Dispatcher::Dispatcher(Devices devices, Store& store, Clock& clock, WriteBacks& 
   }
 }
 
-void Dispatcher::Add(JobId id, const JobRequest& request, Time submitted) {
+void Dispatcher::Add(JobId id, const JobRequest& request, Time submitted, Duration on_device) {
   ChargeUsers();
   Work& work = work_[id];
   work.id = id;
   work.request = &request;
   work.submitted = submitted;
+  work.on_device_before = on_device;
   File(work);
 }
 
@@ -87,7 +88,10 @@ std::vector<Dispatcher::Ended> Dispatcher::TakeEnded() {
   const auto remove = [&](const Work& work, const std::optional<Error>& error) {
     const JobId id = work.id;
     const bool stalled = !work.failure && work.task != nullptr && work.task->stalled;
-    ended.push_back({id, {work.failure ? work.failure : error, TimingsOf(work)}, stalled});
+    ended.push_back({id,
+                     {work.failure ? work.failure : error, TimingsOf(work)},
+                     stalled,
+                     work.OnDeviceAt(clock_.Now())});
     shares_.Remove(work.key, id);
     work_.erase(id);
   };
@@ -208,13 +212,11 @@ std::vector<size_t> Dispatcher::Candidates(const Work& work) const {
 }
 
 // Two groups at once would each read all of a large matrix, and each take twice as long. So while
-// one has steps in flight, the jobs that arrive gather for the next, until that is full.
+// one has steps in flight, the jobs that arrive gather for the next, until that is full. A
+// job also waits while memory is being allocated for a group that it could join.
 bool Dispatcher::WaitsForNextGroup(const Work& work, size_t device) const {
-  for (const auto& [leader, keys] : growing_) {
-    const auto shared = [&same = keys](const WayToJoin& way) {
-      return std::ranges::count(same, way.key) > 0;
-    };
-    if (std::ranges::any_of(work.ways, shared)) return true;  // Its group's memory is on its way.
+  for (const auto& [leader, key] : growing_) {
+    if (key && std::ranges::count(work.ways, *key, &WayToJoin::key) > 0) return true;
   }
   if (work.ways.empty() || !work.ways.front().shares_much) return false;
   const JoinKey& key = work.ways.front().key;
@@ -261,7 +263,7 @@ bool Dispatcher::TryStartOn(size_t device, const Turn& turn, Work& work) {
     }
   }
   if (!placed.placement) {
-    Prepare(work, std::move(placed.first), attempt.members.size() > 1);
+    Prepare(work, std::move(placed.first), attempt.key);
     // A flow that has a job running does not keep others from theirs. Nor does a job whose memory
     // is being allocated, since that is reserved.
     if (first && !growing_.contains(work.id))
@@ -293,7 +295,7 @@ std::optional<Dispatcher::Attempt> Dispatcher::TryJoin(size_t device, const Turn
       return partner.awaited == 0 && CanGather(*partner.request, way.axis, memory);
     });
     if (ids.size() < 2) continue;
-    Attempt attempt;
+    Attempt attempt{.key = way.key};
     std::vector<const JobRequest*> requests;
     requests.reserve(ids.size());
     for (const JobId id : ids) {
@@ -344,7 +346,8 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
   return task;
 }
 
-void Dispatcher::Prepare(Work& work, DeviceMemory::Preparation first, bool for_group) {
+void Dispatcher::Prepare(Work& work, DeviceMemory::Preparation first,
+                         const std::optional<JoinKey>& group) {
   const JobId id = work.id;
   for (const BufferPtr& buffer : first.to_save) {
     ++work.awaited;
@@ -353,13 +356,11 @@ void Dispatcher::Prepare(Work& work, DeviceMemory::Preparation first, bool for_g
   }
   if (!first.growth) return;
   ++work.awaited;
-  std::vector<JoinKey> keys;
-  if (for_group) std::ranges::transform(work.ways, std::back_inserter(keys), &WayToJoin::key);
-  growing_[id] = std::move(keys);
-  allocating_.Post([this, id, for_group, growth = std::move(first.growth)]() mutable {
+  growing_[id] = group;
+  allocating_.Post([this, id, growth = std::move(first.growth)]() mutable {
     growth->Allocate();
-    post_([this, id, for_group, growth = std::move(growth)]() mutable {
-      growing_.erase(id);
+    post_([this, id, growth = std::move(growth)]() mutable {
+      const bool for_group = growing_.extract(id).mapped().has_value();
       std::optional<Error> error = std::exchange(growth, nullptr)->Conclude();
       if (error && for_group && work_.contains(id)) {
         StopSeekingPartners(work_.at(id));  // Alone it needs less.
@@ -384,7 +385,7 @@ void Dispatcher::WatchForStall(JobId id) {
   const Time now = clock_.Now();
   if (!task.run->starved()) task.last_event = now;
   const Duration patience =
-      kLeastPatience + ((task.last_event - task.members.front()->submitted) / 4);
+      kLeastPatience + (task.members.front()->OnDeviceAt(task.last_event) / 4);
   if (const Duration left = task.last_event + patience - now; left > Duration::zero()) {
     task.watch = clock_.After(left, [this, id] { post_([this, id] { WatchForStall(id); }); });
     return;

@@ -36,16 +36,19 @@ class Dispatcher {
     JobId id = 0;
     JobOutcome outcome;
     bool stalled = false;
+    Duration on_device{};  ///< How long it has held device memory, over all of its starts.
   };
 
-  /// The least that a job waits for its client. One that has been at work for long waits longer,
-  /// since it has more to lose, and so a client that stalls again and again still gets its result.
+  /// The least that a job waits for its client. One that has been on a device for long waits
+  /// longer, since it has more to lose, and so a client that stalls again and again still gets its
+  /// result.
   static constexpr std::chrono::seconds kLeastPatience{2};
 
   Dispatcher(Devices devices, Store& store, Clock& clock, WriteBacks& write_backs, Poster post);
 
-  /// The job's inputs are ready. `request` must stay until the job has left.
-  void Add(JobId id, const JobRequest& request, Time submitted);
+  /// The job's inputs are ready. `request` must stay until the job has left. `on_device` is as it
+  /// was when the job last stalled.
+  void Add(JobId id, const JobRequest& request, Time submitted, Duration on_device);
 
   /// Follows a change of the request's owner or priority.
   void Refile(JobId id);
@@ -70,6 +73,7 @@ class Dispatcher {
     FlowKey key{};
     const FairShare::Flow* flow = nullptr;
     Time submitted{};
+    Duration on_device_before{};
     std::vector<WayToJoin> ways{};  // Under which it is among partners_.
     int awaited = 0;                // Write-backs and allocations.
     std::optional<Error> failure{};
@@ -77,6 +81,9 @@ class Dispatcher {
     Task* task = nullptr;
     Duration queued{};
     int64_t weight = 1;  // Its part in what the task pays.
+
+    // For one that has started.
+    Duration OnDeviceAt(Time time) const { return on_device_before + (time - submitted - queued); }
   };
   // One job, or a group of joined ones, that has started.
   struct Task {
@@ -102,6 +109,7 @@ class Dispatcher {
   struct Attempt {
     std::vector<Work*> members{};
     GroupAttempt memory{};
+    std::optional<JoinKey> key{};  // If they are a group.
   };
   struct Lanes {
     std::vector<Lane*> free;
@@ -134,7 +142,7 @@ class Dispatcher {
   std::optional<Attempt> TryJoin(size_t device, const Turn& turn, const Work& work,
                                  const Claim& claim);
   Task& Start(size_t device, Attempt attempt);
-  void Prepare(Work& work, DeviceMemory::Preparation first, bool for_group);
+  void Prepare(Work& work, DeviceMemory::Preparation first, const std::optional<JoinKey>& group);
   void EndWait(JobId id, const std::optional<Error>& error);
   void WatchForStall(JobId id);
   void Issue(const Turn& turn, Task& task);
@@ -157,8 +165,8 @@ class Dispatcher {
   std::vector<FairShare::Turn> order_;  // Of the current pass, like claims_.
   std::vector<Claims> claims_;
   Time charged_until_;
-  // The jobs whose memory is being allocated, with their keys if that is for a group.
-  std::map<JobId, std::vector<JoinKey>> growing_;
+  // The jobs whose memory is being allocated, with its key if that is for a group.
+  std::map<JobId, std::optional<JoinKey>> growing_;
   TaskQueue allocating_{2};  // Freeing waits for all that the device has begun.
 };
 

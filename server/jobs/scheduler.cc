@@ -40,6 +40,7 @@ struct Scheduler::Job {
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   Clock::Alarm deadline;
   Time submitted;
+  Duration on_device{};  // Before it stalled.
   // Whose shares it may use. If none of them has a client, it uses its connection's, or else the
   // one that is common to its caller's jobs.
   std::vector<std::string> sponsors;
@@ -276,7 +277,7 @@ void Scheduler::CheckInputs(Job& job) {
   }
   if (pending) return;
   job.dispatched = true;
-  dispatcher_.Add(job.id, job.request, job.submitted);
+  dispatcher_.Add(job.id, job.request, job.submitted, job.on_device);
 }
 
 void Scheduler::Dispatch() {
@@ -294,13 +295,14 @@ bool Scheduler::EndLeavers() {
   std::vector<Dispatcher::Ended> ended = dispatcher_.TakeEnded();
   // Telling the owners of a group takes long enough to give the device its next work first.
   if (ended.size() > 1) dispatcher_.Dispatch();
-  for (auto& [id, outcome, stalled] : ended) {
-    stalled ? AwaitClient(*jobs_.at(id)) : End(*jobs_.at(id), std::move(outcome));
+  for (auto& [id, outcome, stalled, on_device] : ended) {
+    stalled ? AwaitClient(*jobs_.at(id), on_device) : End(*jobs_.at(id), std::move(outcome));
   }
   return !ended.empty();
 }
 
-void Scheduler::AwaitClient(Job& job) {
+void Scheduler::AwaitClient(Job& job, Duration on_device) {
+  job.on_device = on_device;
   job.dispatched = false;
   PortOf(job.request.lent())->WhenCaughtUp([this, id = job.id] {
     PostForJob(id, [this](Job& same) { CheckInputs(same); });

@@ -17,12 +17,11 @@ struct Lease {
 /// One kind of memory: a pool, and the budget that bounds it. Thread-safe.
 class Arena {
  public:
-  Arena(
-      Allocator& allocator, int64_t limit, const CallerLimit& each = {},
-      std::function<int64_t()> outside_pool = [] { return 0; })
-      : budget_(limit, each), pool_(allocator, limit, std::move(outside_pool)) {}
+  Arena(Allocator& allocator, int64_t limit, const CallerLimit& each = {})
+      : budget_(limit, each), pool_(allocator, limit) {}
 
   Pool& pool() { return pool_; }
+  const Pool& pool() const { return pool_; }
   Budget& budget() { return budget_; }
   const Budget& budget() const { return budget_; }
 

@@ -76,13 +76,14 @@ void DeviceMemory::Recover(Time now) {
 
 int64_t DeviceMemory::Room(bool urgent) const {
   const std::lock_guard lock(mutex_);
-  return Limit(urgent) - granted_;
+  return Limit(urgent) - granted_ - arena_.pool().stranded();
 }
 
 DeviceMemory::Attempt DeviceMemory::TryGrant(int64_t scratch_bytes,
                                              std::span<const BufferPtr> buffers, bool urgent,
                                              std::span<const BufferForm> forms) {
   auto grant = std::make_unique<Grant>(*this);
+  std::unique_ptr<Grant> present;
   Budget& budget = arena_.budget();
   std::vector<BufferPtr> held;  // Let go after the lock, since a buffer's end takes it.
   const std::lock_guard lock(mutex_);
@@ -97,42 +98,44 @@ DeviceMemory::Attempt DeviceMemory::TryGrant(int64_t scratch_bytes,
   Preparation first{EvictLocked(budget.used() + needed - Limit(urgent), held)};
   if (!first.empty()) return {.first = std::move(first)};
   for (const BufferForm& form : forms) LimitFormsLocked(*form.buffer);
-  if (TakeBlocksLocked(*grant)) return {.grant = std::move(grant)};
+  if (TakeBlocksLocked(*grant, urgent)) return {.grant = std::move(grant)};
 
   // The pool has to grow, and cannot free the idle parts of split blocks to make way.
   const int64_t limit = Limit(urgent) - arena_.pool().stranded();
-  if (granted_ > limit) {
-    splits_ = false;
-    return {};
-  }
+  if (granted_ > limit) return {};
   first.to_save = EvictLocked(budget.used() + needed - limit, held);
   if (!first.empty()) return {.first = std::move(first)};
   std::vector<int64_t> sizes;
   if (scratch_bytes > 0) sizes.push_back(grant->scratch_bytes_);
+  present = std::make_unique<Grant>(*this);
   for (const Grant::Pin& pin : grant->pins_) {
     if (pin.must_fill) sizes.push_back(pin.replica->block_bytes);
+    if (pin.replica->filled) PinLocked(pin.buffer, pin.replica->form, *present);
   }
   first.growth = std::make_shared<Growth>(*this, std::move(sizes), budget.TryTake(needed).value());
+  first.growth->KeepBeside(std::move(present));
   return {.first = std::move(first)};
 }
 
-// All that the grant lacks, from what is idle in the pool; or none of it.
-bool DeviceMemory::TakeBlocksLocked(Grant& grant) {
+// All that the grant lacks, from what is idle in the pool; or none of it. The idle parts of split
+// blocks are lost to larger jobs, so those blocks are at most an eighth of the limit. No job needs
+// that eighth.
+bool DeviceMemory::TakeBlocksLocked(Grant& grant, bool urgent) {
   struct Taken {
     Lease* lease;
     Pool::Block block;
   };
   Pool& pool = arena_.pool();
-  splits_ = splits_ || pool.stranded() == 0;
   std::vector<Taken> taken;
   for (const Grant::Pin& pin : grant.pins_) {
     if (pin.must_fill)
       taken.emplace_back(&pin.replica->lease, pool.TakeIdle(pin.replica->block_bytes));
   }
   if (const int64_t bytes = grant.scratch_bytes_; bytes > 0) {
-    taken.emplace_back(&grant.scratch_, splits_ ? pool.TakePart(bytes) : pool.TakeIdle(bytes));
+    taken.emplace_back(&grant.scratch_, pool.TakePart(bytes, Limit(false) / 8));
   }
   if (std::ranges::any_of(taken, [](const Taken& one) { return !one.block; })) return false;
+  if (granted_ + pool.stranded() > Limit(urgent)) return false;
   for (auto& [lease, block] : taken) {
     *lease = {arena_.budget().TryTake(block.get_deleter().bytes).value(), std::move(block)};
   }

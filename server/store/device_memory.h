@@ -85,8 +85,9 @@ class DeviceMemory {
     Growth& operator=(const Growth&) = delete;
     ~Growth();
 
-    /// Keeps another grant of the same job, or else this would count that one's blocks as its own.
-    void KeepBeside(std::unique_ptr<Grant> other) { beside_ = std::move(other); }
+    /// Keeps what else the job has, so that no other job takes it meanwhile, and this does not
+    /// count those blocks as its own.
+    void KeepBeside(std::unique_ptr<Grant> other) { beside_.push_back(std::move(other)); }
 
     /// Slow, and for any thread.
     void Allocate();
@@ -102,7 +103,7 @@ class DeviceMemory {
     const Budget::Share reservation_;
     const int64_t wanted_ = memory_.arena_.budget().used();
     const int64_t ceiling_ = memory_.ceiling_;
-    std::unique_ptr<Grant> beside_;
+    std::vector<std::unique_ptr<Grant>> beside_;
     std::vector<Pool::Block> blocks_;
     std::optional<Error> failure_;
   };
@@ -171,7 +172,7 @@ class DeviceMemory {
   std::optional<Replicas::iterator> FindLocked(const Buffer& buffer,
                                                const std::optional<Form>& form) const;
   int64_t PinLocked(const BufferPtr& buffer, const std::optional<Form>& form, Grant& grant);
-  bool TakeBlocksLocked(Grant& grant);
+  bool TakeBlocksLocked(Grant& grant, bool urgent);
   bool LowerCeiling(int64_t too_much);
   void LimitFormsLocked(const Buffer& buffer);
   std::vector<BufferPtr> EvictLocked(int64_t bytes, std::vector<BufferPtr>& held);
@@ -186,7 +187,6 @@ class DeviceMemory {
   Replicas replicas_;
   std::unordered_map<const Buffer*, std::vector<Replicas::iterator>> by_buffer_;
   int64_t granted_ = 0;  // Scratch memory, growths, and the replicas that have users.
-  bool splits_ = true;   // False while a grant waits for split blocks to become whole.
 };
 
 }  // namespace gemm

@@ -40,7 +40,7 @@ Regions::Created Regions::Create(const Owner& owner, int64_t bytes) {
 
 void Regions::Pin(const Owner& owner, const std::string& id, std::function<void()> done) {
   pinning_.Post([this, region = Find(owner, id), done = std::move(done)]() mutable {
-    store_.TrimHostPool();
+    store_.TrimHostPools();
     if (!region->usable) region->memory->Pin();
     std::exchange(region, nullptr)->usable = true;
     done();

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "proto/wire/messages.h"
 #include "server/store/shared_file.h"
 
 namespace gemm {
@@ -70,7 +71,6 @@ std::shared_ptr<Ring> Rings::TakePrivate(const Owner& owner) {
     try {
       block = private_.Take(size.bytes);
       ring->Open(block.get());
-      store_.TrimHostPool();
     } catch (const Error&) {
       ring->Break();
     }
@@ -101,7 +101,7 @@ Rings::Shared Rings::TakeShared(const Owner& owner) {
                 std::move(memory.file), bytes_,
                 ready ? memory.pages.pinned() : pinning_works_.load()};
   if (ready) {
-    shared.ring->Open(memory.pages.bytes().data());
+    shared.ring->Open(memory.pages.bytes().data(), shared.pinned);
   } else {
     pinning_.Post([this, &memory, ring = shared.ring] {
       Pin(memory);
@@ -123,8 +123,8 @@ void Rings::Release(const std::shared_ptr<Ring>& ring) {
 
 std::shared_ptr<Ring> Rings::NewWindow() {
   constexpr int64_t kPieces = 64;
-  const int64_t piece_bytes = RingSize::kMostInAMessage;
-  auto window = std::make_shared<Ring>(kPieces * piece_bytes, piece_bytes);
+  auto window =
+      std::make_shared<Ring>(kPieces * wire::kMessagePieceBytes, wire::kMessagePieceBytes);
   window->Open(nullptr);
   return window;
 }
@@ -142,7 +142,7 @@ std::shared_ptr<Rings::Memory> Rings::NewMemory() {
 }
 
 void Rings::Pin(Memory& memory) {
-  store_.TrimHostPool();
+  store_.TrimHostPools();
   memory.pages.Pin();
   pinning_works_ = memory.pages.pinned();
 }

@@ -18,6 +18,7 @@ class Stager {
   Stager(Device& device, int64_t ring_bytes, int64_t slot_bytes);
 
   bool has_ring() const { return ring_ != nullptr; }
+  int64_t ring_bytes() const { return pool_.held(); }
 
   /// The way to `memory`, which `keeper` keeps.
   PortPtr PortTo(std::byte* memory, std::shared_ptr<const void> keeper);

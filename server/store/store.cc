@@ -6,6 +6,7 @@
 #include "common/base/arithmetic.h"
 #include "common/base/text.h"
 #include "common/os/pages.h"
+#include "proto/wire/messages.h"
 
 namespace gemm {
 
@@ -14,10 +15,11 @@ RingSize RingSize::AtMost(int64_t most) {
   const auto share = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
   const int64_t bytes = std::clamp(share, 64 * kKiB, 64 * kMiB);
   const int64_t slot_bytes = std::min(std::max(bytes / kSlots, 256 * kKiB), bytes / 4);
-  return {bytes, slot_bytes, std::min(slot_bytes, kMostInAMessage)};
+  return {bytes, slot_bytes, std::min(slot_bytes, wire::kMessagePieceBytes)};
 }
 
 std::byte* Store::HostMemory::Allocate(int64_t bytes) {
+  store_.TrimHostPools();
   if (Pins(bytes)) return pinned_.Allocate(bytes);
   const std::span<std::byte> pages = MapPages(bytes);
   if (pages.empty()) Fail(ErrorCode::kOverloaded, "cannot allocate ", FormatSize(bytes));
@@ -32,11 +34,11 @@ Store::Store(Devices devices, const StoreOptions& options)
     : count_limit_(options.count_limit()),
       ring_size_(options.ring_size.value_or(
           RingSize::Within(std::min(options.host_bytes, options.caller_bytes)))),
-      host_memory_(devices.front()->host_allocator(), options.most_pinned_bytes),
+      host_memory_(*this, devices.front()->host_allocator(), options.most_pinned_bytes),
+      ring_memory_(*this, devices.front()->host_allocator(), INT64_MAX),
       shared_(options.shared_bytes),
-      private_rings_(devices.front()->host_allocator(), 2 * ring_size_.bytes),
-      host_(host_memory_, options.host_bytes, {options.caller_bytes},
-            [this] { return shared_.used() + private_rings_.held(); }),
+      private_rings_(ring_memory_, options.host_bytes),
+      host_(host_memory_, options.host_bytes, {options.caller_bytes}),
       buffers_(options.max_buffers, count_limit_),
       turns_(options.host_bytes),
       stager_(*devices.front(), ring_size_.bytes, ring_size_.slot_bytes) {
@@ -96,6 +98,12 @@ std::array<Budget::Share, 2> Store::ReserveShared(const Owner& owner, int64_t by
          " in the daemon's --shared-memory of ", FormatSize(shared_.limit()));
   }
   return {ReserveBytes(owner, bytes), std::move(*shared)};
+}
+
+void Store::TrimHostPools() {
+  const int64_t room = host_.budget().limit() - shared_.used();
+  host_.pool().FreeIdleAbove(room - private_rings_.held());
+  private_rings_.FreeIdleAbove(room - host_.pool().held());
 }
 
 MemoryInfo Store::host_info() const {

@@ -26,9 +26,6 @@ namespace gemm {
 using Devices = std::span<const std::unique_ptr<Device>>;
 
 struct RingSize {
-  /// A larger piece would hold up the calls that share its connection.
-  static constexpr int64_t kMostInAMessage = 1 * kMiB;
-
   /// A small part of the memory that a caller may have.
   static RingSize Within(int64_t host_bytes) { return AtMost(host_bytes / 16); }
 
@@ -86,8 +83,9 @@ class Store {
   /// As ReserveBytes, and as much of the part that may be shared.
   std::array<Budget::Share, 2> ReserveShared(const Owner& owner, int64_t bytes);
 
-  /// Frees the idle blocks that stand in the way of rings and regions. It may be slow.
-  void TrimHostPool() { host_.pool().Trim(); }
+  /// Frees idle blocks until the pools and what is shared fit the host budget together. Rings go
+  /// last, since they take longest to make. It may be slow.
+  void TrimHostPools();
   void EmptyHostPool() { host_.pool().FreeIdleAbove(0); }
 
   /// Has `free_some` called before a reservation is refused. Set it before any is made.
@@ -102,6 +100,7 @@ class Store {
   const RingSize& ring_size() const { return ring_size_; }
   Pool& private_rings() { return private_rings_; }
   Stager& stager() { return stager_; }
+  const Stager& stager() const { return stager_; }
 
   /// What a buffer in unpinned memory needs: null if the devices work on host memory in place.
   Stager* StagerOfUnpinned() { return stager_.has_ring() ? &stager_ : nullptr; }
@@ -115,17 +114,18 @@ class Store {
   }
 
  private:
-  // Pins the small blocks.
+  // Makes room for each block first, and pins those of up to `most_pinned` bytes.
   class HostMemory final : public Allocator {
    public:
-    HostMemory(Allocator& pinned, int64_t most_pinned)
-        : pinned_(pinned), most_pinned_(most_pinned) {}
+    HostMemory(Store& store, Allocator& pinned, int64_t most_pinned)
+        : store_(store), pinned_(pinned), most_pinned_(most_pinned) {}
 
     bool Pins(int64_t block_bytes) const { return block_bytes <= most_pinned_; }
     std::byte* Allocate(int64_t bytes) override;
     void Free(std::byte* memory, int64_t bytes) noexcept override;
 
    private:
+    Store& store_;
     Allocator& pinned_;
     const int64_t most_pinned_;
   };
@@ -133,6 +133,7 @@ class Store {
   const CallerLimit count_limit_;
   const RingSize ring_size_;
   HostMemory host_memory_;
+  HostMemory ring_memory_;
   Budget shared_;
   Pool private_rings_;
   Arena host_;

@@ -63,6 +63,15 @@ TEST_P(PiecesTest, AClientThatStallsAgainAndAgainStillGetsItsResult) {
   EXPECT_EQ(manual_->Finish(), given_.product);
 }
 
+TEST_P(PiecesTest, ALongStallDoesNotEarnPatienceForTheNext) {
+  const wire::Piece piece = ServeUntilResult();
+  ASSERT_TRUE(GivesDeviceMemoryBack());
+  rig_.clock().Pass(10'000h);  // GivesDeviceMemoryBack cannot pass a quarter of this.
+  manual_->Serve(piece);
+  ServeUntilResult();
+  EXPECT_TRUE(GivesDeviceMemoryBack());
+}
+
 TEST_P(PiecesTest, AClientThatDiesWhileSendingLeavesNothing) {
   manual_->ServeNext(5);
   manual_.reset();

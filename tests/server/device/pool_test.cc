@@ -86,12 +86,13 @@ TEST(Pool, SplitsAnIdleBlockAndJoinsItsPartsInAnyOrder) {
   const std::byte* const whole = allocator.sizes.begin()->first;
   std::array order = {0, 1, 2};
   do {
-    std::array parts = {pool.TakePart(kMiB), pool.TakePart(2 * kMiB), pool.TakePart(4 * kMiB)};
+    std::array parts = {pool.TakePart(kMiB, kGiB), pool.TakePart(2 * kMiB, kGiB),
+                        pool.TakePart(4 * kMiB, kGiB)};
     EXPECT_EQ(parts[0].get(), whole);
     EXPECT_EQ(parts[1].get(), whole + kMiB);
     EXPECT_EQ(parts[2].get(), whole + (3 * kMiB));
     EXPECT_EQ(pool.stranded(), kMiB);
-    EXPECT_EQ(pool.TakePart(2 * kMiB), nullptr);
+    EXPECT_EQ(pool.TakePart(2 * kMiB, kGiB), nullptr);
     for (const int index : order) {
       EXPECT_EQ(pool.TakeIdle(8 * kMiB), nullptr);
       parts[index].reset();
@@ -104,17 +105,28 @@ TEST(Pool, SplitsAnIdleBlockAndJoinsItsPartsInAnyOrder) {
 
 TEST(Pool, SplitsNothingForASmallRequestAndFreesNoBlockThatIsSplit) {
   SmallAllocator allocator(kGiB);
-  int64_t outside = 0;
-  Pool pool(allocator, 8 * kMiB, [&] { return outside; });
+  Pool pool(allocator, 8 * kMiB);
   pool.Take(8 * kMiB).reset();
-  EXPECT_EQ(pool.TakePart(kMiB / 2), nullptr);
-  Pool::Block part = pool.TakePart(kMiB);
-  outside = kMiB;
-  pool.Trim();
+  EXPECT_EQ(pool.TakePart(kMiB / 2, kGiB), nullptr);
+  Pool::Block part = pool.TakePart(kMiB, kGiB);
+  pool.FreeIdleAbove(0);
   EXPECT_EQ(allocator.used, 8 * kMiB);
   part.reset();
-  pool.Trim();
+  pool.FreeIdleAbove(0);
   EXPECT_EQ(allocator.used, 0);
+}
+
+TEST(Pool, SplitsNoMoreThanItMay) {
+  SmallAllocator allocator(kGiB);
+  Pool pool(allocator, kGiB);
+  std::array blocks = {pool.Take(4 * kMiB), pool.Take(4 * kMiB)};
+  blocks = {};
+  EXPECT_EQ(pool.TakePart(3 * kMiB, 3 * kMiB), nullptr);
+  const Pool::Block part = pool.TakePart(3 * kMiB, 7 * kMiB);
+  EXPECT_NE(part, nullptr);
+  EXPECT_NE(pool.TakePart(kMiB, 7 * kMiB), nullptr);
+  EXPECT_EQ(pool.TakePart(3 * kMiB, 7 * kMiB), nullptr);
+  EXPECT_NE(pool.TakePart(3 * kMiB, 8 * kMiB), nullptr);
 }
 
 TEST(Pool, PartsNeverOverlapAndAllComeBack) {
@@ -127,7 +139,7 @@ TEST(Pool, PartsNeverOverlapAndAllComeBack) {
   for (int i = 0; i < 5000; ++i) {
     Pool::Block& part = parts[random.Between(0, std::ssize(parts) - 1)];
     part.reset();
-    part = pool.TakePart(random.Between(kMiB, 12 * kMiB));
+    part = pool.TakePart(random.Between(kMiB, 12 * kMiB), kGiB);
     if (!part) continue;
     const std::byte* const end = part.get() + part.get_deleter().bytes;
     const auto [first, size] = *std::prev(allocator.sizes.upper_bound(part.get()));

@@ -437,6 +437,22 @@ TEST(Joining, PartnersAreFoundAcrossCallersAndBetweenOtherJobs) {
   EXPECT_EQ(rig.device().multiplies(), 4);
 }
 
+TEST(Joining, PartnersWaitWhileTheirGroupsMemoryIsAllocated) {
+  Rig rig;
+  Jobs jobs(rig);
+  for (int i = 0; i < 6; ++i) jobs.Add(Plain(4, 4, 4, i)).owner = {Cat("caller", i), ""};
+  TestProduct other = Plain(4, 4, 5);
+  JobRequest alone = rig.Prepare(other);
+  rig.Run(other);  // So it needs no new memory.
+  std::promise<void> allowed;
+  rig.device().BeforeAllocating([until = allowed.get_future().share()] { until.wait(); });
+  jobs.Submit();
+  rig.Run(std::move(alone), other);
+  allowed.set_value();
+  jobs.ExpectRight(false);
+  EXPECT_EQ(rig.device().multiplies(), 3);
+}
+
 TEST(Joining, AFlowThatIsFarAheadOfTheLeaderIsNotTakenAlong) {
   FairShare shares;
   Partners partners;

@@ -33,6 +33,46 @@ TEST(Store, AFailedAllocationGivesTheWholeReservationBack) {
   EXPECT_EQ(rig.BytesInUse(), 0);
 }
 
+TEST(Store, IdleRingsAndIdleBlocksMakeWayForEachOther) {
+  Rig rig({.host_bytes = 8 * kMiB});
+  const auto take_rings = [&] {
+    std::array<Pool::Block, 7> rings;
+    for (Pool::Block& ring : rings) ring = rig.store().private_rings().Take(kMiB);
+    return rig.store().host_info().pooled_bytes;
+  };
+  EXPECT_EQ(take_rings(), 7 * kMiB);
+  Create(rig, 1, 6 * kMiB);
+  EXPECT_EQ(rig.store().host_info().pooled_bytes, 8 * kMiB);
+  EXPECT_EQ(take_rings(), 7 * kMiB);
+}
+
+TEST(DeviceMemory, ASmallGrantKeepsNoLargeOneOutWhateverBlocksWereIdle) {
+  for (const int64_t idle : {4, 7, 8, 20, 44}) {
+    Rig rig({.device_bytes = 64 * kMiB});
+    DeviceMemory& memory = rig.store().device(0);
+    GrowAndGrant(memory, idle * kMiB, {}, false);
+    const auto small = GrowAndGrant(memory, 2 * kMiB, {}, false).grant;
+    const int64_t room = Pool::LargestWithin(memory.Room(false));
+    EXPECT_GE(room, 52 * kMiB) << idle;
+    const auto large = GrowAndGrant(memory, room, {}, false).grant;
+    EXPECT_NE(large, nullptr) << idle;
+    EXPECT_NE(GrowAndGrant(memory, 4 * kMiB, {}, true).grant, nullptr) << idle;
+  }
+}
+
+TEST(DeviceMemory, AGrowthKeepsTheReplicasThatItsJobHasAlready) {
+  Rig rig({.device_bytes = 4 * kMiB});
+  DeviceMemory& memory = rig.store().device(0);
+  const std::vector<BufferPtr> buffers = Create(rig, 1, 2 * kMiB);
+  GrowAndGrant(memory, 0, buffers, true).grant->KeepReplicas();
+  auto growth = memory.TryGrant(kMiB, buffers, true).first.growth;
+  ASSERT_NE(growth, nullptr);
+  EXPECT_EQ(GrowAndGrant(memory, 3 * kMiB, {}, true).grant, nullptr);
+  growth.reset();
+  EXPECT_EQ(memory.PresenceOf(*buffers[0]), Presence::kPresent);
+  EXPECT_EQ(memory.Room(true), 4 * kMiB);
+}
+
 TEST(DeviceMemory, EvictsTheLeastRecentlyUsedReplicaThatIsNotInUse) {
   Rig rig({.device_bytes = 3 * kMiB});
   constexpr bool kUrgent = true;  // Such a grant may use all of the budget.
@@ -125,7 +165,8 @@ TEST(DeviceMemory, ThePoolStaysWithinTheBudgetThoughItsBlocksAreSplit) {
     auto& grant = grants[random.Between(0, 3)];
     grant.reset();
     const std::vector replicas(random.Between(0, 1), random.From(buffers));
-    grant = GrowAndGrant(memory, random.Between(1, 16) * kMiB, replicas, true).grant;
+    grant = GrowAndGrant(memory, random.Between(1, random.OneIn(2) ? 3 : 16) * kMiB, replicas, true)
+                .grant;
     ASSERT_LE(memory.info().pooled_bytes, kBudget) << "grant " << i;
     if (!grant) continue;
     grant->KeepReplicas();
