@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -17,6 +18,10 @@ inline int64_t SizeOf(Pieces pieces) {
   int64_t bytes = 0;
   for (const auto piece : pieces) bytes += std::ssize(piece);
   return bytes;
+}
+
+inline void Concatenate(Pieces pieces, std::byte* to) {
+  for (const auto piece : pieces) to = std::ranges::copy(piece, to).out;
 }
 
 /// Reads a checked view as if it had no gaps, a part at a time, so that sending it needs no copy

@@ -27,7 +27,7 @@ inline constexpr int64_t kMaxDataMessageBytes = 8 * kMiB;
 inline constexpr int64_t kMaxPlainMessageBytes = 256 * kKiB;
 inline constexpr int64_t kChunkBytes = 256 * kKiB;
 
-/// The most in a piece that goes in a message.
+/// The most in a piece that goes in a message. More would hold up the calls on its connection.
 inline constexpr int64_t kMessagePieceBytes = 1 * kMiB;
 inline constexpr int kMaxMatricesPerCreate = 1024;
 inline constexpr int kMaxPageSize = 1000;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/base/text.h"
+
 namespace gemm {
 namespace {
 
@@ -10,8 +12,6 @@ namespace {
 constexpr int64_t kLeastForARing = 64 * kKiB;
 
 constexpr size_t kMostStripes = 64;
-
-Error Abandoned() { return {ErrorCode::kCancelled, "the call was cancelled"}; }
 
 std::shared_ptr<Ring> IfSound(const std::weak_ptr<Ring>& kept) {
   const std::shared_ptr<Ring> ring = kept.lock();
@@ -53,7 +53,7 @@ void Courier::Close() {
   const std::shared_ptr<Ring> shared = shared_.lock();
   lock.unlock();
   rings_.Release(shared);
-  for (const auto& [number, piece] : sent) piece.answered({}, Abandoned());
+  for (const auto& [number, piece] : sent) piece.answered({}, CallCancelled());
   sent.clear();
   for (const auto& [number, caught_up] : catching_up) caught_up();
 }
@@ -90,18 +90,32 @@ std::shared_ptr<Ring> Courier::SharedRing(const Owner& owner) {
   }
 }
 
-void Courier::Send(Parcel parcel, Answered answered) {
+void Courier::Send(Parcel parcel, Ring::Slot slot, bool shared, Answered answered) {
   std::unique_lock lock(mutex_);
   if (stripes_.empty()) {
     lock.unlock();
-    answered({}, Abandoned());
+    answered({}, CallCancelled());
     return;
   }
   parcel.piece.number = ++last_number_;
+  if (shared) parcel.piece.ring_offset = slot->offset;
   const std::shared_ptr<Outlet> outlet =
-      AssignLocked(sent_[last_number_] = {parcel, std::move(answered)});
+      AssignLocked(sent_[last_number_] = {std::move(answered), parcel, std::move(slot), shared});
   lock.unlock();
   outlet->SendPiece(std::move(parcel));
+}
+
+void Courier::SendWithoutRing(uint64_t number) {
+  std::unique_lock lock(mutex_);
+  const auto found = sent_.find(number);
+  if (found == sent_.end() || !found->second.parcel.piece.ring_offset) return;
+  Sent& sent = found->second;
+  sent.parcel.piece.ring_offset.reset();
+  if (sent.parcel.piece.to_client) sent.parcel.Carry(sent.slot);
+  const std::shared_ptr<Outlet> outlet = stripes_.front().outlet;
+  Parcel again = sent.parcel;
+  lock.unlock();
+  outlet->SendPiece(std::move(again));
 }
 
 // The first comes last among equals, since it carries the calls as well.
@@ -125,8 +139,19 @@ void Courier::Receive(uint64_t number, bool dropped, Pieces data) {
     caught_up.push_back(std::move(catching_up_.extract(catching_up_.begin()).mapped()));
   }
   lock.unlock();
-  sent.mapped().answered(data, dropped ? std::optional(Abandoned()) : std::nullopt);
+  sent.mapped().answered(data, dropped ? CallCancelled() : Accept(sent.mapped(), data));
   for (const auto& go_on : caught_up) go_on();
+}
+
+std::optional<Error> Courier::Accept(const Sent& sent, Pieces data) {
+  const wire::Piece& piece = sent.parcel.piece;
+  const int64_t expected = piece.to_client || piece.ring_offset ? 0 : piece.runs.bytes();
+  if (SizeOf(data) != expected) {
+    return Error(ErrorCode::kInvalidArgument,
+                 Cat("a piece came with ", SizeOf(data), " bytes, but must have ", expected));
+  }
+  if (sent.shared) Concatenate(data, sent.slot->data);
+  return std::nullopt;
 }
 
 void Courier::WhenCaughtUp(std::function<void()> caught_up) {

@@ -22,6 +22,13 @@ struct Parcel {
   std::optional<Packer> bytes{};  ///< If `range` of these go with the message.
   ByteRange range{};
   std::shared_ptr<const void> keeper{};  ///< Of those bytes.
+
+  /// The piece's bytes are those at the start of `slot`.
+  void Carry(Ring::Slot slot) {
+    range = {0, piece.runs.bytes()};
+    bytes.emplace(std::span(slot->data, range.count));
+    keeper = std::move(slot);
+  }
 };
 
 /// A connection to the client. No call blocks.
@@ -40,10 +47,12 @@ struct Route {
   std::shared_ptr<Ring> pinned{};  ///< For the device. It is `transit`, if that can be.
 };
 
+inline Error CallCancelled() { return {ErrorCode::kCancelled, "the call was cancelled"}; }
+
 /// Thread-safe, and no call blocks.
 class Courier {
  public:
-  /// Gets what came with the answer, or else why none will come.
+  /// Gets the bytes of a piece that came in a message, or else why none will come.
   using Answered = std::function<void(Pieces data, const std::optional<Error>&)>;
 
   /// A ring can be shared only through an outlet that `passes_files`.
@@ -62,8 +71,13 @@ class Courier {
   /// pinned memory. For one thread at a time.
   Route RouteFor(const Owner& owner, int64_t bytes, bool for_device);
 
-  /// Numbers the piece, and sends it on the connection that has fewest.
-  void Send(Parcel parcel, Answered answered);
+  /// Numbers the piece, and sends it on the connection that has fewest. `slot` is of the transit
+  /// ring, and is kept until the client has answered. If that ring is `shared`, the piece lies
+  /// there.
+  void Send(Parcel parcel, Ring::Slot slot, bool shared, Answered answered);
+
+  /// The client could not map its ring, so this piece goes between its slot and a message.
+  void SendWithoutRing(uint64_t number);
 
   /// The client's answer. A second one for the same piece is ignored.
   void Receive(uint64_t number, bool dropped, Pieces data);
@@ -78,11 +92,14 @@ class Courier {
   };
 
   struct Sent {
+    Answered answered;  // First, so that its call ends after the slot is back.
     Parcel parcel;
-    Answered answered;
+    Ring::Slot slot;
+    bool shared = false;
     const Outlet* on = nullptr;
   };
 
+  static std::optional<Error> Accept(const Sent& sent, Pieces data);
   std::shared_ptr<Ring> SharedRing(const Owner& owner);
   std::shared_ptr<Outlet> AssignLocked(Sent& sent);
 

@@ -200,7 +200,7 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
                                      cancel = std::move(cancel), reply = std::move(reply)] {
     AnswerWith(reply, [&] {
       const std::vector<BufferPtr> buffers = std::move(*reserved);
-      if (cancel.stop_requested()) Fail(ErrorCode::kCancelled, "the call was cancelled");
+      if (cancel.stop_requested()) throw CallCancelled();
       for (const BufferPtr& buffer : buffers) buffer->Allocate();
       std::vector<MatrixPtr> made;
       for (const wire::NewMatrix& wanted : matrices) {
@@ -265,7 +265,7 @@ void Frontend::Read(const std::string& caller, const std::string& reference,
     }
     const Error error =
         cancelled
-            ? Error(ErrorCode::kCancelled, "the call was cancelled")
+            ? CallCancelled()
             : Error(ErrorCode::kDependencyFailed,
                     Cat(Describe(reference),
                         ": the product that was to fill it failed: ", buffer->failure().what()));

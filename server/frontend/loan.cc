@@ -33,10 +33,7 @@ class Loan::LentPort final : public Port {
       loan_->Send({.piece = piece}, std::move(slot), WithoutData(std::move(done)));
       return;
     }
-    const auto take = [slot = std::move(slot)](Pieces data) {
-      std::byte* to = slot->data;
-      for (const auto part : data) to = std::ranges::copy(part, to).out;
-    };
+    const auto take = [slot = std::move(slot)](Pieces data) { Concatenate(data, slot->data); };
     loan_->Pull(piece, take, std::move(done));
   }
 
@@ -48,9 +45,7 @@ class Loan::LentPort final : public Port {
     if (client_has_ring()) {
       loan_->Send(std::move(parcel), std::move(slot), WithoutData(ignored));
     } else {
-      parcel.range = {0, parcel.piece.runs.bytes()};
-      parcel.bytes.emplace(std::span(slot->data, parcel.range.count));
-      parcel.keeper = std::move(slot);
+      parcel.Carry(std::move(slot));
       loan_->Push(std::move(parcel), ignored);
     }
     done(std::nullopt);
@@ -95,8 +90,7 @@ class Loan::Pump : public std::enable_shared_from_this<Pump> {
     std::unique_lock lock(mutex_);
     under_way_ -= ended;
     if (!failure_) failure_ = error;
-    if (stop_.stop_requested() && !failure_)
-      failure_.emplace(ErrorCode::kCancelled, "the call was cancelled");
+    if (stop_.stop_requested() && !failure_) failure_ = CallCancelled();
     while (!failure_ && !left_.empty() && under_way_ < kMostUnderWay) {
       ByteRange& rest = left_.front().range;
       const Part next{left_.front().matrix, {rest.offset, std::min(rest.count, piece_bytes_)}};
@@ -191,25 +185,15 @@ void Loan::Push(Parcel parcel, Done done) {
   });
 }
 
-// `slot` is of the transit ring, and is kept until the client has answered.
+// The call is kept until the client has answered.
 void Loan::Send(Parcel parcel, Ring::Slot slot, Courier::Answered answered) {
   parcel.tag = tag_;
-  if (route_.shared) parcel.piece.ring_offset = slot->offset;
-  const bool to_client = parcel.piece.to_client;
-  const int64_t bytes = parcel.piece.runs.bytes();
-  const int64_t expected = to_client || route_.shared ? 0 : bytes;
   metrics_.CountBytes(route_.shared ? Metrics::kSharedMemory : Metrics::kStream,
-                      to_client ? Metrics::kOut : Metrics::kIn, bytes);
-  courier_->Send(std::move(parcel), [self = shared_from_this(), slot = std::move(slot), expected,
-                                     answered = std::move(answered)](
-                                        Pieces data, const std::optional<Error>& error) {
-    if (error || SizeOf(data) == expected) {
-      answered(data, error);
-    } else {
-      answered({}, Error(ErrorCode::kInvalidArgument, Cat("a piece came with ", SizeOf(data),
-                                                          " bytes, but must have ", expected)));
-    }
-  });
+                      parcel.piece.to_client ? Metrics::kOut : Metrics::kIn,
+                      parcel.piece.runs.bytes());
+  courier_->Send(std::move(parcel), std::move(slot), route_.shared,
+                 [self = shared_from_this(), answered = std::move(answered)](
+                     Pieces data, const std::optional<Error>& error) { answered(data, error); });
 }
 
 }  // namespace gemm

@@ -66,7 +66,11 @@ void Conversation::Receive(std::shared_ptr<const v1::MultiplyStreamRequest> requ
   lock.unlock();
   if (request->has_piece_done()) {
     const v1::PieceDone& done = request->piece_done();
-    if (courier) courier->Receive(done.number(), done.dropped(), data);
+    if (courier && done.no_ring()) {
+      courier->SendWithoutRing(done.number());
+    } else if (courier) {
+      courier->Receive(done.number(), done.dropped(), data);
+    }
   } else if (request->call_case() == v1::MultiplyStreamRequest::kCancel) {
     CancelTag(request->tag());
   } else {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <regex>
 
 #include "common/base/text.h"
 #include "tests/support/process.h"
@@ -62,7 +63,7 @@ TEST(SourceLayout, TheClientsProgramsUseOnlyItsPublicHeaders) {
   }
 }
 
-TEST(SourceLayout, TheLibraryExportsOnlyWhatThePublicHeadersDeclare) {
+TEST(SourceLayout, TheLibraryExportsJustWhatThePublicHeadersDeclare) {
   const std::string library = ProgramPath("../lib/libgemm_client.so");
   if (!std::filesystem::exists(library)) GTEST_SKIP() << "gemm_client has not been built";
   std::string declared;
@@ -78,6 +79,14 @@ TEST(SourceLayout, TheLibraryExportsOnlyWhatThePublicHeadersDeclare) {
       Process(folder, {"/usr/bin/env", "nm", "--dynamic", "--demangle", "--defined-only", library})
           .Wait();
   ASSERT_THAT(ended.out, testing::HasSubstr(" gemm::Client::Multiply(")) << ended.err;
+  // The free functions that the headers declare and do not define.
+  const std::regex function(R"(\n(?!using|static_assert)[\w:<>]+ (\w+)\([^;{]*;)");
+  int functions = 0;
+  for (std::sregex_iterator next(declared.begin(), declared.end(), function), end; next != end;
+       ++next, ++functions) {
+    EXPECT_THAT(ended.out, testing::HasSubstr(Cat(" gemm::", next->str(1), "(")));
+  }
+  EXPECT_GE(functions, 2);
   for (const std::string_view line : Split(Trim(ended.out), '\n')) {
     if (line.ends_with(" typeinfo for gemm::Error")) continue;
     // An address, a letter, and a function or a member function.

@@ -89,6 +89,7 @@ class Product:
         self.geometry = geometry_of(layouts, bool(name))
         self.labels = _labels.of_product(labels, operands["a"].ndim, operands["b"].ndim)
 
+        self._copied: list[Array] = []
         places = {
             role: self._place(role, operand, *self.geometry.arranged[role])
             for role, operand in operands.items()
@@ -137,6 +138,9 @@ class Product:
             return None
         if not _host.has_whole_strides(out):
             return None
+        # An input must be whole after a failure, and the client cannot see that out is one of these.
+        if any(numpy.may_share_memory(out, operand) for operand in self._copied):
+            return None
         layout, groups = self.geometry.arrange("out", _host.layout_of(out))
         spec = layout.spec(self.request.result_type, groups)
         return Place(_host.address_of(out), spec, out) if spec else None
@@ -152,7 +156,10 @@ class Product:
             operand = operand._fetch()
             layout, _ = self.geometry.arrange(role, _host.layout_of(operand))
         view, groups = _host.regroup(operand, layout, groups)
-        return _host.place_of(_types.to_carrier(view, self._compute), groups)
+        place = _host.place_of(_types.to_carrier(view, self._compute), groups)
+        if place.owner is not None and not numpy.may_share_memory(place.owner, operand):
+            self._copied.append(operand)
+        return place
 
     def _check_carried(self) -> None:
         """gemmd's result is right only in its low bits, or only in being 0 or not."""

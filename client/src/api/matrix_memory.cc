@@ -1,5 +1,7 @@
 #include "client/src/api/matrix_memory.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <deque>
@@ -25,10 +27,13 @@ class SpareBlocks {
     if (nearest == spares_.end()) return {};
     const Block block = nearest->block;
     spares_.erase(nearest);
-    return block;
+    if (madvise(block.data(), block.size(), MADV_DOFORK) == 0) return block;
+    UnmapPages(block);
+    return {};
   }
 
   void Keep(Block block) noexcept {
+    madvise(block.data(), block.size(), MADV_DONTFORK);  // A child would never free it.
     try {
       const std::lock_guard lock(mutex_);
       if (!watched_) std::thread([this] { FreeInTime(); }).detach();

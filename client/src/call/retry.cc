@@ -7,9 +7,9 @@
 namespace gemm {
 namespace {
 
-// The more hope there is in trying again, the later.
-constexpr std::array kPassingCodes = {ErrorCode::kTooLarge, ErrorCode::kUnavailable,
-                                      ErrorCode::kOverloaded};
+// The more hope there is in trying again, the later. A forked child may still reach a local server.
+constexpr std::array kPassingCodes = {ErrorCode::kSystem, ErrorCode::kTooLarge,
+                                      ErrorCode::kUnavailable, ErrorCode::kOverloaded};
 
 // A first connection to a daemon that is listening does sometimes fail.
 constexpr std::chrono::milliseconds kTimeForFlukes(100);

@@ -46,7 +46,7 @@ Error Upload::Explain(const Error& error, Retry& retry) {
   return {ErrorCode::kUnavailable, Cat("gemmd gave up on the upload: ", error.what())};
 }
 
-Transport Download::Continue(Link& link, Retry& retry) {
+void Download::Continue(Link& link, Retry& retry) {
   const auto lending =
       std::make_shared<Lending>(std::vector<std::optional<Packer>>(), out_, tally_);
   try {
@@ -59,15 +59,16 @@ Transport Download::Continue(Link& link, Retry& retry) {
   if (const int64_t missing = out_.size() - lending->WrittenUpTo(fetched_); missing != 0) {
     Fail(ErrorCode::kInternal, "gemmd sent ", missing, " bytes too few");
   }
-  return tally_.transport();
 }
 
 Matrix Fetch(const Fleet::SessionPtr& session, const std::string& id, const ViewSpec& view) {
   Matrix result(view);
   Download download(*session, id, view, result.view());
   Retry retry(session);
-  retry.Run([&](const auto& link) { return download.Continue(*link, retry); });
-  return result;
+  return retry.Run([&](const auto& link) {
+    download.Continue(*link, retry);
+    return std::move(result);
+  });
 }
 
 void Unpack(const std::string& data, const MutableView& out) {

@@ -31,7 +31,6 @@ class Upload {
   }
 
   const Fleet::SessionPtr& session() const { return ids_.session(); }
-  Transport transport() const { return tally_.transport(); }
   std::vector<std::string> TakeIds() { return ids_.Take(); }
 
  private:
@@ -57,8 +56,8 @@ class Download {
         out_(out),
         tally_(session.settings().meter, 0, out_.size()) {}
 
-  /// Fetches what is left, and returns how it came.
-  Transport Continue(Link& link, Retry& retry);
+  /// Fetches what is left.
+  void Continue(Link& link, Retry& retry);
 
  private:
   const std::string id_;

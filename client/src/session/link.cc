@@ -90,6 +90,10 @@ void Link::Open(const LinkOptions& options, bool may_be_local) {
       Fail(error.code(), "gemmd at ", Quote(address_.Describe()),
            " turned you away: ", Escape(error.what()));
     }
+    if (error.code() == kInvalidArgument) {
+      Fail(kUnavailable, "gemmd at ", Quote(address_.Describe()),
+           " does not understand this client; upgrade it if it is older: ", Escape(error.what()));
+    }
     throw options.carrier.Loss(false, error.code() == kDeadlineExceeded
                                           ? Cat("no answer in ", kPromptly.count(), " s")
                                           : Escape(error.what()));

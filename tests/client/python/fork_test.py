@@ -148,3 +148,15 @@ def test_over_tcp_a_child_gets_an_error_at_once(start):
         print((client.matmul(w, w) == square).all())
     """
     assert lines_of(source, start(address="127.0.0.1:0").address) == ["6"] + ["True"] * 5
+
+
+def test_a_child_goes_on_with_the_local_one_of_several_servers(daemon, start):
+    source = """
+        def multiply():
+            print(all((client.matmul(x, x) == square).all() for _ in range(4)))
+
+        multiply()
+        in_child(multiply)
+    """
+    both = f"{daemon.address},{start(address='127.0.0.1:0').address}"
+    assert lines_of(source, both) == ["True"] * 2

@@ -77,14 +77,22 @@ class LocalCarrier final : public Carrier {
     if (message.has_piece()) {
       TakePiece(receiver_.LendingOf(message.tag()), wire::FromProto(message.piece()), frame.data);
     } else if (message.has_ring_bytes()) {
-      if (!frame.file) Fail(ErrorCode::kSystem, "this process may open no more files (ulimit -n)");
-      ring_.reset();
-      used_slots_.clear();
-      ring_ = std::make_shared<Mapping>(frame.file, message.ring_bytes());
-      ring_->KeepFromChildren();
+      TakeRing(frame.file, message.ring_bytes());
     } else {
       receiver_.OnAnswer(std::move(message), std::move(frame.file));
     }
+  }
+
+  // A process that has no descriptor or no address space to spare does without.
+  void TakeRing(const Descriptor& file, int64_t bytes) {
+    ring_.reset();
+    used_slots_.clear();
+    try {
+      if (file) ring_ = std::make_shared<Mapping>(file, bytes);
+    } catch (const Error&) {
+      return;
+    }
+    if (ring_) ring_->KeepFromChildren();
   }
 
   void TakePiece(const std::shared_ptr<Lending>& lending, const wire::Piece& piece,
@@ -102,7 +110,13 @@ class LocalCarrier final : public Carrier {
       CopyPiece(*socket_, lending.get(), piece, data, packed);
       return;
     }
-    if (!ring_ || !ByteRuns::Of({*piece.ring_offset, bytes}).FitIn(std::ssize(ring_->bytes()))) {
+    if (!ring_) {
+      v1::MultiplyStreamRequest answer = wire::DoneWith(piece, false);
+      answer.mutable_piece_done()->set_no_ring(true);
+      Send(std::move(answer));
+      return;
+    }
+    if (!ByteRuns::Of({*piece.ring_offset, bytes}).FitIn(std::ssize(ring_->bytes()))) {
       Fail(ErrorCode::kInternal, "gemmd named a piece that lies outside the ring");
     }
     PostCopy([socket = socket_, ring = ring_, lending, piece,
