@@ -76,12 +76,8 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// gRPC takes new buffers for each chunk. malloc would give their pages back each time, and the
-// faults cost a fifth of a transfer's rate.
-void KeepMessageBuffers() {
-  mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
-  mallopt(M_TRIM_THRESHOLD, 64 * kMiB);  // For each arena.
-  mallopt(M_TOP_PAD, 16 * kMiB);
+// Each of malloc's arenas keeps gRPC's buffers.
+void LimitArenas() {
   if (!AddressSpaceLimit()) mallopt(M_ARENA_MAX, 16);
 }
 
@@ -117,7 +113,7 @@ void EndUnlessOpenBlasFits() {
 void Serve(const DaemonOptions& options, const BackendOpener& open_backend) {
   const GrpcLog grpc_log;
   RaiseDescriptorLimit();
-  KeepMessageBuffers();
+  LimitArenas();
   umask(077);  // A socket is this user's alone until it is given its mode.
 
   Gate gate(options.access);

@@ -1,5 +1,6 @@
 #include "server/shutdown.h"
 
+#include <malloc.h>
 #include <semaphore.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
@@ -26,6 +27,7 @@ constexpr Duration kLongestParting = 20s;
 constexpr unsigned kSecondsToExit = 10;
 
 constexpr Duration kBetweenReadings = 500ms;
+constexpr Duration kBetweenTrims = 2s;
 constexpr std::array kHandledSignals = {SIGINT, SIGTERM, SIGXCPU, SIGHUP, SIGUSR1, SIGUSR2};
 
 sem_t signals;
@@ -48,12 +50,18 @@ class Housekeeper {
     if (asked)
       spdlog::info("SIGHUP: read the TLS files and tokens again; other settings need a restart");
     frontend_.CheckDevices();
+    // gRPC's buffers leave holes in the heap, whose pages malloc would keep for ever.
+    if (const Time now = steady_clock::now(); now >= next_trim_) {
+      next_trim_ = now + kBetweenTrims;
+      malloc_trim(0);
+    }
   }
 
  private:
   Gate& gate_;
   Frontend& frontend_;
   Time next_reading_;
+  Time next_trim_;
 };
 
 void SleepUnlessSignalled(Duration timeout) {

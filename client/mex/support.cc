@@ -101,7 +101,7 @@ mxArray* Multiply(const View& a, const View& b, MultiplyOptions options) {
   mxSetN(result, product.cols());
   if (const std::span<const std::byte> bytes = product.view().bytes(); !bytes.empty()) {
     void* const data = mxMalloc(bytes.size());
-    std::ranges::copy(bytes, static_cast<std::byte*>(data));
+    std::copy_n(bytes.data(), bytes.size(), static_cast<std::byte*>(data));
     mxFree(mxGetData(result));
     mxSetData(result, data);
   }

@@ -21,7 +21,8 @@ inline int64_t SizeOf(Pieces pieces) {
 }
 
 inline void Concatenate(Pieces pieces, std::byte* to) {
-  for (const auto piece : pieces) to = std::ranges::copy(piece, to).out;
+  // GCC 12 makes a plain loop of ranges::copy, and memmove of this.
+  for (const auto piece : pieces) to = std::copy_n(piece.data(), piece.size(), to);
 }
 
 /// Reads a checked view as if it had no gaps, a part at a time, so that sending it needs no copy

@@ -3,19 +3,32 @@
 #include <grpc/grpc.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <thread>
 
+#include "common/base/arithmetic.h"
 #include "common/os/process_limits.h"
 
 namespace gemm::wire {
+
+/// gRPC takes new buffers for each message. malloc would give their pages back each time, and the
+/// faults cost up to a third of a transfer's rate. Once glibc's has freed a large block, it keeps
+/// twice that size for each arena. Unlike mallopt, this leaves a program's own settings in force.
+inline void KeepMessageBuffers() {
+  void* volatile block = std::malloc(16 * kMiB);
+  std::free(block);
+}
 
 /// Keeps gRPC initialised until the process ends. Its global shutdown, which would otherwise follow
 /// the last channel or server, blocks for 10 s after any write that had to wait for its socket.
 inline void KeepGrpcRunning() {
   static std::once_flag once;
-  std::call_once(once, grpc_init);
+  std::call_once(once, [] {
+    KeepMessageBuffers();
+    grpc_init();
+  });
 }
 
 /// Does that too. Hold what it returns for as long as a channel or a server: gRPC starts threads

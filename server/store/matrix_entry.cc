@@ -28,8 +28,7 @@ bool MatrixEntry::TryWriteFresh(const ByteRange& range, Pieces data) {
   if (GapsLocked(range.offset, range.end()) != std::vector{range}) return false;
   ClaimLocked(range);
   lock.unlock();
-  std::byte* to = buffer_->data() + range.offset;
-  for (const auto piece : data) to = std::ranges::copy(piece, to).out;
+  Concatenate(data, buffer_->data() + range.offset);
   lock.lock();
   CountLocked(range.count);
   return true;
@@ -52,7 +51,7 @@ void MatrixEntry::WriteAgain(int64_t offset, std::span<const std::byte> data) {
   check_same(checked, end);
   for (const ByteRange& gap : gaps) {
     ClaimLocked(gap);  // It touches a written range, so it adds none.
-    std::ranges::copy(data.subspan(gap.offset - offset, gap.count), buffer_->data() + gap.offset);
+    std::copy_n(&data[gap.offset - offset], gap.count, buffer_->data() + gap.offset);
     CountLocked(gap.count);
   }
 }
