@@ -1,7 +1,7 @@
 // Keeps a daemon of its own busy with many clients, checks every result, and watches its memory.
 //
 // Usage: soak [--seconds N] [-- GEMMD_FLAG...]   Exits with 1 if a result is wrong or lost, or if
-// the daemon's resident memory at the end is not within 10% of what it was a quarter of the way in.
+// the line fitted to the daemon's resident memory moves by more than 10% after the first quarter.
 #include <chrono>
 #include <cstdio>
 #include <fstream>
@@ -16,6 +16,7 @@ namespace gemm::bench {
 namespace {
 
 constexpr int kClients = 64;
+constexpr int64_t kReadings = 50;
 constexpr double kMostDrift = 0.1;
 
 struct Settings {
@@ -54,16 +55,33 @@ int64_t ResidentBytes(pid_t pid) {
   return 0;  // It has died.
 }
 
-// The daemon's resident bytes after each quarter of the time.
-std::vector<int64_t> Run(const DaemonProcess& daemon, std::chrono::milliseconds duration,
-                         Crowd& crowd) {
-  const std::string address = daemon.address().ToString();
-  const Client observer(address);
+// From the first to the last of evenly spaced readings, on the line that fits them best. Single
+// readings differ by a tenth, with the messages that are under way.
+double Drift(std::span<const int64_t> readings) {
+  const double middle = static_cast<double>(readings.size() - 1) / 2;
+  double sum = 0;
+  double moment = 0;
+  double spread = 0;
+  for (size_t i = 0; i < readings.size(); ++i) {
+    const double x = static_cast<double>(i) - middle;
+    sum += static_cast<double>(readings[i]);
+    moment += x * static_cast<double>(readings[i]);
+    spread += x * x;
+  }
+  const double half_rise = moment / spread * middle;
+  return 2 * half_rise / ((sum / static_cast<double>(readings.size())) - half_rise);
+}
+
+// The daemon's resident bytes, kReadings times in each quarter.
+std::vector<int64_t> Run(const DaemonProcess& daemon, const std::string& local,
+                         std::chrono::milliseconds duration, Crowd& crowd) {
+  const std::string tcp = daemon.address().ToString();
+  const Client observer(local);
   std::vector<std::jthread> users;
   users.reserve(kClients);
   for (int number = 0; number < kClients; ++number) {
     users.emplace_back([&, number](const std::stop_token& stop) {
-      SoakUser user(address, number, crowd);
+      SoakUser user(number % 4 == 0 ? tcp : local, local, number, crowd);
       while (!stop.stop_requested()) user.PlayRound();
     });
   }
@@ -72,8 +90,10 @@ std::vector<int64_t> Run(const DaemonProcess& daemon, std::chrono::milliseconds 
   std::vector<int64_t> resident;
   const auto start = std::chrono::steady_clock::now();
   for (int quarter = 1; quarter <= 4; ++quarter) {
-    std::this_thread::sleep_until(start + duration * quarter / 4);
-    resident.push_back(ResidentBytes(daemon.pid()));
+    while (std::ssize(resident) < quarter * kReadings) {
+      std::this_thread::sleep_until(start + duration * (std::ssize(resident) + 1) / (4 * kReadings));
+      resident.push_back(ResidentBytes(daemon.pid()));
+    }
     const MemoryInfo host = observer.Info().host_memory;
     std::printf("%7d %10ld %12s %12s %12s\n", quarter, crowd.right.load(),
                 FormatSize(resident.back()).c_str(), FormatSize(host.pooled_bytes).c_str(),
@@ -85,20 +105,22 @@ std::vector<int64_t> Run(const DaemonProcess& daemon, std::chrono::milliseconds 
 }
 
 bool Soak(const Settings& settings) {
-  DaemonProcess daemon = StartDaemon(settings.flags);
+  const std::string local = PrivateAddress();
+  std::vector<std::string> arguments = {"--listen", "127.0.0.1:0," + local, "--log-level", "error"};
+  arguments.insert(arguments.end(), settings.flags.begin(), settings.flags.end());
+  DaemonProcess daemon(DaemonProgram(), arguments);
   std::string command = "gemmd";
   for (const std::string& flag : settings.flags) command += " " + flag;
   std::printf("%d clients for %ld s on %s; %s\n", kClients, settings.duration.count(),
-              Client(daemon.address().ToString()).Info().devices.at(0).name.c_str(),
-              command.c_str());
+              Client(local).Info().devices.at(0).name.c_str(), command.c_str());
 
   Crowd crowd;
-  const std::vector<int64_t> resident = Run(daemon, settings.duration, crowd);
-  const double drift =
-      (static_cast<double>(resident.back()) / static_cast<double>(resident.front())) - 1;
-  std::printf("%ld right, %ld wrong, %ld lost; %ld cancelled, %ld never collected; %ld large\n",
-              crowd.right.load(), crowd.wrong.load(), crowd.lost.load(), crowd.cancelled.load(),
-              crowd.uncollected.load(), crowd.large_rounds.load());
+  const std::vector<int64_t> resident = Run(daemon, local, settings.duration, crowd);
+  const double drift = Drift(std::span(resident).subspan(kReadings - 1));
+  std::printf(
+      "%ld right, %ld wrong, %ld lost; %ld cancelled, %ld killed, %ld never collected; %ld large\n",
+      crowd.right.load(), crowd.wrong.load(), crowd.lost.load(), crowd.cancelled.load(),
+      crowd.killed.load(), crowd.uncollected.load(), crowd.large_rounds.load());
   std::printf("resident memory changed by %+.1f%% after the first quarter (at most %.0f%%)\n",
               100 * drift, 100 * kMostDrift);
   if (daemon.Stop() != 0) Fail(ErrorCode::kInternal, "the daemon did not stop cleanly");

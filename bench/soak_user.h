@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <semaphore>
 #include <string>
@@ -17,6 +18,7 @@ struct Crowd {
   std::atomic<int64_t> wrong = 0;
   std::atomic<int64_t> lost = 0;  ///< An error, or no answer, where a result was due.
   std::atomic<int64_t> cancelled = 0;
+  std::atomic<int64_t> killed = 0;  ///< Forked children, before their product was done.
   std::atomic<int64_t> uncollected = 0;
   std::atomic<int64_t> large_rounds = 0;
 
@@ -27,13 +29,19 @@ struct Crowd {
 /// A client that uses the daemon in one way after another, at random, and checks each result.
 class SoakUser {
  public:
-  SoakUser(const std::string& address, int number, Crowd& crowd);
+  /// Its forked children take `local_address`.
+  SoakUser(const std::string& address, std::string local_address, int number, Crowd& crowd);
 
   /// Counts what happens in the crowd, and leaves only uncollected results with the daemon.
   void PlayRound();
 
  private:
   void Multiply();
+  void Accumulate();
+  void MultiplyAllocated();
+  void PutAndGet();
+  void BreakOff();
+  void Fork();
   void SubmitAndWait();
   void SubmitWithCallback();
   void Chain();
@@ -42,6 +50,7 @@ class SoakUser {
   void WalkAway();
 
   int64_t Between(int64_t least, int64_t most);
+  std::chrono::microseconds Moment();
   Matrix Draw();
   Matrix DrawAfter(const Matrix& left);
   MultiplyOptions Options();
@@ -49,6 +58,7 @@ class SoakUser {
   void Complain(std::atomic<int64_t>& count, std::string_view what) const;
 
   const Client client_;
+  const std::string local_address_;
   const std::string name_;
   Crowd& crowd_;
   Random random_;
