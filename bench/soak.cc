@@ -91,7 +91,8 @@ std::vector<int64_t> Run(const DaemonProcess& daemon, const std::string& local,
   const auto start = std::chrono::steady_clock::now();
   for (int quarter = 1; quarter <= 4; ++quarter) {
     while (std::ssize(resident) < quarter * kReadings) {
-      std::this_thread::sleep_until(start + duration * (std::ssize(resident) + 1) / (4 * kReadings));
+      std::this_thread::sleep_until(start +
+                                    duration * (std::ssize(resident) + 1) / (4 * kReadings));
       resident.push_back(ResidentBytes(daemon.pid()));
     }
     const MemoryInfo host = observer.Info().host_memory;

@@ -94,7 +94,10 @@ DeviceMemory::Attempt DeviceMemory::TryGrant(int64_t scratch_bytes,
   for (const auto& [buffer, form] : forms) needed += PinLocked(buffer, form, *grant);
   if (needed == 0) return {.grant = std::move(grant)};
 
-  if (granted_ > Limit(urgent)) return {};
+  const auto is_coming = [&](const Grant::Pin& pin) {
+    return pin.must_fill && in_growths_.contains(pin.buffer.get());
+  };
+  if (granted_ > Limit(urgent) || std::ranges::any_of(grant->pins_, is_coming)) return {};
   Preparation first{EvictLocked(budget.used() + needed - Limit(urgent), held)};
   if (!first.empty()) return {.first = std::move(first)};
   for (const BufferForm& form : forms) LimitFormsLocked(*form.buffer);
@@ -106,13 +109,18 @@ DeviceMemory::Attempt DeviceMemory::TryGrant(int64_t scratch_bytes,
   first.to_save = EvictLocked(budget.used() + needed - limit, held);
   if (!first.empty()) return {.first = std::move(first)};
   std::vector<int64_t> sizes;
+  std::vector<const Buffer*> lacking;
   if (scratch_bytes > 0) sizes.push_back(grant->scratch_bytes_);
   present = std::make_unique<Grant>(*this);
   for (const Grant::Pin& pin : grant->pins_) {
-    if (pin.must_fill) sizes.push_back(pin.replica->block_bytes);
+    if (pin.must_fill) {
+      sizes.push_back(pin.replica->block_bytes);
+      lacking.push_back(pin.buffer.get());
+    }
     if (pin.replica->filled) PinLocked(pin.buffer, pin.replica->form, *present);
   }
-  first.growth = std::make_shared<Growth>(*this, std::move(sizes), budget.TryTake(needed).value());
+  first.growth = std::make_shared<Growth>(*this, std::move(sizes), std::move(lacking),
+                                          budget.TryTake(needed).value());
   first.growth->KeepBeside(std::move(present));
   return {.first = std::move(first)};
 }
@@ -144,14 +152,19 @@ bool DeviceMemory::TakeBlocksLocked(Grant& grant, bool urgent) {
 
 // The lock is held.
 DeviceMemory::Growth::Growth(DeviceMemory& memory, std::vector<int64_t> sizes,
-                             Budget::Share reservation)
-    : memory_(memory), sizes_(std::move(sizes)), reservation_(std::move(reservation)) {
+                             std::vector<const Buffer*> buffers, Budget::Share reservation)
+    : memory_(memory),
+      sizes_(std::move(sizes)),
+      buffers_(std::move(buffers)),
+      reservation_(std::move(reservation)) {
+  memory_.in_growths_.insert(buffers_.begin(), buffers_.end());
   memory_.granted_ += std::reduce(sizes_.begin(), sizes_.end());
 }
 
 DeviceMemory::Growth::~Growth() {
   const std::lock_guard lock(memory_.mutex_);
   memory_.granted_ -= std::reduce(sizes_.begin(), sizes_.end());
+  for (const Buffer* buffer : buffers_) memory_.in_growths_.erase(buffer);
 }
 
 void DeviceMemory::Growth::Allocate() {

@@ -12,6 +12,7 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "common/os/clock.h"
@@ -77,10 +78,11 @@ class DeviceMemory {
   };
 
   /// Blocks that the pool lacked for a grant. Their room is held until this goes, which leaves them
-  /// idle in the pool.
+  /// idle in the pool. Until then, no other grant gets a new replica of the buffers they are for.
   class Growth {
    public:
-    Growth(DeviceMemory& memory, std::vector<int64_t> sizes, Budget::Share reservation);
+    Growth(DeviceMemory& memory, std::vector<int64_t> sizes, std::vector<const Buffer*> buffers,
+           Budget::Share reservation);
     Growth(const Growth&) = delete;
     Growth& operator=(const Growth&) = delete;
     ~Growth();
@@ -100,6 +102,7 @@ class DeviceMemory {
    private:
     DeviceMemory& memory_;
     const std::vector<int64_t> sizes_;
+    const std::vector<const Buffer*> buffers_;
     const Budget::Share reservation_;
     const int64_t wanted_ = memory_.arena_.budget().used();
     const int64_t ceiling_ = memory_.ceiling_;
@@ -108,7 +111,8 @@ class DeviceMemory {
     std::optional<Error> failure_;
   };
 
-  /// What must happen before there can be a grant. If nothing can, other grants hold too much.
+  /// What must happen before there can be a grant. If nothing can, other grants or growths are in
+  /// the way.
   struct Preparation {
     std::vector<BufferPtr> to_save{};  ///< Buffers to be brought to the host.
     std::shared_ptr<Growth> growth{};
@@ -186,6 +190,7 @@ class DeviceMemory {
   mutable std::mutex mutex_;  // Guards all that follows.
   Replicas replicas_;
   std::unordered_map<const Buffer*, std::vector<Replicas::iterator>> by_buffer_;
+  std::unordered_set<const Buffer*> in_growths_;
   int64_t granted_ = 0;  // Scratch memory, growths, and the replicas that have users.
 };
 

@@ -73,6 +73,20 @@ TEST(DeviceMemory, AGrowthKeepsTheReplicasThatItsJobHasAlready) {
   EXPECT_EQ(memory.Room(true), 4 * kMiB);
 }
 
+TEST(DeviceMemory, JobsThatLackTheSameReplicaMakeRoomForItOnce) {
+  Rig rig({.device_bytes = 5 * kMiB});
+  DeviceMemory& memory = rig.store().device(0);
+  const std::vector<BufferPtr> others = Create(rig, 1, 2 * kMiB);
+  const std::vector<BufferPtr> shared = Create(rig, 1, 2 * kMiB);
+  GrowAndGrant(memory, 0, others, true).grant->KeepReplicas();
+  auto growth = memory.TryGrant(0, shared, true).first.growth;
+  ASSERT_NE(growth, nullptr);
+  EXPECT_TRUE(memory.TryGrant(0, shared, true).first.empty());
+  growth.reset();
+  EXPECT_NE(GrowAndGrant(memory, 0, shared, true).grant, nullptr);
+  EXPECT_EQ(memory.PresenceOf(*others[0]), Presence::kPresent);
+}
+
 TEST(DeviceMemory, EvictsTheLeastRecentlyUsedReplicaThatIsNotInUse) {
   Rig rig({.device_bytes = 3 * kMiB});
   constexpr bool kUrgent = true;  // Such a grant may use all of the budget.
