@@ -138,7 +138,7 @@ class Product:
             return None
         if not _host.has_whole_strides(out):
             return None
-        # An input must be whole after a failure, and the client cannot see that out is one of these.
+        # An input must be whole after a failure, and the client cannot see that out is one.
         if any(numpy.may_share_memory(out, operand) for operand in self._copied):
             return None
         layout, groups = self.geometry.arrange("out", _host.layout_of(out))
