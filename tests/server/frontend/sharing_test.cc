@@ -25,6 +25,8 @@ class SharingTest : public testing::Test {
     Expected<std::vector<std::string>> ids;
     rig_->frontend().CreateMatrices({kCaller, ""}, blocks, {}, {}, ids.reply());
     for (const std::string& id : ids.Get()) rig_->frontend().Delete(kCaller, id);
+    // On the device too, for one job. The clock would run on while its memory was allocated.
+    rig_->Collect(Small(kNormal, "warm"), "warm");
     rig_->device().Hold();
   }
 
@@ -47,7 +49,8 @@ class SharingTest : public testing::Test {
 
   Owner NewSession() { return {kCaller, rig_->frontend().Attach({kCaller, ""}, 60s)}; }
 
-  // Returns once the scheduler has seen all that came before, and has started what it can.
+  // Returns once the scheduler has seen all that came before, and has started what needs no
+  // new device memory.
   void Settle() {
     for (int i = 0; i < 2; ++i) {
       rig_->Wait(rig_->Submit(small_, small_, {.timeout = 0s}, "idle"), "idle");
@@ -176,7 +179,7 @@ TEST_F(SharingTest, AJobLendsItsPriorityToThoseThatItWaitsFor) {
   const std::string first = Small(kLow);
   const std::string second = rig_->Submit(first, small_, {.priority = kLow});
   rig_->Submit(second, small_, {.priority = kHigh});
-  Settle();
+  rig_->device().WaitUntilHolding(3 + 1);
   EXPECT_EQ(StateOf(first), JobState::kRunning);
   EXPECT_EQ(StateOf(normal), JobState::kQueued);
   rig_->device().Release();
@@ -220,6 +223,7 @@ TEST_F(SharingTest, SmallJobsPassOneThatWaitsForMemory) {
   const std::string waiter = rig_->Submit(large_, large_, {.reproducible = true}, "early");
   const auto stream = Many(300, {kCaller, ""});
   Settle();
+  rig_->device().WaitUntilHolding(16 + 1);
   EXPECT_EQ(StateOf(stream.front()), JobState::kRunning);
   rig_->device().Release();
   EXPECT_EQ(Ahead({stream[20]}, {waiter}, "early"), 1);
