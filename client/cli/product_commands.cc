@@ -6,6 +6,7 @@
 #include "client/cli/command_support.h"
 #include "client/cli/matmul_rules.h"
 #include "common/matrix/type_rules.h"
+#include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {

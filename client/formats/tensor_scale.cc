@@ -7,6 +7,7 @@
 #include <fstream>
 #include <string_view>
 
+#include "client/formats/number.h"
 #include "common/base/text.h"
 
 namespace gemm {

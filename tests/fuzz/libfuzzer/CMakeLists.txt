@@ -45,7 +45,7 @@ gemm_add_subject(readers
   CHECKS
     client/src/api/matrix.cc client/src/api/matrix_memory.cc common/os/fork.cc common/os/pages.cc
     common/os/process_limits.cc common/os/parallel.cc common/os/task_queue.cc common/base/text.cc common/matrix/type_rules.cc
-    tests/fuzz/file_fuzz.cc)
+    common/matrix/packing.cc common/matrix/runs.cc tests/fuzz/file_fuzz.cc)
 gemm_add_fuzzer(npy FuzzNpy readers)
 gemm_add_fuzzer(mtx FuzzMatrixMarket readers)
 gemm_add_fuzzer(safetensors FuzzSafetensors readers)
