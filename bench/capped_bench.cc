@@ -108,7 +108,7 @@ std::vector<double> TimeUrgentCalls(const std::string& address, const Square& la
 }
 
 Figures Measure(const std::vector<std::string>& flags, const Square& large, const Square& small) {
-  const DaemonProcess daemon = StartDaemon(flags);
+  const DaemonProcess daemon = StartDaemon(PrivateAddress(), flags);
   const Client client(daemon.address().ToString());
   Figures figures;
   for (int run = 0; run <= kRuns; ++run) {

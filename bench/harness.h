@@ -35,9 +35,9 @@ inline std::string PrivateAddress() {
   return *std::next(std::ranges::find(arguments, "--listen"));
 }
 
-/// Starts gemmd on a socket of its own.
-inline DaemonProcess StartDaemon(const std::vector<std::string>& flags) {
-  std::vector<std::string> arguments = DaemonProcess::PrivateArguments();
+/// It ignores the tokens and the metrics address that the environment sets for a lasting daemon.
+inline DaemonProcess StartDaemon(const std::string& listen, const std::vector<std::string>& flags) {
+  std::vector<std::string> arguments = {"--private", "--listen", listen, "--log-level", "error"};
   arguments.insert(arguments.end(), flags.begin(), flags.end());
   return {DaemonProgram(), arguments};
 }

@@ -107,9 +107,7 @@ std::vector<int64_t> Run(const DaemonProcess& daemon, const std::string& local,
 
 bool Soak(const Settings& settings) {
   const std::string local = PrivateAddress();
-  std::vector<std::string> arguments = {"--listen", "127.0.0.1:0," + local, "--log-level", "error"};
-  arguments.insert(arguments.end(), settings.flags.begin(), settings.flags.end());
-  DaemonProcess daemon(DaemonProgram(), arguments);
+  DaemonProcess daemon = StartDaemon("127.0.0.1:0," + local, settings.flags);
   std::string command = "gemmd";
   for (const std::string& flag : settings.flags) command += " " + flag;
   std::printf("%d clients for %ld s on %s; %s\n", kClients, settings.duration.count(),
@@ -119,9 +117,10 @@ bool Soak(const Settings& settings) {
   const std::vector<int64_t> resident = Run(daemon, local, settings.duration, crowd);
   const double drift = Drift(std::span(resident).subspan(kReadings - 1));
   std::printf(
-      "%ld right, %ld wrong, %ld lost; %ld cancelled, %ld killed, %ld never collected; %ld large\n",
+      "%ld right, %ld wrong, %ld lost; %ld cancelled, %ld found no room in time, %ld killed, "
+      "%ld never collected; %ld large\n",
       crowd.right.load(), crowd.wrong.load(), crowd.lost.load(), crowd.cancelled.load(),
-      crowd.killed.load(), crowd.uncollected.load(), crowd.large_rounds.load());
+      crowd.refused.load(), crowd.killed.load(), crowd.uncollected.load(), crowd.large_rounds.load());
   std::printf("resident memory changed by %+.1f%% after the first quarter (at most %.0f%%)\n",
               100 * drift, 100 * kMostDrift);
   if (daemon.Stop() != 0) Fail(ErrorCode::kInternal, "the daemon did not stop cleanly");

@@ -109,9 +109,9 @@ void SoakUser::BreakOff() {
   try {
     Check(client_.Multiply(a, b, options), {&a, &b});
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::kDeadlineExceeded && error.code() != ErrorCode::kOverloaded)
-      throw;
-    ++crowd_.cancelled;
+    const bool no_room = error.code() == ErrorCode::kOverloaded;
+    if (!no_room && error.code() != ErrorCode::kDeadlineExceeded) throw;
+    ++(no_room ? crowd_.refused : crowd_.cancelled);
   }
 }
 

@@ -85,14 +85,10 @@ Matrix AllocateCopy(const Client& client, const View& view) {
   return matrix;
 }
 
-DaemonProcess StartOn(const std::string& address, const std::string& backend) {
-  return {DaemonProgram(), {"--listen", address, "--backend", backend, "--log-level", "error"}};
-}
-
 }  // namespace
 
 Daemons::Running::Running(const std::string& address, const std::string& backend)
-    : process(StartOn(address, backend)), client(process.address().ToString()) {
+    : process(StartDaemon(address, {"--backend", backend})), client(process.address().ToString()) {
   client.Info();
 }
 
@@ -106,7 +102,7 @@ const Daemons::Running& Daemons::OverTcp() {
   return *over_tcp_;
 }
 
-DaemonProcess Daemons::StartUnused() const { return StartOn(PrivateAddress(), backend_); }
+DaemonProcess Daemons::StartUnused() const { return StartDaemon(PrivateAddress(), {"--backend", backend_}); }
 
 Measurements TimeMultiplyOnce(const Trial& trial, const Client& client) {
   Report report;
