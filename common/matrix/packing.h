@@ -20,9 +20,13 @@ inline int64_t SizeOf(Pieces pieces) {
   return bytes;
 }
 
+/// Gives the end of the copy. GCC 12 makes a plain loop of ranges::copy, and memmove of this.
+inline std::byte* CopyBytes(std::span<const std::byte> from, std::byte* to) {
+  return std::copy_n(from.data(), from.size(), to);
+}
+
 inline void Concatenate(Pieces pieces, std::byte* to) {
-  // GCC 12 makes a plain loop of ranges::copy, and memmove of this.
-  for (const auto piece : pieces) to = std::copy_n(piece.data(), piece.size(), to);
+  for (const auto piece : pieces) to = CopyBytes(piece, to);
 }
 
 /// Reads a checked view as if it had no gaps, a part at a time, so that sending it needs no copy

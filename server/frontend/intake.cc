@@ -144,7 +144,7 @@ struct Intake::Preparation {
     try {
       for (const BufferPtr& buffer : buffers) buffer->Allocate();
       for (size_t i = 0; i < data.size(); ++i) {
-        Concatenate({&data[i], 1}, buffers[i]->data());
+        CopyBytes(data[i], buffers[i]->data());
         buffers[i]->Settle();
       }
     } catch (const std::exception&) {

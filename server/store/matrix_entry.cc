@@ -51,7 +51,7 @@ void MatrixEntry::WriteAgain(int64_t offset, std::span<const std::byte> data) {
   check_same(checked, end);
   for (const ByteRange& gap : gaps) {
     ClaimLocked(gap);  // It touches a written range, so it adds none.
-    std::copy_n(&data[gap.offset - offset], gap.count, buffer_->data() + gap.offset);
+    CopyBytes(data.subspan(gap.offset - offset, gap.count), buffer_->data() + gap.offset);
     CountLocked(gap.count);
   }
 }
