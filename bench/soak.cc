@@ -120,7 +120,8 @@ bool Soak(const Settings& settings) {
       "%ld right, %ld wrong, %ld lost; %ld cancelled, %ld found no room in time, %ld killed, "
       "%ld never collected; %ld large\n",
       crowd.right.load(), crowd.wrong.load(), crowd.lost.load(), crowd.cancelled.load(),
-      crowd.refused.load(), crowd.killed.load(), crowd.uncollected.load(), crowd.large_rounds.load());
+      crowd.refused.load(), crowd.killed.load(), crowd.uncollected.load(),
+      crowd.large_rounds.load());
   std::printf("resident memory changed by %+.1f%% after the first quarter (at most %.0f%%)\n",
               100 * drift, 100 * kMostDrift);
   if (daemon.Stop() != 0) Fail(ErrorCode::kInternal, "the daemon did not stop cleanly");

@@ -19,7 +19,7 @@ struct Crowd {
   std::atomic<int64_t> lost = 0;  ///< An error, or no answer, where a result was due.
   std::atomic<int64_t> cancelled = 0;
   std::atomic<int64_t> refused = 0;  ///< A short deadline passed while the daemon had no room.
-  std::atomic<int64_t> killed = 0;  ///< Forked children, before their product was done.
+  std::atomic<int64_t> killed = 0;   ///< Forked children, before their product was done.
   std::atomic<int64_t> uncollected = 0;
   std::atomic<int64_t> large_rounds = 0;
 

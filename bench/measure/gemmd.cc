@@ -102,7 +102,9 @@ const Daemons::Running& Daemons::OverTcp() {
   return *over_tcp_;
 }
 
-DaemonProcess Daemons::StartUnused() const { return StartDaemon(PrivateAddress(), {"--backend", backend_}); }
+DaemonProcess Daemons::StartUnused() const {
+  return StartDaemon(PrivateAddress(), {"--backend", backend_});
+}
 
 Measurements TimeMultiplyOnce(const Trial& trial, const Client& client) {
   Report report;
