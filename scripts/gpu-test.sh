@@ -20,7 +20,7 @@ bin=${GEMM_BIN:-build/bin}
 export GEMM_TEST_REQUIRE_GPU=1 GTEST_BRIEF=1
 
 sanitize() {
-  compute-sanitizer --tool "$1" --target-processes all --error-exitcode 1 \
+  compute-sanitizer --tool "$1" "${@:3}" --target-processes all --error-exitcode 1 \
     "$bin/service_tests" --gtest_filter="$2"
 }
 
@@ -45,9 +45,10 @@ run() {
         GEMM_TEST_HUGE=1 run_pytest tests/client/python/matmul_test.py -k huge
       ;;
     sanitizer)
-      # The race check is slow, so it takes the types that reach our shared-memory kernels.
+      # The race check is slow, so it takes the types that reach our shared-memory kernels, and
+      # leaves out cuBLAS's kernels, with which the daemon warms up on large matrices.
       sanitize memcheck 'SweepTest*Gpu*:ProductTest*Gpu*' &&
-        sanitize racecheck 'SweepTest*Gpu_i32:SweepTest*Gpu_i64'
+        sanitize racecheck 'SweepTest*Gpu_i32:SweepTest*Gpu_i64' --kernel-name kns=_ZN4gemm
       ;;
     bench) mkdir -p build && bench/compare.py --out "${GEMM_BENCH_OUT:-build/compare.json}" ;;
     capped) GEMMD_BACKEND=cuda "$bin/capped_bench" ;;
