@@ -29,15 +29,8 @@ inline std::filesystem::path DaemonProgram() {
   return std::filesystem::absolute(folder / "gemmd");
 }
 
-/// A unix socket that nobody else uses.
-inline std::string PrivateAddress() {
-  const std::vector<std::string> arguments = DaemonProcess::PrivateArguments();
-  return *std::next(std::ranges::find(arguments, "--listen"));
-}
-
-/// It ignores the tokens and the metrics address that the environment sets for a lasting daemon.
 inline DaemonProcess StartDaemon(const std::string& listen, const std::vector<std::string>& flags) {
-  std::vector<std::string> arguments = {"--private", "--listen", listen, "--log-level", "error"};
+  std::vector<std::string> arguments = DaemonProcess::PrivateArguments(listen);
   arguments.insert(arguments.end(), flags.begin(), flags.end());
   return {DaemonProgram(), arguments};
 }

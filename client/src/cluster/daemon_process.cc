@@ -75,7 +75,7 @@ DaemonProcess::DaemonProcess(const std::string& program, std::vector<std::string
   address_ = Address::Parse(line);
 }
 
-std::vector<std::string> DaemonProcess::PrivateArguments() {
+std::string PrivateAddress() {
   // The name cannot be guessed, so nobody can put a socket there first.
   const std::string name = Cat("gemmd-", RandomNumber(), ".sock");
   const Address address = About("TMPDIR, where a private daemon listens", [&] {
@@ -85,7 +85,11 @@ std::vector<std::string> DaemonProcess::PrivateArguments() {
     if (folder.native().find(',') != std::string::npos) Refuse("it may not have a comma");
     return Address::Parse(Cat("unix:", (folder / name).native()));
   });
-  return {"--private", "--listen", address.ToString(), "--log-level", "error"};
+  return address.ToString();
+}
+
+std::vector<std::string> DaemonProcess::PrivateArguments(const std::string& listen) {
+  return {"--private", "--listen", listen, "--log-level", "error"};
 }
 
 int DaemonProcess::Stop() {

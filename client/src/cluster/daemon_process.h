@@ -9,6 +9,9 @@
 
 namespace gemm {
 
+/// A unix socket that nobody else uses.
+std::string PrivateAddress();
+
 /// A gemmd that belongs to this process, and ends with it even if it is killed.
 class DaemonProcess {
  public:
@@ -18,8 +21,9 @@ class DaemonProcess {
   DaemonProcess& operator=(const DaemonProcess&) = delete;
   ~DaemonProcess() { Stop(); }
 
-  /// Arguments that make it listen on a new socket of its own, and keep quiet.
-  static std::vector<std::string> PrivateArguments();
+  /// Arguments that make it listen there, keep quiet, and ignore the tokens and the metrics address
+  /// that the environment sets for a lasting daemon.
+  static std::vector<std::string> PrivateArguments(const std::string& listen);
 
   /// The first address that it listens on.
   const Address& address() const { return address_; }

@@ -46,7 +46,8 @@ Address Locator::Find(bool for_call, bool reached_before) {
     Fail(ErrorCode::kUnavailable, "no gemmd is running at ", Quote(Address::Default().ToString()),
          "; start one with 'gemmd &', or give another's address in GEMM_SERVER");
   }
-  SetDaemon(std::make_unique<DaemonProcess>(program_, DaemonProcess::PrivateArguments()));
+  SetDaemon(
+      std::make_unique<DaemonProcess>(program_, DaemonProcess::PrivateArguments(PrivateAddress())));
   return daemon_->address();
 }
 
