@@ -10,6 +10,7 @@
 #include "common/base/arithmetic.h"
 #include "common/matrix/view_check.h"
 #include "gemm/client.h"
+#include "tests/support/endless.h"
 #include "tests/support/errors.h"
 #include "tests/support/ints.h"
 #include "tests/support/process.h"
@@ -53,6 +54,32 @@ TEST_F(Recovery, TransfersResumeWhereTheConnectionBroke) {
               large * column);
     EXPECT_EQ(Values(client.Get(earlier)), small_);
   }
+}
+
+// The first cut loses what was lent. By the second, the daemon holds the operand and the output.
+TEST_F(Recovery, AProductThatWaitsOutlastsTwoCuts) {
+  const TestDaemon daemon({"--backend", "cpu", "--streams", "1"});
+  const Job endless = SubmitEndless(daemon.client());
+  const Job behind_it = daemon.client().Submit(small_.view(), small_.view());
+  Relay relay({daemon.address()});
+  const Client client({.server = relay.address(), .connections = 1});
+  const Ints tall = Ints::Of(1'000'000, 4, random_);
+  auto product = std::async(
+      std::launch::async, [&] { return Values(client.Multiply(tall.view(), behind_it.result())); });
+  const auto waits_with = [&](int64_t held_bytes) {
+    return Eventually([&] {
+      const ServerInfo info = daemon.client().Info();
+      return info.jobs == 3 && info.host_memory.used_bytes >= held_bytes;
+    });
+  };
+  EXPECT_TRUE(waits_with(0));
+  relay.CutAll();
+  EXPECT_TRUE(Eventually([&] { return relay.busy() == 1; }));
+  EXPECT_TRUE(waits_with(2 * tall.bytes()));
+  relay.CutAll();
+  EXPECT_TRUE(Eventually([&] { return relay.connections() == 3; }));
+  endless.Cancel();
+  EXPECT_EQ(product.get(), tall * (small_ * small_));
 }
 
 TEST_F(Recovery, AReproducibleProductHasTheSameBitsHoweverItsMatricesTravel) {

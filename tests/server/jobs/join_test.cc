@@ -511,5 +511,32 @@ TEST(Joining, AGroupMayShareAMatrixThatGoesInPieces) {
   EXPECT_GT(rig.device().operations(), matrix->size() / rig.store().ring_size().slot_bytes);
 }
 
+// The device has room for the vectors' replica or for the shared matrix's, but not for both.
+TEST(Joining, NothingIsGatheredFromUnpinnedMemoryWhoseReplicaMadeWay) {
+  constexpr int64_t kSize = 256;
+  Rig rig({.tiny_steps = true, .device_bytes = 448 * kKiB});
+  rig.device().Tamper([&](const Operation& operation) {
+    const auto* const gather = std::get_if<Gather>(&operation);
+    if (gather == nullptr) return;
+    for (const TileCopy& copy : gather->copies) EXPECT_TRUE(rig.device().CanReach(copy.from.base));
+  });
+  const TestProduct square = Plain(kSize, kSize, kSize, 3);
+  const BufferPtr vectors = Stored(rig, square.a);
+  const BufferPtr matrix = Stored(rig, square.b);
+  Jobs jobs(rig);
+  jobs.Add(Plain(1, 1, kSize, 3)).inputs[kA] = vectors;
+  jobs.Submit();
+  jobs.Finish(0);
+  ASSERT_NE(rig.store().device(0).AddressOf(*vectors), nullptr);
+
+  for (int i = 0; i < 3; ++i) {
+    JobRequest& request = jobs.Add(Plain(1, kSize, kSize, 3));
+    request.inputs[kA] = vectors;
+    request.inputs[kB] = matrix;
+  }
+  jobs.Submit();
+  jobs.ExpectRight(false);
+}
+
 }  // namespace
 }  // namespace gemm::test
