@@ -524,9 +524,13 @@ TEST(Joining, NothingIsGatheredFromUnpinnedMemoryWhoseReplicaMadeWay) {
   const BufferPtr vectors = Stored(rig, square.a);
   const BufferPtr matrix = Stored(rig, square.b);
   Jobs jobs(rig);
+  // This leaves a group's block in the pool, so that the next group starts as soon as it is placed.
+  for (int i = 0; i < 3; ++i) jobs.Add(Plain(1, kSize, kSize)).inputs[kB] = matrix;
+  jobs.Submit();
+  ASSERT_TRUE(jobs.RanTogether(0, 2));
   jobs.Add(Plain(1, 1, kSize, 3)).inputs[kA] = vectors;
   jobs.Submit();
-  jobs.Finish(0);
+  jobs.Finish(3);
   ASSERT_NE(rig.store().device(0).AddressOf(*vectors), nullptr);
 
   for (int i = 0; i < 3; ++i) {
