@@ -9,6 +9,7 @@
 
 #include "common/base/arithmetic.h"
 #include "common/os/fork.h"
+#include "common/os/process_limits.h"
 #include "common/os/task_queue.h"
 
 namespace gemm {
@@ -21,7 +22,7 @@ constexpr int kMostThreads = 12;
 constexpr std::chrono::microseconds kSpin(100);
 
 // The other cores are for those who wait for the copies: a daemon's threads, and a socket's.
-int HelperCount() { return std::min(UsableCores() * 3 / 4, kMostThreads); }
+int HelperCount() { return AffordableThreads(std::min(UsableCores() * 3 / 4, kMostThreads)); }
 
 void IfThreadsStart(const std::function<void()>& start) {
   try {
@@ -30,26 +31,27 @@ void IfThreadsStart(const std::function<void()>& start) {
   }
 }
 
+struct CopyThreads {
+  CopyThreads() {
+    if (count > 0) IfThreadsStart([this] { queue.emplace(1, kSpin); });
+  }
+  const int count = HelperCount();
+  std::optional<TaskQueue> queue;
+  std::atomic<bool> growing = false;
+};
+
 // Null if none can start. The first starts the others, which takes milliseconds.
-TaskQueue* Helpers() {
-  struct Threads {
-    Threads() {
-      IfThreadsStart([this] { queue.emplace(1, kSpin); });
-    }
-    std::optional<TaskQueue> queue;
-    std::atomic<bool> growing = false;
-  };
-  if (HelperCount() == 0) return nullptr;
-  auto& [queue, growing] = ProcessWide<Threads>();
-  if (!queue) return nullptr;
-  if (!growing.exchange(true)) {
-    queue->Post([&same = *queue] {
+CopyThreads* Helpers() {
+  auto& threads = ProcessWide<CopyThreads>();
+  if (!threads.queue) return nullptr;
+  if (!threads.growing.exchange(true)) {
+    threads.queue->Post([&queue = *threads.queue, count = threads.count] {
       IfThreadsStart([&] {
-        for (int i = 1; i < HelperCount(); ++i) same.AddThread();
+        for (int i = 1; i < count; ++i) queue.AddThread();
       });
     });
   }
-  return &*queue;
+  return &threads;
 }
 
 }  // namespace
@@ -64,8 +66,8 @@ int UsableCores() {
 }
 
 void PostCopy(std::function<void()> task) {
-  if (TaskQueue* const helpers = Helpers()) {
-    helpers->Post(std::move(task));
+  if (CopyThreads* const helpers = Helpers()) {
+    helpers->queue.value().Post(std::move(task));
   } else {
     task();
   }
@@ -88,9 +90,9 @@ void InParallel(int64_t total, int64_t grain, const std::function<void(int64_t, 
       if (++progress->done == parts) progress->done.notify_one();
     }
   };
-  TaskQueue* const helpers = Helpers();
-  const int64_t wanted = helpers != nullptr ? std::min<int64_t>(parts - 1, HelperCount()) : 0;
-  for (int64_t i = 0; i < wanted; ++i) helpers->Post(work);
+  CopyThreads* const helpers = Helpers();
+  const int64_t wanted = helpers != nullptr ? std::min<int64_t>(parts - 1, helpers->count) : 0;
+  for (int64_t i = 0; i < wanted; ++i) helpers->queue.value().Post(work);
   work();
   for (int64_t done = progress->done; done < parts; done = progress->done) {
     progress->done.wait(done);

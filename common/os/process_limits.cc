@@ -42,6 +42,7 @@ std::optional<int64_t> AddressSpaceLimit() {
 }
 
 int64_t AddressSpaceLeft() {
+  if (!AddressSpaceLimit()) return INT64_MAX;
   int64_t all = 0;
   int64_t data = 0;
   int64_t other = 0;
@@ -51,6 +52,11 @@ int64_t AddressSpaceLeft() {
     return limit ? std::max<int64_t>(*limit - (pages * sysconf(_SC_PAGE_SIZE)), 0) : INT64_MAX;
   };
   return std::min(left(RLIMIT_AS, all), left(RLIMIT_DATA, data));
+}
+
+int AffordableThreads(int wanted) {
+  constexpr int64_t kEach = 72 * kMiB;  // A stack, and one of malloc's arenas.
+  return static_cast<int>(std::min<int64_t>(wanted, AddressSpaceLeft() / 4 / kEach));
 }
 
 void EconomizeAddressSpace() {

@@ -83,6 +83,18 @@ def test_a_client_that_cannot_map_its_ring_does_without(start, limit):
     assert words_of(source, start("--host-memory", "2GiB")) == ["True", "4.0", "False"]
 
 
+@pytest.mark.parametrize("address", [None, "127.0.0.1:0"])
+def test_threads_that_only_add_speed_leave_scarce_address_space_alone(start, address):
+    source = """
+        resource.setrlimit(resource.RLIMIT_AS, ((mib("VmSize") + 250) << 20,) * 2)
+        client = gemm_client.Client()
+        product(4)
+        before = len(os.listdir("/proc/self/task"))
+        print((product(2000) == 16).all(), len(os.listdir("/proc/self/task")) <= before)
+    """
+    assert words_of(source, start(address=address)) == ["True", "True"]
+
+
 @pytest.mark.parametrize("view", [lambda d: d, lambda d: d[::-1], lambda d: d[:, ::-1]])
 def test_an_output_that_is_also_an_input_is_whole_after_a_failure(client, view):
     a = numpy.ones((2000, 64))
