@@ -6,7 +6,7 @@
 # tests      the product tests, in the engine and through a real gemmd
 # clients    the tests of Python, the BLAS and Octave, on the GPU
 # huge       the cases of several GiB, and every shape in bench/shapes.csv, through gemmd
-# sanitizer  the small cases through gemmd, under compute-sanitizer
+# sanitizer  the small cases under compute-sanitizer
 # bench      gemmd against its peers; the figures go to GEMM_BENCH_OUT, or build/compare.json
 # capped     a product larger than the device's budget, and urgent products beside it
 # soak       64 clients for two minutes
@@ -20,8 +20,7 @@ bin=${GEMM_BIN:-build/bin}
 export GEMM_TEST_REQUIRE_GPU=1 GTEST_BRIEF=1
 
 sanitize() {
-  compute-sanitizer --tool "$1" "${@:3}" --target-processes all --error-exitcode 1 \
-    "$bin/service_tests" --gtest_filter="$2"
+  compute-sanitizer --tool "$1" --target-processes all --error-exitcode 1 "$bin/$2" --gtest_filter="$3"
 }
 
 run_pytest() {
@@ -45,10 +44,10 @@ run() {
         GEMM_TEST_HUGE=1 run_pytest tests/client/python/matmul_test.py -k huge
       ;;
     sanitizer)
-      # The race check is slow, so it takes the types that reach our shared-memory kernels, and
-      # leaves out cuBLAS's kernels, with which the daemon warms up on large matrices.
-      sanitize memcheck 'SweepTest*Gpu*:ProductTest*Gpu*' &&
-        sanitize racecheck 'SweepTest*Gpu_i32:SweepTest*Gpu_i64' --kernel-name kns=_ZN4gemm
+      # The race check takes the types that reach our shared-memory kernels and not cuBLAS, whose
+      # own can fault under that tool on Hopper. So it does without gemmd, which starts by trying those.
+      sanitize memcheck service_tests 'SweepTest*Gpu*:ProductTest*Gpu*' &&
+        sanitize racecheck core_tests 'SweepTest*/EngineGpu_i32:SweepTest*/EngineGpu_i64'
       ;;
     bench) mkdir -p build && bench/compare.py --out "${GEMM_BENCH_OUT:-build/compare.json}" ;;
     capped) GEMMD_BACKEND=cuda "$bin/capped_bench" ;;
