@@ -18,6 +18,10 @@
 namespace gemm {
 namespace {
 
+// malloc reserves this much for a new thread, unless all share one arena.
+constexpr int64_t kArenaBytes = 64 * kMiB;
+constinit bool has_one_arena = false;
+
 std::optional<int64_t> SoftLimit(int resource) {
   rlimit limit{};
   if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) return std::nullopt;
@@ -55,13 +59,13 @@ int64_t AddressSpaceLeft() {
 }
 
 int AffordableThreads(int wanted) {
-  constexpr int64_t kEach = 72 * kMiB;  // A stack, and one of malloc's arenas.
-  return static_cast<int>(std::min<int64_t>(wanted, AddressSpaceLeft() / 4 / kEach));
+  const int64_t each = DefaultStackBytes() + (has_one_arena ? 0 : kArenaBytes);
+  return static_cast<int>(std::min<int64_t>(wanted, AddressSpaceLeft() / 4 / each));
 }
 
 void EconomizeAddressSpace() {
   if (!AddressSpaceLimit()) return;
-  mallopt(M_ARENA_MAX, 1);  // Each further one reserves 64 MiB.
+  has_one_arena = mallopt(M_ARENA_MAX, 1) == 1;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, 2 * kMiB);  // As under `ulimit -s unlimited`.

@@ -15,8 +15,8 @@ std::optional<int64_t> AddressSpaceLimit();
 /// What that limit still leaves, or INT64_MAX.
 int64_t AddressSpaceLeft();
 
-/// How many of `wanted` threads fit in a quarter of that. For threads that only add speed: the
-/// program can do without them, but not without its address space.
+/// How many of `wanted` threads fit in a quarter of that. Ask just before starting those that only
+/// add speed: the program can do without them, but not without its address space.
 int AffordableThreads(int wanted);
 
 /// Under that limit, makes threads reserve less of it. It affects the whole process, so it is for

@@ -60,6 +60,7 @@ TEST_F(Recovery, TransfersResumeWhereTheConnectionBroke) {
 TEST_F(Recovery, AProductThatWaitsOutlastsTwoCuts) {
   const TestDaemon daemon({"--backend", "cpu", "--streams", "1"});
   const Job endless = SubmitEndless(daemon.client());
+  ASSERT_TRUE(Eventually([&] { return endless.Status().state == JobState::kRunning; }));
   const Job behind_it = daemon.client().Submit(small_.view(), small_.view());
   Relay relay({daemon.address()});
   const Client client({.server = relay.address(), .connections = 1});

@@ -47,7 +47,7 @@ Completions::Ended Completions::Next() {
 
 bool Completions::StartFetch(const Job& job, int64_t token, int most_fetches) {
   try {
-    if (++fetches_ <= most_fetches) {
+    if (++fetches_ <= AffordableThreads(most_fetches)) {
       StartThread([self = shared_from_this(), held = std::optional(job), token]() mutable {
         Ended ended = Fetch(*held, token);
         held.reset();  // Or it might keep a private daemon after the program has closed its client.

@@ -31,7 +31,7 @@ class Completions : public std::enable_shared_from_this<Completions> {
   Ended Next();
 
  private:
-  /// On a thread of its own. False if there are `most_fetches` already, or none can start.
+  /// On a thread of its own. False if there are `most_fetches` already, or no room for one.
   bool StartFetch(const Job& job, int64_t token, int most_fetches);
   void Push(Ended ended);
 

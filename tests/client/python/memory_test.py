@@ -15,6 +15,9 @@ def mib(field):
     with open("/proc/self/status") as status:
         return int(re.search(field + r":\\s*(\\d+)", status.read())[1]) // 1024
 
+def leave_mib(count):
+    resource.setrlimit(resource.RLIMIT_AS, ((mib("VmSize") + count) << 20,) * 2)
+
 def product(n):
     return client.matmul(numpy.ones((n, 16), "f4"), numpy.ones((16, n), "f4"))
 
@@ -83,16 +86,28 @@ def test_a_client_that_cannot_map_its_ring_does_without(start, limit):
     assert words_of(source, start("--host-memory", "2GiB")) == ["True", "4.0", "False"]
 
 
-@pytest.mark.parametrize("address", [None, "127.0.0.1:0"])
-def test_threads_that_only_add_speed_leave_scarce_address_space_alone(start, address):
-    source = """
-        resource.setrlimit(resource.RLIMIT_AS, ((mib("VmSize") + 250) << 20,) * 2)
-        client = gemm_client.Client()
-        product(4)
-        before = len(os.listdir("/proc/self/task"))
-        print((product(2000) == 16).all(), len(os.listdir("/proc/self/task")) <= before)
+# Each further connection has a thread. gRPC's own come and go, so threads cannot be counted there.
+@pytest.mark.parametrize(("address", "kind"), [(None, "task"), ("127.0.0.1:0", "fd")])
+def test_copy_threads_and_connections_leave_scarce_address_space_alone(start, address, kind):
+    source = f"""
+        leave_mib(250)
+        before = os.listdir("/proc/self/{kind}")
+        print((product(2000) == 16).all(), len(os.listdir("/proc/self/{kind}")) <= len(before))
     """
     assert words_of(source, start(address=address)) == ["True", "True"]
+
+
+def test_futures_leave_scarce_address_space_alone(start):
+    source = """
+        big = client.put(numpy.ones((6000, 6000), "i8"))
+        endless = client.submit(big, big, priority="low", keep=True)
+        leave_mib(400)
+        waiting = [client.submit(endless, big[0]) for _ in range(70)]
+        print(numpy.ones(100 << 20, "b").all(), client.submit(w, w).result().trace())
+        endless.cancel()
+        print(*{one.exception().code for one in waiting})
+    """
+    assert words_of(source, start("--backend", "cpu")) == ["True", "4.0", "dependency_failed"]
 
 
 @pytest.mark.parametrize("view", [lambda d: d, lambda d: d[::-1], lambda d: d[:, ::-1]])

@@ -23,7 +23,7 @@ class GrpcCarrier final : public Carrier {
       : options_(std::move(options)),
         receiver_(receiver),
         first_(options_, receiver, ""),
-        stripes_(AffordableThreads(options_.connections - 1)) {}
+        stripes_(options_.connections - 1) {}
 
   ~GrpcCarrier() override {
     for (const auto& stripe : stripes_) {
@@ -34,11 +34,11 @@ class GrpcCarrier final : public Carrier {
   void Send(v1::MultiplyStreamRequest request) override { first_.Send(request); }
 
   void Expect(int64_t bytes) override {
+    const int64_t wanted = std::clamp<int64_t>(bytes / kLeastStripeBytes, 1, options_.connections);
+    const int further = AffordableThreads(static_cast<int>(wanted) - 1);
     const std::lock_guard lock(mutex_);
-    const auto wanted =
-        std::clamp<int64_t>((bytes / kLeastStripeBytes) - 1, 0, std::ssize(stripes_));
     try {
-      for (std::unique_ptr<Stream>& stripe : std::span(stripes_).first(wanted)) {
+      for (std::unique_ptr<Stream>& stripe : std::span(stripes_).first(further)) {
         if (!stripe || stripe->may_be_replaced()) {
           stripe = std::make_unique<Stream>(options_, receiver_, first_.id());
         }
