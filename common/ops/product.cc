@@ -1,6 +1,7 @@
 #include "common/ops/product.h"
 
 #include <cmath>
+#include <complex>
 #include <string>
 #include <utility>
 
@@ -50,7 +51,20 @@ int64_t CommonBatch(const Inputs& inputs) {
   return batch;
 }
 
-// Checks the shapes against each other, makes the bias a row, and returns D's shape.
+// Returns it as a row.
+Strided CheckScale(Input input, const Strided& given, int64_t length, std::string_view of_what) {
+  if (IsComplex(given.type)) Refuse(kInputNames[input], " is ", given.type, ", but must be real");
+  const Strided row = given.shape.rows == 1 ? given : given.Transposed();
+  if (row.shape.rows != 1 || (row.shape.cols != 1 && row.shape.cols != length)) {
+    Refuse(kInputNames[input], " is ", given.shape,
+           ", but must be one value, or a vector with one for each of the product's ", length, " ",
+           of_what);
+  }
+  return row;
+}
+
+// Checks the shapes against each other, and returns D's. Makes scale_a a column, and the bias and
+// scale_b rows.
 Shape CheckShapes(Inputs& inputs, const ProductSettings& settings) {
   CheckInnerDimensions(*inputs[kA], *inputs[kB], settings);
   const Shape d{CommonBatch(inputs), inputs[kA]->shape.rows, inputs[kB]->shape.cols};
@@ -65,6 +79,10 @@ Shape CheckShapes(Inputs& inputs, const ProductSettings& settings) {
              d.cols, " columns");
     }
   }
+  if (auto& scale = inputs[kScaleA]) {
+    scale = CheckScale(kScaleA, *scale, d.rows, "rows").Transposed();
+  }
+  if (auto& scale = inputs[kScaleB]) scale = CheckScale(kScaleB, *scale, d.cols, "columns");
   return d;
 }
 
@@ -78,33 +96,75 @@ void CheckConversion(std::string_view name, ElementType to, ElementType from) {
   }
 }
 
-// C and bias are added to the sums, so they widen the compute type only if the sums are too narrow.
-ElementType ResolveComputeType(const Inputs& inputs, const ProductSettings& settings) {
-  if (!settings.compute_type) {
-    ElementType type = Promote(inputs[kA]->type, inputs[kB]->type);
-    for (const Input added : {kC, kBias, kC}) {  // The bias may change what C's type needs.
-      if (inputs[added] && !Holds(SumType(type), inputs[added]->type)) {
-        type = Promote(type, inputs[added]->type);
-      }
+struct Types {
+  ElementType compute;
+  ElementType finish;
+  ElementType result;  // If none is asked for.
+};
+
+bool HasFloatingScale(const Inputs& inputs, const ProductSettings& settings) {
+  const auto floats = [&](Input input, const std::optional<Scalar>& number) {
+    return (inputs[input] && !IsInteger(inputs[input]->type)) || (number && !number->is_integer());
+  };
+  return floats(kScaleA, settings.scale_a) || floats(kScaleB, settings.scale_b);
+}
+
+// `type`, promoted by those of these inputs that its sum type does not hold.
+ElementType WidenedFor(ElementType type, const Inputs& inputs, Input first, Input second) {
+  for (const Input input : {first, second, first}) {  // The second may change what the first needs.
+    if (inputs[input] && !Holds(SumType(type), inputs[input]->type)) {
+      type = Promote(type, inputs[input]->type);
     }
-    return type;
-  }
-  const ElementType type = *settings.compute_type;
-  for (const Input input : kInputs) {
-    if (!inputs[input]) continue;
-    CheckConversion(kInputNames[input], input <= kB ? type : SumType(type), inputs[input]->type);
   }
   return type;
 }
 
-ElementType ResolveResultType(const Inputs& inputs, const ProductRequest& request,
-                              ElementType compute_type) {
-  const ProductSettings& settings = request.settings;
-  ElementType natural = DefaultResultType(compute_type);
-  for (const Input added : {kC, kBias}) {
-    if (inputs[added] && !settings.compute_type) natural = Promote(natural, inputs[added]->type);
+// C and bias are added to the sums, so they widen the compute type only if the sums are too narrow.
+// Scales widen it only where they would carry sums that may have wrapped into a wider type.
+ElementType ChooseComputeType(const Inputs& inputs, bool floating_scale) {
+  constexpr int64_t kLeastWrappingK = int64_t{1} << 17;  // Terms of -128 * -128, in i32.
+  ElementType type = Promote(inputs[kA]->type, inputs[kB]->type);
+  const auto may_wrap = [&] {
+    return IsInteger(type) &&
+           (type != ElementType::kI8 || inputs[kA]->shape.cols >= kLeastWrappingK);
+  };
+  if (floating_scale && IsInteger(type)) {
+    if (!may_wrap()) return type;
+    type = ElementType::kF64;
   }
-  ElementType type = settings.result_type.value_or(natural);
+  type = WidenedFor(type, inputs, kC, kBias);
+  return may_wrap() ? WidenedFor(type, inputs, kScaleA, kScaleB) : type;
+}
+
+Types ResolveTypes(const Inputs& inputs, const ProductSettings& settings) {
+  const bool floating_scale = HasFloatingScale(inputs, settings);
+  const ElementType compute =
+      settings.compute_type.value_or(ChooseComputeType(inputs, floating_scale));
+  Types types{compute, SumType(compute), DefaultResultType(compute)};
+  const ElementType factors =
+      settings.compute_type.value_or(Promote(inputs[kA]->type, inputs[kB]->type));
+  if (floating_scale && IsInteger(factors)) {
+    types.result = Promote(factors, ElementType::kF32);
+    if (IsInteger(compute)) types.finish = WidenedFor(types.result, inputs, kC, kBias);
+  }
+  types.finish = WidenedFor(types.finish, inputs, kScaleA, kScaleB);
+  if (IsInteger(types.finish)) types.result = types.finish;
+
+  for (const Input input : {kA, kB, kC, kBias}) {
+    if (!inputs[input]) continue;
+    if (settings.compute_type) {
+      CheckConversion(kInputNames[input], input <= kB ? compute : types.finish,
+                      inputs[input]->type);
+    } else if (input > kB) {
+      types.result = Promote(types.result, inputs[input]->type);
+    }
+  }
+  return types;
+}
+
+ElementType ResolveResultType(const ProductRequest& request, const Types& types) {
+  const ProductSettings& settings = request.settings;
+  ElementType type = settings.result_type.value_or(types.result);
   if (request.output) {
     const ElementType given = request.output->view.type;
     if (settings.result_type && given != type) {
@@ -117,21 +177,21 @@ ElementType ResolveResultType(const Inputs& inputs, const ProductRequest& reques
     }
     type = given;
   }
-  CheckConversion("the result", type, SumType(compute_type));
+  CheckConversion("the result", type, types.finish);
   return type;
 }
 
-Scalar ResolveScalar(std::string_view name, const Scalar& value, ElementType compute_type) {
-  const ElementType sum = SumType(compute_type);
+Scalar ResolveScalar(std::string_view name, const Scalar& value, const Types& types) {
+  const ElementType sum = types.finish;
   if (value.imag() != 0 && !IsComplex(sum)) {
-    Refuse(name, " has the imaginary part ", value.imag(), ", but the compute type ", compute_type,
+    Refuse(name, " has the imaginary part ", value.imag(), ", but the compute type ", types.compute,
            " is not complex");
   }
   if (IsInteger(sum)) {
     const double real = value.real();
     if (!value.is_integer() && (real != std::trunc(real) || std::abs(real) >= 0x1p53)) {
       Refuse(name, " is ", real, ", but must be an exact integer with the compute type ",
-             compute_type);
+             types.compute);
     }
     const int64_t integer = value.is_integer() ? value.integer() : static_cast<int64_t>(real);
     if (sum == ElementType::kI32 && !std::in_range<int32_t>(integer)) {
@@ -151,16 +211,51 @@ Scalar ResolveScalar(std::string_view name, const Scalar& value, ElementType com
   return value;
 }
 
-void CheckSettings(const ProductSettings& settings, ElementType compute_type, bool has_c) {
+// alpha, times the scales that are numbers.
+Scalar ResolveAlpha(const ProductSettings& settings, const Types& types) {
+  if (!settings.scale_a && !settings.scale_b) return ResolveScalar("alpha", settings.alpha, types);
+  std::string name = settings.alpha == 1 ? "" : "alpha";
+  long double real = 1;
+  int64_t integer =
+      IsInteger(types.finish) ? ResolveScalar("alpha", settings.alpha, types).integer() : 0;
+  for (const auto& [input, scale] :
+       {std::pair(kScaleA, settings.scale_a), std::pair(kScaleB, settings.scale_b)}) {
+    if (!scale) continue;
+    if (scale->imag() != 0) {
+      Refuse(kInputNames[input], " has the imaginary part ", scale->imag(), ", but must be real");
+    }
+    name += Cat(name.empty() ? "" : " * ", kInputNames[input]);
+    real *= scale->real();
+    if (__builtin_mul_overflow(integer, scale->integer(), &integer)) {
+      Refuse(name, " must fit in ", types.finish, ", in which the sums are kept");
+    }
+  }
+  if (IsInteger(types.finish)) return ResolveScalar(name, integer, types);
+  const auto scaled = [&](double part) {
+    const long double exact = part == 0 ? 0 : part * real;
+    const auto rounded = static_cast<double>(exact);
+    if ((std::isinf(rounded) && !std::isinf(exact)) || (rounded == 0 && exact != 0)) {
+      Refuse(name, " must lie in the range of ", types.finish, ", in which the sums are kept");
+    }
+    return rounded;
+  };
+  return ResolveScalar(
+      name, std::complex(scaled(settings.alpha.real()), scaled(settings.alpha.imag())), types);
+}
+
+void CheckSettings(const ProductSettings& settings, const Types& types, bool has_c) {
+  const ElementType compute_type = types.compute;
   if (settings.beta && *settings.beta != 0 && !has_c) {
     Refuse("beta is ", settings.beta->real(), ", but there is no C for it to scale");
   }
-  if (settings.activation != Activation::kNone && IsComplex(compute_type)) {
-    Refuse("an activation is not defined on complex numbers, and the compute type is ",
-           compute_type);
+  if (settings.activation != Activation::kNone && IsComplex(types.finish)) {
+    Refuse("an activation is not defined on complex numbers, and ",
+           IsComplex(compute_type) ? Cat("the compute type is ", compute_type)
+                                   : "C or the bias is complex");
   }
-  if (settings.activation == Activation::kGelu && IsInteger(compute_type)) {
-    Refuse("gelu is not defined on integers, and the compute type is ", compute_type);
+  if (settings.activation > Activation::kRelu && IsInteger(types.finish)) {
+    Refuse(kActivationNames.at(static_cast<size_t>(settings.activation)),
+           " is not defined on integers, and the compute type is ", compute_type);
   }
   if (settings.tf32 && compute_type != ElementType::kF32 && compute_type != ElementType::kC64) {
     Refuse("tf32 applies to the compute types f32 and c64, but the compute type is ", compute_type);
@@ -209,20 +304,25 @@ Product Canonicalize(const ProductRequest& request) {
   const bool has_c = inputs[kC].has_value();
 
   Product product;
-  product.compute_type = ResolveComputeType(inputs, settings);
-  CheckSettings(settings, product.compute_type, has_c);
-  product.alpha = ResolveScalar("alpha", settings.alpha, product.compute_type);
-  product.beta = ResolveScalar("beta", settings.beta.value_or(has_c ? 1 : 0), product.compute_type);
+  const Types types = ResolveTypes(inputs, settings);
+  product.compute_type = types.compute;
+  product.finish_type = types.finish;
+  CheckSettings(settings, types, has_c);
+  product.alpha = ResolveAlpha(settings, types);
+  product.beta = ResolveScalar("beta", settings.beta.value_or(has_c ? 1 : 0), types);
   product.conjugate_a = settings.conjugate_a && IsComplex(inputs[kA]->type);
   product.conjugate_b = settings.conjugate_b && IsComplex(inputs[kB]->type);
   product.activation = settings.activation;
   product.tf32 = settings.tf32;
-  ResolveOutput(request, shape, ResolveResultType(inputs, request, product.compute_type), product);
+  ResolveOutput(request, shape, ResolveResultType(request, types), product);
 
   if (shape.empty()) return product;
   if (k != 0 && product.alpha != 0) {
     product.inputs[kA] = inputs[kA]->BroadcastTo({shape.batch, shape.rows, k});
     product.inputs[kB] = inputs[kB]->BroadcastTo({shape.batch, k, shape.cols});
+    for (const Input scale : {kScaleA, kScaleB}) {
+      if (inputs[scale]) product.inputs[scale] = inputs[scale]->BroadcastTo(shape);
+    }
   }
   if (product.beta != 0) product.inputs[kC] = inputs[kC]->BroadcastTo(shape);
   if (inputs[kBias]) product.inputs[kBias] = inputs[kBias]->BroadcastTo(shape);

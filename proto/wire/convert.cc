@@ -50,10 +50,12 @@ constexpr EnumMap<Layout, v1::Layout, 2> kLayouts{{{
     {Layout::kRowMajor, v1::LAYOUT_ROW_MAJOR},
     {Layout::kColMajor, v1::LAYOUT_COLUMN_MAJOR},
 }}};
-constexpr EnumMap<Activation, v1::Activation, 3> kActivations{{{
+constexpr EnumMap<Activation, v1::Activation, 5> kActivations{{{
     {Activation::kNone, v1::ACTIVATION_UNSPECIFIED},
     {Activation::kRelu, v1::ACTIVATION_RELU},
     {Activation::kGelu, v1::ACTIVATION_GELU},
+    {Activation::kSilu, v1::ACTIVATION_SILU},
+    {Activation::kGeluErf, v1::ACTIVATION_GELU_ERF},
 }}};
 
 constexpr EnumMap<Priority, v1::Priority, 3> kPriorities{{{
@@ -160,6 +162,23 @@ OperandMessage OperandFromProto(const v1::Operand& message, std::string_view nam
     operand.region = FromProto(message.region());
   }
   return operand;
+}
+
+v1::Scale ScaleToProto(const std::optional<Scalar>& number,
+                       const std::optional<OperandMessage>& matrix) {
+  v1::Scale message;
+  if (number) *message.mutable_number() = ScalarToProto(*number);
+  if (matrix) *message.mutable_matrix() = OperandToProto(*matrix);
+  return message;
+}
+
+void ReadScale(const v1::Scale& message, std::string_view name, std::optional<Scalar>& number,
+               std::optional<OperandMessage>& matrix) {
+  switch (message.value_case()) {
+    case v1::Scale::kNumber: number = ScalarFromProto(message.number(), name); break;
+    case v1::Scale::kMatrix: matrix = OperandFromProto(message.matrix(), name); break;
+    default: Refuse(name, " is present, but has neither a number nor a matrix");
+  }
 }
 
 v1::GetServerInfoResponse::Memory MemoryToProto(const MemoryInfo& memory) {
@@ -277,7 +296,7 @@ v1::MultiplyStreamRequest DoneWith(const Piece& piece, bool dropped) {
 
 v1::Product ToProto(const ProductMessage& product) {
   v1::Product message;
-  const auto& [a, b, c, bias] = product.inputs;
+  const auto& [a, b, c, bias, scale_a, scale_b] = product.inputs;
   if (a) *message.mutable_a() = OperandToProto(*a);
   if (b) *message.mutable_b() = OperandToProto(*b);
   if (c) *message.mutable_c() = OperandToProto(*c);
@@ -285,6 +304,10 @@ v1::Product ToProto(const ProductMessage& product) {
   const ProductSettings& settings = product.settings;
   *message.mutable_alpha() = ScalarToProto(settings.alpha);
   if (settings.beta) *message.mutable_beta() = ScalarToProto(*settings.beta);
+  if (settings.scale_a || scale_a)
+    *message.mutable_scale_a() = ScaleToProto(settings.scale_a, scale_a);
+  if (settings.scale_b || scale_b)
+    *message.mutable_scale_b() = ScaleToProto(settings.scale_b, scale_b);
   message.set_transpose_a(settings.transpose_a);
   message.set_transpose_b(settings.transpose_b);
   message.set_conjugate_a(settings.conjugate_a);
@@ -310,7 +333,7 @@ ProductMessage FromProto(const v1::Product& product) {
   if (product.has_timeout_ns()) {
     message.timeout = DurationFromProto(product.timeout_ns(), "timeout_ns");
   }
-  auto& [a, b, c, bias] = message.inputs;
+  auto& [a, b, c, bias, scale_a, scale_b] = message.inputs;
   if (product.has_a()) a = OperandFromProto(product.a(), kInputNames[kA]);
   if (product.has_b()) b = OperandFromProto(product.b(), kInputNames[kB]);
   if (product.has_c()) c = OperandFromProto(product.c(), kInputNames[kC]);
@@ -327,6 +350,12 @@ ProductMessage FromProto(const v1::Product& product) {
       .tf32 = product.tf32()};
   if (product.has_alpha()) message.settings.alpha = ScalarFromProto(product.alpha(), "alpha");
   if (product.has_beta()) message.settings.beta = ScalarFromProto(product.beta(), "beta");
+  if (product.has_scale_a()) {
+    ReadScale(product.scale_a(), kInputNames[kScaleA], message.settings.scale_a, scale_a);
+  }
+  if (product.has_scale_b()) {
+    ReadScale(product.scale_b(), kInputNames[kScaleB], message.settings.scale_b, scale_b);
+  }
   return message;
 }
 

@@ -88,6 +88,12 @@ struct Piece {
   std::optional<int64_t> ring_offset{};
 };
 
+/// What a multiply's pieces call an input, or kResult. There the scales come after the result.
+constexpr int NumberInPieces(size_t matrix) {
+  if (matrix == kResult) return kScaleA;
+  return static_cast<int>(matrix < kScaleA ? matrix : matrix + 1);
+}
+
 struct NewMatrix {
   ViewSpec view;
   bool single_use = false;

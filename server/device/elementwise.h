@@ -42,8 +42,18 @@ GEMM_HOST_DEVICE T Activate(Activation activation, T x) {
     if (activation == Activation::kRelu) return x < 0 ? T{0} : x;
   }
   if constexpr (std::is_floating_point_v<T>) {
+    if (activation == Activation::kNone) return x;
+    if (std::isinf(x) && x < 0) return 0;  // The limit, where the formulas give NaN.
+    if (activation == Activation::kSilu) {
+      const T small = std::exp(-std::abs(x));  // Which cannot overflow.
+      return (x < 0 ? x * small : x) / (1 + small);
+    }
+    if (activation == Activation::kGeluErf) {
+      // 1 + erf(u) as erfc(-u), which does not cancel for negative x.
+      constexpr auto kRootOfAHalf = static_cast<T>(0.70710678118654752);
+      return x * (std::erfc(-kRootOfAHalf * x) / 2);
+    }
     if (activation == Activation::kGelu) {
-      if (std::isinf(x) && x < 0) return 0;  // The limit, where the formula gives NaN.
       // x (1 + tanh u) / 2 as x / (1 + exp(-2u)), which does not cancel for negative x.
       constexpr auto kTwiceRootTwoOverPi = static_cast<T>(1.5957691216057308);
       constexpr auto kCubic = static_cast<T>(0.044715);
@@ -82,11 +92,16 @@ GEMM_HOST_DEVICE void WriteRepacked(const Repack& op, const Shape& at, Value val
   }
 }
 
-/// Sum is the C++ type of `op.sum_type`.
+/// Sum is the C++ type of `op.finish_type`.
 template <class Sum>
 GEMM_HOST_DEVICE void FinishElement(const Finish& op, Sum alpha, Sum beta, const Shape& at) {
   Sum value{};
-  if (op.sums) value = Times(alpha, reinterpret_cast<Sum*>(op.sums.base)[op.sums.view.Index(at)]);
+  if (op.sums) {
+    value = LoadAt<Sum>(op.sums, at);
+    if (op.scale_a) value = Times(LoadAt<Sum>(op.scale_a, at), value);
+    if (op.scale_b) value = Times(LoadAt<Sum>(op.scale_b, at), value);
+    value = Times(alpha, value);
+  }
   if (op.c) value = Add(value, Times(beta, LoadAt<Sum>(op.c, at)));
   if (op.bias) value = Add(value, LoadAt<Sum>(op.bias, at));
   StoreElement(op.d.view.type, op.d.base, op.d.view.Index(at), Activate(op.activation, value));

@@ -66,6 +66,8 @@ struct Repack {
   bool conjugate = false;
 };
 
+inline constexpr int64_t kScaleAlignment = 16;  ///< Bytes.
+
 /// d = alpha * a * b, plus d if `accumulate`. d is row-major, and the tiles are as the device's
 /// Kernel asks. On integers alpha is 1.
 struct Multiply {
@@ -75,16 +77,23 @@ struct Multiply {
   Scalar alpha = 1;
   bool accumulate = false;
   bool tf32 = false;
+  /// Both or neither, if the Kernel takes them, and then with one matrix and no `accumulate`. They
+  /// are f32 vectors, packed and aligned to kScaleAlignment, and broadcast to d's shape: one value
+  /// for each row, and one for each column.
+  Tile scale_a{};
+  Tile scale_b{};
 };
 
-/// d = activation(alpha * sums + beta * c + bias), worked out in `sum_type` and then rounded once.
-/// Any of the three terms may be absent.
+/// d = activation(alpha * scale_a * scale_b * sums + beta * c + bias), element by element, worked
+/// out in `finish_type` and then rounded once. Any tile but d may be absent.
 struct Finish {
   Tile d;
   Tile sums;
-  Tile c;
-  Tile bias;
-  ElementType sum_type;
+  Tile c{};
+  Tile bias{};
+  Tile scale_a{};
+  Tile scale_b{};
+  ElementType finish_type;
   Scalar alpha = 1;
   Scalar beta = 0;
   Activation activation = Activation::kNone;

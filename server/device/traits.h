@@ -30,6 +30,8 @@ struct Kernel {
   int64_t max_edge = int64_t{1} << 24;
   /// Multiply-adds in a step of the wanted length.
   int64_t step_work = int64_t{1} << 36;
+  /// Multiply can apply scales to the rows and the columns. `multiple` is then at least 4.
+  bool takes_scales = false;
 };
 
 struct DeviceTraits {

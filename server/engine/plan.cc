@@ -205,7 +205,7 @@ bool Plan::PlanNextPiece() {
   return true;
 }
 
-// Here and in SumsOf, `origin` is counted within the block.
+// From here on, `origin` is counted within the block.
 void Plan::PlanPiece(const Shape& origin, const Shape& extent) {
   const Tiling& t = tiling_;
   Tile sums;
@@ -216,13 +216,11 @@ void Plan::PlanPiece(const Shape& origin, const Shape& extent) {
     if (first_k_ + depth_ < t.k) return;
   }
 
-  const Shape at{block_origin_.batch, block_origin_.rows + origin.rows,
-                 block_origin_.cols + origin.cols};
   const auto write = [&](const Tile& d, int64_t after) {
     if (t.realigns) return Add(kComputeQueue, Repack{d, sums, t.d.type}, after);
-    return t.finishes ? PlanFinish(d, sums, at, after) : PlanMultiply(d, origin, after);
+    return t.finishes ? PlanFinish(d, sums, origin, after) : PlanMultiply(d, origin, after);
   };
-  const Tile result{addresses_.output, t.d.Block(at, extent)};
+  const Tile result{addresses_.output, t.d.Block(InResult(origin), extent)};
   if (!t.downloads) {
     write(result, kNoStep);
   } else if (t.lead > 0) {
@@ -233,6 +231,10 @@ void Plan::PlanPiece(const Shape& origin, const Shape& extent) {
     const Tile out = slot.tile.Block({}, extent);
     *slot.last_reader = AddDownload({result, out}, write(out, *slot.last_reader));
   }
+}
+
+Shape Plan::InResult(const Shape& origin) const {
+  return {block_origin_.batch, block_origin_.rows + origin.rows, block_origin_.cols + origin.cols};
 }
 
 Shape Plan::Pad(const Shape& shape) const {
@@ -255,47 +257,63 @@ int64_t Plan::PlanMultiply(const Tile& d, const Shape& origin, int64_t after) {
   // A slab of one matrix has a batch stride of 0, and so broadcasts.
   const Tile a = sides_[0].slab.Block({0, origin.rows, 0}, {shape.batch, shape.rows, depth});
   const Tile bt = sides_[1].slab.Block({0, origin.cols, 0}, {shape.batch, shape.cols, depth});
+  const auto scales = tiling_.fuses_scales ? BringAddends(origin, shape) : PerAddend<Slot>{};
   const int64_t number = Add(kComputeQueue,
                              Multiply{.d = d.Block({}, shape),
                                       .a = a,
                                       .b = bt.Transposed(),
                                       .alpha = tiling_.finishes ? 1 : tiling_.product.alpha,
                                       .accumulate = first_k_ > 0,
-                                      .tf32 = tiling_.product.tf32},
+                                      .tf32 = tiling_.product.tf32,
+                                      .scale_a = scales[tiling_.ScaleOf(0)].tile,
+                                      .scale_b = scales[tiling_.ScaleOf(1)].tile},
                              after);
+  MarkRead(scales, number);
   for (const Side& side : sides_) {
     if (side.last_reader != nullptr) *side.last_reader = number;
   }
   return number;
 }
 
-// `at` is counted within D.
-int64_t Plan::PlanFinish(const Tile& d, const Tile& sums, const Shape& at, int64_t after) {
-  std::array<Slot, 2> terms{};
-  for (size_t i = 0; i < terms.size(); ++i) {
-    const std::optional<Addend>& addend = tiling_.addends[i];
-    if (!addend) continue;
-    terms[i].tile = Locate(addend->input, addend->view.Block(at, d.view.shape));
-    if (!addend->uploads) continue;
-    terms[i] = Stage(addend_inboxes_[i], addend->inbox, addend->input,
-                     {terms[i].tile.base, terms[i].tile.view.Distinct()});
-    terms[i].tile.view = terms[i].tile.view.BroadcastTo(d.view.shape);
-  }
+int64_t Plan::PlanFinish(const Tile& d, const Tile& sums, const Shape& origin, int64_t after) {
+  const PerAddend<Slot> terms = BringAddends(origin, d.view.shape);
+  const auto& [c, bias, scale_a, scale_b] = terms;
   const Product& product = tiling_.product;
   const int64_t number = Add(kComputeQueue,
                              Finish{.d = d,
                                     .sums = sums,
-                                    .c = terms[0].tile,
-                                    .bias = terms[1].tile,
-                                    .sum_type = SumType(product.compute_type),
+                                    .c = c.tile,
+                                    .bias = bias.tile,
+                                    .scale_a = scale_a.tile,
+                                    .scale_b = scale_b.tile,
+                                    .finish_type = product.finish_type,
                                     .alpha = product.alpha,
                                     .beta = product.beta,
                                     .activation = product.activation},
                              after);
-  for (const Slot& term : terms) {
-    if (term.last_reader != nullptr) *term.last_reader = number;
-  }
+  MarkRead(terms, number);
   return number;
+}
+
+// Their parts for one piece of D.
+PerAddend<Plan::Slot> Plan::BringAddends(const Shape& origin, const Shape& extent) {
+  PerAddend<Slot> terms{};
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const std::optional<Addend>& addend = tiling_.addends[i];
+    if (!addend) continue;
+    terms[i].tile = Locate(addend->input, addend->view.Block(InResult(origin), extent));
+    if (!addend->uploads) continue;
+    terms[i] = Stage(addend_inboxes_[i], addend->inbox, addend->input,
+                     {terms[i].tile.base, terms[i].tile.view.Distinct()});
+    terms[i].tile.view = terms[i].tile.view.BroadcastTo(extent);
+  }
+  return terms;
+}
+
+void Plan::MarkRead(const PerAddend<Slot>& slots, int64_t reader) {
+  for (const Slot& slot : slots) {
+    if (slot.last_reader != nullptr) *slot.last_reader = reader;
+  }
 }
 
 Tile Plan::Locate(Input input, const Strided& view) const {

@@ -76,8 +76,11 @@ class Plan {
   bool PlanNextPiece();
   void PlanPiece(const Shape& origin, const Shape& extent);
   int64_t PlanMultiply(const Tile& d, const Shape& origin, int64_t after);
-  int64_t PlanFinish(const Tile& d, const Tile& sums, const Shape& at, int64_t after);
+  int64_t PlanFinish(const Tile& d, const Tile& sums, const Shape& origin, int64_t after);
+  PerAddend<Slot> BringAddends(const Shape& origin, const Shape& extent);
+  static void MarkRead(const PerAddend<Slot>& slots, int64_t reader);
 
+  Shape InResult(const Shape& origin) const;
   Shape Pad(const Shape& shape) const;
   Tile SumsOf(const Shape& origin, const Shape& extent) const;
   Tile Locate(Input input, const Strided& view) const;
@@ -103,7 +106,7 @@ class Plan {
   int64_t depth_ = 0;
   std::array<Side, 2> sides_;
   Strip strip_;
-  std::array<Rota, 2> addend_inboxes_;
+  PerAddend<Rota> addend_inboxes_;
   Rota outbox_;
 };
 

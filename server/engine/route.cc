@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "server/device/operation.h"
 #include "server/engine/fold.h"
 
 namespace gemm {
@@ -67,7 +68,7 @@ Tiling Orient(const Product& given, const Kernel& kernel, const Residency& resid
                              .uploads = !residency.inputs[kB]}};
     if (flip) std::swap(tiling.factors[0], tiling.factors[1]);
   }
-  for (const Input input : {kC, kBias}) {
+  for (const Input input : {kC, kBias, kScaleA, kScaleB}) {
     if (!product.inputs[input]) continue;
     tiling.addends[input - kC] = {.input = input,
                                   .view = oriented(*product.inputs[input]),
@@ -117,12 +118,29 @@ bool AligningPays(const Tiling& plain, const Tiling& fast) {
   return copied == 0 || work > kCostOfMoreSteps + (kCostOfAnElement * copied);
 }
 
+// Whether Multiply takes both scales. It would read past their ends for any padding.
+bool MultiplyTakesScales(const Tiling& tiling) {
+  const auto takes = [&](size_t side) {
+    const std::optional<Addend>& scale = tiling.addends[tiling.ScaleOf(side)];
+    if (!scale || scale->view.type != ElementType::kF32) return false;
+    const Strided column = side == 0 ? scale->view : scale->view.Transposed();
+    const bool placed =
+        column.row_stride == 1 && column.offset * SizeOf(column.type) % kScaleAlignment == 0;
+    return column.row_stride != 0 && column.col_stride == 0 && (scale->uploads || placed);
+  };
+  const auto [batch, rows, cols] = tiling.d.shape;
+  return tiling.kernel.takes_scales && tiling.slab == tiling.k && batch == 1 &&
+         rows % tiling.row_multiple == 0 && cols % tiling.multiple == 0 && takes(0) && takes(1);
+}
+
 }  // namespace
 
 void ChooseEnding(Tiling& tiling) {
   const Product& product = tiling.product;
   const Strided& d = tiling.d;
-  const bool plain = tiling.k > 0 && !tiling.addends[0] && !tiling.addends[1] &&
+  const auto& [c, bias, scale_a, scale_b] = tiling.addends;
+  const bool scaled = scale_a || scale_b;
+  const bool plain = tiling.k > 0 && !c && !bias && (!scaled || MultiplyTakesScales(tiling)) &&
                      product.activation == Activation::kNone &&
                      (!IsInteger(product.compute_type) || product.alpha == 1);
   const bool holds_sums = d.type == SumType(product.compute_type);
@@ -132,6 +150,7 @@ void ChooseEnding(Tiling& tiling) {
                                              : holds_sums && placed && !tiling.downloads;
   tiling.finishes = !plain || !typed;
   tiling.realigns = !tiling.finishes && !placed;
+  tiling.fuses_scales = !tiling.finishes && scaled;
 }
 
 Tiling ChooseRoutes(const Product& product, const DeviceTraits& traits,

@@ -9,7 +9,7 @@ namespace gemm {
 /// A tiling with its views and routes, and a single slab, but no other sizes.
 Tiling ChooseRoutes(const Product& product, const DeviceTraits& traits, const Residency& residency);
 
-/// Sets `finishes` and `realigns`, which depend on whether k is cut.
+/// Sets `finishes`, `realigns` and `fuses_scales`, which depend on whether k is cut.
 void ChooseEnding(Tiling& tiling);
 
 }  // namespace gemm

@@ -24,16 +24,17 @@ constexpr int64_t kCheckSlotBytes = 128 * kKiB;  // Holds any one matrix.
 constexpr int64_t kCheckScratchBytes = 1 * kMiB;
 
 // The inputs have the first slots on the host. On the device, those are A, B and their forms.
-constexpr int kCheckResultSlot = 4;
-constexpr int kCheckExpectedSlot = 5;
+constexpr int kCheckResultSlot = kResult;
+constexpr int kCheckExpectedSlot = kResult + 1;
 
 struct CheckedRoute {
   enum Kind {
     kPlain,
     kInSlabs,  ///< It has C and relu, and is cut along k.
     kTf32,
-    kScaled,  ///< It has an alpha that Multiply applies, and conjugates its factors.
+    kAlpha,   ///< It has an alpha that Multiply applies, and conjugates its factors.
     kLayer,   ///< It has a bias and gelu, and a result of another type.
+    kScaled,  ///< Its rows and columns have scales, which Multiply applies if it can.
     kJoined,  ///< Each row is copied by itself, to the device and back.
     kStored,  ///< Its factors and their forms are put on the device whole, and B is i8.
   };
@@ -42,6 +43,8 @@ struct CheckedRoute {
   Kind kind = kPlain;
   Shape d{1, 48, 64};  ///< Most share one shape, since a GPU loads other kernels for another.
   int64_t k = 32;
+  Activation activation = Activation::kNone;  ///< For kScaled.
+  bool rounds = true;                         ///< Otherwise kScaled's result has the finish type.
 };
 
 std::vector<CheckedRoute> RoutesToCheck(ElementType type) {
@@ -50,11 +53,25 @@ std::vector<CheckedRoute> RoutesToCheck(ElementType type) {
       {"a plain product"},
       {"a matrix times a vector", kPlain, {1, 48, 1}},
       {"a batch in slabs, with C", kInSlabs, {2, 13, 19}, 41},
-      {"a product with alpha and conjugation", kScaled},
+      {"a product with alpha and conjugation", kAlpha},
       {"a product with a bias and gelu, into another type", kLayer},
+      {"a product with scales", kScaled},
       {"joined products", kJoined},
       {"a product of stored matrices of two types", kStored, {1, 13, 19}, 41}};
   if (IsInteger(type)) routes.push_back({"a long k", kPlain, {1, 3, 5}, 1024});
+  if (!IsComplex(type) && (!IsInteger(type) || type == ElementType::kI8)) {
+    routes.push_back({.name = "a product with scales and silu",
+                      .kind = kScaled,
+                      .activation = Activation::kSilu,
+                      .rounds = false});
+    routes.push_back({.name = "a product with scales and gelu_erf",
+                      .kind = kScaled,
+                      .activation = Activation::kGeluErf,
+                      .rounds = false});
+  }
+  if (type == ElementType::kF8E4M3) {
+    routes.push_back({.name = "a product with scales, into f32", .kind = kScaled, .rounds = false});
+  }
   if (type == ElementType::kF32 || type == ElementType::kC64) {
     routes.push_back({"a product in TF32", kTf32});
   }
@@ -82,12 +99,13 @@ Product ProductToCheck(ElementType type, const CheckedRoute& route) {
       .d = packed(kind == kLayer ? OtherResultType(type) : DefaultResultType(type), route.d),
       .result = {},
       .compute_type = type,
+      .finish_type = SumType(type),
       .tf32 = kind == kTf32};
   if (kind == kInSlabs) {
     product.inputs[kC] = packed(type, route.d);
     product.beta = 3;
     if (!IsComplex(type)) product.activation = Activation::kRelu;
-  } else if (kind == kScaled) {
+  } else if (kind == kAlpha) {
     product.alpha = IsComplex(type) ? Scalar(std::complex(-2.0, 1.0)) : Scalar(-2);
     product.conjugate_a = product.conjugate_b = IsComplex(type);
   } else if (kind == kLayer) {
@@ -96,6 +114,16 @@ Product ProductToCheck(ElementType type, const CheckedRoute& route) {
     product.alpha = 32;
     product.inputs[kBias] = packed(type, {1, 1, n}).BroadcastTo(route.d);
     if (!IsComplex(type) && !IsInteger(type)) product.activation = Activation::kGelu;
+  } else if (kind == kScaled) {
+    if (type == ElementType::kI8) product.d.type = product.finish_type = ElementType::kF32;
+    const ElementType scale = IsInteger(product.finish_type) ? type : ElementType::kF32;
+    product.inputs[kScaleA] = packed(scale, {1, m, 1}).BroadcastTo(route.d);
+    product.inputs[kScaleB] = packed(scale, {1, 1, n}).BroadcastTo(route.d);
+    if (route.activation != Activation::kNone) {
+      product.activation = route.activation;
+      product.alpha = 1024;  // At its multiples, these two are exactly 0 or x as well.
+    }
+    if (!route.rounds) product.d.type = product.finish_type;
   }
   return product;
 }
@@ -148,18 +176,19 @@ class DeviceChecker {
   void Check(ElementType type) {
     random_.seed(static_cast<uint64_t>(type));
     for (const CheckedRoute& route : RoutesToCheck(type)) {
-      About(Cat(device_.name(), " failed its start-up check of ", type, ", in ", route.name),
-            [&] { VisitSumType(type, [&]<class Sum>(Sum) { CheckRoute<Sum>(type, route); }); });
+      const Product product = ProductToCheck(type, route);
+      About(Cat(device_.name(), " failed its start-up check of ", type, ", in ", route.name), [&] {
+        VisitSumType(product.finish_type, [&]<class Sum>(Sum) { CheckRoute<Sum>(product, route); });
+      });
     }
   }
 
  private:
-  // Sum is the C++ type of SumType(type).
+  // Sum is the C++ type of the finish type.
   template <class Sum>
-  void CheckRoute(ElementType type, const CheckedRoute& route) {
-    const Product product = ProductToCheck(type, route);
+  void CheckRoute(const Product& product, const CheckedRoute& route) {
     const int64_t k = route.k;
-    const auto [a_bits, b_bits] = BitsOfFactors(type, product.tf32);
+    const auto [a_bits, b_bits] = BitsOfFactors(product.compute_type, product.tf32);
     const Sum alpha = ScalarAs<Sum>(product.alpha);
     const Sum beta = ScalarAs<Sum>(product.beta);
     const Sum one = Convert<Sum>(1);
@@ -167,6 +196,9 @@ class DeviceChecker {
     const std::vector<Sum> bs = Fill(product, kB, b_bits, one);
     const std::vector<Sum> cs = Fill(product, kC, b_bits, one);
     const std::vector<Sum> biases = Fill(product, kBias, b_bits, alpha);
+    // Of two bits, they are 0 or powers of two.
+    const std::vector<Sum> row_scales = Fill(product, kScaleA, 2, one);
+    const std::vector<Sum> col_scales = Fill(product, kScaleB, 2, one);
     const Tile d{Slot(host_, kCheckResultSlot), product.d};
     const Tile expected{Slot(host_, kCheckExpectedSlot), product.d};
     std::fill_n(d.base, d.view.End() * SizeOf(d.view.type), std::byte{0x55});
@@ -179,11 +211,12 @@ class DeviceChecker {
       Sum sum{};
       for (int64_t i = 0; i < k; ++i) sum = Add(sum, Times(row[i], col[i * route.d.cols]));
       sum = Times(alpha, sum);
+      if (!row_scales.empty()) sum = Times(Times(row_scales[at.rows], col_scales[at.cols]), sum);
       if (!cs.empty()) sum = Add(sum, Times(beta, cs[d.view.Index(at)]));
       if (!biases.empty()) sum = Add(sum, biases[at.cols]);
-      const bool gelu = product.activation == Activation::kGelu;
+      const bool activated = product.activation != Activation::kNone;
       StoreElement(d.view.type, expected.base, d.view.Index(at),
-                   Activate(gelu ? Activation::kRelu : product.activation, sum));
+                   activated ? Activate(Activation::kRelu, sum) : sum);
       if (Equal(LoadAt<Sum>(expected, at), LoadAt<Sum>(d, at))) return;
       Fail(ErrorCode::kDeviceFailure, "row ", at.rows + 1, ", column ", at.cols + 1,
            " is wrong; suspect the device, its driver or its BLAS library");
@@ -258,7 +291,8 @@ class DeviceChecker {
     const bool resident = stored || kind == CheckedRoute::kJoined;
     Envelope envelope = resident ? MakeResident(stored, product, addresses) : Envelope();
     const bool in_place = resident || traits.shares_host_memory;
-    const Residency residency{{in_place, in_place, in_place, in_place}, in_place, {stored, stored}};
+    Residency residency{.output = in_place, .keeps_form = {stored, stored}};
+    residency.inputs.fill(in_place);
     // One step at a time, so that none is in flight if this throws.
     const auto post = [this](std::function<void()> event) {
       const std::lock_guard lock(mutex_);

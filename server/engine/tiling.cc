@@ -84,7 +84,7 @@ class Tiler {
   int64_t ElementBytes(const Factor& factor) const {
     return std::max(SizeOf(factor.view.type), SizeOf(tiling_.kernel.operand_type));
   }
-  // C and the bias are uploaded in D's pieces, and may be wider than the sums and the result.
+  // Addends are uploaded in D's pieces, and may be wider than the sums and the result.
   int64_t WidestInAPiece() const {
     int64_t bytes = std::max(sum_bytes_, SizeOf(tiling_.d.type));
     for (const std::optional<Addend>& addend : tiling_.addends) {
@@ -145,7 +145,8 @@ class Tiler {
   int64_t DeepestSlab() const {
     const Tiling& t = tiling_;
     // Thin slabs are free only where the result can hold the sums.
-    const bool free = !ResultMoves() && t.d.type == SumType(t.product.compute_type);
+    const bool free =
+        !ResultMoves() && !t.fuses_scales && t.d.type == SumType(t.product.compute_type);
     int64_t most = std::max(StepWork() / t.factors[0].block / t.factors[1].block,
                             free ? traits_.least_slab : DeviceTraits().least_slab);
     most = std::min(most, t.kernel.max_edge);
@@ -238,7 +239,7 @@ class Tiler {
       return factor.uploads && !factor.repacks && factor.block == factor.view.shape.rows;
     };
     if (!whole(a) || !whole(b) || t.d.shape.batch > 1 || t.slab != t.k || !t.downloads ||
-        t.finishes || t.realigns || t.d.type != SumType(t.product.compute_type) ||
+        t.finishes || t.realigns || t.fuses_scales || t.d.type != SumType(t.product.compute_type) ||
         (LinkIsTheLimit() && b.block * ElementBytes(b) >= kLongRowBytes)) {
       return false;
     }

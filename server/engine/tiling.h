@@ -47,13 +47,17 @@ struct Factor {
   Area inbox{};  ///< Panels that have been uploaded and wait to be repacked.
 };
 
-/// C or the bias.
+/// C, the bias or a scale.
 struct Addend {
   Input input = kC;
   Strided view;
   bool uploads = false;
   Area inbox{};
 };
+
+/// Indexed by the input, less kC.
+template <class T>
+using PerAddend = std::array<T, kInputs.size() - kC>;
 
 /// The product is transposed as a whole where that makes D row-major.
 struct Tiling {
@@ -64,7 +68,7 @@ struct Tiling {
   Strided d;
   int64_t k = 0;
   std::array<Factor, 2> factors;  ///< With k = 0 they only give the size of a block.
-  std::array<std::optional<Addend>, 2> addends;
+  PerAddend<std::optional<Addend>> addends;
 
   int64_t group = 1;
   int64_t slab = 0;
@@ -75,14 +79,18 @@ struct Tiling {
   int64_t lead = 0;
   int64_t lead_slab = 0;
 
-  bool b_first = false;   ///< All of B arrives before A; otherwise their panels take turns.
-  bool finishes = false;  ///< Otherwise Multiply writes the result itself.
-  bool realigns = false;  ///< It does so in `sums`, from where a Repack moves it.
+  bool b_first = false;       ///< All of B arrives before A; otherwise their panels take turns.
+  bool finishes = false;      ///< Otherwise Multiply writes the result itself.
+  bool realigns = false;      ///< It does so in `sums`, from where a Repack moves it.
+  bool fuses_scales = false;  ///< It applies the scales as well.
   bool downloads = false;
   bool single_piece = false;  ///< Nothing could overlap.
   Area sums{};                ///< A piece; or a whole block, with several slabs or a lead.
   Area outbox{};
   int64_t scratch_bytes = 0;
+
+  /// The index among `addends` of the scale that goes with factors[side].
+  size_t ScaleOf(size_t side) const { return (factors[side].input == kA ? kScaleA : kScaleB) - kC; }
 
   int64_t Padded(int64_t extent) const { return RoundUp(extent, multiple); }
 

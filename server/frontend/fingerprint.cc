@@ -32,7 +32,9 @@ class Digest {
 };
 
 void AddSettings(const ProductSettings& settings, Digest& digest) {
-  for (const std::optional<Scalar>& scalar : {std::optional(settings.alpha), settings.beta}) {
+  for (const std::optional<Scalar>& scalar :
+       {std::optional(settings.alpha), settings.beta, settings.scale_a, settings.scale_b}) {
+    digest.Add(scalar.has_value());
     if (!scalar) continue;
     digest.AddText(scalar->is_integer() ? Cat(scalar->integer())
                                         : Cat(scalar->real(), ",", scalar->imag()));

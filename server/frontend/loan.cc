@@ -121,7 +121,7 @@ class Loan::Pump : public std::enable_shared_from_this<Pump> {
 };
 
 PortPtr Loan::PortTo(size_t matrix) {
-  return std::make_shared<LentPort>(shared_from_this(), static_cast<int>(matrix));
+  return std::make_shared<LentPort>(shared_from_this(), wire::NumberInPieces(matrix));
 }
 
 void Loan::Collect(std::vector<Part> parts, std::stop_token stop,

@@ -34,10 +34,11 @@ JoinKey KeyOf(const JobRequest& job, JoinAxis axis) {
   Shape shape = product.d.shape;
   Along(axis, shape) = 0;
   add(axis, job.priority, shape.rows, shape.cols, product.k(), product.d.type, product.compute_type,
-      product.conjugate_a, product.conjugate_b, product.activation, product.tf32);
+      product.finish_type, product.conjugate_a, product.conjugate_b, product.activation,
+      product.tf32);
   for (const auto& view : product.inputs) add(view ? static_cast<int64_t>(view->type) : -1);
   for (const Scalar& scalar : {product.alpha, product.beta}) {
-    add(IsInteger(product.compute_type) ? scalar.integer() : std::bit_cast<int64_t>(scalar.real()),
+    add(IsInteger(product.finish_type) ? scalar.integer() : std::bit_cast<int64_t>(scalar.real()),
         std::bit_cast<int64_t>(scalar.imag()));
   }
   if (const std::optional<Input> shared = SharedInput(axis)) {

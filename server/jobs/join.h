@@ -24,7 +24,7 @@ std::optional<Input> SharedInput(JoinAxis axis);
 
 /// Jobs can be joined if they have a key in common. A key holds the address of a shared buffer, so
 /// it means nothing once its job is gone.
-using JoinKey = std::array<int64_t, 24>;
+using JoinKey = std::array<int64_t, 26>;
 
 struct WayToJoin {
   JoinAxis axis = JoinAxis::kBatch;

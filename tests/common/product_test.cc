@@ -1,5 +1,8 @@
 #include "common/ops/product.h"
 
+#include <cmath>
+#include <tuple>
+
 #include "common/matrix/type_rules.h"
 #include "common/matrix/view_check.h"
 #include "tests/support/errors.h"
@@ -197,6 +200,102 @@ TEST(Promote, NoInputIsEverRoundedUnlessAsked) {
         }
       }
     }
+  }
+}
+
+// A 3x5 product.
+Product Scaled(ElementType factors, Input input, const SizedView& scale,
+               const ProductSettings& settings = {}, int64_t k = 4) {
+  ProductRequest request{.inputs = {Packed(factors, 3, k), Packed(factors, k, 5)},
+                         .settings = settings};
+  request.inputs[input] = scale;
+  return Canonicalize(request);
+}
+
+TEST(Scales, AnyOtherShapeIsRefusedWithTheLength) {
+  EXPECT_REFUSED(Scaled(kF32, kScaleA, Packed(kF32, 1, 5)), "scale_a is 1x5", "3 rows");
+  EXPECT_REFUSED(Scaled(kF32, kScaleA, Packed(kF32, 3, 5)), "scale_a is 3x5", "3 rows");
+  EXPECT_REFUSED(Scaled(kF32, kScaleB, Packed(kF32, 4, 1)), "scale_b is 4x1", "5 columns");
+  EXPECT_REFUSED(Scaled(kF32, kScaleB, Packed(kF32, 1, 0)), "scale_b is 1x0", "5 columns");
+  EXPECT_REFUSED(
+      Canonicalize(
+          {.inputs = {Packed(kF32, 2, 2, 3), Packed(kF32, 2, 2), {}, {}, Packed(kF32, 1, 1, 2)}}),
+      "scale_a: batch is 2");
+}
+
+TEST(Scales, ComplexOnesAreRefused) {
+  EXPECT_REFUSED(Scaled(kC64, kScaleB, Packed(kC64, 1, 5)), "scale_b is c64", "real");
+  EXPECT_REFUSED(Canonicalize(Squares(kC64, kC64, {.scale_a = std::complex(1.0, 2.0)})), "scale_a",
+                 "real");
+}
+
+TEST(Scales, NumbersAreFoldedIntoAlphaIfItsTypeHoldsThem) {
+  const auto alpha = [](ElementType type, const ProductSettings& settings) {
+    return Canonicalize(Squares(type, type, settings)).alpha;
+  };
+  EXPECT_EQ(alpha(kF32, {.alpha = 3, .scale_a = 0x1p-200, .scale_b = 0x1p201}), 6);
+  EXPECT_EQ(alpha(kC64, {.alpha = std::complex(1.0, 2.0), .scale_b = 2}), std::complex(2.0, 4.0));
+  EXPECT_EQ(alpha(kI64, {.scale_a = INT64_MAX / 7, .scale_b = 7}).integer(), INT64_MAX);
+  EXPECT_EQ(alpha(kF32, {.alpha = 0, .scale_a = HUGE_VAL}), 0);
+  EXPECT_REFUSED(alpha(kI8, {.scale_a = 1e-30, .scale_b = 1e-30}), "scale_a * scale_b", "f32");
+  EXPECT_REFUSED(alpha(kF64, {.alpha = 1e-200, .scale_b = 1e-200}), "alpha * scale_b", "f64");
+  EXPECT_REFUSED(alpha(kF64, {.scale_a = 1e200, .scale_b = 1e200}), "scale_a * scale_b", "f64");
+  EXPECT_REFUSED(alpha(kI8, {.scale_a = 65536, .scale_b = 65536}), "scale_a * scale_b", "i32");
+  EXPECT_REFUSED(alpha(kI64, {.alpha = 2, .scale_a = INT64_MAX}), "alpha * scale_a", "i64");
+  EXPECT_REFUSED(alpha(kI8, {.alpha = 0.5, .scale_a = 2}), "alpha is 0.5", "integer");
+}
+
+using Types = std::tuple<ElementType, ElementType, ElementType>;
+
+Types TypesOf(const Product& product) {
+  return {product.compute_type, product.finish_type, product.d.type};
+}
+
+TEST(Scales, OnFloatsTheyChangeOnlyTheFinishType) {
+  for (const ElementType factors : {kF8E4M3, kBF16, kF16, kF32, kF64, kC64}) {
+    for (const ElementType scale : {kI8, kBF16, kF32, kI32, kF64}) {
+      EXPECT_EQ(TypesOf(Scaled(factors, kScaleA, Packed(scale, 3, 1))),
+                Types(factors, Promote(SumType(factors), scale), DefaultResultType(factors)));
+    }
+  }
+}
+
+TEST(Scales, IntegersGiveFloatsOnlyWithAFloatingScaleAndThenNeverWrap) {
+  const auto types = [](ElementType factors, ElementType scale, int64_t k = 4) {
+    return TypesOf(Scaled(factors, kScaleB, Packed(scale, 1, 5), {}, k));
+  };
+  EXPECT_EQ(types(kI8, kI32), Types(kI8, kI32, kI32));
+  EXPECT_EQ(types(kI8, kI64), Types(kI8, kI64, kI64));
+  EXPECT_EQ(types(kI32, kI64), Types(kI64, kI64, kI64));
+  EXPECT_EQ(types(kI8, kBF16), Types(kI8, kF32, kF32));
+  EXPECT_EQ(types(kI8, kF64), Types(kI8, kF64, kF32));
+  EXPECT_EQ(types(kI8, kF32, 131'071), Types(kI8, kF32, kF32));
+  EXPECT_EQ(types(kI8, kF32, 131'072), Types(kF64, kF64, kF32));
+  EXPECT_EQ(types(kI32, kF32), Types(kF64, kF64, kF64));
+  EXPECT_EQ(types(kI64, kF32), Types(kF64, kF64, kF64));
+  EXPECT_EQ(TypesOf(Canonicalize(Squares(kI8, kI8, {.scale_a = 2}))), Types(kI8, kI32, kI32));
+  EXPECT_EQ(TypesOf(Canonicalize(Squares(kI8, kI8, {.scale_a = 2.0}))), Types(kI8, kF32, kF32));
+  EXPECT_EQ(TypesOf(Canonicalize(Squares(kI32, kI32, {.compute_type = kI32, .scale_a = 2.0}))),
+            Types(kI32, kF64, kF64));
+}
+
+TEST(Scales, ScaledBytesTakeAllThatFloatsDoAndAreStillMultipliedAsBytes) {
+  ProductSettings settings{.alpha = 0.5, .activation = Activation::kSilu, .scale_a = 0.5};
+  EXPECT_EQ(TypesOf(Scaled(kI8, kBias, Packed(kF16, 1, 5), settings)), Types(kI8, kF32, kF32));
+  EXPECT_EQ(TypesOf(Scaled(kI8, kC, Packed(kF64, 3, 5), settings)), Types(kI8, kF64, kF64));
+  EXPECT_REFUSED(Scaled(kI8, kC, Packed(kC64, 3, 5), settings), "activation", "complex");
+  settings.result_type = kBF16;
+  EXPECT_EQ(TypesOf(Scaled(kI8, kBias, Packed(kF32, 1, 5), settings)), Types(kI8, kF32, kBF16));
+  settings.result_type = kI32;
+  EXPECT_REFUSED(Canonicalize(Squares(kI8, kI8, settings)), "the result", "f32", "i32");
+}
+
+TEST(Canonicalize, SiluAndGeluErfAreRefusedWhereGeluIs) {
+  for (const auto& [activation, name] :
+       {std::pair(Activation::kSilu, "silu"), std::pair(Activation::kGeluErf, "gelu_erf")}) {
+    EXPECT_REFUSED(Canonicalize(Squares(kI8, kI8, {.activation = activation, .scale_a = 2})), name,
+                   "integers");
+    EXPECT_REFUSED(Canonicalize(Squares(kC64, kC64, {.activation = activation})), "complex");
   }
 }
 

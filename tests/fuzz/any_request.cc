@@ -121,7 +121,9 @@ ProductSettings AnySettings(Choices& choices, ElementType type, bool has_c) {
                            .tf32 = choices.OneIn(type == ElementType::kF32 ? 2 : 64)};
   if (choices.OneIn(4)) settings.alpha = AnyScalar(choices);
   if (choices.OneIn(has_c ? 2 : 64)) settings.beta = AnyScalar(choices);
-  if (choices.OneIn(8)) settings.activation = choices.From({Activation::kRelu, Activation::kGelu});
+  if (choices.OneIn(8))
+    settings.activation = choices.From(
+        {Activation::kRelu, Activation::kGelu, Activation::kSilu, Activation::kGeluErf});
   if (choices.OneIn(4))
     settings.compute_type = choices.OneIn(2) ? choices.From(kElementTypes) : type;
   if (choices.OneIn(8)) settings.result_type = choices.From(kElementTypes);
@@ -140,18 +142,33 @@ ProductRequest AnyRequest(Choices& choices) {
   ProductRequest request;
   if (!bare) request.settings = AnySettings(choices, type, has_c);
   bool batched = false;
-  const auto input = [&](Shape shape, bool transposed) {
+  const auto input = [&](Shape shape, bool transposed, std::optional<ElementType> own = {}) {
     if (transposed) std::swap(shape.rows, shape.cols);
     if (choices.OneIn(4)) shape.batch = 1;
     batched = batched || shape.batch != 1;
-    return AnyView(choices, type, shape);
+    return AnyView(choices, own.value_or(type), shape);
   };
   request.inputs[kA] = input({batch, m, k}, request.settings.transpose_a);
   request.inputs[kB] = input({batch, k, n}, request.settings.transpose_b);
   if (has_c) request.inputs[kC] = input({batch, m, n}, false);
   if (!bare && choices.OneIn(3)) request.inputs[kBias] = input({batch, 1, n}, choices.OneIn(2));
+  const auto add_scale = [&](Input which, int64_t length, std::optional<Scalar>& number) {
+    if (choices.OneIn(8)) return;
+    if (choices.OneIn(8)) {
+      number = AnyScalar(choices);
+      return;
+    }
+    const ElementType own = choices.OneIn(4) ? type : ElementType::kF32;
+    request.inputs[which] = input({batch, 1, choices.OneIn(8) ? 1 : length}, choices.OneIn(2), own);
+  };
+  const bool scaled = choices.OneIn(type == ElementType::kF8E4M3 ? 2 : 8);
+  if (scaled) {
+    add_scale(kScaleA, m, request.settings.scale_a);
+    add_scale(kScaleB, n, request.settings.scale_b);
+  }
   if (choices.OneIn(2)) {
-    const ElementType result = request.settings.result_type.value_or(SumType(type));
+    const ElementType usual = scaled ? Promote(type, ElementType::kF32) : SumType(type);
+    const ElementType result = request.settings.result_type.value_or(usual);
     request.output = AnyView(choices, result, {batched ? batch : 1, m, n});
   }
   if (choices.OneIn(128)) request.inputs[choices.From(kInputs)].reset();

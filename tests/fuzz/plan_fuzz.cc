@@ -33,6 +33,7 @@ Kernel AnyKernel(Choices& choices, ElementType type, int64_t step_bytes) {
   if (SizeOf(type) < 4 && choices.OneIn(2)) {
     kernel.multiple = 16 / SizeOf(type);
     kernel.k_contiguous = SizeOf(type) == 1;
+    kernel.takes_scales = !IsInteger(type);
   } else if (SizeOf(type) < 4 && !IsInteger(type) && choices.OneIn(2)) {
     kernel.operand_type = type == ElementType::kBF16 ? type : ElementType::kF16;
     kernel.fast_multiple = 8;
@@ -105,11 +106,17 @@ void ExpectSameElements(std::string_view name, const Strided& view, const SizedV
 void ExpectCanonical(const ProductRequest& request, const Product& product) {
   const Shape& d = product.d.shape;
   if (!d.empty()) ExpectSameElements("D", product.d, *request.output, false);
-  const PerInput<Shape> shapes = {Shape{d.batch, d.rows, product.k()},
-                                  Shape{d.batch, product.k(), d.cols}, d, d};
-  const PerInput<bool> transposed = {
-      request.settings.transpose_a, request.settings.transpose_b, false,
-      request.inputs[kBias] && request.inputs[kBias]->view.rows != 1};
+  const PerInput<Shape> shapes = {
+      Shape{d.batch, d.rows, product.k()}, Shape{d.batch, product.k(), d.cols}, d, d, d, d};
+  const auto is_column = [&](Input input) {
+    return request.inputs[input] && request.inputs[input]->view.rows != 1;
+  };
+  const PerInput<bool> transposed = {request.settings.transpose_a,
+                                     request.settings.transpose_b,
+                                     false,
+                                     is_column(kBias),
+                                     !is_column(kScaleA),
+                                     is_column(kScaleB)};
   for (const Input input : kInputs) {
     const std::optional<Strided>& view = product.inputs[input];
     if (!view) continue;
@@ -117,9 +124,9 @@ void ExpectCanonical(const ProductRequest& request, const Product& product) {
     ExpectSameElements(kInputNames[input], *view, *request.inputs[input], transposed[input]);
   }
   for (const Scalar& scalar : {product.alpha, product.beta}) {
-    EXPECT_TRUE(scalar.is_integer() || !IsInteger(product.compute_type));
-    EXPECT_TRUE(scalar.imag() == 0 || IsComplex(product.compute_type));
-    EXPECT_TRUE(SumType(product.compute_type) != ElementType::kI32 ||
+    EXPECT_TRUE(scalar.is_integer() || !IsInteger(product.finish_type));
+    EXPECT_TRUE(scalar.imag() == 0 || IsComplex(product.finish_type));
+    EXPECT_TRUE(product.finish_type != ElementType::kI32 ||
                 std::in_range<int32_t>(scalar.integer()));
   }
 }

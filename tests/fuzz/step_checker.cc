@@ -120,6 +120,9 @@ void StepChecker::CheckRepack(const Repack& op) {
 void StepChecker::CheckMultiply(const Multiply& op) {
   Read(op.a);
   Read(op.b);
+  for (const Tile& scale : {op.scale_a, op.scale_b}) {
+    if (scale) Read(scale);
+  }
   if (op.accumulate) {
     Read(op.d);
   } else {
@@ -140,7 +143,7 @@ void StepChecker::CheckMultiply(const Multiply& op) {
 }
 
 void StepChecker::CheckFinish(const Finish& op) {
-  for (const Tile& term : {op.sums, op.c, op.bias}) {
+  for (const Tile& term : {op.sums, op.c, op.bias, op.scale_a, op.scale_b}) {
     if (!term) continue;
     Read(term);
     EXPECT_EQ(term.view.shape, op.d.view.shape);

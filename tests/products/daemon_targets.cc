@@ -44,6 +44,8 @@ void MultiplyThrough(const Client& client, TestProduct& product, const std::stri
   MultiplyOptions options = OptionsOf(settings);
   options.c = operands[kC];
   options.bias = operands[kBias];
+  if (operands[kScaleA]) options.scale_a = *operands[kScaleA];
+  if (operands[kScaleB]) options.scale_b = *operands[kScaleB];
   options.report = &report;
   options.priority = priority;
   client.MultiplyInto(out, *operands[kA], *operands[kB], options);

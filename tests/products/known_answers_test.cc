@@ -133,22 +133,117 @@ TEST_P(ProductTest, NanAndInfinityReachOnlyTheirOwnRows) {
   }
 }
 
-TEST_P(ProductTest, GeluTakesItsLimitsAtInfinityAndKeepsNan) {
+TEST_P(ProductTest, SmoothActivationsTakeTheirLimitsAtInfinityAndKeepNan) {
   for (const ElementType type : {kF64, kF32, kF16, kBF16, kF8E5M2}) {
-    TestProduct product{TestMatrix::Of(type, {{-kInfinity}, {kInfinity}, {kNan}, {-1024}, {1024}}),
-                        Filled(type, 1, 1, 1),
-                        Out(kF64, 5, 1),
-                        {.activation = Activation::kGelu}};
+    for (const Activation activation :
+         {Activation::kGelu, Activation::kSilu, Activation::kGeluErf}) {
+      TestProduct product{
+          TestMatrix::Of(type, {{-kInfinity}, {kInfinity}, {kNan}, {-1024}, {1024}}),
+          Filled(type, 1, 1, 1),
+          Out(kF64, 5, 1),
+          {.activation = activation}};
+      Multiply(product);
+      EXPECT_THAT(product.out.Values(), ElementsAre(0, kInfinity, testing::IsNan(), 0, 1024))
+          << Name(type);
+    }
+  }
+}
+
+// Where 1 + erf and 1 + tanh are 0 in f32.
+TEST_P(ProductTest, SiluAndGeluErfDoNotCancelFarBelowZero) {
+  const auto activated = [&](Activation activation, double x) {
+    TestProduct product{
+        Filled(kF32, 1, 1, x), Filled(kF32, 1, 1, 1), Out(kF32, 1, 1), {.activation = activation}};
     Multiply(product);
-    EXPECT_THAT(product.out.Values(), ElementsAre(0, kInfinity, testing::IsNan(), 0, 1024))
-        << Name(type);
+    return product.out.Values().at(0);
+  };
+  EXPECT_NEAR(activated(Activation::kSilu, -30) / -2.807286890652e-12, 1, 1e-6);
+  // Rounding -x / sqrt(2) changes erfc by x^2 times as much.
+  EXPECT_NEAR(activated(Activation::kGeluErf, -8) / -4.976768459417e-15, 1, 1e-5);
+}
+
+TEST_P(ProductTest, ScalesApplyToTheSumsAloneAndBeforeTheActivation) {
+  TestProduct product{.a = TestMatrix::Of(kF32, {{1, 2}, {3, 4}}),
+                      .b = Identity(kF32, 2),
+                      .out = Out(kF32, 2, 2),
+                      .settings = {.alpha = 2, .activation = Activation::kRelu},
+                      .c = Filled(kF32, 2, 2, 0.5),
+                      .bias = Filled(kF32, 1, 2, 0.25),
+                      .scale_a = TestMatrix::Of(kF32, {{10, 100}}),
+                      .scale_b = TestMatrix::Of(kF32, {{1}, {-1}})};
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), ElementsAre(20.75, 0, 600.75, 0));
+}
+
+TEST_P(ProductTest, ANanInAScaleReachesOnlyItsOwnRow) {
+  TestProduct product{.a = Filled(kF8E4M3, 16, 16, 1),
+                      .b = Filled(kF8E4M3, 16, 16, 1),
+                      .out = Out(kBF16, 16, 16),
+                      .scale_a = Filled(kF32, 16, 1, 2),
+                      .scale_b = Filled(kF32, 1, 16, 3)};
+  product.scale_a->Set({0, 0, 0}, kNan);
+  Multiply(product);
+  const std::vector<double> values = product.out.Values();
+  EXPECT_THAT(std::vector(values.begin(), values.begin() + 16), Each(testing::IsNan()));
+  EXPECT_THAT(std::vector(values.begin() + 16, values.end()), Each(96));
+}
+
+TEST_P(ProductTest, AWideScaleIsNotRoundedToTheSumType) {
+  TestProduct floats{.a = Filled(kF32, 1, 1, 0x1p100),
+                     .b = Filled(kF32, 1, 1, 1),
+                     .out = Out(kF64, 1, 1),
+                     .scale_b = Filled(kF64, 1, 1, 0x1.0000000001p-200)};
+  Multiply(floats);
+  EXPECT_THAT(floats.out.Values(), ElementsAre(0x1.0000000001p-100));
+  TestProduct integers{.a = Filled(kI8, 1, 1, 3),
+                       .b = Filled(kI8, 1, 1, 5),
+                       .out = Out(kI64, 1, 1),
+                       .scale_a = Filled(kI64, 1, 1, 0x1p40)};
+  Multiply(integers);
+  EXPECT_THAT(integers.out.Values(), ElementsAre(15 * 0x1p40));
+}
+
+// On the way, the sum passes 2^24, where one in f32 would lose the ones.
+TEST_P(ProductTest, ScaledBytesAreStillSummedExactly) {
+  constexpr int64_t kRun = 2048;
+  TestProduct product{.a = Filled(kI8, 1, 3 * kRun, 127),
+                      .b = Filled(kI8, 3 * kRun, 1, 127),
+                      .out = Out(kF32, 1, 1),
+                      .settings = {.alpha = 0.5, .scale_a = 0.25},
+                      .bias = Filled(kF32, 1, 1, 0.125)};
+  for (int64_t i = kRun; i < 2 * kRun; ++i) {
+    product.a.Set({0, 0, i}, 1);
+    product.b.Set({0, i, 0}, 1);
+    product.b.Set({0, i + kRun, 0}, -127);
+  }
+  Multiply(product);
+  EXPECT_THAT(product.out.Values(), ElementsAre(256.125));
+}
+
+TEST_P(ProductTest, QuantizedWeightsMultiplyHalfPrecisionInputs) {
+  for (const ElementType weights : {kI8, kF8E4M3, kF8E5M2}) {
+    for (const ElementType inputs : {kF16, kBF16}) {
+      for (const bool stored : {false, true}) {
+        // No 8-bit type holds 129 / 128.
+        TestProduct product{.a = TestMatrix::Of(inputs, {{1.0078125, -1}}),
+                            .b = TestMatrix::Of(weights, {{96, 96}, {-4, -4}, {2, 1}}),
+                            .out = Out(inputs, 1, 3),
+                            .settings = {.transpose_b = true},
+                            .scale_b = TestMatrix::Of(kF32, {{0.5}, {64}, {2}}),
+                            .stored = {false, stored, false, false, false, stored}};
+        Multiply(product);
+        EXPECT_THAT(product.out.Values(), ElementsAre(0.375, -2, 2.03125))
+            << Name(weights) << " " << Name(inputs);
+      }
+    }
   }
 }
 
 // In the last two rows only gelu's cube overflows.
 TEST_P(ProductTest, ActivationsTakeASumThatHasOverflowed) {
   for (const auto& [type, large] : {std::pair(kF32, 0x1p100), std::pair(kF64, 0x1p1000)}) {
-    for (const Activation activation : {Activation::kGelu, Activation::kRelu}) {
+    for (const Activation activation :
+         {Activation::kGelu, Activation::kRelu, Activation::kSilu, Activation::kGeluErf}) {
       TestProduct product{TestMatrix::Of(type, {{-large}, {large}, {-1}, {1}}),
                           Filled(type, 1, 1, large),
                           Out(type, 4, 1),
@@ -216,6 +311,15 @@ TEST_P(LargeProductTest, ByteSumsWrapAsNumpysDo) {
                       Out(kI32, 1, 16)};
   Multiply(product);
   EXPECT_THAT(product.out.Values(), Each((kLength * 16384) - 0x1p32));
+}
+
+TEST_P(LargeProductTest, ScaledByteSumsNeverWrap) {
+  for (const int64_t k : {131'071, 131'072}) {
+    TestProduct product{
+        Filled(kI8, 1, k, -128), Filled(kI8, k, 16, -128), Out(kF32, 1, 16), {.scale_b = 0x1p-14}};
+    Multiply(product);
+    EXPECT_THAT(product.out.Values(), Each(k));
+  }
 }
 
 TEST_P(LargeProductTest, ABatchOf65536) {

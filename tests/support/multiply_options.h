@@ -16,7 +16,9 @@ inline MultiplyOptions OptionsOf(const ProductSettings& settings) {
           .activation = settings.activation,
           .compute_type = settings.compute_type,
           .result_type = settings.result_type,
-          .tf32 = settings.tf32};
+          .tf32 = settings.tf32,
+          .scale_a = settings.scale_a,
+          .scale_b = settings.scale_b};
 }
 
 }  // namespace gemm::test

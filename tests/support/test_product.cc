@@ -136,4 +136,67 @@ TestProduct RandomProduct(ElementType type, int64_t shortest, int64_t longest, R
   return product;
 }
 
+TestProduct RandomScaledProduct(ElementType type, int64_t shortest, int64_t longest,
+                                Random& random) {
+  using enum ElementType;
+  TestProduct product = RandomProduct(type, shortest, longest, random);
+  const bool floating = !IsInteger(type) || random.OneIn(2);
+  const ElementType usual = floating ? kF32 : SumType(type);
+  const Shape d = product.out.shape();
+  const auto draw = [&](int64_t length, std::optional<Scalar>& number,
+                        std::optional<TestMatrix>& matrix) {
+    if (random.OneIn(5)) {
+      number = floating ? Scalar(product.exact ? -2.0 : 0.3125) : Scalar(-3);
+      return;
+    }
+    const ElementType own = TypeFor(usual, random, [&](ElementType from) {
+      return Converts(usual, from) && !(floating && IsInteger(type) && IsInteger(from));
+    });
+    Shape shape{random.OneIn(2) ? 1 : d.batch, 1, random.OneIn(5) ? 1 : length};
+    if (random.OneIn(2)) std::swap(shape.rows, shape.cols);
+    matrix = TestMatrix::Scattered(own, shape, random);
+    matrix->Fill([&](const Shape&) { return RandomValue(own, usual, product.exact, random); });
+  };
+  ProductSettings& settings = product.settings;
+  const int64_t sides = random.From({1, 2, 3, 3});
+  if (sides != 2) draw(d.rows, settings.scale_a, product.scale_a);
+  if (sides != 1) draw(d.cols, settings.scale_b, product.scale_b);
+  if (floating && IsInteger(type)) {
+    settings.result_type = random.From({kF32, kF64, kBF16});
+    product.out = TestMatrix::Scattered(*settings.result_type, d, random);
+    if (random.OneIn(2)) settings.alpha = RandomScalar(kF32, false, random);
+  }
+  if (floating && !IsComplex(type) && !product.exact && random.OneIn(2)) {
+    settings.activation = random.From({Activation::kGelu, Activation::kSilu, Activation::kGeluErf});
+  }
+  return product;
+}
+
+TestProduct RandomQuantizedProduct(int64_t shortest, int64_t longest, Random& random) {
+  using enum ElementType;
+  const auto edge = [&] { return 16 * random.Between(shortest / 16, longest / 16); };
+  const Shape d{1, edge(), edge()};
+  const int64_t k = edge();
+  const auto matrix = [&](ElementType type, int64_t rows, int64_t cols) {
+    const Shape shape{1, rows, cols};
+    TestMatrix made =
+        random.OneIn(3)
+            ? TestMatrix::Scattered(type, shape, random)
+            : TestMatrix(type, shape, random.From({Layout::kRowMajor, Layout::kColMajor}));
+    made.Fill([&](const Shape&) { return RandomValue(type, type, false, random); });
+    return made;
+  };
+  const ElementType result = random.From({kBF16, kF32});
+  TestProduct product{.a = matrix(kF8E4M3, d.rows, k),
+                      .b = matrix(kF8E4M3, k, d.cols),
+                      .out = TestMatrix::Scattered(result, d, random),
+                      .settings = {.alpha = random.From({1.0, -1.375}),
+                                   .compute_type = kF8E4M3,
+                                   .result_type = result},
+                      .scale_a = matrix(kF32, d.rows, 1),
+                      .scale_b = matrix(kF32, 1, d.cols)};
+  for (bool& stored : product.stored) stored = random.OneIn(2);
+  return product;
+}
+
 }  // namespace gemm::test

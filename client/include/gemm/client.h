@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 
 #include "gemm/activation.h"
 #include "gemm/error.h"
@@ -45,7 +46,12 @@ struct Progress {
   int64_t total_bytes = 0;
 };
 
-/// D = activation(alpha * op(A) * op(B) + beta * C + bias). Fields are only ever appended.
+/// A real number; or a matrix that holds one, or is a row or a column of them. With a scale that is
+/// floating-point, such as 2.0, integer factors give a floating-point result.
+using Scale = std::variant<Scalar, Operand>;
+
+/// D = activation(alpha * op(A) * op(B) + beta * C + bias), where scales may multiply the rows and
+/// the columns of op(A) * op(B). Fields are only ever appended.
 struct MultiplyOptions {
   Scalar alpha = 1;
   std::optional<Scalar> beta{};  ///< By default 1 with C, and 0 without.
@@ -65,10 +71,12 @@ struct MultiplyOptions {
   /// The product fails with kDeadlineExceeded if it has not ended this long after the call began;
   /// or, if it was never accepted, with the reason for that.
   std::optional<std::chrono::nanoseconds> timeout{};
-  bool reproducible = false;  ///< The same bits each time, whatever else the daemon is doing.
-  std::string name{};         ///< Submit and MultiplyAndKeep store the result under this name.
-  ArrayShape array_shape{};   ///< They keep this with the result.
-  std::string request_id{};   ///< Submit gives the same job again for the same request id.
+  bool reproducible = false;       ///< The same bits each time, whatever else the daemon is doing.
+  std::string name{};              ///< Submit and MultiplyAndKeep store the result under this name.
+  ArrayShape array_shape{};        ///< They keep this with the result.
+  std::string request_id{};        ///< Submit gives the same job again for the same request id.
+  std::optional<Scale> scale_a{};  ///< One value, or one for each row of D.
+  std::optional<Scale> scale_b{};  ///< One value, or one for each column of D.
 };
 
 /// Fields are only ever appended.

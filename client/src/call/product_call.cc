@@ -47,6 +47,10 @@ struct TiedSubmission {
   OwnedIds release;
 };
 
+const Operand* MatrixOf(const std::optional<Scale>& scale) {
+  return scale ? std::get_if<Operand>(&*scale) : nullptr;
+}
+
 // From its first element to its last.
 std::span<const std::byte> SpanOf(const View& view) {
   const int64_t size = SizeOf(view.spec().type);
@@ -145,11 +149,11 @@ class ProductCall::Attempts {
 
   Link::Answer MultiplyLent(Link& link) {
     const int64_t least = Lends(link) ? kLeastLentBytes : INT64_MAX;
-    std::vector<std::optional<Packer>> sources(kInputs.size());
+    std::vector<std::optional<Packer>> sources(kResult + 1);
     int64_t lent_bytes = 0;
     for (const Input input : kInputs) {
       if (!IsLeft(input) || Packer(*call_.local_[input]).size() < least) continue;
-      lent_bytes += sources[input].emplace(*call_.local_[input]).size();
+      lent_bytes += sources[wire::NumberInPieces(input)].emplace(*call_.local_[input]).size();
       message_.inputs[input].value().lent = true;
     }
     std::optional<Unpacker> sink;
@@ -281,8 +285,12 @@ class ProductCall::Attempts {
 ProductCall::ProductCall(const Operand& a, const Operand& b, const MultiplyOptions& options,
                          const std::optional<MutableView>& out)
     : options_(options) {
-  const PerInput<const Operand*> operands = {&a, &b, options.c ? &*options.c : nullptr,
-                                             options.bias ? &*options.bias : nullptr};
+  const PerInput<const Operand*> operands = {&a,
+                                             &b,
+                                             options.c ? &*options.c : nullptr,
+                                             options.bias ? &*options.bias : nullptr,
+                                             MatrixOf(options.scale_a),
+                                             MatrixOf(options.scale_b)};
   ProductRequest request{.settings = SettingsOf(options)};
   for (const Input input : kInputs) {
     if (operands[input] == nullptr) continue;

@@ -7,7 +7,7 @@
 
 namespace gemm {
 
-/// alpha or beta: an exact 64-bit integer, or a real or complex number.
+/// alpha, beta or a scale: an exact 64-bit integer, or a real or complex number.
 class Scalar {
  public:
   template <std::integral T>

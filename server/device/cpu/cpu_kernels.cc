@@ -171,6 +171,14 @@ void Run(const Repack& op) {
   });
 }
 
+void Run(const Finish& op) {
+  VisitSumType(op.finish_type, [&]<class Sum>(Sum) {
+    const Sum alpha = ScalarAs<Sum>(op.alpha);
+    const Sum beta = ScalarAs<Sum>(op.beta);
+    ForEachElement(op.d.view.shape, [&](const Shape& at) { FinishElement(op, alpha, beta, at); });
+  });
+}
+
 void Run(const Multiply& op) {
   VisitSumType(op.a.view.type, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
@@ -181,14 +189,12 @@ void Run(const Multiply& op) {
       MultiplyWithBlas<T>(op);
     }
   });
-}
-
-void Run(const Finish& op) {
-  VisitSumType(op.sum_type, [&]<class Sum>(Sum) {
-    const Sum alpha = ScalarAs<Sum>(op.alpha);
-    const Sum beta = ScalarAs<Sum>(op.beta);
-    ForEachElement(op.d.view.shape, [&](const Shape& at) { FinishElement(op, alpha, beta, at); });
-  });
+  if (!op.scale_a) return;
+  Run(Finish{.d = op.d,
+             .sums = op.d,
+             .scale_a = op.scale_a,
+             .scale_b = op.scale_b,
+             .finish_type = op.d.view.type});
 }
 
 // Has OpenBLAS start its threads and map their buffers now, while there is room for them.

@@ -70,7 +70,8 @@ BlasProblem Describe(const Multiply& op) {
           .k = op.a.view.shape.cols,
           .batch = op.d.view.shape.batch,
           .compute = ComputeType(op),
-          .scale_type = CudaType(SumType(op.a.view.type))};
+          .scale_type = CudaType(SumType(op.a.view.type)),
+          .scaled = static_cast<bool>(op.scale_a)};
 }
 
 template <class Setter, class Handle, class Attribute, class Value>
@@ -158,19 +159,28 @@ void Blas::Run(const Multiply& given) {
   });
 }
 
-bool Blas::HasKernel(ElementType type) {
+bool Blas::HasKernel(ElementType type, bool scaled) {
   const auto square = [](ElementType element, Layout layout) {
     return Tile{nullptr, Strided::Packed(element, {1, 128, 128}, layout)};
   };
   const Multiply probe{.d = square(SumType(type), Layout::kRowMajor),
                        .a = square(type, Layout::kRowMajor),
                        .b = square(type, Layout::kColMajor)};
-  return Prepare(Describe(probe)).algorithm.has_value();
+  BlasProblem problem = Describe(probe);
+  problem.scaled = scaled;
+  return Prepare(problem).algorithm.has_value();
+}
+
+void Blas::SetScales(const LtCall& call, const void* left, const void* right) {
+  const auto set = Cublas().cublasLtMatmulDescSetAttribute;
+  Set(set, call.description, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, left);
+  Set(set, call.description, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, right);
 }
 
 bool Blas::TryRun(const Multiply& op, const void* alpha, const void* beta) {
   const LtCall& call = Prepare(Describe(op));
   if (!call.algorithm) return false;
+  if (op.scale_a) SetScales(call, op.scale_b.first(), op.scale_a.first());
   Check(Cublas().cublasLtMatmul(lt_.get(), call.description.get(), alpha, op.b.first(),
                                 call.left.get(), op.a.first(), call.right.get(), beta, op.d.first(),
                                 call.result.get(), op.d.first(), call.result.get(),
@@ -205,6 +215,18 @@ const Blas::LtCall& Blas::Prepare(const BlasProblem& problem) {
       problem.left.operation);
   Set(Cublas().cublasLtMatmulDescSetAttribute, call.description, CUBLASLT_MATMUL_DESC_TRANSB,
       problem.right.operation);
+  if (problem.scaled) {
+#if CUBLAS_VERSION >= 120900
+    for (const auto mode : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE}) {
+      Set(Cublas().cublasLtMatmulDescSetAttribute, call.description, mode,
+          int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
+    }
+    // The heuristic wants pointers, though it does not follow them.
+    SetScales(call, workspace_.get(), workspace_.get());
+#else
+    return calls_.emplace(problem, std::move(call)).first->second;  // With no algorithm.
+#endif
+  }
   call.algorithm = ChooseAlgorithm(problem, call);
   return calls_.emplace(problem, std::move(call)).first->second;
 }

@@ -32,6 +32,7 @@ struct BlasProblem {
   int64_t batch;
   cublasComputeType_t compute;
   cudaDataType_t scale_type;
+  bool scaled;  ///< By a vector along m and one along n.
   auto operator<=>(const BlasProblem&) const = default;
 };
 
@@ -43,8 +44,8 @@ class Blas {
   /// Queues a product of any operand type but i32 and i64.
   void Run(const Multiply& given);
 
-  /// Whether cuBLASLt multiplies this operand type on this GPU.
-  bool HasKernel(ElementType type);
+  /// Whether cuBLASLt multiplies this operand type on this GPU, with scales or without.
+  bool HasKernel(ElementType type, bool scaled);
 
  private:
   using LtLayout = Owned<cublasLtMatrixLayout_t, &CublasLibrary::cublasLtMatrixLayoutDestroy>;
@@ -56,6 +57,7 @@ class Blas {
     std::optional<cublasLtMatmulAlgo_t> algorithm;
   };
 
+  static void SetScales(const LtCall& call, const void* left, const void* right);
   const LtCall& Prepare(const BlasProblem& problem);
   std::optional<cublasLtMatmulAlgo_t> ChooseAlgorithm(const BlasProblem& problem,
                                                       const LtCall& call);

@@ -78,9 +78,13 @@ class CudaDevice final : public Device {
     unused_stream_ =
         Make<Stream>("cudaStreamCreate", cudaStreamCreateWithFlags, cudaStreamNonBlocking);
     for (const ElementType type : {ElementType::kF8E4M3, ElementType::kI8}) {
-      if (!lanes_.front()->HasKernel(type)) workarounds.widened.push_back(type);
+      if (!lanes_.front()->HasKernel(type, false)) workarounds.widened.push_back(type);
     }
     traits_ = TraitsOf(gpu, workarounds);
+    for (Kernel& kernel : traits_.kernels) {
+      kernel.takes_scales =
+          kernel.takes_scales && lanes_.front()->HasKernel(kernel.operand_type, true);
+    }
     poller_ = std::jthread([this](const std::stop_token& stop) { Poll(stop); });
   }
 

@@ -27,7 +27,7 @@ class CudaLane final : public Lane {
   /// Completes the operations that have ended, and returns their number. For the poller's thread.
   int Poll();
 
-  bool HasKernel(ElementType type) { return blas_.HasKernel(type); }
+  bool HasKernel(ElementType type, bool scaled) { return blas_.HasKernel(type, scaled); }
 
  private:
   struct InFlight {

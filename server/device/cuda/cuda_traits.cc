@@ -57,11 +57,13 @@ DeviceTraits TraitsOf(const GpuInfo& gpu, const Workarounds& workarounds) {
                         .k_contiguous = true,
                         .max_edge = 65536,
                         .step_work = work.narrow};
-  traits.kernel(kF8E4M3) = {.operand_type = kF8E4M3,
-                            .narrow_type = kBF16,
-                            .multiple = 16,
-                            .k_contiguous = true,
-                            .step_work = work.narrow};
+  traits.kernel(kF8E4M3) = {
+      .operand_type = kF8E4M3,
+      .narrow_type = kBF16,
+      .multiple = 16,
+      .k_contiguous = true,
+      .step_work = work.narrow,
+      .takes_scales = gpu.capability == 90 && gpu.cublas >= CublasVersion{12, 9, 0}};
 
   const auto widen = [&](ElementType type, ElementType wider, int least_capability) {
     if (gpu.capability < least_capability || std::ranges::count(workarounds.widened, type) > 0) {

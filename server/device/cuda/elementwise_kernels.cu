@@ -53,7 +53,7 @@ cudaError_t LaunchRepack(const Repack& op, cudaStream_t stream) {
 
 cudaError_t LaunchFinish(const Finish& op, cudaStream_t stream) {
   const Grid<kEdge> grid(op.d.view.shape);
-  VisitSumType(op.sum_type, [&](auto tag) {
+  VisitSumType(op.finish_type, [&](auto tag) {
     using Sum = decltype(tag);
     FinishKernel<<<grid.blocks, dim3(kEdge, kLines), 0, stream>>>(op, ScalarAs<Sum>(op.alpha),
                                                                   ScalarAs<Sum>(op.beta), grid);

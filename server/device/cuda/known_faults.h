@@ -2,7 +2,7 @@
 // avoided. Pure, and needs no CUDA header. The numbers are those of CUDA's release notes.
 //
 // CUB-9572 is avoided by kLeadingBytesLimit. The other listed faults need what gemmd never asks
-// for: epilogues, scales, emulation, grouped products, or alpha and beta on the device.
+// for: epilogues, block scales, emulation, grouped products, or alpha and beta on the device.
 #pragma once
 
 #include <cstdint>

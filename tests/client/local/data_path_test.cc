@@ -22,6 +22,8 @@ Transport MultiplyLocally(const Client& client, TestProduct& product) {
   MultiplyOptions options = OptionsOf(product.settings);
   options.c = operands[kC];
   options.bias = operands[kBias];
+  if (operands[kScaleA]) options.scale_a = *operands[kScaleA];
+  if (operands[kScaleB]) options.scale_b = *operands[kScaleB];
   options.report = &report;
   client.MultiplyInto(product.out.view(), *operands[kA], *operands[kB], options);
   return report.transport;

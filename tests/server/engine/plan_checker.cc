@@ -49,10 +49,13 @@ void PlanChecker::Follow(const Step& step) {
       [&]<class Op>(const Op& op) {
         if constexpr (std::is_same_v<Op, Multiply>) {
           ExpectKernelTakes(tiling_.kernel, op);
-          for (const Tile& tile : {op.a, op.b, op.accumulate ? op.d : Tile{}}) Touch(tile, false);
+          for (const Tile& tile :
+               {op.a, op.b, op.scale_a, op.scale_b, op.accumulate ? op.d : Tile{}})
+            Touch(tile, false);
           Touch(op.d, true);
         } else if constexpr (std::is_same_v<Op, Finish>) {
-          for (const Tile& tile : {op.sums, op.c, op.bias}) Touch(tile, false);
+          for (const Tile& tile : {op.sums, op.c, op.bias, op.scale_a, op.scale_b})
+            Touch(tile, false);
           Touch(op.d, true);
         } else if constexpr (std::is_same_v<Op, Gather> || std::is_same_v<Op, Scatter>) {
           ADD_FAILURE() << "a plan has no table of copies";
@@ -115,7 +118,7 @@ bool FollowPlan(const Tiling& tiling, PlanChecker& checker) {
     if (op != nullptr && op->accumulate && op->d.base == checker.addresses().output) {
       summed_in_result = true;
       step->operation =
-          Finish{.d = {}, .sums = op->d, .c = op->a, .bias = op->b, .sum_type = op->d.view.type};
+          Finish{.d = {}, .sums = op->d, .c = op->a, .bias = op->b, .finish_type = op->d.view.type};
     }
     checker.Follow(*step);
   }
@@ -140,6 +143,18 @@ void ExpectKernelTakes(const Kernel& kernel, const Multiply& op) {
                view.batch_stride) %
                   kernel.multiple,
               0);
+  }
+  ASSERT_EQ(static_cast<bool>(op.scale_a), static_cast<bool>(op.scale_b));
+  if (!op.scale_a) return;
+  EXPECT_TRUE(kernel.takes_scales && !op.accumulate && d.batch == 1);
+  for (const Strided& scale : {op.scale_a.view, op.scale_b.view}) {
+    EXPECT_EQ(scale.type, ElementType::kF32);
+    EXPECT_EQ(scale.shape, d);
+    EXPECT_EQ(scale.offset * SizeOf(scale.type) % kScaleAlignment, 0);
+  }
+  for (const Strided& column : {op.scale_a.view, op.scale_b.view.Transposed()}) {
+    EXPECT_EQ(column.row_stride, 1);
+    EXPECT_EQ(column.col_stride, 0);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "common/matrix/view_check.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cpu/cpu_kernels.h"
+#include "server/device/cuda/cuda_traits.h"
 #include "tests/server/engine/plan_checker.h"
 #include "tests/support/errors.h"
 #include "tests/support/reference.h"
@@ -35,8 +36,10 @@ DeviceTraits RandomTraits(Random& random) {
 TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
   Random random(1);
   std::map<std::string, int> seen;
-  for (int i = 0; i < 3000 && !HasFailure(); ++i) {
-    const TestProduct test = RandomProduct(random.From(kElementTypes), 0, 70, random);
+  for (int i = 0; i < 3600 && !HasFailure(); ++i) {
+    const auto draw = i < 3000 ? RandomProduct : RandomScaledProduct;
+    const TestProduct test = i < 3400 ? draw(random.From(kElementTypes), 0, 70, random)
+                                      : RandomQuantizedProduct(16, 96, random);
     SCOPED_TRACE(Cat("case ", i, "\n", test.Describe()));
     const DeviceTraits traits = RandomTraits(random);
     const Residency residency{test.stored, traits.shares_host_memory || random.OneIn(4)};
@@ -48,6 +51,7 @@ TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
     const bool summed_in_result = FollowPlan(tiling, checker);
     checker.ExpectResultWrittenOnce();
     seen["slabs summed in the result"] += summed_in_result ? 1 : 0;
+    seen["scales fused, in pieces"] += tiling.fuses_scales && !tiling.single_piece ? 1 : 0;
     seen["realigned"] += tiling.realigns ? 1 : 0;
 
     const Factor& left = tiling.factors[0];
@@ -308,6 +312,43 @@ TEST(Plan, ALargeOddProductIsMultipliedAlignedAndThenMoved) {
     EXPECT_EQ(tile.view.leading_dimension(), 4096);
   }
   EXPECT_EQ(std::get<Repack>(steps[1]).to.view.leading_dimension(), 4095);
+}
+
+TEST(Plan, StoredScalesGoToMultiplyOnlyWhereItTakesThemAsTheyLie) {
+  using enum ElementType;
+  DeviceTraits traits = TraitsOf({.capability = 90,
+                                  .multiprocessors = 132,
+                                  .f32_per_f64 = 2,
+                                  .memory_bytes_per_second = 3000 * kGiB,
+                                  .cublas = {12, 9, 0}},
+                                 {});
+  const auto tiling = [&](int64_t m, const std::optional<ViewSpec>& scale_a) {
+    const auto sized = [](const ViewSpec& view) {
+      return SizedView{view, CheckView("it", view).End() * SizeOf(view.type)};
+    };
+    ProductRequest request{
+        .inputs = {sized({kF8E4M3, m, 8192}), sized({kF8E4M3, 8192, 8192, Layout::kColMajor})}};
+    if (scale_a) request.inputs[kScaleA] = sized(*scale_a);
+    request.inputs[kScaleB] = sized({kF32, 1, 8192});
+    return ChooseTiling(Canonicalize(request), traits,
+                        {{true, true, false, false, true, true}, true}, 16 * kGiB);
+  };
+  const ViewSpec column{kF32, 8192, 1};
+  const Tiling fused = tiling(8192, column);
+  EXPECT_TRUE(fused.fuses_scales && fused.single_piece);
+  EXPECT_EQ(fused.scratch_bytes, 0);
+
+  EXPECT_TRUE(tiling(8192, std::nullopt).finishes);
+  EXPECT_TRUE(tiling(8191, ViewSpec{kF32, 8191, 1}).finishes);
+  for (const ViewSpec& other :
+       {ViewSpec{kF32, 1, 1}, ViewSpec{kBF16, 8192, 1},
+        ViewSpec{.type = kF32, .rows = 8192, .cols = 1, .leading_dimension = 2},
+        ViewSpec{.type = kF32, .rows = 8192, .cols = 1, .offset = 2}}) {
+    EXPECT_TRUE(tiling(8192, other).finishes);
+  }
+  traits = TraitsOf(
+      {.capability = 90, .multiprocessors = 132, .f32_per_f64 = 2, .cublas = {12, 8, 5}}, {});
+  EXPECT_TRUE(tiling(8192, column).finishes);
 }
 
 TEST(Plan, AHugeStoredMatrixIsReadInShortSteps) {

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "common/base/text.h"
+#include "common/ops/product.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_traits.h"
 #include "tests/support/environment.h"
@@ -81,10 +82,19 @@ TEST(SelfCheck, ASettingThatIsIgnoredIsFound) {
   EXPECT_ERROR(CheckTampered<Repack>([](Repack& op) { op.conjugate = false; }), kDeviceFailure,
                "conjugation");
   EXPECT_ERROR(CheckTampered<Finish>([](Finish& op) { op.bias = {}; }), kDeviceFailure, "a bias");
-  const auto skip_gelu = [](Finish& op) {
-    if (op.activation == Activation::kGelu) op.activation = Activation::kNone;
-  };
-  EXPECT_ERROR(CheckTampered<Finish>(skip_gelu), kDeviceFailure, "gelu");
+  for (const Activation activation : {Activation::kGelu, Activation::kSilu, Activation::kGeluErf}) {
+    const auto skip = [&](Finish& op) {
+      if (op.activation == activation) op.activation = Activation::kNone;
+    };
+    EXPECT_ERROR(CheckTampered<Finish>(skip), kDeviceFailure,
+                 std::string(kActivationNames.at(static_cast<size_t>(activation))));
+  }
+  EXPECT_ERROR(CheckTampered<Finish>([](Finish& op) { op.scale_a = {}; }), kDeviceFailure,
+               "scales");
+  EXPECT_ERROR(CheckTampered<Finish>([](Finish& op) { op.scale_b = {}; }), kDeviceFailure,
+               "scales");
+  EXPECT_ERROR(CheckTampered<Multiply>([](Multiply& op) { op.scale_a = op.scale_b = {}; }),
+               kDeviceFailure, "f8e4m3", "scales");
 }
 
 TEST(SelfCheck, AWrongConversionIsFound) {
@@ -95,7 +105,7 @@ TEST(SelfCheck, AWrongConversionIsFound) {
   EXPECT_ERROR(CheckTampered<Repack>(misread), kDeviceFailure, "f64",
                "stored matrices of two types");
   const auto miswrite = [](Finish& op) {
-    if (op.d.view.type == kF64 && op.sum_type == kF32) op.d.view.type = kF32;
+    if (op.d.view.type == kF64 && op.finish_type == kF32) op.d.view.type = kF32;
   };
   EXPECT_ERROR(CheckTampered<Finish>(miswrite), kDeviceFailure, "into another type");
 }

@@ -123,6 +123,8 @@ TestProduct PartnerOf(const TestProduct& model, JoinAxis axis, int64_t extent, R
   if (axis != kRows) renew(partner.b, k, n, model.settings.transpose_b);
   if (partner.c) renew(*partner.c, m, n);
   if (partner.bias) renew(*partner.bias, 1, n, random.OneIn(2));
+  if (partner.scale_a) renew(*partner.scale_a, random.OneIn(4) ? 1 : m, 1, random.OneIn(2));
+  if (partner.scale_b) renew(*partner.scale_b, 1, random.OneIn(4) ? 1 : n, random.OneIn(2));
   partner.out = TestMatrix::Scattered(model.out.type(), {1, m, n}, random);
   for (bool& stored : partner.stored) stored = random.OneIn(3);
   return partner;
@@ -147,9 +149,10 @@ class JoinTest : public testing::TestWithParam<On> {
     return options;
   }
 
-  TestProduct Model(ElementType type, int64_t shortest, int64_t longest) {
+  TestProduct Model(ElementType type, int64_t shortest, int64_t longest, bool scaled = false) {
     while (true) {
-      TestProduct model = RandomProduct(type, shortest, longest, random_);
+      TestProduct model =
+          (scaled ? RandomScaledProduct : RandomProduct)(type, shortest, longest, random_);
       if (model.settings.alpha != 0) return model;
     }
   }
@@ -200,8 +203,8 @@ TEST_P(JoinTest, CopiesOfATableMayChangeLayoutsAndStrides) {
 TEST_P(JoinTest, AGroupOfAnyTypeAndLayoutsIsOneMultiply) {
   Rig rig(With({}));
   for (const ElementType type : kElementTypes) {
-    for (int round = 0; round < 30; ++round) {
-      const TestProduct model = Model(type, 1, round % 5 == 0 ? 2 : 25);
+    for (int round = 0; round < 45; ++round) {
+      const TestProduct model = Model(type, 1, round % 5 == 0 ? 2 : 25, round >= 30);
       SCOPED_TRACE(Cat("round ", round, "\n", model.Describe()));
       const int64_t before = rig.device().multiplies();
       Jobs jobs(rig);
@@ -212,6 +215,34 @@ TEST_P(JoinTest, AGroupOfAnyTypeAndLayoutsIsOneMultiply) {
     }
   }
   EXPECT_TRUE(Eventually([&] { return rig.BytesInUse() == 0; }));
+}
+
+TEST_P(JoinTest, JobsKeepTheirOwnScalesWhetherTheyJoinOrNot) {
+  using enum ElementType;
+  Rig rig(With({}));
+  const TestMatrix ones = TestMatrix::Filled(kI8, {1, 4, 4}, 1);
+  const BufferPtr shared = Stored(rig, ones);
+  Jobs jobs(rig);
+  const auto add = [&](const std::optional<Scalar>& number,
+                       const std::optional<TestMatrix>& matrix) {
+    jobs.Add({.a = ones,
+              .b = ones,
+              .out = {kF64, {1, 4, 4}},
+              .settings = {.scale_a = number},
+              .scale_a = matrix})
+        .inputs[kB] = shared;
+  };
+  add(0.25, {});
+  add(0.5, {});
+  add(3, {});
+  add({}, {});
+  add({}, TestMatrix::Filled(kF32, {1, 1, 1}, 5));
+  add({}, TestMatrix::Filled(kF32, {1, 4, 1}, 6));
+  jobs.Submit();
+  const std::array expected = {1, 2, 12, 4, 20, 24};
+  for (size_t i = 0; i < expected.size(); ++i)
+    EXPECT_THAT(jobs.Finish(i).out.Values(), Each(expected.at(i)));
+  EXPECT_TRUE(jobs.RanTogether(4, 5));
 }
 
 TEST_P(JoinTest, ASharedMatrixMayBeLargerThanTheDevice) {
