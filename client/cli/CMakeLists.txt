@@ -1,8 +1,8 @@
 add_library(gemm_cli STATIC
   advice.cc array.cc axes.cc bench_command.cc grammar.cc help_text.cc host_blas.cc job_commands.cc
   json_records.cc manual.cc matmul_rules.cc matrix_commands.cc operand_text.cc product_commands.cc
-  progress.cc read_flags.cc result_writer.cc spot_check.cc status_commands.cc terminal.cc
-  text_records.cc thin_product.cc verify.cc)
+  product_operands.cc progress.cc quantised.cc read_flags.cc result_writer.cc spot_check.cc
+  status_commands.cc terminal.cc text_records.cc thin_product.cc verify.cc)
 target_compile_definitions(gemm_cli PRIVATE GEMM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemm_cli
   PUBLIC gemm_formats fmt::fmt

@@ -5,6 +5,7 @@
 
 #include "client/cli/progress.h"
 #include "client/cli/terminal.h"
+#include "client/formats/binary_array.h"
 #include "common/base/text.h"
 #include "common/matrix/labels.h"
 #include "common/matrix/view_check.h"
@@ -66,7 +67,11 @@ Loaded Array::Load(const Client& client) const {
 
 Array OpenArray(const Client& client, std::string_view text, const OperandOptions& options) {
   const std::string_view source = SlicedText::Of(text).source;
-  if (IsStored(text)) return ViewAsArray(FindWhole(client, source), text);
+  if (IsStored(text)) {
+    Array stored = ViewAsArray(FindWhole(client, source), text);
+    if (!options.read.may_be_scalar) About(Quote(text), [&] { CheckHasAxes(stored.extents); });
+    return stored;
+  }
   // What comes from a pipe or a device may be typed on this terminal.
   std::error_code error;
   const bool quiet = source == "-" || std::filesystem::is_other(source, error);

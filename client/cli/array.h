@@ -42,7 +42,7 @@ struct Array {
 };
 
 /// Reads a local operand, and notes on standard error what was skipped; or finds a stored one, and
-/// fetches none of it. Throws Error.
+/// fetches none of it. A tensor's scale is left for the caller to apply. Throws Error.
 Array OpenArray(const Client& client, std::string_view text, const OperandOptions& options);
 
 /// What is to be fetched of a stored matrix.

@@ -50,7 +50,7 @@ SlicedText SlicedText::Of(std::string_view text) {
   return {text.substr(0, bracket), text.substr(bracket + 1, text.size() - bracket - 2)};
 }
 
-void Slice(std::string_view ranges, SizedView& sized, Extents& extents) {
+Shape Slice(std::string_view ranges, SizedView& sized, Extents& extents) {
   std::string text(ranges);
   std::erase(text, ' ');
   std::vector<std::string_view> parts = Split(text, ',');
@@ -79,6 +79,7 @@ void Slice(std::string_view ranges, SizedView& sized, Extents& extents) {
   view = view.Block(rows.first, cols.first, rows.count, cols.count, sized.buffer_bytes);
   view.offset += batch.first * view.batch_stride;
   view.batch = batch.count;
+  return {batch.first, rows.first, cols.first};
 }
 
 }  // namespace gemm

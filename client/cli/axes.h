@@ -27,7 +27,8 @@ struct SlicedText {
 };
 
 /// Narrows `sized` and its `extents` to `ranges`, such as "0:8,-4:". They apply to the axes in
-/// order, as in NumPy, and those left out are whole. Throws kInvalidArgument.
-void Slice(std::string_view ranges, SizedView& sized, Extents& extents);
+/// order, as in NumPy, and those left out are whole. Returns where the slice begins. Throws
+/// kInvalidArgument.
+Shape Slice(std::string_view ranges, SizedView& sized, Extents& extents);
 
 }  // namespace gemm

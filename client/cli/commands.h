@@ -26,7 +26,7 @@ struct Arguments {
   OperandTexts operands;  ///< put and get have A alone.
   ReadFlags reading;
   Destination output;
-  MultiplyOptions options;  ///< Without C and the bias.
+  MultiplyOptions options;  ///< Without those that are operands.
   bool verify = false;
   std::string job;
   std::optional<std::chrono::nanoseconds> wait_for;

@@ -28,9 +28,9 @@ std::string ParseRequestId(const std::string& text) {
 }
 
 Activation ParseActivation(const std::string& text) {
-  if (text == "relu") return Activation::kRelu;
-  if (text == "gelu") return Activation::kGelu;
-  Refuse(Quote(text), " is not relu or gelu");
+  const auto* name = std::find(kActivationNames.begin() + 1, kActivationNames.end(), text);
+  if (name == kActivationNames.end()) Refuse(Quote(text), " is not relu, gelu, gelu_erf or silu");
+  return static_cast<Activation>(name - kActivationNames.begin());
 }
 
 Priority ParsePriority(const std::string& text) {
@@ -70,7 +70,8 @@ void AddJob(CLI::App& command, Arguments& arguments) {
 }
 
 void AddReadFlags(CLI::App& command, ReadFlags& flags) {
-  const std::string group = "Reading files (a=VALUE, b=, c= or bias= sets a flag for one table)";
+  const std::string group =
+      "Reading files (a=, b=, c=, bias=, scale-a= or scale-b= picks one table)";
   const auto add = [&](const std::string& flag, const std::string& kind,
                        void (ReadFlags::*set)(std::string_view), const std::string& help) {
     const auto take = [flag, set, &flags](const std::vector<std::string>& texts) {
@@ -97,6 +98,17 @@ void AddReadFlags(CLI::App& command, ReadFlags& flags) {
       ->group(group);
 }
 
+// Sets `number` if the scale is one, and otherwise `operand`.
+void AddScale(CLI::App& command, const std::string& flag, std::optional<std::string>& operand,
+              std::optional<Scale>& number, const std::string& help) {
+  const auto parse = [&number](const std::string& text) -> std::optional<std::string> {
+    if (!IsNumber(NotEmpty(text))) return text;
+    number = ParseScalar(text);
+    return std::nullopt;
+  };
+  Add(command, flag, "OPERAND", operand, parse, help);
+}
+
 void AddProduct(CLI::App& command, Arguments& arguments) {
   auto& operands = arguments.operands;
   MultiplyOptions& options = arguments.options;
@@ -113,8 +125,13 @@ void AddProduct(CLI::App& command, Arguments& arguments) {
   command.add_flag("--trans-b", options.transpose_b, "Transpose B");
   command.add_flag("--conj-a", options.conjugate_a, "Conjugate A");
   command.add_flag("--conj-b", options.conjugate_b, "Conjugate B");
+  AddScale(command, "--scale-a", operands[kScaleA], options.scale_a,
+           "A number, or a vector with one for each row of A B; replaces A's own scale");
+  AddScale(command, "--scale-b", operands[kScaleB], options.scale_b,
+           "Likewise for B, with one for each column");
   add("--bias", "OPERAND", operands[kBias], AsIs, "A vector to add to each row");
-  add("--activation", "relu|gelu", options.activation, ParseActivation, "Applied last");
+  add("--activation", "relu|gelu|gelu_erf|silu", options.activation, ParseActivation,
+      "Applied last; gelu is the tanh form");
   add("--dtype", "TYPE", options.compute_type, ParseElementType,
       "Compute in this type, and read text as it");
   add("--out-dtype", "TYPE", options.result_type, ParseElementType, "The result's type");

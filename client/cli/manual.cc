@@ -21,6 +21,8 @@ gemm-client multiply a.npy b.csv -o d.npy --verify)"},
     {"multiply", "A layer of a network", R"(
 gemm-client multiply x.npy model.safetensors:fc.weight --trans-b \
   --bias model.safetensors:fc.bias --activation relu -o y.npy)"},
+    {"multiply", "Scale the whole product, and each of its columns", R"(
+gemm-client multiply a.npy b.csv --scale-a 0.5 --scale-b "[2 4]")"},
     {"multiply", "Skip a header and a column of row numbers in A alone", R"(
 gemm-client multiply index.csv b.csv --skip-lines a=1 --row-names a=yes)"},
     {"submit", "Start a product, and fetch it later", R"(
@@ -69,7 +71,7 @@ std::vector<Example> ExamplesOf(std::string_view command) {
 Section OperandForms() {
   return {"Operands",
           {{"F.npy, F.mtx", "A NumPy or Matrix Market file"},
-           {"F.safetensors[:TENSOR]", "A tensor; without a name, the only one"},
+           {"F.safetensors[:TENSOR]", "A tensor, times its scale if it is quantised"},
            {"F.csv, F.tsv, F.txt", "A table; what is skipped of it is noted"},
            {"F.bin:TYPE:3x4[:col]", "Raw bytes, with their type, shape and layout"},
            {"-", "Standard input, in any format but raw"},

@@ -129,7 +129,7 @@ Extents ArrangeAsMatmul(const Client& client, Arrays& arrays, MultiplyOptions& o
     AddAxis(client, *c, row ? 1 : 0);
   }
 
-  const Extents batch = CommonBatchAxes(arrays, {kA, kB, kC, kBias});
+  const Extents batch = CommonBatchAxes(arrays, {kA, kB, kC, kBias, kScaleA, kScaleB});
   for (const Input input : kInputs) {
     if (arrays[input]) Broadcast(client, input, *arrays[input], batch);
   }

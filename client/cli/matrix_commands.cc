@@ -1,5 +1,6 @@
 #include "client/cli/array.h"
 #include "client/cli/command_support.h"
+#include "client/cli/quantised.h"
 #include "client/cli/terminal.h"
 #include "client/formats/convert.h"
 
@@ -15,9 +16,10 @@ Loaded Load(const Client& client, const Arguments& arguments) {
     const ProgressBar bar("fetching", &client);
     return Loaded::Own(client.Get(selection.matrix), selection.extents);
   }
-  return OpenArray(client, text,
-                   arguments.reading.For(kA, arguments.operands, arguments.stored_type))
-      .Load(client);
+  Array array =
+      OpenArray(client, text, arguments.reading.For(kA, arguments.operands, arguments.stored_type));
+  MultiplyOut(text, array, arguments.stored_type);  // Stored matrices carry no scales.
+  return array.Load(client);
 }
 
 // False if there was nothing to remove.

@@ -78,7 +78,8 @@ bool IsRandom(std::string_view text) { return text.starts_with("random:"); }
 Loaded ApplySlice(Loaded loaded, const std::optional<std::string_view>& ranges) {
   if (!ranges) return loaded;
   SizedView sized{loaded.view.spec(), std::ssize(loaded.view.bytes())};
-  Slice(*ranges, sized, loaded.extents);
+  const Shape origin = Slice(*ranges, sized, loaded.extents);
+  if (loaded.scale) loaded.scale->MoveTo(origin);
   loaded.view = View(loaded.view.bytes(), sized.view);
   return loaded;
 }

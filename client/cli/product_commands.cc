@@ -5,45 +5,12 @@
 
 #include "client/cli/command_support.h"
 #include "client/cli/matmul_rules.h"
+#include "client/cli/product_operands.h"
 #include "common/matrix/type_rules.h"
 #include "common/matrix/view_check.h"
 
 namespace gemm {
 namespace {
-
-// Two operands may come from one file, which may have been saved again between them.
-void CheckOneVersionOfEachFile(const OperandTexts& texts, const Arrays& arrays) {
-  std::vector<std::pair<std::filesystem::path, FileVersion>> files;
-  for (const Input input : kInputs) {
-    const Loaded* loaded = arrays[input] ? std::get_if<Loaded>(&arrays[input]->source) : nullptr;
-    if (loaded == nullptr || !loaded->version) continue;
-    std::error_code error;
-    const auto path = std::filesystem::weakly_canonical(
-        std::filesystem::absolute(FileName::Parse(SlicedText::Of(*texts[input]).source).path),
-        error);
-    for (const auto& [other, version] : files) {
-      const bool same_file =
-          (!error && other == path) || version.identity == loaded->version->identity;
-      if (same_file && version != loaded->version) About(Quote(*texts[input]), FailAsChanged);
-    }
-    files.emplace_back(path, *loaded->version);
-  }
-}
-
-Arrays OpenArrays(const Client& client, const Arguments& arguments) {
-  arguments.reading.Check(arguments.operands);
-  Arrays arrays;
-  for (const Input input : kInputs) {
-    if (!arguments.operands[input]) continue;
-    std::optional<ElementType> type = arguments.options.compute_type;
-    // C and the bias are added to the sums, so with i8 they need not fit in i8.
-    if (type && input > kB) type = SumType(*type);
-    arrays[input] = OpenArray(client, *arguments.operands[input],
-                              arguments.reading.For(input, arguments.operands, type));
-  }
-  CheckOneVersionOfEachFile(arguments.operands, arrays);
-  return arrays;
-}
 
 // A product that has been read and checked.
 struct Request {
@@ -53,6 +20,8 @@ struct Request {
         extents(ArrangeAsMatmul(client, arrays, options)) {
     if (arrays[kC]) options.c = arrays[kC]->operand();
     if (arrays[kBias]) options.bias = arrays[kBias]->operand();
+    if (arrays[kScaleA]) options.scale_a = arrays[kScaleA]->operand();
+    if (arrays[kScaleB]) options.scale_b = arrays[kScaleB]->operand();
     ProductRequest request{.settings = SettingsOf(options)};
     for (const Input input : kInputs) {
       if (arrays[input]) request.inputs[input] = arrays[input]->sized;

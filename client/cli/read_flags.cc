@@ -9,7 +9,11 @@
 namespace gemm {
 namespace {
 
-std::string ScopeOf(Input input) { return LowerCase(kInputNames[input]) + "="; }
+std::string ScopeOf(Input input) {
+  std::string scope = LowerCase(kInputNames[input]) + "=";
+  std::ranges::replace(scope, '_', '-');  // As in the flags.
+  return scope;
+}
 
 bool IsTable(const std::optional<std::string>& operand) {
   return operand && !IsStored(*operand) && MayBeTable(*operand);
@@ -36,7 +40,8 @@ TextOptions& ReadFlags::TakeScope(std::string_view& text) {
   if (equals == std::string_view::npos) return all_;
   const std::string scope = LowerCase(text.substr(0, equals + 1));
   const auto* input = std::ranges::find(kInputs, scope, ScopeOf);
-  if (input == kInputs.end()) Refuse(Quote(scope), " is not a=, b=, c= or bias=");
+  if (input == kInputs.end())
+    Refuse(Quote(scope), " is not a=, b=, c=, bias=, scale-a= or scale-b=");
   text.remove_prefix(scope.size());
   return own_[*input] ? *own_[*input] : own_[*input].emplace();
 }
@@ -100,7 +105,7 @@ OperandOptions ReadFlags::For(Input input, const OperandTexts& operands,
   if (!text.comments) text.comments = all_.comments;
   text.type = type;
   if (std::ranges::count_if(operands, IsTable) > 1) text.scope = ScopeOf(input);
-  return {.read = {text, max_dense_bytes_, unscaled_}, .seed = input + 1};
+  return {.read = {text, max_dense_bytes_, {.unscaled = unscaled_}}, .seed = input + 1};
 }
 
 }  // namespace gemm

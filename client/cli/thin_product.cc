@@ -113,6 +113,16 @@ Vectors<T> Vectors<T>::Times(const HostFactor& matrix) const {
 }
 
 template <class T>
+void Vectors<T>::ScaleBy(const HostFactor& row) {
+  Vectors scale(length, 1);
+  scale.Load(0, row);
+  for (int64_t i = 0; i < length * count; ++i) {
+    values[i] = values[i] * scale.values[i / count];
+    sizes[i] *= scale.sizes[i / count];
+  }
+}
+
+template <class T>
 void Vectors<T>::Add(T factor, const Vectors& other) {
   const double size = Magnitude(factor);
   for (size_t i = 0; i < values.size(); ++i) {

@@ -55,6 +55,9 @@ struct Vectors {
   /// `matrix` times each of these, on all cores.
   Vectors Times(const HostFactor& matrix) const;
 
+  /// Multiplies each of these by a matrix of one row, element by element.
+  void ScaleBy(const HostFactor& row);
+
   /// Adds `factor` times `other`.
   void Add(T factor, const Vectors& other);
 

@@ -26,9 +26,34 @@ constexpr int64_t kScreenedAtOnce = 1 << 12;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 double Activate(Activation activation, double x) {
-  if (activation == Activation::kRelu) return std::max(x, 0.0);
-  if (activation != Activation::kGelu) return x;
-  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x))));
+  switch (activation) {
+    case Activation::kNone: break;
+    case Activation::kRelu: return std::max(x, 0.0);
+    case Activation::kGelu:
+      return x / 2 *
+             (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x))));
+    case Activation::kSilu: return x / (1 + std::exp(-x));
+    case Activation::kGeluErf: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+  }
+  return x;
+}
+
+int64_t Wrapped(uint64_t value, ElementType type) {
+  return type == ElementType::kI32 ? static_cast<int32_t>(value) : static_cast<int64_t>(value);
+}
+
+// Whether integer sums may wrap, and then be scaled in another type.
+bool WrapsBeforeScaling(const Product& product) {
+  const ElementType type = product.compute_type;
+  const bool small = type == ElementType::kI8 && product.k() <= INT32_MAX / (128 * 128);
+  return IsInteger(type) && product.finish_type != SumType(type) && !small;
+}
+
+template <class T>
+Vectors<T> Gather(const HostFactor& factor, const std::vector<Shape>& rows) {
+  Vectors<T> vectors(factor.view.shape.cols, std::ssize(rows));
+  for (int64_t i = 0; i < vectors.count; ++i) vectors.Load(i, factor.Rows(rows[i], 1));
+  return vectors;
 }
 
 // Rows are counted through the whole batch.
@@ -39,7 +64,7 @@ class Verifier {
            const VerifyOptions& options)
       : product_(product),
         shape_(product.d.shape),
-        sum_type_(SumType(product.compute_type)),
+        finish_type_(product.finish_type),
         bound_(product, options.on_gpu),
         d_{result.bytes().data(), product.d, product.d.type},
         alpha_(AsSummed(product.alpha)),
@@ -49,7 +74,7 @@ class Verifier {
     for (const Input input : kInputs) {
       if (!product.inputs[input]) continue;
       inputs_[input] = {inputs[input]->bytes().data(), *product.inputs[input],
-                        input <= kB ? product.compute_type : sum_type_, conjugate[input]};
+                        input <= kB ? product.compute_type : finish_type_, conjugate[input]};
     }
   }
 
@@ -62,8 +87,8 @@ class Verifier {
     if (wanted < rows) {
       // An activation is not linear, and T must see every bit of the result.
       const bool linear =
-          product_.activation == Activation::kNone &&
-          (kExact ? product_.d.type == sum_type_ : kIsComplex<T> == IsComplex(product_.d.type));
+          product_.activation == Activation::kNone && !WrapsBeforeScaling(product_) &&
+          (kExact ? product_.d.type == finish_type_ : kIsComplex<T> == IsComplex(product_.d.type));
       verdict_.method = linear ? Method::kRandomVectors : Method::kSampled;
       if (linear) chosen = WorstRows();
     }
@@ -88,14 +113,20 @@ class Verifier {
   // Errors can cancel modulo a power of two with one vector in two.
   static constexpr int64_t kVectors = kExact ? 16 : 4;
 
+  // An element before its activation.
+  struct Sum {
+    T value{};
+    double size = 0;  // The same sum, of the magnitudes of its terms.
+    double peak = 0;  // The most that the size is, whichever of alpha and the scales come first.
+    double gain = 1;  // The most that they magnify a term.
+  };
+
+  static double Gain(T factor) { return std::max(Magnitude(factor), 1.0); }
+
   T AsSummed(const Scalar& scalar) const {
     if constexpr (kExact) return scalar.integer();
-    return VisitSumType(sum_type_,
-                        [&]<class Sum>(Sum) { return Convert<T>(ScalarAs<Sum>(scalar)); });
-  }
-
-  int64_t Wrapped(uint64_t sum) const {
-    return sum_type_ == ElementType::kI32 ? static_cast<int32_t>(sum) : static_cast<int64_t>(sum);
+    return VisitSumType(finish_type_,
+                        [&]<class Type>(Type) { return Convert<T>(ScalarAs<Type>(scalar)); });
   }
 
   Vectors<T> RandomVectors() {
@@ -117,24 +148,33 @@ class Verifier {
     const auto residual = [&](int64_t at) { return found.values[at] - expected.values[at]; };
     if constexpr (kExact) {
       for (int64_t at = first; at < first + kVectors; ++at) {
-        if (Wrapped(residual(at)) != 0) return kInfinity;
+        if (Wrapped(residual(at), finish_type_) != 0) return kInfinity;
       }
       return 0;
     } else {
       double sum = 0;
       for (int64_t at = first; at < first + kVectors; ++at) {
         if (!std::isfinite(expected.sizes[at])) return std::numeric_limits<double>::quiet_NaN();
-        sum += Magnitude(residual(at)) / bound_.Of(expected.sizes[at], 0, found.sizes[at]);
+        sum += Magnitude(residual(at)) /
+               bound_.Of(expected.sizes[at], Gain(alpha_), 0, found.sizes[at]);
       }
       return std::isnan(sum) ? kInfinity : sum;
     }
   }
 
-  // Of the rows from `first` on, what each times `x` should be. `bx` is B times `x`.
+  // One matrix of B, with its scale, times `x`.
+  Vectors<T> BTimes(Vectors<T> x, int64_t matrix) const {
+    if (inputs_[kScaleB]) x.ScaleBy(inputs_[kScaleB]->Rows({matrix, 0, 0}, 1));
+    return x.Times(inputs_[kB]->Rows({matrix, 0, 0}, product_.k()));
+  }
+
+  // Of the rows from `first` on, what each times `x` should be. `bx` is from BTimes.
   Vectors<T> Expected(const Shape& first, int64_t count, const Vectors<T>& x,
                       const Vectors<T>& bx) const {
     Vectors<T> sum(count, kVectors);
     if (inputs_[kA]) sum.Add(alpha_, bx.Times(inputs_[kA]->Rows(first, count)));
+    if (inputs_[kScaleA])
+      sum.ScaleBy(inputs_[kScaleA]->Rows(first, count).Transposed().Rows({}, 1));
     if (inputs_[kC]) sum.Add(beta_, x.Times(inputs_[kC]->Rows(first, count)));
     if (inputs_[kBias]) sum.Add(Convert<T>(1), x.Times(inputs_[kBias]->Rows(first, count)));
     return sum;
@@ -153,9 +193,10 @@ class Verifier {
       }
     };
     for (Shape first; first.batch < shape_.batch; ++first.batch) {
-      if (inputs_[kB] && (first.batch == 0 || inputs_[kB]->view.batch_stride != 0)) {
-        bx = x.Times(inputs_[kB]->Rows({first.batch, 0, 0}, product_.k()));
-      }
+      const auto changes = [&](Input input) {
+        return inputs_[input] && (first.batch == 0 || inputs_[input]->view.batch_stride != 0);
+      };
+      if (changes(kB) || changes(kScaleB)) bx = BTimes(x, first.batch);
       for (first.rows = 0; first.rows < shape_.rows; first.rows += kScreenedAtOnce) {
         const int64_t count = std::min(kScreenedAtOnce, shape_.rows - first.rows);
         const Vectors<T> expected = Expected(first, count, x, bx);
@@ -173,30 +214,49 @@ class Verifier {
     return rows;
   }
 
-  static Vectors<T> Gather(const HostFactor& factor, const std::vector<Shape>& rows) {
-    Vectors<T> vectors(factor.view.shape.cols, std::ssize(rows));
-    for (int64_t i = 0; i < vectors.count; ++i) vectors.Load(i, factor.Rows(rows[i], 1));
-    return vectors;
+  // Those rows of A B, which are of one matrix.
+  Vectors<T> RowsOfProduct(const std::vector<Shape>& rows) const {
+    Vectors<T> sums(shape_.cols, std::ssize(rows));
+    if (!inputs_[kA]) return sums;
+    const HostFactor b = inputs_[kB]->Rows({rows.front().batch, 0, 0}, product_.k()).Transposed();
+    if (!IsInteger(product_.compute_type)) return Gather<T>(*inputs_[kA], rows).Times(b);
+    const Vectors<uint64_t> exact = Gather<uint64_t>(*inputs_[kA], rows).Times(b);
+    for (size_t i = 0; i < exact.values.size(); ++i) {
+      sums.values[i] = Convert<T>(Wrapped(exact.values[i], SumType(product_.compute_type)));
+      sums.sizes[i] = Magnitude(sums.values[i]);
+    }
+    return sums;
   }
 
-  // The rows are of one matrix.
   void Recompute(const std::vector<Shape>& rows) {
-    Vectors<T> sums(shape_.cols, std::ssize(rows));
-    if (inputs_[kA]) {
-      const HostFactor b = inputs_[kB]->Rows({rows.front().batch, 0, 0}, product_.k());
-      sums.Add(alpha_, Gather(*inputs_[kA], rows).Times(b.Transposed()));
+    const Vectors<T> sums = RowsOfProduct(rows);
+    Vectors<T> added(shape_.cols, sums.count);
+    if (inputs_[kC]) added.Add(beta_, Gather<T>(*inputs_[kC], rows));
+    if (inputs_[kBias]) added.Add(Convert<T>(1), Gather<T>(*inputs_[kBias], rows));
+    std::vector<Vectors<T>> scales;
+    for (const Input input : {kScaleA, kScaleB}) {
+      if (inputs_[input]) scales.push_back(Gather<T>(*inputs_[input], rows));
     }
-    if (inputs_[kC]) sums.Add(beta_, Gather(*inputs_[kC], rows));
-    if (inputs_[kBias]) sums.Add(Convert<T>(1), Gather(*inputs_[kBias], rows));
     for (int64_t i = 0; i < sums.count; ++i) {
       for (Shape at = rows[i]; at.cols < shape_.cols; ++at.cols) {
-        Compare(at, sums.values[(at.cols * sums.count) + i],
-                sums.sizes[(at.cols * sums.count) + i]);
+        const int64_t index = (at.cols * sums.count) + i;
+        Sum sum{.value = sums.values[index], .size = sums.sizes[index]};
+        const auto scale_by = [&](T factor) {
+          sum.value = factor * sum.value;
+          sum.size *= Magnitude(factor);
+          sum.gain *= Gain(factor);
+        };
+        for (const Vectors<T>& scale : scales) scale_by(scale.values[index]);
+        if (inputs_[kA]) scale_by(alpha_);
+        sum.value = sum.value + added.values[index];
+        sum.size += added.sizes[index];
+        sum.peak = (sums.sizes[index] * sum.gain) + added.sizes[index];
+        Compare(at, sum);
       }
     }
   }
 
-  void Compare(const Shape& at, T sum, double size) {
+  void Compare(const Shape& at, const Sum& sum) {
     const ElementType type = d_.view.type;
     alignas(Complex<double>) std::array<std::byte, sizeof(Complex<double>)> found{};
     alignas(Complex<double>) std::array<std::byte, sizeof(Complex<double>)> expected{};
@@ -204,19 +264,19 @@ class Verifier {
     bool right = false;
     double bound = 0;  // NOLINT(misc-const-correctness): only integers leave it at 0.
     if constexpr (kExact) {
-      const int64_t value = Wrapped(sum);
+      const int64_t value = Wrapped(sum.value, finish_type_);
       StoreElement(type, expected.data(), 0,
                    product_.activation == Activation::kRelu ? std::max<int64_t>(value, 0) : value);
       right = found == expected;
     } else {
-      if (!bound_.Applies(size)) {
+      if (!bound_.Applies(sum.peak)) {
         ++verdict_.skipped;
         return;
       }
-      T value = sum;
-      if constexpr (!kIsComplex<T>) value = Activate(product_.activation, sum);
+      T value = sum.value;
+      if constexpr (!kIsComplex<T>) value = Activate(product_.activation, sum.value);
       StoreElement(type, expected.data(), 0, value);
-      bound = bound_.Of(size, Magnitude(sum), Magnitude(value));
+      bound = bound_.Of(sum.size, sum.gain, Magnitude(sum.value), Magnitude(value));
       const double error = Magnitude(LoadElement<Complex<double>>(type, found.data(), 0) -
                                      Convert<Complex<double>>(value));
       right = std::isfinite(error) ? error <= bound : bound_.MayOverflow(Magnitude(value) + bound);
@@ -233,7 +293,7 @@ class Verifier {
 
   const Product& product_;
   const Shape shape_;
-  const ElementType sum_type_;
+  const ElementType finish_type_;
   const ErrorBound bound_;
   PerInput<std::optional<HostFactor>> inputs_;
   const HostFactor d_;
@@ -258,8 +318,8 @@ Verification Verify(const PerInput<std::optional<View>>& inputs, const ProductSe
   const auto run = [&]<class T>(T) {
     return Verifier<T>(product, inputs, result, options).Run(options.spare_work);
   };
-  if (IsInteger(product.compute_type)) return run(uint64_t{});
-  return IsComplex(product.compute_type) ? run(Complex<double>{}) : run(0.0);
+  if (IsInteger(product.finish_type)) return run(uint64_t{});
+  return IsComplex(product.finish_type) ? run(Complex<double>{}) : run(0.0);
 }
 
 }  // namespace gemm

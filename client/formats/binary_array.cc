@@ -85,10 +85,15 @@ std::string ShapeText(const Extents& extents) {
   return text.empty() ? "scalar" : text;
 }
 
+void CheckHasAxes(const Extents& extents) {
+  if (extents.empty()) Refuse("it holds a scalar, not a matrix");
+}
+
 ViewSpec SpecOf(ElementType type, const Extents& extents) {
   const size_t axes = extents.size();
-  if (axes == 0) Refuse("it holds a scalar, not a matrix");
-  ViewSpec spec{.type = type, .rows = axes > 1 ? extents[axes - 2] : 1, .cols = extents.back()};
+  ViewSpec spec{.type = type,
+                .rows = axes > 1 ? extents[axes - 2] : 1,
+                .cols = axes > 0 ? extents.back() : 1};
   int64_t nonzero = 1;  // So that any of the axes can be multiplied, even in an empty batch.
   for (size_t axis = 0; axis + 2 < axes; ++axis) {
     if (extents[axis] < 0) Refuse("its shape ", ShapeText(extents), " has a negative extent");

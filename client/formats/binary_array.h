@@ -31,8 +31,11 @@ const FileType& FileTypeOf(ElementType type);
 /// "2x3x4", or "scalar".
 std::string ShapeText(const Extents& extents);
 
-/// A packed, row-major array. A vector becomes one row. Throws kInvalidArgument for a scalar, a
-/// negative extent or a size beyond 64 bits.
+/// Throws kInvalidArgument for a scalar.
+void CheckHasAxes(const Extents& extents);
+
+/// A packed, row-major array. A vector becomes one row, and a scalar 1x1. Throws kInvalidArgument
+/// for a negative extent or a size beyond 64 bits.
 ViewSpec SpecOf(ElementType type, const Extents& extents);
 
 /// A packed result as the table, or tables, that `extents` make of it. So a batch times a vector

@@ -10,6 +10,7 @@
 #include "client/formats/binary_array.h"
 #include "client/formats/npy.h"
 #include "client/formats/safetensors.h"
+#include "client/formats/safetensors_header.h"
 #include "client/formats/text/text_table.h"
 #include "client/formats/text/text_writer.h"
 #include "common/base/arithmetic.h"
@@ -127,10 +128,14 @@ Loaded ReadMatrix(const FileName& name, const FileContents& file, const ReadOpti
   TextOptions text = options.text;
   text.by_extension = SeparatorOf(format);
   if (text.by_extension) format = FormatInside(file.bytes, format);
+  const auto checked = [&](Loaded array) {
+    if (!options.may_be_scalar) CheckHasAxes(array.extents);
+    return array;
+  };
   switch (format) {
-    case Format::kNpy: return ReadNpy(file);
+    case Format::kNpy: return checked(ReadNpy(file));
     case Format::kSafetensors:
-      return ReadSafetensors(file, name.detail, {options.unscaled, piped ? "" : name.path});
+      return checked(ReadSafetensors(file, name.detail, piped ? "" : name.path, options.scale));
     case Format::kMatrixMarket:
       return ReadMatrixMarket(file.bytes, text.type, options.max_dense_bytes);
     default: return ReadTable(file.bytes, text);
@@ -141,7 +146,10 @@ Loaded LoadFile(const std::string& path, const std::function<Loaded(const FileCo
   std::optional<Loaded> loaded;
   const std::optional<FileVersion> version = WithFile(path, [&](const FileContents& file) {
     loaded = read(file);
-    if (!loaded->owner) loaded = Loaded::Own(CopyOfView(loaded->view), loaded->extents);
+    if (loaded->owner) return;
+    const auto copy = std::make_shared<Matrix>(CopyOfView(loaded->view));
+    loaded->view = copy->view();
+    loaded->owner = copy;
   });
   loaded->version = version;
   return std::move(*loaded);

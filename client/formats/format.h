@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "client/formats/checkpoint.h"
 #include "client/formats/input_file.h"
 #include "client/formats/loaded.h"
 #include "client/formats/matrix_market.h"
@@ -33,7 +34,8 @@ struct FileName {
 struct ReadOptions {
   TextOptions text{};
   int64_t max_dense_bytes = kDefaultMaxDenseBytes;
-  bool unscaled = false;
+  ScaleOptions scale{};
+  bool may_be_scalar = false;  ///< Whether an array with no axes will do.
 };
 
 /// Reads any format but kRaw. A pipe, whose name says nothing, is known by its first bytes, and so

@@ -1,21 +1,18 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "client/formats/extents.h"
 #include "client/formats/input_file.h"
+#include "client/formats/tensor_scale.h"
 #include "gemm/matrix.h"
 #include "gemm/view.h"
 
 namespace gemm {
-
-/// One for each of NumPy's axes. The last two are rows and columns, and those before them make up
-/// the batch.
-using Extents = std::vector<int64_t>;
 
 /// A matrix that has been read, and what keeps its bytes alive.
 struct Loaded {
@@ -24,6 +21,7 @@ struct Loaded {
   Extents extents;                       ///< A vector has one, and is viewed as one row.
   std::vector<std::string> notes{};      ///< What was skipped, or could have been read otherwise.
   std::optional<FileVersion> version{};  ///< Of the file that it was read from.
+  std::optional<TensorScale> scale{};    ///< What `view` must yet be multiplied by.
 
   static Loaded Own(Matrix matrix, Extents extents) {
     auto owner = std::make_shared<Matrix>(std::move(matrix));

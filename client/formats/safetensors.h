@@ -6,23 +6,18 @@
 #include <string>
 #include <string_view>
 
+#include "client/formats/checkpoint.h"
 #include "client/formats/input_file.h"
 #include "client/formats/loaded.h"
 #include "client/formats/output_file.h"
 
 namespace gemm {
 
-bool IsSafetensors(std::string_view bytes);
-
-struct TensorOptions {
-  bool unscaled = false;         ///< Whether a quantised tensor may be read without its scale.
-  std::filesystem::path path{};  ///< Of the file, beside which a checkpoint's index is looked for.
-};
-
-/// The tensor of that name, or else the only one. It is viewed where it lies, unless it must be
-/// widened. Throws kInvalidArgument.
+/// The tensor of that name, or else the only one, with its scale if it is quantised. It is viewed
+/// where it lies, unless it must be widened. `path` is the file's, or empty for a pipe. Throws
+/// kInvalidArgument.
 Loaded ReadSafetensors(const FileContents& file, const std::optional<std::string>& name,
-                       const TensorOptions& options = {});
+                       const std::filesystem::path& path = {}, const ScaleOptions& options = {});
 
 /// The metadata, as JSON or empty, of a file that is to be written anew with the tensor `name`.
 /// Throws kInvalidArgument if it holds any other.

@@ -1,84 +1,152 @@
 #include "client/formats/tensor_scale.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
-#include <array>
-#include <fstream>
-#include <string_view>
+#include <atomic>
+#include <cmath>
+#include <set>
+#include <utility>
 
-#include "client/formats/number.h"
+#include "client/formats/binary_array.h"
+#include "common/base/arithmetic.h"
 #include "common/base/text.h"
+#include "common/matrix/element.h"
+#include "common/matrix/view_check.h"
+#include "common/os/parallel.h"
 
 namespace gemm {
 namespace {
 
-bool NamesAScale(std::string_view name) {
-  const std::string lower = LowerCase(name);
-  return std::ranges::any_of(std::array{"scal", "absmax", "scb"}, [&](const char* word) {
-    return lower.find(word) != std::string::npos;
-  });
+constexpr int64_t kBlockSide = 128;
+constexpr int64_t kRowsAtOnce = 64;
+
+Shape ShapeOfArray(const Extents& extents) {
+  const ViewSpec spec = SpecOf(ElementType::kI8, extents);
+  return {spec.batch, spec.rows, spec.cols};
 }
 
-// Each library names scales in its own way. So any of the same layer counts, unless it is plainly
-// that of an activation or of another tensor. `tensors` are sorted.
-std::optional<std::string> ScaleAmong(const std::vector<std::string>& tensors,
-                                      const std::string& name) {
-  const size_t leaf = name.rfind('.') + 1;
-  const bool may_share =
-      !NamesAScale(name.substr(leaf)) && name.find("bias", leaf) == std::string::npos;
-  std::optional<std::string> shared;
-  for (const std::string& other : tensors) {
-    if (other == name || !other.starts_with(name.substr(0, leaf))) continue;
-    // weight_scale_inv, weight.absmax.
-    const bool extends = other.starts_with(name + "_") || other.starts_with(name + ".");
-    const std::string_view rest = std::string_view(other).substr(extends ? name.size() : leaf);
-    if (!NamesAScale(rest)) continue;
-    const std::string owner = other.substr(0, other.rfind("_scal"));
-    if (owner != other && owner != name && std::ranges::binary_search(tensors, owner)) continue;
-    if (extends) return other;
-    const bool of_activation =
-        std::ranges::any_of(std::array{"input", "act", "output", "k_", "v_", "kv_"},
-                            [&](const char* word) { return rest.starts_with(word); });
-    if (may_share && !shared && !of_activation && rest.find('.') == std::string_view::npos) {
-      shared = other;
-    }
+// How many elements share a value if the scale has the axes `own`, as many as the tensor has.
+std::optional<Shape> BlockFor(const Extents& own, const Extents& extents, bool may_be_blocks) {
+  // Matrices that share a value must be next to each other.
+  int64_t matrices = 1;
+  for (size_t axis = 0; axis + 2 < own.size(); ++axis) {
+    if (own[axis] != 1 && (own[axis] != extents[axis] || matrices > 1)) return std::nullopt;
+    if (own[axis] == 1) matrices *= std::max<int64_t>(extents[axis], 1);
   }
-  return shared;
+  const Shape grid = ShapeOfArray(own);
+  const Shape all = ShapeOfArray(extents);
+  if ((grid.rows == 1 || grid.rows == all.rows) && (grid.cols == 1 || grid.cols == all.cols)) {
+    return Shape{matrices, grid.rows == 1 ? std::max<int64_t>(all.rows, 1) : 1,
+                 grid.cols == 1 ? std::max<int64_t>(all.cols, 1) : 1};
+  }
+  if (may_be_blocks && grid.rows == CeilDiv(all.rows, kBlockSide) &&
+      grid.cols == CeilDiv(all.cols, kBlockSide)) {
+    return Shape{matrices, kBlockSide, kBlockSide};
+  }
+  return std::nullopt;
 }
 
-// Which file holds each tensor of a sharded checkpoint.
-nlohmann::json ReadWeightMap(const std::filesystem::path& index) {
-  const auto json = nlohmann::json::parse(std::ifstream(index), nullptr, false);
-  if (!json.contains("weight_map")) {
-    Refuse("its scale may be in another file, but ", Quote(index.native()),
-           " cannot be read as an index; pass --unscaled to use the stored values as they are");
-  }
-  return json["weight_map"];
+// The ways in which a scale's axes may stand for those of a tensor that has `axes`.
+std::set<Extents> Alignments(const Extents& own, size_t axes) {
+  if (std::ranges::count(own, 1) == std::ssize(own)) return {Extents(axes, 1)};
+  if (own.size() == axes) return {own};
+  if (own.size() > axes) return {};
+  const auto with_ones = [](Extents some, size_t at, size_t count) {
+    some.insert(some.begin() + static_cast<ptrdiff_t>(at), count, 1);
+    return some;
+  };
+  const size_t missing = axes - own.size();
+  return {with_ones(own, 0, missing), with_ones(own, own.size(), missing),
+          with_ones(own, own.size() - 1, missing),
+          with_ones(with_ones(own, own.size(), 1), 0, missing - 1)};
 }
 
 }  // namespace
 
-std::optional<ScaleLocation> FindScale(const std::string& name,
-                                       const std::vector<std::string>& tensors,
-                                       const std::filesystem::path& path) {
-  if (const auto scale = ScaleAmong(tensors, name)) return ScaleLocation{*scale, {}};
-  if (path.empty()) return std::nullopt;
-  const std::filesystem::path folder = path.parent_path();
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder / ".", error)) {
-    if (!entry.path().native().ends_with(".safetensors.index.json")) continue;
-    const nlohmann::json files = ReadWeightMap(entry.path());
-    if (!files.contains(name) || files[name] != path.filename().native()) continue;
-    std::vector<std::string> listed;
-    for (const auto& item : files.items()) {
-      if (item.value().is_string()) listed.push_back(item.key());
-    }
-    if (const auto scale = ScaleAmong(listed, name)) {
-      return ScaleLocation{*scale, folder / files[*scale].get<std::string>()};
+TensorScale::TensorScale(std::string name, const Matrix& values, const Extents& own,
+                         const Extents& extents)
+    : name_(std::move(name)), type_(values.type()) {
+  // ModelOpt keeps an axis of 1 for each side of a block.
+  const bool padded = extents.size() == 2 && own.size() == 4 && own[1] == 1 && own[3] == 1;
+  const Extents plain = padded ? Extents{own[0], own[2]} : own;
+  int readings = 0;
+  for (const Extents& aligned : Alignments(plain, extents.size())) {
+    if (const auto block = BlockFor(aligned, extents, aligned == plain)) {
+      grid_ = ShapeOfArray(aligned);
+      block_ = *block;
+      ++readings;
     }
   }
-  return std::nullopt;
+  if (readings != 1) {
+    Refuse("it is ", ShapeText(extents), " and its scale ", name_, " is ", ShapeText(own),
+           readings > 1 ? ", so it is unclear along which axis that lies"
+                        : ", which is not one for the tensor, nor one for each row, column or "
+                          "128x128 block");
+  }
+  values_.resize(grid_.elements());
+  for (int64_t i = 0; i < std::ssize(values_); ++i) {
+    values_[i] = LoadElement<double>(type_, values.view().bytes().data(), i);
+  }
+}
+
+std::string TensorScale::Describe() const {
+  const auto part = [&]() -> std::string_view {
+    if (grid_.rows == 1 && grid_.cols == 1) return grid_.batch == 1 ? "the tensor" : "each matrix";
+    if (block_.rows == 1 && grid_.cols == 1) return "each row";
+    if (block_.cols == 1 && grid_.rows == 1) return "each column";
+    return block_.rows == 1 ? "each element" : "each 128x128 block";
+  };
+  return Cat(name_, ", one for ", part());
+}
+
+double TensorScale::At(const Shape& place) const {
+  const int64_t matrix = (origin_.batch + place.batch) / block_.batch;
+  const int64_t row = (matrix * grid_.rows) + ((origin_.rows + place.rows) / block_.rows);
+  return values_[(row * grid_.cols) + ((origin_.cols + place.cols) / block_.cols)];
+}
+
+std::optional<Matrix> TensorScale::ForEachOf(Lines lines, const ViewSpec& stored) const {
+  const Shape shape{stored.batch, stored.rows, stored.cols};
+  if (shape.empty()) return std::nullopt;
+  // 1 if the whole axis lies in one block.
+  const auto needed = [&](int64_t Shape::* axis) {
+    return (origin_.*axis % block_.*axis) + shape.*axis <= block_.*axis ? 1 : shape.*axis;
+  };
+  const auto across = lines == Lines::kRows ? &Shape::rows : &Shape::cols;
+  if (needed(lines == Lines::kRows ? &Shape::cols : &Shape::rows) > 1) return std::nullopt;
+  Matrix row({.type = type_, .rows = 1, .cols = needed(across), .batch = needed(&Shape::batch)});
+  for (int64_t i = 0; i < row.batch() * row.cols(); ++i) {
+    Shape place{i / row.cols(), 0, 0};
+    place.*across = i % row.cols();
+    StoreElement(type_, row.view().bytes().data(), i, At(place));
+  }
+  return row;
+}
+
+Matrix TensorScale::MultiplyOut(const View& stored, ElementType type) const {
+  const Strided from = CheckView("the tensor", stored.spec(), std::ssize(stored.bytes()));
+  const Shape shape = from.shape;
+  Matrix product({.type = type, .rows = shape.rows, .cols = shape.cols, .batch = shape.batch});
+  if (shape.empty()) return product;
+  std::byte* out = product.view().bytes().data();
+  std::atomic<bool> fits = true;
+  InParallel(shape.batch * shape.rows, kRowsAtOnce, [&](int64_t first, int64_t count) {
+    for (int64_t row = first; row < first + count; ++row) {
+      for (Shape at{row / shape.rows, row % shape.rows, 0}; at.cols < shape.cols; ++at.cols) {
+        const int64_t index = (row * shape.cols) + at.cols;
+        const double value =
+            LoadElement<double>(from.type, stored.bytes().data(), from.Index(at)) * At(at);
+        StoreElement(type, out, index, value);
+        if (std::isfinite(value) && !std::isfinite(LoadElement<double>(type, out, index))) {
+          fits = false;
+        }
+      }
+    }
+  });
+  if (!fits) {
+    Refuse("times its scale ", name_, " it has values outside the range of ", type,
+           "; pass --dtype ", type == ElementType::kF16 ? "f32" : "f64");
+  }
+  return product;
 }
 
 }  // namespace gemm

@@ -1,23 +1,48 @@
-// Finding the scale that a quantised checkpoint stores beside a tensor.
+// The scale of a quantised tensor: a grid of numbers, each for one block of its elements.
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "client/formats/extents.h"
+#include "common/matrix/strided.h"
+#include "gemm/matrix.h"
+#include "gemm/view.h"
+
 namespace gemm {
 
-struct ScaleLocation {
-  std::string tensor;
-  std::filesystem::path file;  ///< Another shard of the checkpoint; or empty, for the same file.
-};
+class TensorScale {
+ public:
+  enum class Lines { kRows, kColumns };
 
-/// For the fp8 or integer tensor `name`, in a file at `path` that holds `tensors`, sorted. If none
-/// of those is its scale, the checkpoint's index beside that file may name one in another shard.
-/// Throws kInvalidArgument if such an index cannot be read.
-std::optional<ScaleLocation> FindScale(const std::string& name,
-                                       const std::vector<std::string>& tensors,
-                                       const std::filesystem::path& path);
+  /// `values` are f32 or f64, row-major, and have the axes `own`. `name` is for messages. Throws
+  /// kInvalidArgument unless there is exactly one way to lay them over a tensor of `extents`.
+  TensorScale(std::string name, const Matrix& values, const Extents& own, const Extents& extents);
+
+  /// "'w_scale', one for each row".
+  std::string Describe() const;
+
+  /// Makes it the scale of the part of its tensor that begins at `origin`.
+  void MoveTo(const Shape& origin) { origin_ = origin; }
+
+  /// One row with a value for each of the `lines` of `stored`, or nothing if it varies along them.
+  /// The row has one value if that does for all lines, and is a batch only if it must be.
+  std::optional<Matrix> ForEachOf(Lines lines, const ViewSpec& stored) const;
+
+  /// The true values of `stored`, which is i8 or fp8, each rounded once to the real floating-point
+  /// `type`. Throws kInvalidArgument if one is too large for that.
+  Matrix MultiplyOut(const View& stored, ElementType type) const;
+
+ private:
+  double At(const Shape& place) const;
+
+  std::string name_;
+  ElementType type_;
+  std::vector<double> values_;
+  Shape grid_;
+  Shape block_;  // How many matrices, rows and columns share a value.
+  Shape origin_;
+};
 
 }  // namespace gemm

@@ -1,4 +1,4 @@
-// Files as gemm-client meets them: with two readings, with a scale, or saved again meanwhile.
+// Files as gemm-client meets them: with two readings, or saved again meanwhile.
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -128,16 +128,6 @@ TEST_F(CliFiles, AdviceAboutNumbersWorks) {
       {"9007199254740993,1\n", {"--dtype i64"}, "9007199254740993,1\n"},
       {"9007199254740993,1\n", {"--dtype f64"}, "9007199254740992,1\n"},
   });
-}
-
-TEST_F(CliFiles, AQuantisedTensorIsUsedUnscaledOnlyOnRequest) {
-  const std::string header = R"({"w":{"dtype":"F8_E4M3","shape":[1,1],"data_offsets":[0,1]},)"
-                             R"("w_scale":{"dtype":"I8","shape":[],"data_offsets":[1,2]}})";
-  const std::string model = folder_.Write(
-      "model.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header + "<2");
-  ExpectFailure({"multiply", model + ":w", "[2]"}, 2, "--unscaled");
-  EXPECT_EQ(Out({"multiply", model + ":w", "[2]", "--unscaled", "--dtype", "f32"}), "3\n");
-  ExpectFailure({"multiply", "[1]", "[1]", "-o", model}, 2, "'w' would be lost");
 }
 
 // B comes from a pipe, so A has been read, and C has not, when the pipe opens.

@@ -63,6 +63,8 @@ TEST_F(CliHelp, BashCompletesCommandsFlagsAndChoices) {
   EXPECT_EQ(complete("wait --f"), "--for");
   EXPECT_EQ(complete("ls --se"), "--server");
   EXPECT_EQ(complete("submit --priority ''"), "low normal high");
+  EXPECT_EQ(complete("submit a b --sc"), "--scale-a --scale-b");
+  EXPECT_EQ(complete("multiply --activation ''"), "relu gelu gelu_erf silu");
   EXPECT_EQ(complete("put --dtype = c"), "c128 c64");
   EXPECT_EQ(complete("multiply --row-names a = y"), "yes");
 }

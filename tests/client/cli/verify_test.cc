@@ -21,6 +21,8 @@ void Compute(const Client& client, TestProduct& product) {
   MultiplyOptions options = OptionsOf(product.settings);
   if (product.c) options.c = std::as_const(*product.c).view();
   if (product.bias) options.bias = std::as_const(*product.bias).view();
+  if (product.scale_a) options.scale_a = std::as_const(*product.scale_a).view();
+  if (product.scale_b) options.scale_b = std::as_const(*product.scale_b).view();
   client.MultiplyInto(product.out.view(), std::as_const(product.a).view(),
                       std::as_const(product.b).view(), options);
 }
@@ -54,8 +56,9 @@ void Sweep(const Client& client, bool on_gpu, int cases, int64_t longest) {
   Random random(7);
   int screened = 0;
   for (const ElementType type : kElementTypes) {
-    for (int i = 0; i < cases; ++i) {
-      TestProduct product = RandomProduct(type, i % 4 == 0 ? 0 : 17, longest, random);
+    for (int i = 0; i < 2 * cases; ++i) {
+      const auto draw = i < cases ? RandomProduct : RandomScaledProduct;
+      TestProduct product = draw(type, i % 4 == 0 ? 0 : 17, longest, random);
       SCOPED_TRACE(product.Describe());
       Compute(client, product);
       const Verification verdict = Check(product, on_gpu);
@@ -128,6 +131,72 @@ TEST(Verify, SamplesWhereThereIsAnActivation) {
   EXPECT_EQ(Check(product).method, kSampled);
   product.settings.activation = Activation::kRelu;
   EXPECT_ERROR(Check(product), kInternal, "the result is wrong");
+}
+
+// A batch whose factors are shared, so that only the scales tell its matrices apart.
+TestProduct Scaled(ElementType type, ElementType scale_type, const Client& client) {
+  Random random(9);
+  const bool whole = IsInteger(scale_type);
+  const ElementType result = IsInteger(type) ? scale_type : SumType(type);
+  TestProduct product{{type, {1, 90, 50}},
+                      {type, {1, 50, 70}},
+                      {result, {2, 90, 70}},
+                      {.alpha = 3, .compute_type = type, .result_type = result}};
+  product.scale_a.emplace(scale_type, Shape{2, 90, 1});
+  product.scale_b.emplace(scale_type, Shape{2, 1, 70});
+  product.bias.emplace(IsInteger(type) ? kI8 : type, Shape{1, 1, 70});
+  // Products of these wrap in i32.
+  const double most = type == kI32 ? 1e6 : 100;
+  for (TestMatrix* matrix : {&product.a, &product.b, &*product.bias}) {
+    matrix->Fill([&](const Shape&) {
+      const double range = matrix == &*product.bias ? 100 : most;
+      return IsInteger(type) ? std::round(range * random.Real()) : random.Real();
+    });
+  }
+  for (TestMatrix* scale : {&*product.scale_a, &*product.scale_b}) {
+    scale->Fill([&](const Shape&) {
+      return whole ? static_cast<double>(random.Between(1, 999)) : 2 + random.Real();
+    });
+  }
+  product.scale_b->Set({0, 0, 3}, 0);
+  Compute(client, product);
+  return product;
+}
+
+TEST(Verify, FindsOneSmallErrorInAScaledProduct) {
+  const TestDaemon daemon;
+  for (const auto& [type, scale_type] :
+       {std::pair(kF32, kF32), std::pair(kF8E4M3, kBF16), std::pair(kF64, kF32),
+        std::pair(kC64, kF32), std::pair(kI8, kF32), std::pair(kI8, kI32), std::pair(kI8, kI64),
+        std::pair(kI32, kF64), std::pair(kI32, kI64)}) {
+    SCOPED_TRACE(Cat(type, " scaled by ", scale_type));
+    TestProduct product = Scaled(type, scale_type, daemon.client());
+    const Verification verdict = Check(product);
+    EXPECT_EQ(verdict.method, type == kI32 ? kSampled : kRandomVectors);
+    EXPECT_EQ(verdict.skipped, 0);
+    EXPECT_EQ(Check(product, false, INT64_MAX).compared, 2 * 90 * 70);
+    const Shape at{1, 77, 5};
+    const Wide right = product.out.Get(at);
+    const bool coarse = IsInteger(type) && !IsInteger(scale_type);
+    product.out.Set(at, coarse ? right * 1.01L : right + (IsInteger(type) ? 1.0L : 0.1L));
+    EXPECT_ERROR(Check(product, false, type == kI32 ? INT64_MAX : 0), kInternal,
+                 "matrix 2, row 78, column 6");
+  }
+}
+
+TEST(Verify, TellsTheActivationsApart) {
+  const TestDaemon daemon;
+  const std::array activations = {Activation::kGelu, Activation::kGeluErf, Activation::kSilu};
+  for (const Activation computed : activations) {
+    TestProduct product = Square(kF32, 10, daemon.client(), computed);
+    EXPECT_EQ(Check(product).compared, 100);
+    for (const Activation other : activations) {
+      product.settings.activation = other;
+      if (other != computed) {
+        EXPECT_ERROR(Check(product), kInternal, "the result is wrong");
+      }
+    }
+  }
 }
 
 using CliVerify = CliTest;

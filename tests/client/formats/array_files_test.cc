@@ -1,12 +1,11 @@
 // The formats whose header says what they hold: .npy, Matrix Market and safetensors.
 #include <algorithm>
 
+#include "client/formats/format.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/npy.h"
 #include "client/formats/safetensors.h"
-#include "common/base/text.h"
 #include "tests/support/errors.h"
-#include "tests/support/process.h"
 #include "tests/support/string_sink.h"
 
 namespace gemm::test {
@@ -41,7 +40,9 @@ TEST(Npy, RefusesWhatItCannotRead) {
   EXPECT_REFUSED(NpyAsCsv(Npy("'<f8'", false, "(-1, 2)", "")), "rows is -1");
   EXPECT_REFUSED(NpyAsCsv(Npy("'|O'", false, "(1,)", "")), "'|O'", "astype");
   EXPECT_REFUSED(NpyAsCsv(Npy("[('a', '<i4')]", false, "(1,)", "1234")), "structured");
-  EXPECT_REFUSED(NpyAsCsv(Npy("'|i1'", false, "()", "1")), "scalar");
+  const std::string scalar = Npy("'|i1'", false, "()", "\7");
+  EXPECT_REFUSED(ReadMatrix({"s.npy"}, {scalar, nullptr}, {}), "scalar");
+  EXPECT_EQ(AsCsv(ReadMatrix({"s.npy"}, {scalar, nullptr}, {.may_be_scalar = true}).view), "7\n");
   const std::string whole = Npy("'|i1'", false, "(1, 2)", "12");
   for (size_t length = 0; length < whole.size(); ++length) {
     EXPECT_REFUSED(NpyAsCsv(whole.substr(0, length)));
@@ -116,12 +117,11 @@ TEST(MatrixMarket, NamesWhatIsWrong) {
 }
 
 std::string Tensor(const std::string& header, const std::string& data,
-                   const std::optional<std::string>& name = std::nullopt,
-                   const TensorOptions& options = {}) {
+                   const std::optional<std::string>& name = std::nullopt) {
   const uint64_t length = header.size();
   const std::string bytes =
       std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;
-  return AsCsv(ReadSafetensors({bytes, nullptr}, name, options).view);
+  return AsCsv(ReadSafetensors({bytes, nullptr}, name).view);
 }
 
 TEST(Safetensors, ReadsATensorByName) {
@@ -136,66 +136,6 @@ TEST(Safetensors, ReadsATensorByName) {
   EXPECT_REFUSED(Tensor(header, data), "3 tensors",
                  "\n  e4  1 F8_E4M3\n  e5  1 F8_E5M2\n  half  1x1 BF16");
   EXPECT_REFUSED(Tensor(header, data, "w"), "no tensor 'w'", "half");
-}
-
-// A byte of `dtype` that is 1.5 in fp8, and the byte `other`.
-std::string BesideAnother(const std::string& name, const std::string& dtype,
-                          const std::string& other, const TensorOptions& options = {}) {
-  const std::string header =
-      Cat(R"({")", name, R"(":{"dtype":")", dtype, R"(","shape":[1],"data_offsets":[0,1]},")",
-          other, R"(":{"dtype":"U8","shape":[],"data_offsets":[1,2]}})");
-  return Tensor(header, "<2", name, options);
-}
-
-TEST(Safetensors, AQuantisedTensorIsNotReadWithoutItsScale) {
-  const std::vector<std::pair<std::string, std::string>> pairs = {
-      {"w", "w_scale"},
-      {"fc.weight", "fc.weight_scale"},
-      {"fc.weight", "fc.weight_scale_inv"},
-      {"fc.weight", "fc.scale_weight"},
-      {"fc.weight", "fc.qscale_weight"},
-      {"fc.weight", "fc.scale"},
-      {"fc.weight", "fc.SCB"},
-      {"fc.weight", "fc.weight.absmax"},
-      {"fc.qweight", "fc.scales"},
-      {"fc.weight_packed", "fc.weight_scale"},
-      {"fc.weight._data", "fc.weight._scale"},
-      {"fc._weight_qdata", "fc._weight_scale"},
-      {"fc.weight", "fc.weights_scaling_factor"},
-      {"fc.weight", "fc.per_channel_scale"},
-      {"fc.weight", "fc.weight_scaler"},
-      {"w", "scale_w"},
-      {"w", "w_inv_scale"},
-      {"w", "W_Scale"},
-      {"input", "input_scale"},
-      {"up_blocks", "up_scales"}};
-  for (const auto& [name, scale] : pairs) {
-    for (const char* dtype : {"F8_E4M3", "F8_E5M2", "I8", "U8"}) {
-      EXPECT_REFUSED(BesideAnother(name, dtype, scale), Quote(scale), "--unscaled");
-    }
-    EXPECT_EQ(BesideAnother(name, "F8_E4M3", scale, {.unscaled = true}), "1.5\n");
-  }
-  EXPECT_EQ(BesideAnother("fc.weight", "F8_E4M3", "fc2.weight_scale"), "1.5\n");
-  EXPECT_EQ(BesideAnother("fc.weight", "F8_E4M3", "fc.input_scale"), "1.5\n");
-  EXPECT_EQ(BesideAnother("fc.bias", "F8_E4M3", "fc.weight_scale"), "1.5\n");
-  EXPECT_EQ(BesideAnother("x", "F8_E4M3", "fc.weight_scale"), "1.5\n");
-  const std::string header = R"({"w":{"dtype":"I8","shape":[1],"data_offsets":[0,1]},
-      "w_2":{"dtype":"I8","shape":[1],"data_offsets":[1,2]},
-      "w_2_scale":{"dtype":"I8","shape":[1],"data_offsets":[2,3]}})";
-  EXPECT_EQ(Tensor(header, "\1\2\3", "w"), "1\n");
-  EXPECT_REFUSED(Tensor(header, "\1\2\3", "w_2"), "'w_2_scale'");
-  const std::string counts = R"({"counts":{"dtype":"I64","shape":[1],"data_offsets":[0,8]},
-      "scale":{"dtype":"I8","shape":[],"data_offsets":[8,9]}})";
-  EXPECT_EQ(Tensor(counts, "\7\0\0\0\0\0\0\0\2"s, "counts"), "7\n");
-}
-
-TEST(Safetensors, AScaleIsFoundInAnotherShard) {
-  const TemporaryFolder folder;
-  folder.Write("model.safetensors.index.json",
-               R"({"weight_map": {"w": "1.safetensors", "w_scale_inv": "2.safetensors"}})");
-  EXPECT_REFUSED(BesideAnother("w", "F8_E4M3", "x", {.path = folder / "1.safetensors"}),
-                 "'w_scale_inv' in", "2.safetensors");
-  EXPECT_EQ(BesideAnother("w", "F8_E4M3", "x", {.path = folder / "other.safetensors"}), "1.5\n");
 }
 
 TEST(Safetensors, NamesWhatIsWrong) {
