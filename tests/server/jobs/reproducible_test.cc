@@ -27,7 +27,7 @@ bool ReproducibleJobMoves(int64_t second_budget) {
     std::future<JobOutcome> outcome = ended->get_future();
     scheduler.Submit(scheduler.Admit("one"),
                      {.product = Canonicalize({.inputs = {scalar, scalar}}),
-                      .inputs = {buffers[0], buffers[0], nullptr, nullptr},
+                      .inputs = {buffers[0], buffers[0], nullptr, nullptr, nullptr, nullptr},
                       .outputs = {buffers[1]},
                       .reproducible = true},
                      [ended](JobOutcome end) { ended->set_value(std::move(end)); });
