@@ -108,7 +108,10 @@ class Client:
         alpha, beta   Numbers. Each is 1 by default; beta needs c.
         c             Broadcast to the result's shape.
         bias          One value for each position along the result's last axis.
-        activation    "relu" or "gelu".
+        scale_a       Multiplies a @ b: a real number, or one for each row of a, with the shape
+                      (m,) or (..., m, 1). If it is floating-point, so is a product of integers.
+        scale_b       Likewise, for each column of b: (n,) or (..., 1, n).
+        activation    "relu", "silu", "gelu" (the tanh form) or "gelu_erf".
         dtype         The type to compute in. By default that of all operands together.
         out_dtype     The type to round or widen floating-point sums to.
         tf32          Allows float32 and complex64 operands to be rounded to TF32.

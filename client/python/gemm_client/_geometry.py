@@ -7,6 +7,8 @@ import numpy
 
 from ._layout import Axes, Index, Layout, Shape
 
+SCALES = ("scale_a", "scale_b")
+
 _ALL = slice(None)
 
 
@@ -39,7 +41,12 @@ class Geometry:
             _ALL if has_cols else None,
         )
         left, right = (self._matrices(role, layouts[role]) for role in (self.left, self.right))
-        self._sort_axes(left, right, in_order)
+        self._scaled = {
+            "scale_a": (*self.batch, a[-2] if len(a) > 1 else 1, 1),
+            "scale_b": (*self.batch, 1, b[-1] if len(b) > 1 else 1),
+        }
+        scales = {role: self._scales(role, layouts[role]) for role in SCALES if role in layouts}
+        self._sort_axes(left, right, scales, in_order)
 
         extents = (*self.batch, left.shape[-2], right.shape[-1])
         order = [*self._shared, *self._rows, *self._cols]
@@ -51,6 +58,10 @@ class Geometry:
         """An operand or the output with all axes, and those of its batch, rows and columns."""
         if role == "bias":
             return self._to_full(layout), ([], [], self._cols)
+        if role in SCALES:
+            layout = self._scales(role, layout)
+            groups = (self._shared, self._rows, self._cols)
+            return layout, [axes if _differs_along(layout, axes) else [] for axes in groups]
         if role in ("c", "out"):
             layout = self._to_full(layout)
             varies = role == "out" or any(map(layout.varies, self._shared))
@@ -77,15 +88,38 @@ class Geometry:
             layout = layout.transposed()
         return layout.broadcast_to((*self.batch, *layout.shape[-2:]))
 
-    def _sort_axes(self, left: Layout, right: Layout, in_order: bool) -> None:
+    def _scales(self, role: str, layout: Layout) -> Layout:
+        """With the batch's axes, and a column for the left factor or a row for the right one."""
+        given, wanted = layout.shape, self._scaled[role]
+        if len(given) == 1 and role == "scale_a":
+            layout = layout.select((_ALL, None))
+        if not _broadcasts(layout.shape, wanted):
+            length, each = (
+                (wanted[-2], "row of a") if role == "scale_a" else (wanted[-1], "column of b")
+            )
+            raise ValueError(
+                f"{role} has the shape {given}, but must be one value, or have one for each "
+                f"{each}: the shape {(length,)}, or one that broadcasts to {wanted}"
+            )
+        layout = layout.broadcast_to(wanted)
+        return layout.transposed() if self.left == "b" else layout
+
+    def _sort_axes(
+        self, left: Layout, right: Layout, scales: Mapping[str, Layout], in_order: bool
+    ) -> None:
+        def free_of(factor: str, axes: Axes) -> list[int]:
+            """A factor's scale cannot vary along the other factor's rows or columns."""
+            scale = scales.get(f"scale_{factor}")
+            return [axis for axis in axes if scale is None or not _differs_along(scale, [axis])]
+
         axes = [axis for axis, extent in enumerate(self.batch) if extent != 1]
         of_right = [axis for axis in axes if right.varies(axis)]
         of_left = [axis for axis in axes if left.varies(axis) or axis not in of_right]
         self._left_varies, self._right_varies = bool(of_left), bool(of_right)
         left_only, right_only = [], []
         if not in_order and any(some not in ([], axes) for some in (of_left, of_right)):
-            left_only = [axis for axis in of_left if axis not in of_right]
-            right_only = [axis for axis in of_right if axis not in of_left]
+            left_only = free_of(self.right, [axis for axis in of_left if axis not in of_right])
+            right_only = free_of(self.left, [axis for axis in of_right if axis not in of_left])
         m = len(self.batch)
         self._shared = [axis for axis in range(m) if axis not in left_only + right_only]
         self._rows = [*left_only, m]
@@ -96,6 +130,11 @@ class Geometry:
 def geometry_of(layouts: tuple[tuple[str, Layout], ...], in_order: bool) -> Geometry:
     """Working one out takes as long as a small product does."""
     return Geometry(dict(layouts), in_order)
+
+
+def _differs_along(layout: Layout, axes: Axes) -> bool:
+    """Whether no one element can stand for all along these axes."""
+    return any(layout.varies(axis) or layout.shape[axis] == 0 for axis in axes)
 
 
 def _broadcasts(shape: Shape, to: Shape) -> bool:

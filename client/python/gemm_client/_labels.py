@@ -50,7 +50,14 @@ def of_product(operands: Mapping[str, Labels], a_ndim: int, b_ndim: int) -> Labe
     a, b = operands["a"] or (Axis(),) * a_ndim, operands["b"] or (Axis(),) * b_ndim
     both = _Pair("a", a, "b", b)
     both.merge(a[-1:], b[-2:][:1])
-    result = (*both.merge(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if b_ndim > 1 else ()))
+    batch, rows, cols = both.merge(a[:-2], b[:-2]), a[-2:-1], b[-1:] if b_ndim > 1 else ()
+    scale_a, scale_b = operands.get("scale_a", ()), operands.get("scale_b", ())
+    of_a, of_b = _Pair("a", a, "scale_a", scale_a), _Pair("b", b, "scale_b", scale_b)
+    result = (
+        *of_b.merge(of_a.merge(batch, scale_a[:-2]), scale_b[:-2]),
+        *(rows and of_a.merge(rows, scale_a[-2:][:1])),
+        *(cols and of_b.merge(cols, scale_b[-1:])),
+    )
     for role in ("c", "bias"):
         added = operands.get(role, ())
         result = _Pair("the product", result, role, added).merge(result, added)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _host, _labels, _types
 from ._errors import warn
-from ._geometry import geometry_of
+from ._geometry import SCALES, geometry_of
 from ._host import Place
 from ._layout import Axes, Layout, Shape
 from ._remote import PendingArray, RemoteArray
@@ -23,6 +23,8 @@ class SupportsDLPack(Protocol):
 OperandLike = ArrayLike | SupportsDLPack | RemoteArray | PendingArray
 Operand = Array | RemoteArray
 
+_ACTIVATIONS = (None, "relu", "gelu", "silu", "gelu_erf")
+
 
 class Options(TypedDict, total=False):
     """See `Client.matmul`."""
@@ -31,7 +33,9 @@ class Options(TypedDict, total=False):
     beta: complex | None
     c: OperandLike | None
     bias: OperandLike | None
-    activation: Literal["relu", "gelu"] | None
+    scale_a: OperandLike | None
+    scale_b: OperandLike | None
+    activation: Literal["relu", "gelu", "silu", "gelu_erf"] | None
     dtype: DTypeLike | None
     out_dtype: DTypeLike | None
     tf32: bool
@@ -47,10 +51,12 @@ class Request(NamedTuple):
     b: Place
     c: Place | None
     bias: Place | None
+    scale_a: Place | float | None
+    scale_b: Place | float | None
     alpha: complex
     beta: complex | None
     activation: int
-    compute_type: str
+    compute_type: str | None
     result_type: str
     tf32: bool
     priority: int
@@ -66,7 +72,7 @@ class Product:
     def __init__(self, a: OperandLike, b: OperandLike, options: Options, name: str) -> None:
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"there is no keyword argument {min(unknown)!r}")
-        given = {"a": a, "b": b, "c": options.get("c"), "bias": options.get("bias")}
+        given = {"a": a, "b": b} | {role: options.get(role) for role in ("c", "bias", *SCALES)}
         labels = {role: _labels.of(x) for role, x in given.items()}
         given = {
             role: x._operand() if isinstance(x, PendingArray) else x for role, x in given.items()
@@ -76,15 +82,24 @@ class Product:
         dtype = None if dtype is None else _types.checked("dtype", dtype)
         out_dtype = None if out_dtype is None else _types.checked("out_dtype", out_dtype)
         types: tuple[_types.DType, ...] = (operands["a"].dtype, operands["b"].dtype)
+        scales = {role: _scale(role, given[role]) for role in SCALES if given[role] is not None}
+        factors = _types.resolve(types, None, None)[0] if dtype is None else dtype
+        integral = _types.kind(factors) in "biu"
+        dequantizes = integral and any(map(_is_floating, scales.values()))
+        resolve = _types.resolve_dequantized if dequantizes else _types.resolve
+        for role, scale in scales.items():
+            if not isinstance(scale, int | float):
+                operands[role] = scale
+                types += (scale.dtype,) if integral and not dequantizes else ()
         for role in ("c", "bias"):
             if type(added := given[role]) in (bool, int, float, complex):
-                weak = _types.of_python_number(added, _types.resolve(types, dtype, None)[1])
+                weak = _types.of_python_number(added, resolve(types, dtype, None)[1])
                 operands[role] = numpy.array(added, _types.sum_type(weak))
                 types += (weak,)
             elif added is not None:
                 operands[role] = _operand(role, added)
                 types += (operands[role].dtype,)
-        self._compute, self.dtype = _types.resolve(types, dtype, out_dtype)
+        self._compute, self.dtype = resolve(types, dtype, out_dtype)
         layouts = tuple((role, _layout_of(operand)) for role, operand in operands.items())
         self.geometry = geometry_of(layouts, bool(name))
         self.labels = _labels.of_product(labels, operands["a"].ndim, operands["b"].ndim)
@@ -98,16 +113,19 @@ class Product:
         compute, self.carrier = _types.on_server(
             self._compute, self.dtype, carriers, places[self.geometry.left].spec.cols
         )
+        sent = {role: x for role, x in scales.items() if isinstance(x, int | float)} | places
         beta, timeout = options.get("beta"), options.get("timeout")
         self.request = Request(
             places[self.geometry.left],
             places[self.geometry.right],
             places.get("c"),
             places.get("bias"),
+            sent.get(f"scale_{self.geometry.left}"),
+            sent.get(f"scale_{self.geometry.right}"),
             alpha=_number("alpha", options.get("alpha", 1)),
             beta=None if beta is None else _number("beta", beta),
-            activation=_choice("activation", options.get("activation"), (None, "relu", "gelu")),
-            compute_type=_types.NAMES[compute],
+            activation=_choice("activation", options.get("activation"), _ACTIVATIONS),
+            compute_type=None if dequantizes else _types.NAMES[compute],
             result_type=_types.NAMES[self.carrier],
             tf32=bool(options.get("tf32")),
             priority=_choice(
@@ -165,10 +183,11 @@ class Product:
         """gemmd's result is right only in its low bits, or only in being 0 or not."""
         request = self.request
         scaled = request.alpha != 1 or request.beta not in (None, 0, 1)
+        scaled |= any(isinstance(x, int) and x != 1 for x in (request.scale_a, request.scale_b))
         for refused, what in (
             (request.activation, "an activation"),
             (request.name, "a name"),
-            (scaled and self.dtype.kind == "b", "alpha or beta"),
+            (scaled and self.dtype.kind == "b", "alpha or beta, or a number as a scale"),
         ):
             if refused:
                 raise TypeError(
@@ -191,6 +210,24 @@ def nanoseconds(what: str, seconds: float) -> int:
 
 def _operand(role: str, given: object) -> Operand:
     return given if isinstance(given, RemoteArray) else _host.as_array(role, given)
+
+
+def _scale(role: str, given: Any) -> Operand | float:
+    """A number where it can be one: gemmd then folds it into alpha."""
+    if isinstance(given, int):
+        return int(given)
+    scale = _operand(role, given)
+    if _types.kind(scale.dtype) == "c":
+        raise TypeError(f"{role} is {scale.dtype}, but must be real")
+    if isinstance(scale, numpy.ndarray) and scale.ndim == 0 and _is_floating(scale):
+        return float(scale)
+    return scale
+
+
+def _is_floating(scale: Operand | float) -> bool:
+    if isinstance(scale, int | float):
+        return isinstance(scale, float)
+    return _types.kind(scale.dtype) == "f"
 
 
 def _layout_of(operand: Operand) -> Layout:

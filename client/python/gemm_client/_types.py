@@ -111,6 +111,25 @@ def resolve(
     return compute, out_dtype
 
 
+@cache
+def resolve_dequantized(
+    operands: tuple[DType, ...], dtype: DType | None, out_dtype: DType | None
+) -> tuple[DType, DType]:
+    """Likewise for integer factors with a floating-point scale, whose sums never wrap.
+
+    The first type only says that all values are to be carried whole: gemmd picks its own.
+    """
+    factors = _promote(*operands[:2])
+    if dtype is not None and not numpy.can_cast(_stand_in(factors), dtype):
+        raise TypeError(f"with a floating-point scale, dtype must hold {factors}, but is {dtype}")
+    result = _promote(TYPES["f32"], factors if dtype is None else dtype)
+    if dtype is None:
+        result = _promote(result, *operands[2:])
+    for added in operands[2:]:
+        check_cast("an operand", added, result)
+    return resolve((result, result), None, out_dtype)
+
+
 def of_python_number(value: Any, beside: DType) -> DType:
     """As in NumPy, it has no precision of its own, and widens only to another kind."""
     plain = _stand_in(beside)

@@ -30,6 +30,11 @@ Scalar ScalarOf(nb::handle number) {
   return nb::cast<std::complex<double>>(number);
 }
 
+std::optional<Scale> ScaleOf(nb::handle scale) {
+  if (scale.is_none()) return std::nullopt;
+  return nb::isinstance<nb::tuple>(scale) ? Scale(OperandOf(scale)) : Scale(ScalarOf(scale));
+}
+
 const char* NameBeyondNumpy(const nb::dlpack::dtype& type) {
   using enum nb::dlpack::dtype_code;
   switch (static_cast<nb::dlpack::dtype_code>(type.code)) {
@@ -52,10 +57,14 @@ Request::Request(nb::handle request)
     : a(OperandOf(request.attr("a"))), b(OperandOf(request.attr("b"))) {
   if (const nb::object c = request.attr("c"); !c.is_none()) options.c = OperandOf(c);
   if (const nb::object bias = request.attr("bias"); !bias.is_none()) options.bias = OperandOf(bias);
+  options.scale_a = ScaleOf(request.attr("scale_a"));
+  options.scale_b = ScaleOf(request.attr("scale_b"));
   options.alpha = ScalarOf(request.attr("alpha"));
   if (const nb::object beta = request.attr("beta"); !beta.is_none()) options.beta = ScalarOf(beta);
   options.activation = static_cast<Activation>(Field<int>(request, "activation"));
-  options.compute_type = ParseElementType(Field<std::string>(request, "compute_type"));
+  if (const auto type = Field<std::optional<std::string>>(request, "compute_type")) {
+    options.compute_type = ParseElementType(*type);
+  }
   options.result_type = ParseElementType(Field<std::string>(request, "result_type"));
   options.tf32 = Field<bool>(request, "tf32");
   options.priority = static_cast<Priority>(Field<int>(request, "priority"));

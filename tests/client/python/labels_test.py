@@ -42,6 +42,20 @@ PRODUCTS = {
     ),
     "bias": (lambda client, ab, _: client.matmul(EYE, FRAME, bias=ab)[0], [2, 12]),
     "c and bias": (lambda client, ab, _: client.matmul(EYE, EYE, c=AB, bias=ab)[0], [3, 20]),
+    "scale_a": (lambda client, _, xy: client.matmul(FRAME, AB, scale_a=xy), [21, 430]),
+    "scale_a as a frame": (
+        lambda client, _, xy: client.matmul(FRAME, AB, scale_a=xy.to_frame()),
+        [21, 430],
+    ),
+    "scale_b": (lambda client, ab, _: client.matmul(EYE, FRAME, scale_b=ab)[0], [1, 20]),
+    "scale_b as a frame": (
+        lambda client, ab, _: client.matmul(XY, FRAME, scale_b=ab.to_frame().T),
+        [31, 420],
+    ),
+    "a stored scale and bias": (
+        lambda client, ab, _: client.matmul(EYE, EYE, scale_b=client.put(ab), bias=AB)[0],
+        [2, 10],
+    ),
     "stored": (lambda client, ab, _: client.put(FRAME) @ ab, [21, 43]),
     "both stored": (lambda client, ab, _: client.put(FRAME) @ client.put(ab), [21, 43]),
     "transposed": (lambda client, _, xy: client.put(FRAME).T.mT.T @ xy, [31, 42]),
