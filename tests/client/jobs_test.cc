@@ -204,6 +204,57 @@ TEST_F(ClientJobs, ARequestIdIsNotRepeatedWithOtherOperandsOrOptions) {
   EXPECT_REFUSED(submit(client_.Find("a"), wide, Priority::kHigh), "a different product");
 }
 
+TEST_F(ClientJobs, ARequestIdTellsScalesApart) {
+  const auto submit = [&](const char* id, const std::optional<Scale>& a,
+                          const std::optional<Scale>& b) {
+    return client_.Submit(a_.view(), b_.view(), {.request_id = id, .scale_a = a, .scale_b = b})
+        .id();
+  };
+  const std::string id = submit("number", 2, {});
+  EXPECT_EQ(submit("number", 2, {}), id);
+  EXPECT_REFUSED(submit("number", 3, {}), "a different product");
+  EXPECT_REFUSED(submit("number", 2.0, {}), "a different product");
+  EXPECT_REFUSED(submit("number", {}, 2), "a different product");
+  EXPECT_REFUSED(submit("number", {}, {}), "a different product");
+
+  const Ints scale = Ints::Of(8, 1, random_);
+  const std::string other = submit("matrix", scale.view(), {});
+  EXPECT_EQ(submit("matrix", scale.view(), {}), other);
+  EXPECT_REFUSED(submit("matrix", Ints::Of(8, 1, random_).view(), {}), "a different product");
+  EXPECT_REFUSED(submit("matrix", {}, scale.view()), "a different product");
+}
+
+TEST_F(ClientJobs, AScaleMayBeAJobThatHasNotEndedOrAnyOtherOperand) {
+  const Ints x = Ints::Of(8, 1, random_);
+  const Ints y = Ints::Of(1, 8, random_);
+  rig_.device().Hold();
+  const Job rows = client_.Submit(a_.view(), x.view());
+  const Job scaled =
+      client_.Submit(a_.view(), b_.view(), {.scale_a = rows, .scale_b = client_.Put(y.view())});
+  EXPECT_FALSE(rows.Status().ended());
+  rig_.device().Release();
+  const Ints expected = (a_ * b_).Scaled(a_ * x, y);
+  EXPECT_EQ(Values(scaled.Wait()), expected);
+  EXPECT_EQ(
+      Values(client_.Multiply(a_.view(), b_.view(), {.scale_a = rows.Wait(), .scale_b = y.view()})),
+      expected);
+}
+
+TEST_F(ClientJobs, ASubmissionThatIsUploadedMayHaveFiveStoredInputs) {
+  const Ints tall = Ints::Of(40'000, 8, random_);
+  const Ints rows = Ints::Of(40'000, 1, random_);
+  const Ints cols = Ints::Of(1, 8, random_);
+  const auto zeros = [&](int64_t height) {
+    return client_.Put(Ints{height, 8, std::vector<int32_t>(height * 8)}.view());
+  };
+  const Job job = client_.Submit(tall.view(), client_.Put(b_.view()),
+                                 {.c = zeros(40'000),
+                                  .bias = zeros(1),
+                                  .scale_a = client_.Put(rows.view()),
+                                  .scale_b = client_.Put(cols.view())});
+  EXPECT_EQ(Values(job.Wait()), (tall * b_).Scaled(rows, cols));
+}
+
 TEST_F(ClientJobs, ARequestIdTellsApartOperandsThatDifferInTheirLastElement) {
   const Ints tall = Ints::Of(40'001, 32, random_);
   const Ints x = Ints::Of(32, 1, random_);

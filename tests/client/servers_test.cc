@@ -148,6 +148,8 @@ TEST_F(Servers, OperandsOnDifferentServersAreRefused) {
   EXPECT_REFUSED(client_.Multiply(a, b), "different servers", "A is on '" + one_.address(),
                  "B is on '" + two_.address());
   EXPECT_REFUSED(client_.Submit(a, a, {.name = NameOn(two_)}), "the name", "A is on");
+  EXPECT_REFUSED(client_.Multiply(a, a, {.scale_b = b.Block(0, 0, 1, 1)}),
+                 "scale_b is on '" + two_.address());
   const TemporaryFolder folder;
   const Ended ended = Process(folder, {"gemm-client", "--server", both_, "multiply",
                                        "@" + NameOn(one_), "@" + NameOn(two_)})

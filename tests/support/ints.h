@@ -49,6 +49,15 @@ struct Ints {
     return product;
   }
 
+  /// `column` has a value for each row, and `row` one for each column.
+  Ints Scaled(const Ints& column, const Ints& row) const {
+    Ints scaled = column * row;
+    for (size_t i = 0; i < values.size(); ++i) {
+      scaled.values[i] = static_cast<int32_t>(int64_t{scaled.values[i]} * values[i]);
+    }
+    return scaled;
+  }
+
   bool operator==(const Ints&) const = default;
 };
 

@@ -102,6 +102,28 @@ TEST_P(DataPathTest, ProductsOfAnyLayoutPaddingAndBatch) {
   EXPECT_LE(rig_.frontend().Info().devices[0].memory.pooled_bytes, GetParam().options.device_bytes);
 }
 
+// Each scale in turn is large enough to be lent.
+TEST_P(DataPathTest, LongScalesAreLentAndMayLieInTheOutput) {
+  Random random(4);
+  for (const auto& [m, n] : {std::pair(20'000, 2), std::pair(2, 20'000)}) {
+    const Ints a = Ints::Of(m, 3, random);
+    const Ints b = Ints::Of(3, n, random);
+    const Ints rows = Ints::Of(m, 1, random);
+    const Ints cols = Ints::Of(1, n, random);
+    const Ints expected = (a * b).Scaled(rows, cols);
+    MultiplyOptions options{.scale_a = rows.view(), .scale_b = cols.view()};
+    EXPECT_EQ(Values(client_.Multiply(a.view(), b.view(), options)), expected);
+
+    Ints out = Ints::Of(m, n, random);
+    const Ints& longer = m > n ? rows : cols;
+    const auto tail = std::span(out.values).first(longer.values.size());
+    std::ranges::copy(longer.values, tail.begin());
+    (m > n ? options.scale_a : options.scale_b) = RowMajor(tail, longer.rows, longer.cols);
+    client_.MultiplyInto(RowMajor(out.values, m, n), a.view(), b.view(), options);
+    EXPECT_EQ(out, expected);
+  }
+}
+
 TEST_P(DataPathTest, PutAndGetKeepEveryElement) {
   Random random(2);
   for (int i = 0; i < 6; ++i) {

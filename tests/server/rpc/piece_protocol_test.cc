@@ -170,6 +170,19 @@ TEST_F(PieceProtocol, OperandsAndTheResultAreLent) {
   EXPECT_TRUE(Empties());
 }
 
+TEST_F(PieceProtocol, LentScalesAreNumberedAfterTheResult) {
+  const Ints rows = Ints::Of(product_.rows, 1, random_);
+  const Ints cols = Ints::Of(1, product_.cols, random_);
+  stream_.matrices[5] = BytesOf(rows);
+  stream_.matrices[6] = BytesOf(cols);
+  stream_.Send(Cat("multiply { product { a { lent: true ", ViewOf(a_), " } b { lent: true ",
+                   ViewOf(b_), " } scale_a { matrix { lent: true ", ViewOf(rows),
+                   " } } scale_b { matrix { lent: true ", ViewOf(cols),
+                   " } } output { lent: true } } }"));
+  ASSERT_TRUE(stream_.Finish().has_multiply());
+  EXPECT_TRUE(stream_.matrices[4] == BytesOf(product_.Scaled(rows, cols)));
+}
+
 TEST_F(PieceProtocol, LentOperandsMayHaveAnInlineResult) {
   stream_.Send(Cat("multiply { ", LentProduct(""), " }"));
   EXPECT_TRUE(stream_.Finish().multiply().data() == BytesOf(product_));

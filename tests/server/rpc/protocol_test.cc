@@ -48,6 +48,19 @@ TEST_F(ProtocolTest, WhatIsLeftOutMeansTheUsualThing) {
   EXPECT_GT(result_.timings().computing_ns(), 0);
 }
 
+TEST_F(ProtocolTest, AScaleIsANumberOrAMatrix) {
+  v1::MultiplyRequest request = With(OuterProduct(2, 2), "scale_a { number { real: 0.25 } }");
+  v1::Operand& scale = *request.mutable_product()->mutable_scale_b()->mutable_matrix();
+  *scale.mutable_view() = F32View(2, 1);
+  scale.set_data(Bytes({2048, -2048}));
+  ASSERT_EQ(Multiply(request), "");
+  EXPECT_THAT(Floats(result_.data()), ElementsAre(1024, -1024, 1024, -1024));
+  for (const char* activation : {"SILU", "GELU_ERF"}) {
+    ASSERT_EQ(Multiply(With(request, Cat("activation: ACTIVATION_", activation))), "");
+    EXPECT_THAT(Floats(result_.data()), ElementsAre(1024, 0, 1024, 0));
+  }
+}
+
 TEST_F(ProtocolTest, InlineOperandsMayHavePadding) {
   v1::MultiplyRequest request = OuterProduct(2, 1);
   v1::Operand& a = *request.mutable_product()->mutable_a();
@@ -72,6 +85,12 @@ TEST_F(ProtocolTest, BadRequestsAreNamedAndTheDaemonKeepsServing) {
       {"transpose_a: true", "it would fit with A not transposed"},
       {"beta { real: 2 }", "no C"},
       {"alpha {}", "alpha is present, but has no"},
+      {"scale_a {}", "scale_a is present, but has neither"},
+      {"scale_b { number {} }", "scale_b is present, but has no"},
+      {"scale_b { number { complex { imaginary: 1 } } }", "scale_b has the imaginary part 1"},
+      {Cat("scale_a { matrix { data: 'abcdabcdabcd' view { ", kF32Rows,
+           " rows: 3 columns: 1 } } }"),
+       "scale_a is 3x1"},
       {"c { data: 'abcd' }", "C: inline data needs a view"},
       {"c { view { layout: LAYOUT_ROW_MAJOR } }", "C: type is unspecified"},
       {"bias { view { type: ELEMENT_TYPE_F32 } }", "bias: layout is unspecified"},
