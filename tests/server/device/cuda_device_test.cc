@@ -212,7 +212,7 @@ TEST(GpuDevice, HugeLeadingDimension) {
         {.type = ElementType::kF16, .rows = 2, .cols = 8, .leading_dimension = kLeading},
         a->size()};
     rig.Run({.product = Canonicalize(request),
-             .inputs = {a, b, nullptr, nullptr},
+             .inputs = {a, b, nullptr, nullptr, nullptr, nullptr},
              .outputs = {rig.NewBuffer(product.out)}},
             product);
     EXPECT_EQ(product.out.Values().front(), 8);
