@@ -162,12 +162,13 @@ ProductRequest AnyRequest(Choices& choices) {
     request.inputs[which] = input({batch, 1, choices.OneIn(8) ? 1 : length}, choices.OneIn(2), own);
   };
   const bool scaled = choices.OneIn(type == ElementType::kF8E4M3 ? 2 : 8);
+  ElementType usual = SumType(type);
   if (scaled) {
+    usual = Promote(type, ElementType::kF32);
     add_scale(kScaleA, m, request.settings.scale_a);
     add_scale(kScaleB, n, request.settings.scale_b);
   }
   if (choices.OneIn(2)) {
-    const ElementType usual = scaled ? Promote(type, ElementType::kF32) : SumType(type);
     const ElementType result = request.settings.result_type.value_or(usual);
     request.output = AnyView(choices, result, {batched ? batch : 1, m, n});
   }

@@ -49,9 +49,9 @@ struct Ints {
     return product;
   }
 
-  /// `column` has a value for each row, and `row` one for each column.
-  Ints Scaled(const Ints& column, const Ints& row) const {
-    Ints scaled = column * row;
+  /// The first is a column, and the second a row.
+  Ints Scaled(const Ints& scale_a, const Ints& scale_b) const {
+    Ints scaled = scale_a * scale_b;
     for (size_t i = 0; i < values.size(); ++i) {
       scaled.values[i] = static_cast<int32_t>(int64_t{scaled.values[i]} * values[i]);
     }

@@ -159,7 +159,8 @@ long double RelativeBound(const TestProduct& product, int64_t k, int64_t scales,
 // What gelu, silu and gelu_erf multiply x by.
 long double Gate(Activation activation, long double x) {
   if (activation == Activation::kSilu) return (1 + std::tanh(x / 2)) / 2;
-  if (activation == Activation::kGeluErf) return (1 + std::erf(x / std::sqrt(2.0L))) / 2;
+  if (activation == Activation::kGeluErf)
+    return (1 + std::erf(x / std::numbers::sqrt2_v<long double>)) / 2;
   const long double inner =
       std::sqrt(2 / std::numbers::pi_v<long double>) * (x + (0.044715L * x * x * x));
   return (1 + std::tanh(inner)) / 2;

@@ -64,6 +64,12 @@ ProductSettings RandomSettings(ElementType type, bool exact, Random& random) {
   return settings;
 }
 
+Shape RandomScaleShape(int64_t batch, int64_t length, Random& random) {
+  Shape shape{random.OneIn(2) ? 1 : batch, 1, random.OneIn(5) ? 1 : length};
+  if (random.OneIn(2)) std::swap(shape.rows, shape.cols);
+  return shape;
+}
+
 }  // namespace
 
 ProductRequest TestProduct::Request() const {
@@ -152,9 +158,7 @@ TestProduct RandomScaledProduct(ElementType type, int64_t shortest, int64_t long
     const ElementType own = TypeFor(usual, random, [&](ElementType from) {
       return Converts(usual, from) && !(floating && IsInteger(type) && IsInteger(from));
     });
-    Shape shape{random.OneIn(2) ? 1 : d.batch, 1, random.OneIn(5) ? 1 : length};
-    if (random.OneIn(2)) std::swap(shape.rows, shape.cols);
-    matrix = TestMatrix::Scattered(own, shape, random);
+    matrix = TestMatrix::Scattered(own, RandomScaleShape(d.batch, length, random), random);
     matrix->Fill([&](const Shape&) { return RandomValue(own, usual, product.exact, random); });
   };
   ProductSettings& settings = product.settings;

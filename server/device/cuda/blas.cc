@@ -76,7 +76,8 @@ BlasProblem Describe(const Multiply& op) {
 
 template <class Setter, class Handle, class Attribute, class Value>
 void Set(Setter setter, const Handle& handle, Attribute attribute, Value value) {
-  Check(setter(handle.get(), attribute, &value, sizeof value), "setting a cuBLASLt attribute");
+  Check(setter(handle.get(), attribute, static_cast<const void*>(&value), sizeof value),
+        "setting a cuBLASLt attribute");
 }
 
 template <class Value>

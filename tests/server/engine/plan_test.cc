@@ -33,13 +33,17 @@ DeviceTraits RandomTraits(Random& random) {
   return traits;
 }
 
+TestProduct ProductOfCase(int number, Random& random) {
+  if (number >= 3400) return RandomQuantizedProduct(16, 96, random);
+  const auto draw = number < 3000 ? RandomProduct : RandomScaledProduct;
+  return draw(random.From(kElementTypes), 0, 70, random);
+}
+
 TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
   Random random(1);
   std::map<std::string, int> seen;
   for (int i = 0; i < 3600 && !HasFailure(); ++i) {
-    const auto draw = i < 3000 ? RandomProduct : RandomScaledProduct;
-    const TestProduct test = i < 3400 ? draw(random.From(kElementTypes), 0, 70, random)
-                                      : RandomQuantizedProduct(16, 96, random);
+    const TestProduct test = ProductOfCase(i, random);
     SCOPED_TRACE(Cat("case ", i, "\n", test.Describe()));
     const DeviceTraits traits = RandomTraits(random);
     const Residency residency{test.stored, traits.shares_host_memory || random.OneIn(4)};
@@ -51,8 +55,9 @@ TEST(Plan, WritesEachElementOnceWithinItsBudgetAndWithoutRaces) {
     const bool summed_in_result = FollowPlan(tiling, checker);
     checker.ExpectResultWrittenOnce();
     seen["slabs summed in the result"] += summed_in_result ? 1 : 0;
-    seen["scales fused, in pieces"] += tiling.fuses_scales && !tiling.single_piece ? 1 : 0;
-    seen["realigned"] += tiling.realigns ? 1 : 0;
+    seen["scales fused, in pieces"] +=
+        static_cast<int>(tiling.fuses_scales && !tiling.single_piece);
+    seen["realigned"] += static_cast<int>(tiling.realigns);
 
     const Factor& left = tiling.factors[0];
     seen["one piece"] += tiling.single_piece ? 1 : 0;
