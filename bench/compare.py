@@ -97,6 +97,8 @@ def words_of(step: Step) -> list[str]:
 def measurement_line(record: Record) -> str:
     if "error" in record:
         figures = f"FAILED: {record['error']}"
+    elif "largest_error" in record:
+        figures = f"error {record['largest_error']:.2f} x 2^-24"
     elif "bytes" in record:
         figures = ", ".join(
             f"{key} {size / 2**20:.0f} MiB" for key, size in record["bytes"].items()

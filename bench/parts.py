@@ -210,6 +210,49 @@ def i32() -> Part:
     )
 
 
+def f32() -> Part:
+    def error_over(r: Results, subject: str, p: Problem) -> float:
+        ours, theirs = (r.find(s, p)[0]["largest_error"] for s in (subject, "torch-error"))
+        return float(ours / theirs)
+
+    squares = [square("f32", n) for n in (4096, 8192, 16384)]
+    kinds = ("normal", "uniform", "lognormal", "wide")
+    data = [replace(squares[0], name=f"f32 4096 {kind}") for kind in kinds]
+    real = [problem for problem in real_shapes() if problem.dtype == "f32"]
+    call = Row("", "cublasGemmEx", "gemmd-stored-call", squares, speed_over("cublas"))
+    error = Row("", "cuBLAS's", "python-error", data, error_over, must=1.5, aim=0.2, at_most=True)
+    worst = replace(call, work="f32 in shapes.csv, the worst call", problems=real, combine=min)
+    on_device = replace(worst, subject="kernels-gemmd", ratio=speed_over("kernels-cublas"))
+    ordinary = Row(
+        "f32 8192, ordinary arrays", "--split-f32 off", "gemmd", [], speed_over("gemmd-unsplit")
+    )
+    return Part(
+        [
+            Step(["gemmd-stored-call", "cublas"], squares + real, seconds=0.04),
+            Step(["kernels-gemmd", "kernels-cublas"], real, seconds=0.04),
+            Step(["gemmd", "gemmd-unsplit"], squares[1:2], seconds=0.5),
+            Step(["python-error", "torch-error"], data),
+        ],
+        [
+            *(
+                replace(call, work=f"{p.name}, stored", problems=[p], must=1.7, aim=2.2)
+                for p in squares
+            ),
+            *(replace(error, work=f"the largest error, {p.name}", problems=[p]) for p in data),
+            replace(on_device, work="f32 in shapes.csv, the worst device time", must=0.9, aim=1),
+            worst,
+            replace(ordinary, problems=squares[1:2], must=1.2, aim=1.5),
+        ],
+    )
+
+
+def fp8() -> Part:
+    # Its subjects make operands of their own.
+    one = [Problem("fp8 8192 with scales", 8192, 8192, 8192)]
+    row = Row(one[0].name, "torch._scaled_mm", "python-scaled", one, speed_over("torch-scaled"))
+    return Part([Step(["python-scaled", "torch-scaled"], one)], [replace(row, must=0.9, aim=1.1)])
+
+
 def cpu() -> Part:
     one = [Problem("f32 4096 on the CPU", 4096, 4096, 4096)]
     work = "CPU device, f32 4096"
@@ -290,6 +333,8 @@ PARTS = {
         launches,
         awkward,
         i32,
+        f32,
+        fp8,
         cpu,
         memory,
         python,

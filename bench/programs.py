@@ -1,16 +1,28 @@
-"""The programs that are measured: those in GEMM_BIN, or else in build/bin."""
+"""The programs that are measured: those in GEMM_BIN or else in build/bin, and Python's libraries."""
 
 import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 BIN = Path(os.environ.get("GEMM_BIN", HERE.parent / "build" / "bin")).resolve()
 LIB = BIN.parent / "lib"
 PYTHON = BIN.parent / "python"
+
+
+@cache
+def library(name: str) -> Any:
+    """Imported on first use, so that a missing one fails only the peers that need it."""
+    module = import_module(name)
+    if name == "torch":
+        module.set_float32_matmul_precision("highest")  # No TF32.
+    return module
 
 
 @contextmanager

@@ -12,14 +12,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from importlib import import_module
 from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy
 
+import python_resident
 from problems import Problem
-from programs import daemon
+from programs import daemon, library
 from python_trial import Array, Trial, milliseconds
 from rows import Record
 
@@ -29,15 +28,6 @@ GRPC_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
 ]
 EXTENTS = struct.Struct("<4i")  # m, n and k, and padding that keeps the operands aligned.
-
-
-@cache
-def library(name: str) -> Any:
-    """Imported on first use, so that a missing one fails only the peers that need it."""
-    module = import_module(name)
-    if name == "torch":
-        module.set_float32_matmul_precision("highest")  # No TF32.
-    return module
 
 
 def torch_product(a: Array, b: Array, out: Array) -> Callable[[], None]:
@@ -198,6 +188,10 @@ def main() -> bool:
         "cupy-resident": time_cupy_resident,
         "numpy": time_numpy,
         "python-gemmd": partial(time_gemmd, backend=sys.argv[1]),
+        "torch-error": python_resident.error_of_torch,
+        "python-error": python_resident.error_of_gemmd,
+        "torch-scaled": python_resident.time_torch_scaled,
+        "python-scaled": python_resident.time_gemmd_scaled,
     }
     # Each problem's operands are made once, for all of its subjects.
     work: dict[str, list[tuple[str, float]]] = {}

@@ -35,8 +35,9 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2) # Debian 12's does not know that nvcc has 
 endif()
 
 if(NOT architectures_given)
-  # Machine code serves its whole major version; the driver compiles the PTX for any other.
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  # Machine code serves its whole major version; the driver compiles the PTX for any other. 90a
+  # has the instructions that only Hopper has.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90a-real 90-virtual)
   if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
     list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
   endif()

@@ -118,7 +118,8 @@ void Serve(const DaemonOptions& options, const BackendOpener& open_backend) {
 
   Gate gate(options.access);
   const std::vector<Listener> listeners = ClaimAddresses(options, gate);
-  const Backend backend = open_backend(options.backend, options.devices, options.streams);
+  const Backend backend =
+      open_backend(options.backend, options.devices, options.streams, options.split_f32);
   if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
   for (const auto& device : backend.devices) CheckDevice(*device);
   SteadyClock clock;

@@ -7,7 +7,7 @@
 
 namespace gemm {
 
-using BackendOpener = std::function<Backend(BackendChoice, const std::vector<int>&, int)>;
+using BackendOpener = std::function<Backend(BackendChoice, const std::vector<int>&, int, bool)>;
 
 /// All of gemmd, on the devices that `open_backend` gives. Returns its exit status.
 int RunDaemon(int argc, const char* const* argv, const BackendOpener& open_backend);

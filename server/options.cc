@@ -34,6 +34,11 @@ BackendChoice ParseBackend(const std::string& text) {
   Refuse(Quote(text), " is not auto, cuda or cpu");
 }
 
+bool ParseSwitch(const std::string& text) {
+  if (text != "on" && text != "off") Refuse(Quote(text), " is not on or off");
+  return text == "on";
+}
+
 auto IntegerBetween(int least, int most) {
   return [=](std::string_view text) {
     const int64_t value = ParseInteger(text);
@@ -139,6 +144,8 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
       "Such as 0,1, among CUDA_VISIBLE_DEVICES or else in PCI order; default: 0");
   add("--streams", "N", options.streams, IntegerBetween(1, 64),
       "Jobs at once on each device; default: 4");
+  add("--split-f32", "on|off", options.split_f32, ParseSwitch,
+      "Large f32 and c64 products on tensor cores, at full precision; default: on");
   add("--device-memory", "SIZE", options.device_memory, ParseBudget,
       "On each device; default: 90% of what is free");
   add("--host-memory", "SIZE", options.host_memory, ParseBudget,

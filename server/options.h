@@ -19,6 +19,7 @@ struct DaemonOptions {
   BackendChoice backend = BackendChoice::kAuto;
   std::vector<int> devices = {0};
   int streams = 4;
+  bool split_f32 = true;
   std::optional<int64_t> device_memory;
   std::optional<int64_t> host_memory;
   std::optional<int64_t> shared_memory;

@@ -87,8 +87,10 @@ Matrix AllocateCopy(const Client& client, const View& view) {
 
 }  // namespace
 
-Daemons::Running::Running(const std::string& address, const std::string& backend)
-    : process(StartDaemon(address, {"--backend", backend})), client(process.address().ToString()) {
+Daemons::Running::Running(const std::string& address, const std::string& backend, bool splits_f32)
+    : process(
+          StartDaemon(address, {"--backend", backend, "--split-f32", splits_f32 ? "on" : "off"})),
+      client(process.address().ToString()) {
   client.Info();
 }
 
@@ -100,6 +102,11 @@ const Daemons::Running& Daemons::Local() {
 const Daemons::Running& Daemons::OverTcp() {
   if (!over_tcp_) over_tcp_ = std::make_unique<Running>("127.0.0.1:0", backend_);
   return *over_tcp_;
+}
+
+const Daemons::Running& Daemons::Unsplit() {
+  if (!unsplit_) unsplit_ = std::make_unique<Running>(PrivateAddress(), backend_, false);
+  return *unsplit_;
 }
 
 DaemonProcess Daemons::StartUnused() const {

@@ -51,6 +51,7 @@ Subject FindSubject(std::string_view name, Daemons& daemons) {
   };
   const std::map<std::string_view, Subject> subjects = {
       {"gemmd", locally(TimeMultiply)},
+      {"gemmd-unsplit", [&](const Trial& t) { return TimeMultiply(t, daemons.Unsplit().client); }},
       {"gemmd-once", locally(TimeMultiplyOnce)},
       {"gemmd-first", [&](const Trial& t) { return TimeFirstCall(t, daemons); }},
       {"gemmd-first-seen",

@@ -19,7 +19,7 @@ class Daemons {
   explicit Daemons(std::string backend) : backend_(std::move(backend)) {}
 
   struct Running {
-    Running(const std::string& address, const std::string& backend);
+    Running(const std::string& address, const std::string& backend, bool splits_f32 = true);
 
     const DaemonProcess process;
     const Client client;  ///< It has connected.
@@ -27,6 +27,8 @@ class Daemons {
 
   const Running& Local();
   const Running& OverTcp();
+  /// A local one with --split-f32 off.
+  const Running& Unsplit();
   /// Another local one, which is ready and has never had a client.
   DaemonProcess StartUnused() const;
 
@@ -34,6 +36,7 @@ class Daemons {
   std::string backend_;
   std::unique_ptr<Running> local_;
   std::unique_ptr<Running> over_tcp_;
+  std::unique_ptr<Running> unsplit_;
 };
 
 /// A new process's first Multiply, connecting included. Each process has an unused daemon.

@@ -31,8 +31,14 @@ Backend OpenBackendWith(const GpuDriver& driver, BackendChoice choice,
   return backend;
 }
 
-Backend OpenBackend(BackendChoice choice, const std::vector<int>& ordinals, int lanes) {
-  return OpenBackendWith({WhyNoCuda, DescribeGpu, OpenGpu}, choice, ordinals, lanes);
+Backend OpenBackend(BackendChoice choice, const std::vector<int>& ordinals, int lanes,
+                    bool may_split_f32) {
+  const auto describe = [=](int ordinal) {
+    GpuInfo gpu = DescribeGpu(ordinal);
+    gpu.may_split_f32 = may_split_f32;
+    return gpu;
+  };
+  return OpenBackendWith({WhyNoCuda, describe, OpenGpu}, choice, ordinals, lanes);
 }
 
 }  // namespace gemm

@@ -23,7 +23,8 @@ struct Backend {
 
 /// Opens one device for each of `ordinals`, which may repeat. kAuto takes the CPU if CUDA finds no
 /// GPU, or one of these is known to be unusable. A GPU that fails to open is an error.
-Backend OpenBackend(BackendChoice choice, const std::vector<int>& ordinals, int lanes);
+Backend OpenBackend(BackendChoice choice, const std::vector<int>& ordinals, int lanes,
+                    bool may_split_f32);
 
 /// The functions of cuda_device.h, or stand-ins for them.
 struct GpuDriver {

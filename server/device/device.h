@@ -50,6 +50,9 @@ struct Ticket {
 struct Completion {
   std::optional<Error> error;
   std::chrono::nanoseconds busy{};
+  /// A SplitPlanes was not exact. The lane's later products of planes may then be wrong, until it
+  /// has nothing in flight, and later splits may not say so.
+  bool unsplittable = false;
 };
 
 class Lane {

@@ -66,6 +66,16 @@ struct Repack {
   bool conjugate = false;
 };
 
+/// Writes the planes of A or of B transposed, padded with zeros: see planes.h. It completes as
+/// `unsplittable` if they do not hold every element exactly.
+struct SplitPlanes {
+  Tile to;
+  Tile from;
+  ElementType type;  ///< The compute type.
+  bool of_b = false;
+  bool conjugate = false;
+};
+
 inline constexpr int64_t kScaleAlignment = 16;  ///< Bytes.
 
 /// d = alpha * a * b, plus d if `accumulate`. d is row-major, and the tiles are as the device's
@@ -82,6 +92,7 @@ struct Multiply {
   /// for each row, and one for each column.
   Tile scale_a{};
   Tile scale_b{};
+  bool planes = false;  ///< a and b are planes of d's type, and alpha is real.
 };
 
 /// d = activation(alpha * scale_a * scale_b * sums + beta * c + bias), element by element, worked
@@ -99,6 +110,7 @@ struct Finish {
   Activation activation = Activation::kNone;
 };
 
-using Operation = std::variant<Upload, Download, Gather, Scatter, Repack, Multiply, Finish>;
+using Operation =
+    std::variant<Upload, Download, Gather, Scatter, Repack, SplitPlanes, Multiply, Finish>;
 
 }  // namespace gemm

@@ -32,6 +32,10 @@ struct Kernel {
   int64_t step_work = int64_t{1} << 36;
   /// Multiply can apply scales to the rows and the columns. `multiple` is then at least 4.
   bool takes_scales = false;
+  /// Its operands are planes of `operand_type`, and `multiple` does not bind D.
+  bool planes = false;
+  /// The elements of D that keep the whole device busy, if fewer take as long.
+  int64_t full_piece = 0;
 };
 
 struct DeviceTraits {
@@ -55,9 +59,22 @@ struct DeviceTraits {
   int64_t max_batch = 32768;
   std::array<Kernel, kElementTypes.size()> kernels{};
 
+  /// For the compute types that have a faster way for large products.
+  std::array<std::optional<Kernel>, kElementTypes.size()> plane_kernels{};
+  /// With less memory for a job's tiles, they are too small for that.
+  int64_t least_split_budget = 128 * kMiB;
+  /// Products take that way even where it is slower, so that small ones can check it.
+  bool always_splits = false;
+
   Kernel& kernel(ElementType compute_type) { return kernels[static_cast<size_t>(compute_type)]; }
   const Kernel& kernel(ElementType compute_type) const {
     return kernels[static_cast<size_t>(compute_type)];
+  }
+  std::optional<Kernel>& plane_kernel(ElementType compute_type) {
+    return plane_kernels[static_cast<size_t>(compute_type)];
+  }
+  const std::optional<Kernel>& plane_kernel(ElementType compute_type) const {
+    return plane_kernels[static_cast<size_t>(compute_type)];
   }
 };
 

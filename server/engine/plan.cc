@@ -83,10 +83,8 @@ bool Plan::PlanForm() {
     return view.Block(*next, {std::min(step.batch, view.shape.batch - next->batch),
                               std::min(step.rows, view.shape.rows - next->rows), view.shape.cols});
   };
-  Add(kComputeQueue, Repack{{addresses_.inputs[factor.input].form, part(form.to)},
-                            Locate(factor.input, part(form.from)),
-                            form.round_to,
-                            form.conjugate});
+  AddRepack(index, {addresses_.inputs[factor.input].form, part(form.to)},
+            Locate(factor.input, part(form.from)), form.conjugate);
   if (Carries(next->rows, step.rows, form.to.shape.rows) &&
       Carries(next->batch, step.batch, form.to.shape.batch)) {
     next.reset();
@@ -156,11 +154,9 @@ void Plan::OpenSide(size_t index, int64_t first_row, int64_t rows) {
   side.slab = side.source;
   if (factor.slabs.slots == 0) return;
 
-  const Kernel& kernel = tiling_.kernel;
-  const Slot slot = Take(side.slabs, factor.slabs, kernel.operand_type,
-                         {batch, tiling_.Padded(rows), tiling_.Padded(depth_)},
-                         kernel.k_contiguous ? Layout::kRowMajor : factor.view.layout());
-  side.slab = slot.tile;
+  const Slot slot = Take(side.slabs, factor.slabs, ElementType::kI8, {}, Layout::kRowMajor);
+  side.slab = {slot.tile.base, tiling_.OperandView(index, Pad({batch, rows, depth_}),
+                                                   factor.view.layout(), slot.tile.view.offset)};
   side.last_reader = slot.last_reader;
   side.free_after = *slot.last_reader;
   side.fresh = true;
@@ -181,14 +177,12 @@ void Plan::BringPanel(size_t index, int64_t first_row, int64_t rows) {
     }
     return;
   }
-  Repack repack{to, from, tiling_.product.compute_type, factor.conjugate};
   if (!factor.uploads) {
-    Add(kComputeQueue, repack);
+    AddRepack(index, to, from, factor.conjugate);
     return;
   }
   const Slot staged = Stage(side.inbox, factor.inbox, factor.input, from);
-  repack.from = staged.tile;
-  *staged.last_reader = Add(kComputeQueue, repack);
+  *staged.last_reader = AddRepack(index, to, staged.tile, factor.conjugate);
 }
 
 void Plan::OpenStrip(const Shape& origin, int64_t rows, int64_t cols) {
@@ -226,8 +220,9 @@ void Plan::PlanPiece(const Shape& origin, const Shape& extent) {
   } else if (t.lead > 0) {
     AddDownload({result, sums}, summed);
   } else {
-    const Slot slot = Take(outbox_, t.outbox, t.d.type,
-                           t.finishes || t.realigns ? extent : Pad(extent), Layout::kRowMajor);
+    const bool padded = !t.finishes && !t.realigns && !t.kernel.planes;
+    const Slot slot =
+        Take(outbox_, t.outbox, t.d.type, padded ? Pad(extent) : extent, Layout::kRowMajor);
     const Tile out = slot.tile.Block({}, extent);
     *slot.last_reader = AddDownload({result, out}, write(out, *slot.last_reader));
   }
@@ -257,16 +252,18 @@ int64_t Plan::PlanMultiply(const Tile& d, const Shape& origin, int64_t after) {
   // A slab of one matrix has a batch stride of 0, and so broadcasts.
   const Tile a = sides_[0].slab.Block({0, origin.rows, 0}, {shape.batch, shape.rows, depth});
   const Tile bt = sides_[1].slab.Block({0, origin.cols, 0}, {shape.batch, shape.cols, depth});
+  const bool planes = tiling_.kernel.planes;
   const auto scales = tiling_.fuses_scales ? BringAddends(origin, shape) : PerAddend<Slot>{};
   const int64_t number = Add(kComputeQueue,
-                             Multiply{.d = d.Block({}, shape),
+                             Multiply{.d = planes ? d : d.Block({}, shape),
                                       .a = a,
                                       .b = bt.Transposed(),
                                       .alpha = tiling_.finishes ? 1 : tiling_.product.alpha,
                                       .accumulate = first_k_ > 0,
                                       .tf32 = tiling_.product.tf32,
                                       .scale_a = scales[tiling_.ScaleOf(0)].tile,
-                                      .scale_b = scales[tiling_.ScaleOf(1)].tile},
+                                      .scale_b = scales[tiling_.ScaleOf(1)].tile,
+                                      .planes = planes},
                              after);
   MarkRead(scales, number);
   for (const Side& side : sides_) {
@@ -338,6 +335,18 @@ Plan::Slot Plan::Stage(Rota& rota, const Area& area, Input input, const Tile& fr
   const Slot slot = Take(rota, area, from.view.type, from.view.shape, from.view.layout());
   AddUpload(input, {slot.tile, from}, *slot.last_reader);
   return slot;
+}
+
+// Makes a part of a factor what the kernel takes.
+int64_t Plan::AddRepack(size_t index, const Tile& to, const Tile& from, bool conjugate) {
+  const Kernel& kernel = tiling_.kernel;
+  if (!kernel.planes) {
+    return Add(kComputeQueue, Repack{to, from, tiling_.product.compute_type, conjugate});
+  }
+  const int64_t number =
+      Add(kComputeQueue, SplitPlanes{to, from, kernel.operand_type, index == 1, conjugate});
+  ready_.back().matrix = tiling_.factors[index].input;
+  return number;
 }
 
 void Plan::AddUpload(Input input, const Upload& upload, int64_t after) {

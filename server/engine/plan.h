@@ -87,6 +87,7 @@ class Plan {
   Tile InScratch(const Area& area, int64_t slot, ElementType type, const Shape& shape,
                  Layout layout) const;
   Slot Take(Rota& rota, const Area& area, ElementType type, const Shape& shape, Layout layout);
+  int64_t AddRepack(size_t index, const Tile& to, const Tile& from, bool conjugate);
   Slot Stage(Rota& rota, const Area& area, Input input, const Tile& from);
   int64_t Add(Queue queue, const Operation& operation, int64_t after = kNoStep);
   void AddUpload(Input input, const Upload& upload, int64_t after = kNoStep);

@@ -2,8 +2,9 @@
 
 #include <utility>
 
-#include "server/device/operation.h"
+#include "server/device/planes.h"
 #include "server/engine/fold.h"
+#include "server/engine/splitting.h"
 
 namespace gemm {
 namespace {
@@ -29,19 +30,20 @@ bool UploadsWhole(const Strided& view, int64_t multiple, int64_t row_multiple) {
 }
 
 // Replaces the factor's view by one of its form, unless the form's rows are too long for a step.
-void UseForm(Factor& factor, const Tiling& tiling, int64_t step_bytes) {
+void UseForm(Tiling& tiling, size_t side, int64_t step_bytes) {
+  Factor& factor = tiling.factors[side];
   const Kernel& kernel = tiling.kernel;
   const bool flip = !kernel.k_contiguous && factor.view.layout() == Layout::kColMajor;
   Strided from = flip ? factor.view.Transposed() : factor.view;
   if (from.batch_stride == 0) from.shape.batch = 1;
   const Shape padded{from.shape.batch, tiling.Padded(from.shape.rows),
                      tiling.Padded(from.shape.cols)};
-  const int64_t size = SizeOf(kernel.operand_type);
+  const int64_t size = factor.operand_bytes;
   const int64_t rows = RoundDown(step_bytes / size / padded.cols, tiling.multiple);
   if (rows == 0 || Elements(padded) * static_cast<double>(size) > kMaxBufferBytes) return;
 
-  const Strided to = Strided::Packed(kernel.operand_type, padded, Layout::kRowMajor);
-  factor.form = {from, to, tiling.product.compute_type, factor.conjugate};
+  const Strided to = tiling.OperandView(side, padded, Layout::kRowMajor, 0);
+  factor.form = {from, to, tiling.product.compute_type, factor.conjugate, kernel.planes};
   factor.form_step = {std::max<int64_t>(rows / padded.rows, 1), rows, padded.cols};
   factor.view = (flip ? to.Transposed() : to).Block({}, factor.view.shape);
   factor.conjugate = factor.repacks = false;
@@ -84,17 +86,19 @@ Tiling Routed(Tiling tiling, int64_t multiple, const DeviceTraits& traits,
   tiling.row_multiple =
       tiling.factors[0].view.layout() == Layout::kRowMajor ? kernel.multiple : multiple;
   ChooseEnding(tiling);
-  if (tiling.k == 0) return tiling;
   for (size_t side = 0; side < 2; ++side) {
     Factor& factor = tiling.factors[side];
     const Strided& view = factor.view;
-    const bool usable = view.type == kernel.operand_type &&
+    factor.operand_bytes =
+        kernel.planes ? PlaneBytes(kernel.operand_type, side == 1) : SizeOf(kernel.operand_type);
+    if (tiling.k == 0) continue;
+    const bool usable = !kernel.planes && view.type == kernel.operand_type &&
                         Holds(tiling.product.compute_type, view.type) && !factor.conjugate &&
                         (!kernel.k_contiguous || view.layout() == Layout::kRowMajor);
     const auto fits = factor.uploads ? UploadsWhole : IsPlaced;
     factor.repacks = !usable || !fits(view, multiple, side == 0 ? tiling.row_multiple : multiple);
     if (factor.repacks && !factor.uploads && residency.keeps_form[factor.input]) {
-      UseForm(factor, tiling, traits.most_step_bytes);
+      UseForm(tiling, side, traits.most_step_bytes);
     }
   }
   return tiling;
@@ -105,7 +109,6 @@ Tiling Routed(Tiling tiling, int64_t multiple, const DeviceTraits& traits,
 bool AligningPays(const Tiling& plain, const Tiling& fast) {
   constexpr double kCostOfMoreSteps = 1 << 30;
   constexpr double kCostOfAnElement = 128;
-  constexpr double kUsesOfAForm = 8;
   double copied = fast.realigns && !plain.realigns ? Elements(fast.d.shape) : 0;
   for (size_t side = 0; side < 2; ++side) {
     const Factor& given = plain.factors[side];
@@ -140,12 +143,15 @@ void ChooseEnding(Tiling& tiling) {
   const Strided& d = tiling.d;
   const auto& [c, bias, scale_a, scale_b] = tiling.addends;
   const bool scaled = scale_a || scale_b;
+  const bool planes = tiling.kernel.planes;
+  const bool takes_alpha =
+      IsInteger(product.compute_type) ? product.alpha == 1 : !planes || product.alpha.imag() == 0;
   const bool plain = tiling.k > 0 && !c && !bias && (!scaled || MultiplyTakesScales(tiling)) &&
-                     product.activation == Activation::kNone &&
-                     (!IsInteger(product.compute_type) || product.alpha == 1);
+                     product.activation == Activation::kNone && takes_alpha;
   const bool holds_sums = d.type == SumType(product.compute_type);
-  const bool placed = tiling.downloads ? d.shape.cols % tiling.multiple == 0
-                                       : IsPlaced(d, tiling.multiple, tiling.row_multiple);
+  const bool placed =
+      planes || (tiling.downloads ? d.shape.cols % tiling.multiple == 0
+                                  : IsPlaced(d, tiling.multiple, tiling.row_multiple));
   const bool typed = tiling.slab == tiling.k ? holds_sums || d.type == tiling.kernel.narrow_type
                                              : holds_sums && placed && !tiling.downloads;
   tiling.finishes = !plain || !typed;
@@ -156,7 +162,13 @@ void ChooseEnding(Tiling& tiling) {
 Tiling ChooseRoutes(const Product& product, const DeviceTraits& traits,
                     const Residency& residency) {
   const Kernel& kernel = traits.kernel(product.compute_type);
-  const Tiling oriented = Orient(product, kernel, residency);
+  Tiling oriented = Orient(product, kernel, residency);
+  const std::optional<Kernel>& planes = traits.plane_kernel(product.compute_type);
+  if (planes && residency.may_split && oriented.k > 0 && !product.tf32 &&
+      (traits.always_splits || SplittingPays(oriented, *planes, traits, residency))) {
+    oriented.kernel = *planes;
+    return Routed(oriented, planes->multiple, traits, residency);
+  }
   const Tiling plain = Routed(oriented, kernel.multiple, traits, residency);
   if (kernel.fast_multiple <= kernel.multiple) return plain;
   const Tiling fast = Routed(oriented, kernel.fast_multiple, traits, residency);

@@ -139,7 +139,9 @@ void Run::TakeSteps() {
       steps_ = nullptr;
       return;
     }
-    Port* const port = step->matrix < ports_.size() ? ports_[step->matrix].get() : nullptr;
+    const bool copies = PhaseOf(step->operation) != &Timings::computing;
+    Port* const port =
+        copies && step->matrix < ports_.size() ? ports_[step->matrix].get() : nullptr;
     const int64_t parts = port != nullptr ? Ends(step->operation).host.shape.elements() : 1;
     std::deque<Active>& steps = lines_[step->queue].steps;
     steps.push_back({std::move(*step), port, parts});
@@ -260,6 +262,10 @@ void Run::Enqueue(Lane& lane, Active& active, const Operation& operation, Ring::
           run.timings_.*PhaseOf(active.step.operation) += end.busy;
           --active.unfinished;
           if (end.error) run.Stop(*end.error);
+          if (end.unsplittable && !run.error_) {
+            run.unsplittable_ = active.step.matrix;
+            run.Stop({ErrorCode::kInternal, "an element could not be split into planes"});
+          }
           then();
           if (--run.in_flight_ > 0) return;
           for (Line& line : run.lines_) {  // They would mean nothing to another lane.

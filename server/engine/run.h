@@ -61,6 +61,8 @@ class Run {
   }
 
   const std::optional<Error>& error() const { return error_; }
+  /// The input that could not be split into planes, if that is what stopped it.
+  std::optional<size_t> unsplittable() const { return unsplittable_; }
   const Timings& timings() const { return timings_; }
 
  private:
@@ -115,6 +117,7 @@ class Run {
   bool paused_ = false;
   bool halted_ = false;
   std::optional<Error> error_;
+  std::optional<size_t> unsplittable_;
   Timings timings_;
 };
 

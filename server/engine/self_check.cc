@@ -37,6 +37,7 @@ struct CheckedRoute {
     kScaled,  ///< Its rows and columns have scales, which Multiply applies if it can.
     kJoined,  ///< Each row is copied by itself, to the device and back.
     kStored,  ///< Its factors and their forms are put on the device whole, and B is i8.
+    kPlanes,  ///< Its factors are split.
   };
 
   const char* name;
@@ -45,9 +46,10 @@ struct CheckedRoute {
   int64_t k = 32;
   Activation activation = Activation::kNone;  ///< For kScaled.
   bool rounds = true;                         ///< Otherwise kScaled's result has the finish type.
+  std::optional<std::pair<int, int>> bits{};  ///< In place of BitsOfFactors.
 };
 
-std::vector<CheckedRoute> RoutesToCheck(ElementType type) {
+std::vector<CheckedRoute> RoutesToCheck(ElementType type, const DeviceTraits& traits) {
   using enum CheckedRoute::Kind;
   std::vector<CheckedRoute> routes = {
       {"a plain product"},
@@ -74,6 +76,18 @@ std::vector<CheckedRoute> RoutesToCheck(ElementType type) {
   }
   if (type == ElementType::kF32 || type == ElementType::kC64) {
     routes.push_back({"a product in TF32", kTf32});
+  }
+  if (!traits.plane_kernel(type)) return routes;
+  const CheckedRoute split{"a product on tensor cores, part by part", kPlanes, {1, 70, 66}, 200};
+  if (IsInteger(type)) {
+    routes.push_back(split);
+    return routes;
+  }
+  // Between them, these need each of the six pairs of parts.
+  for (const auto& [a_bits, b_bits, k] : {std::array{20, 2, 7}, {2, 20, 7}, {10, 10, 200}}) {
+    routes.push_back(split);
+    routes.back().k = k;
+    routes.back().bits = {a_bits, b_bits};
   }
   return routes;
 }
@@ -175,7 +189,7 @@ class DeviceChecker {
 
   void Check(ElementType type) {
     random_.seed(static_cast<uint64_t>(type));
-    for (const CheckedRoute& route : RoutesToCheck(type)) {
+    for (const CheckedRoute& route : RoutesToCheck(type, device_.traits())) {
       const Product product = ProductToCheck(type, route);
       About(Cat(device_.name(), " failed its start-up check of ", type, ", in ", route.name), [&] {
         VisitSumType(product.finish_type, [&]<class Sum>(Sum) { CheckRoute<Sum>(product, route); });
@@ -188,7 +202,8 @@ class DeviceChecker {
   template <class Sum>
   void CheckRoute(const Product& product, const CheckedRoute& route) {
     const int64_t k = route.k;
-    const auto [a_bits, b_bits] = BitsOfFactors(product.compute_type, product.tf32);
+    const auto [a_bits, b_bits] =
+        route.bits.value_or(BitsOfFactors(product.compute_type, product.tf32));
     const Sum alpha = ScalarAs<Sum>(product.alpha);
     const Sum beta = ScalarAs<Sum>(product.beta);
     const Sum one = Convert<Sum>(1);
@@ -292,6 +307,7 @@ class DeviceChecker {
     Envelope envelope = resident ? MakeResident(stored, product, addresses) : Envelope();
     const bool in_place = resident || traits.shares_host_memory;
     Residency residency{.output = in_place, .keeps_form = {stored, stored}};
+    residency.may_split = traits.always_splits = kind == CheckedRoute::kPlanes;
     residency.inputs.fill(in_place);
     // One step at a time, so that none is in flight if this throws.
     const auto post = [this](std::function<void()> event) {

@@ -21,7 +21,7 @@ struct Step {
   /// while copies may overtake each other.
   std::array<int64_t, 2> after{kNoStep, kNoStep};
 
-  /// For an upload or a download: which of the job's inputs and outputs it copies.
+  /// For an upload, a download or a split: which of the job's inputs and outputs it is about.
   size_t matrix = SIZE_MAX;
 };
 

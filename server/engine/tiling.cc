@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "server/device/device.h"
+#include "server/device/planes.h"
 #include "server/engine/route.h"
 
 namespace gemm {
@@ -81,8 +82,8 @@ class Tiler {
            static_cast<double>(tiling_.Padded(view.shape.cols)) *
            static_cast<double>(element_bytes);
   }
-  int64_t ElementBytes(const Factor& factor) const {
-    return std::max(SizeOf(factor.view.type), SizeOf(tiling_.kernel.operand_type));
+  static int64_t ElementBytes(const Factor& factor) {
+    return std::max(SizeOf(factor.view.type), factor.operand_bytes);
   }
   // Addends are uploaded in D's pieces, and may be wider than the sums and the result.
   int64_t WidestInAPiece() const {
@@ -112,7 +113,8 @@ class Tiler {
       const double bytes = PaddedBytes(factor.view, ElementBytes(factor));
       largest = std::max(largest, factor.view.batch_stride != 0 ? batch * bytes : bytes);
     }
-    return std::max(AtMost(largest / kPipelineParts, traits_.most_step_bytes),
+    const auto full_piece = static_cast<double>(2 * t.kernel.full_piece * result_bytes_);
+    return std::max(AtMost(std::max(largest / kPipelineParts, full_piece), traits_.most_step_bytes),
                     traits_.least_step_bytes);
   }
 
@@ -158,6 +160,12 @@ class Tiler {
     return PartSize(t.k, most, multiple_);
   }
 
+  // The panel whose strips keep the device busy. They start short if the other factor moves too.
+  int64_t FillingPanel(size_t side) const {
+    const Factor& other = tiling_.factors[1 - side];
+    return tiling_.kernel.full_piece * (Moves(other) ? 4 : 1) / (tiling_.group * other.block);
+  }
+
   // Derives panels and pieces from the group, block and slab, and lays out the scratch memory.
   bool Fits() {
     Tiling& t = tiling_;
@@ -173,9 +181,11 @@ class Tiler {
     for (size_t side = 0; side < 2; ++side) {
       Factor& factor = t.factors[side];
       const int64_t row_bytes = GroupOf(factor.view) * depth * ElementBytes(factor);
+      const int64_t filling = std::min(FillingPanel(side), traits_.most_step_bytes / row_bytes);
       factor.panel =
           PartSize(factor.block,
-                   std::max(StepBytes(Moves(factor)) / row_bytes, traits_.least_panel), multiple_);
+                   std::max({StepBytes(Moves(factor)) / row_bytes, filling, traits_.least_panel}),
+                   multiple_);
       if (factor.panel != (side == 0 ? shape.rows : shape.cols)) t.single_piece = false;
     }
 
@@ -276,9 +286,8 @@ class Tiler {
     const bool whole = factor.block == factor.view.shape.rows && t.slab == t.k &&
                        group >= factor.view.Distinct().shape.batch;
     const int slabs = whole ? 1 : 2;
-    factor.slabs =
-        NewArea(Moves(factor) ? slabs : 0,
-                group * t.Padded(factor.block) * t.Padded(t.slab) * SizeOf(t.kernel.operand_type));
+    factor.slabs = NewArea(Moves(factor) ? slabs : 0, group * t.Padded(factor.block) *
+                                                          t.Padded(t.slab) * factor.operand_bytes);
     factor.inbox = NewArea(factor.uploads && factor.repacks ? 2 : 0,
                            group * factor.panel * t.slab * SizeOf(factor.view.type));
   }
@@ -309,6 +318,13 @@ class Tiler {
 };
 
 }  // namespace
+
+Strided Tiling::OperandView(size_t side, const Shape& padded, Layout layout, int64_t offset) const {
+  const ElementType type = kernel.operand_type;
+  if (kernel.planes) return PlanesView(type, side == 1, padded, offset);
+  return Strided::Packed(type, padded, kernel.k_contiguous ? Layout::kRowMajor : layout,
+                         offset / SizeOf(type));
+}
 
 Shape Tiling::PieceOf(int64_t rows, int64_t cols) const {
   const auto square = static_cast<int64_t>(std::sqrt(static_cast<double>(piece_elements)));

@@ -22,7 +22,12 @@ struct Residency {
   bool output = false;
   /// The factors among those inputs that may be repacked as a whole, into a form that is kept.
   PerInput<bool> keeps_form{};
+  /// Whether the factors may be split into planes, as far as their values and the memory go.
+  bool may_split = false;
 };
+
+/// About how many products share the cost of making a form.
+inline constexpr double kUsesOfAForm = 8;
 
 /// Equal slots in a job's scratch memory, used in turn.
 struct Area {
@@ -37,7 +42,8 @@ struct Factor {
   Strided view;
   bool conjugate = false;
   bool uploads = false;  ///< If it neither uploads nor repacks, it is multiplied where it lies.
-  bool repacks = false;
+  bool repacks = false;  ///< Or is split, if the kernel takes planes.
+  int64_t operand_bytes = 0;   ///< Of an element, as Multiply takes it.
   std::optional<Form> form{};  ///< If there is one, `view` looks into that and not the input.
   Shape form_step{};           ///< The most of it that one step makes.
   int64_t block = 0;           ///< Rows of `view` in a block, and in a panel.
@@ -93,6 +99,9 @@ struct Tiling {
   size_t ScaleOf(size_t side) const { return (factors[side].input == kA ? kScaleA : kScaleB) - kC; }
 
   int64_t Padded(int64_t extent) const { return RoundUp(extent, multiple); }
+
+  /// Packed room for a part of factor `side`, as Multiply takes it. The offset is in bytes.
+  Strided OperandView(size_t side, const Shape& padded, Layout layout, int64_t offset) const;
 
   /// The largest piece of a strip of `rows` x `cols`.
   Shape PieceOf(int64_t rows, int64_t cols) const;

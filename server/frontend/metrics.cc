@@ -101,6 +101,13 @@ struct Metrics::Counts {
       flops[type] = &Counters(registry, "gemmd_flops_total", "Operations of jobs that succeeded.")
                          .Add({{"dtype", ToText(type)}});
     }
+    for (const auto& [splitting, name] :
+         {std::pair{Splitting::kSplit, "split"}, {Splitting::kUnsplittable, "unsplittable"}}) {
+      splits[splitting] =
+          &Counters(registry, "gemmd_split_jobs_total",
+                    "Jobs whose factors were split for tensor cores, or could not be.")
+               .Add({{"outcome", name}});
+    }
     for (const char* transport : {"inline", "stream", "shared-memory"}) {
       auto& family = Counters(registry, "gemmd_transferred_bytes_total",
                               "Matrix data from clients (in) and to them (out).");
@@ -134,6 +141,7 @@ struct Metrics::Counts {
       Counters(registry, "gemmd_refusals_total", "Calls that were not accepted.");
   std::map<JobState, Counter*> jobs;
   std::map<ElementType, Counter*> flops;
+  std::map<Splitting, Counter*> splits;
   std::vector<std::array<Counter*, 2>> bytes;
   std::vector<std::pair<Duration Timings::*, prometheus::Histogram*>> phases;
 };
@@ -144,6 +152,7 @@ Metrics::~Metrics() = default;
 void Metrics::CountJob(const JobOutcome& outcome, ElementType compute_type, double flops) {
   counts_->jobs.at(outcome.state())->Increment();
   if (!outcome.error) counts_->flops.at(compute_type)->Increment(flops);
+  if (outcome.splitting != Splitting::kNone) counts_->splits.at(outcome.splitting)->Increment();
   for (const auto& [member, histogram] : counts_->phases) {
     histogram->Observe(std::chrono::duration<double>(outcome.timings.*member).count());
   }

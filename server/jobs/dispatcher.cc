@@ -64,7 +64,7 @@ Timings Dispatcher::Stop(JobId id, const Error& cause) {
   Work& work = work_.at(id);
   if (work.failure) return TimingsOf(work);
   if (Task* task = work.task) {
-    work.failure = task->stalled ? cause : task->run->error().value_or(cause);
+    work.failure = task->starts_over ? cause : task->run->error().value_or(cause);
     if (--task->wanted_by == 0) task->run->Stop(cause);
     LeaveIfOver(*task);
   } else {
@@ -87,10 +87,12 @@ std::vector<Dispatcher::Ended> Dispatcher::TakeEnded() {
   std::vector<Ended> ended;
   const auto remove = [&](const Work& work, const std::optional<Error>& error) {
     const JobId id = work.id;
-    const bool stalled = !work.failure && work.task != nullptr && work.task->stalled;
+    const bool starts_over = !work.failure && work.task != nullptr && work.task->starts_over;
+    Splitting splitting = work.task != nullptr ? work.task->splitting : Splitting::kNone;
+    if (!work.request->may_split) splitting = Splitting::kUnsplittable;
     ended.push_back({id,
-                     {work.failure ? work.failure : error, TimingsOf(work)},
-                     stalled,
+                     {work.failure ? work.failure : error, TimingsOf(work), splitting},
+                     starts_over,
                      work.OnDeviceAt(clock_.Now())});
     shares_.Remove(work.key, id);
     work_.erase(id);
@@ -326,6 +328,7 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
   task.grant = std::move(placement.grant);
   task.block = std::move(attempt.memory.block.grant);
   task.keeps_output = placement.keeps_output;
+  if (placement.tiling.kernel.planes) task.splitting = Splitting::kSplit;
   if (!first.ways.empty() && first.ways.front().shares_much) {
     task.shares_much = first.ways.front().key;
   }
@@ -390,7 +393,7 @@ void Dispatcher::WatchForStall(JobId id) {
     task.watch = clock_.After(left, [this, id] { post_([this, id] { WatchForStall(id); }); });
     return;
   }
-  task.stalled = !task.run->error();
+  if (!task.run->error()) task.starts_over = true;
   task.run->Stop({ErrorCode::kDeadlineExceeded, "the job's client has stalled"});
   LeaveIfOver(task);
 }
@@ -411,6 +414,12 @@ void Dispatcher::Issue(const Turn& turn, Task& task) {
 
 void Dispatcher::Changed(Task& task) {
   task.last_event = clock_.Now();
+  if (const std::optional<size_t> input = task.run->unsplittable(); input && !task.starts_over) {
+    task.starts_over = true;
+    task.splitting = Splitting::kUnsplittable;
+    // In a group it could be any member's.
+    if (task.members.size() == 1) task.members.front()->request->inputs[*input]->set_unsplittable();
+  }
   if (task.lane != nullptr && !task.run->in_flight()) {
     ChargeUsers();
     Pay(task);

@@ -25,7 +25,8 @@ namespace gemm {
 ///
 /// A job takes all of its device memory when it starts, and keeps it to its end. It has a lane only
 /// while it has steps in flight, so it gives way by being given no more steps. One whose client
-/// stops answering for its pieces leaves as stalled, and can be added again to start over.
+/// stops answering for its pieces leaves, and can be added again to start over. So does one whose
+/// factors turn out not to fit in planes.
 ///
 /// A small job that starts takes along the waiting ones that it can be joined with. They are one
 /// task on the device, which gets steps in the turn of any of them and is paid for by all.
@@ -35,8 +36,8 @@ class Dispatcher {
   struct Ended {
     JobId id = 0;
     JobOutcome outcome;
-    bool stalled = false;
-    Duration on_device{};  ///< How long it has held device memory, over all of its starts.
+    bool starts_over = false;  ///< Its outcome's error is then void.
+    Duration on_device{};      ///< How long it has held device memory, over all of its starts.
   };
 
   /// The least that a job waits for its client. One that has been on a device for long waits
@@ -47,7 +48,7 @@ class Dispatcher {
   Dispatcher(Devices devices, Store& store, Clock& clock, WriteBacks& write_backs, Poster post);
 
   /// The job's inputs are ready. `request` must stay until the job has left. `on_device` is as it
-  /// was when the job last stalled.
+  /// was when the job last left.
   void Add(JobId id, const JobRequest& request, Time submitted, Duration on_device);
 
   /// Follows a change of the request's owner or priority.
@@ -99,11 +100,12 @@ class Dispatcher {
     std::unique_ptr<DeviceMemory::Grant> grant{};
     std::unique_ptr<DeviceMemory::Grant> block{};
     bool keeps_output = false;
+    Splitting splitting = Splitting::kNone;
     int64_t passing_bytes = 0;  // What it holds, if it passed a job that waited for memory.
     std::optional<Run> run{};
     Time last_event{};
     Clock::Alarm watch{};  // If a client has lent it a matrix.
-    bool stalled = false;
+    bool starts_over = false;
   };
   // The jobs that are to start, and what they got.
   struct Attempt {

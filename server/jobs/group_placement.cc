@@ -26,7 +26,8 @@ GroupAttempt TryPlaceGroup(std::span<const JobRequest* const> members, JoinAxis 
                            const DeviceTraits& traits, DeviceMemory& memory, const Claim& claim) {
   const JoinedProduct joined = Join(members, axis);
   const std::optional<Input> shared = SharedInput(axis);
-  JobRequest request{.product = joined.product};
+  JobRequest request{.product = joined.product,
+                     .may_split = std::ranges::all_of(members, &JobRequest::may_split)};
   if (shared) request.inputs[*shared] = members.front()->inputs[*shared];
   // First, so that making room for the block cannot evict the shared matrix.
   PlacementAttempt attempt = TryPlace(request, traits, memory, claim);

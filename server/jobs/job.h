@@ -37,6 +37,7 @@ struct JobRequest {
   Priority priority = Priority::kNormal;
   std::optional<Duration> timeout{};
   bool reproducible = false;
+  bool may_split = true;  ///< False once its factors have turned out not to fit in planes.
   /// If there is one, it settles when all of the job's buffers have their memory.
   std::shared_ptr<Settlement> prepared{};
   /// Called on the scheduler's thread, with the time that the job waited. It must not block.
@@ -56,9 +57,13 @@ struct JobRequest {
   }
 };
 
+/// Whether a job multiplied planes, or began to and then started over without them.
+enum class Splitting { kNone, kSplit, kUnsplittable };
+
 struct JobOutcome {
   std::optional<Error> error;
   Timings timings;
+  Splitting splitting = Splitting::kNone;
 
   JobState state() const {
     if (!error) return JobState::kSucceeded;

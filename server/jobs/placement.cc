@@ -110,6 +110,14 @@ Indexes AddForms(const JobRequest& job, const DeviceTraits& traits, Residency& r
   return {};
 }
 
+// A reproducible job must not depend on what others have found.
+bool MayFitInPlanes(const JobRequest& job) {
+  const auto known_not_to = [&](Input input) {
+    return job.inputs[input] && job.inputs[input]->unsplittable();
+  };
+  return job.may_split && (job.reproducible || !(known_not_to(kA) || known_not_to(kB)));
+}
+
 bool FillsOutput(const JobRequest& job) {
   const Strided& d = job.product.d;
   return job.result() && !d.shape.empty() &&
@@ -157,7 +165,9 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
   const auto in_place = [&](const BufferPtr& buffer) {
     return !buffer || (traits.shares_host_memory && !buffer->lent() && !job.reproducible);
   };
-  Residency residency{.output = output || in_place(job.result())};
+  Residency residency{
+      .output = output || in_place(job.result()),
+      .may_split = MayFitInPlanes(job) && replicas.scratch_budget() >= traits.least_split_budget};
   std::vector<BufferPtr> to_save;
   for (const Input input : kInputs) {
     residency.inputs[input] = inputs[input] || in_place(job.inputs[input]);

@@ -40,7 +40,7 @@ struct Scheduler::Job {
   std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   Clock::Alarm deadline;
   Time submitted;
-  Duration on_device{};  // Before it stalled.
+  Duration on_device{};  // Before it last started over.
   // Whose shares it may use. If none of them has a client, it uses its connection's, or else the
   // one that is common to its caller's jobs.
   std::vector<std::string> sponsors;
@@ -295,18 +295,23 @@ bool Scheduler::EndLeavers() {
   std::vector<Dispatcher::Ended> ended = dispatcher_.TakeEnded();
   // Telling the owners of a group takes long enough to give the device its next work first.
   if (ended.size() > 1) dispatcher_.Dispatch();
-  for (auto& [id, outcome, stalled, on_device] : ended) {
-    stalled ? AwaitClient(*jobs_.at(id), on_device) : End(*jobs_.at(id), std::move(outcome));
+  for (auto& [id, outcome, starts_over, on_device] : ended) {
+    Job& job = *jobs_.at(id);
+    if (outcome.splitting == Splitting::kUnsplittable) job.request.may_split = false;
+    starts_over ? StartOver(job, on_device) : End(job, std::move(outcome));
   }
   return !ended.empty();
 }
 
-void Scheduler::AwaitClient(Job& job, Duration on_device) {
+// A client first takes the pieces of the result that it was sent, since the next ones replace them.
+void Scheduler::StartOver(Job& job, Duration on_device) {
   job.on_device = on_device;
   job.dispatched = false;
-  PortOf(job.request.lent())->WhenCaughtUp([this, id = job.id] {
+  const auto resume = [this, id = job.id] {
     PostForJob(id, [this](Job& same) { CheckInputs(same); });
-  });
+  };
+  const BufferPtr lent = job.request.lent();
+  lent ? PortOf(lent)->WhenCaughtUp(resume) : resume();
 }
 
 void Scheduler::StopAll(const Error& cause) {

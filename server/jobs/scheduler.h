@@ -77,7 +77,7 @@ class Scheduler {
   void CheckInputs(Job& job);
   void Dispatch();
   bool EndLeavers();
-  void AwaitClient(Job& job, Duration on_device);
+  void StartOver(Job& job, Duration on_device);
   void StopAll(const Error& cause);
   void Stop(Job& job, const Error& cause);
   void End(Job& job, JobOutcome outcome);

@@ -68,6 +68,10 @@ class Buffer : public Settlement {
   bool on_host() const { return on_host_; }
   void set_on_host(bool on_host) { on_host_ = on_host; }
 
+  /// Whether a job has found an f32 in it that planes cannot hold, so that later ones need not try.
+  bool unsplittable() const { return unsplittable_; }
+  void set_unsplittable() { unsplittable_ = true; }
+
   Delivery& delivery() { return delivery_; }
 
   bool lent() const { return lender_ != nullptr; }
@@ -92,6 +96,7 @@ class Buffer : public Settlement {
   const std::shared_ptr<const void> keeper_{};
   std::byte* const borrowed_ = nullptr;
   std::atomic<bool> on_host_ = true;
+  std::atomic<bool> unsplittable_ = false;
   Delivery delivery_;
 };
 

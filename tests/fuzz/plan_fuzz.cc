@@ -12,6 +12,7 @@
 #include "tests/fuzz/step_checker.h"
 #include "tests/fuzz/targets.h"
 #include "tests/server/engine/plan_checker.h"
+#include "tests/support/test_device.h"
 
 namespace gemm::test {
 namespace {
@@ -59,6 +60,10 @@ DeviceTraits AnyTraits(Choices& choices, ElementType type) {
     traits.max_batch = choices.From({3, 64});
   }
   traits.kernel(type) = AnyKernel(choices, type, traits.most_step_bytes);
+  if (choices.OneIn(2)) {
+    traits = AlwaysSplitting(traits);
+    traits.always_splits = choices.OneIn(2);
+  }
   return traits;
 }
 
@@ -153,8 +158,9 @@ void ExpectFoldedRightly(const Product& product) {
 
 PlanDepth PlanAnywhere(Choices& choices, const ProductRequest& request, const Product& product) {
   const DeviceTraits traits = AnyTraits(choices, product.compute_type);
-  const Residency residency = AnyResidency(choices, traits);
+  Residency residency = AnyResidency(choices, traits);
   const int64_t budget = AnyBudget(choices);
+  residency.may_split = budget >= traits.least_split_budget;
   const std::chrono::nanoseconds start = ThreadTime();
   Tiling tiling;
   try {

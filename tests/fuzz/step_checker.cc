@@ -67,6 +67,12 @@ void StepChecker::Check(const Step& step) {
     CheckCopy(download->to, Place::kHost, download->from, Place::kDevice);
   } else if (const auto* repack = std::get_if<Repack>(&step.operation)) {
     CheckRepack(*repack);
+  } else if (const auto* split = std::get_if<SplitPlanes>(&step.operation)) {
+    const Shape& from = split->from.view.shape;
+    Read(split->from);
+    Write(BytesOfPlanes(split->to, split->type, split->of_b));
+    EXPECT_EQ(split->to.view.shape,
+              (Shape{from.batch, tiling_.Padded(from.rows), tiling_.Padded(from.cols)}));
   } else if (const auto* multiply = std::get_if<Multiply>(&step.operation)) {
     CheckMultiply(*multiply);
   } else {
@@ -118,8 +124,7 @@ void StepChecker::CheckRepack(const Repack& op) {
 }
 
 void StepChecker::CheckMultiply(const Multiply& op) {
-  Read(op.a);
-  Read(op.b);
+  for (const Tile& factor : FactorsRead(op)) Read(factor);
   for (const Tile& scale : {op.scale_a, op.scale_b}) {
     if (scale) Read(scale);
   }

@@ -6,7 +6,8 @@ namespace gemm::test {
 
 std::vector<Target> Targets() {
   const auto target = [](const char* name, const RigOptions& options) {
-    const bool roomy = !options.tiny_steps && options.device_bytes > kLeastDeviceBudget;
+    const bool roomy = !options.tiny_steps && options.device_bytes > kLeastDeviceBudget &&
+                       (options.cuda || !options.splits);
     return Target{name, options.cuda, roomy, [options] {
                     return [rig = std::make_shared<Rig>(options)](TestProduct& product) {
                       rig->Run(product);
@@ -20,6 +21,10 @@ std::vector<Target> Targets() {
       target("EngineCopyingCpuPipelined", {.tiny_steps = true}),
       target("EngineCopyingCpuPipelinedDirect", {.tiny_steps = true, .direct = true}),
       target("EngineCopyingCpuCramped", {.device_bytes = kLeastDeviceBudget}),
+      target("EngineCpuInPlanes", {.splits = true}),
+      target("EngineCpuInPlanesPipelined", {.tiny_steps = true, .splits = true}),
+      target("EngineGpuInPlanes", {.cuda = true, .splits = true}),
+      target("EngineGpuInPlanesPipelined", {.cuda = true, .tiny_steps = true, .splits = true}),
       target("EngineGpu", {.cuda = true}),
       target("EngineGpuPipelined", {.cuda = true, .tiny_steps = true}),
       target("EngineGpuPipelinedDirect", {.cuda = true, .tiny_steps = true, .direct = true}),

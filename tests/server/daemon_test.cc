@@ -39,6 +39,7 @@ TEST_F(DaemonTest, AWrongCallIsNamedAndExitsWith2) {
       {{"--host-memory", "lots"}, "--host-memory: 'lots' is not a size"},
       {{"--device-memory", "512"}, "64 KiB"},
       {{"--streams", "0"}, "--streams"},
+      {{"--split-f32", "maybe"}, "is not on or off"},
       {{"--max-jobs", "0"}, "--max-jobs"},
       {{"--result-ttl", "0s"}, "more than 0"},
       {{"--socket-mode", "rw"}, "600, 660 or 666"},

@@ -37,9 +37,10 @@ int Main(int argc, const char* const* argv) {
   sem_init(&wake, 0, 0);
   std::jthread breaker;
   return RunDaemon(
-      argc, argv, [&](BackendChoice choice, const std::vector<int>& ordinals, int lanes) {
+      argc, argv,
+      [&](BackendChoice choice, const std::vector<int>& ordinals, int lanes, bool splits) {
         std::signal(SIGUSR1, [](int) { sem_post(&wake); });  // In place of the daemon's own.
-        Backend backend = OpenBackend(choice, ordinals, lanes);
+        Backend backend = OpenBackend(choice, ordinals, lanes, splits);
         std::function<void()> break_it = ReadAnIllegalAddress;
         if (std::unique_ptr<Device>& device = backend.devices.front(); backend.name == "cpu") {
           const DeviceTraits traits = device->traits();

@@ -13,8 +13,8 @@ std::vector<std::unique_ptr<Device>> OpenDevices(const RigOptions& options) {
   for (int i = 0; i < options.devices; ++i) {
     auto inner = options.cuda ? OpenGpu(options.gpu.value_or(DescribeGpu(0)), options.lanes)
                               : OpenCpuDevice(options.lanes);
-    const DeviceTraits traits =
-        options.copying && !options.cuda ? CopyingTraits() : inner->traits();
+    DeviceTraits traits = options.copying && !options.cuda ? CopyingTraits() : inner->traits();
+    if (options.splits) traits = AlwaysSplitting(traits);
     devices.push_back(std::make_unique<TestDevice>(
         std::move(inner), options.tiny_steps ? WithTinySteps(traits) : traits));
   }
@@ -74,14 +74,15 @@ std::future<JobOutcome> Rig::Submit(JobRequest request) {
   return future;
 }
 
-void Rig::Run(JobRequest request, TestProduct& product) {
+JobOutcome Rig::Run(JobRequest request, TestProduct& product) {
   const BufferPtr output = request.result();
-  const JobOutcome outcome = Submit(std::move(request)).get();
+  JobOutcome outcome = Submit(std::move(request)).get();
   if (outcome.error) throw Error(*outcome.error);
   const auto copied = std::make_shared<std::promise<std::optional<Error>>>();
   scheduler_.BringToHost(output, [copied](const auto& error) { copied->set_value(error); });
   if (const std::optional<Error> error = copied->get_future().get()) throw Error(*error);
   CopyOut(*output, product.out);
+  return outcome;
 }
 
 int64_t Rig::BytesInUse() {

@@ -21,6 +21,7 @@ struct RigOptions {
   bool copying = true;           ///< For the CPU.
   bool tiny_steps = false;       ///< Also, all but the least buffers go through a tiny ring.
   bool direct = false;           ///< Leaves out that ring, so that each step is one operation.
+  bool splits = false;           ///< Every product that can goes by way of planes.
   int devices = 1;
   int lanes = 2;
   int64_t device_bytes = 1 * kGiB;
@@ -58,8 +59,8 @@ class Rig {
   std::future<JobOutcome> Submit(JobRequest request);
 
   /// Runs the job and copies its output into `product.out`. Throws the job's error.
-  void Run(JobRequest request, TestProduct& product);
-  void Run(TestProduct& product) { Run(Prepare(product), product); }
+  JobOutcome Run(JobRequest request, TestProduct& product);
+  JobOutcome Run(TestProduct& product) { return Run(Prepare(product), product); }
 
   /// Bytes that jobs and buffers hold, on the host and all devices.
   int64_t BytesInUse();

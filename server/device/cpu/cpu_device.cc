@@ -110,7 +110,7 @@ class CpuLane final : public Lane {
     const auto start = std::chrono::steady_clock::now();
     Completion completion;
     try {
-      RunOnCpu(operation);
+      completion.unsplittable = !RunOnCpu(operation);
     } catch (const std::exception&) {
       completion.error = CurrentError();
     }

@@ -14,6 +14,7 @@
 #include "common/base/text.h"
 #include "common/os/openblas_kernels.h"
 #include "common/os/process_limits.h"
+#include "server/device/cpu/cpu_planes.h"
 #include "server/device/elementwise.h"
 
 // OpenBLAS reads its settings as it is loaded. With these, where a build has them, it does so
@@ -180,6 +181,10 @@ void Run(const Finish& op) {
 }
 
 void Run(const Multiply& op) {
+  if (op.planes) {
+    MultiplyPlanesOnCpu(op);
+    return;
+  }
   VisitSumType(op.a.view.type, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       ForEachBlock(
@@ -224,8 +229,17 @@ void CheckOpenBlasFits() {
        fitting > 0 ? Cat(", or set OPENBLAS_NUM_THREADS=", CeilDiv(fitting, int64_t{2})) : "");
 }
 
-void RunOnCpu(const Operation& operation) {
-  std::visit([](const auto& op) { Run(op); }, operation);
+bool RunOnCpu(const Operation& operation) {
+  return std::visit(
+      []<class Op>(const Op& op) {
+        if constexpr (std::is_same_v<Op, SplitPlanes>) {
+          return SplitOnCpu(op);
+        } else {
+          Run(op);
+          return true;
+        }
+      },
+      operation);
 }
 
 void TuneOpenBlas() {

@@ -6,8 +6,9 @@
 
 namespace gemm {
 
-/// Runs one operation to its end. A large one uses every core.
-void RunOnCpu(const Operation& operation);
+/// Runs one operation to its end. A large one uses every core. Gives false for a SplitPlanes that
+/// is not exact.
+bool RunOnCpu(const Operation& operation);
 
 /// Throws kSystem if the limit on address space is too low for OpenBLAS's threads and buffers.
 void CheckOpenBlasFits();

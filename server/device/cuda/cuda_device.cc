@@ -13,6 +13,7 @@
 #include "server/device/cuda/cuda_traits.h"
 #include "server/device/cuda/environment.h"
 #include "server/device/cuda/handles.h"
+#include "server/device/cuda/kernels.h"
 
 namespace gemm {
 namespace {
@@ -70,6 +71,12 @@ class CudaDevice final : public Device {
     Check(cudaSetDevice(ordinal_), "cudaSetDevice");
     Workarounds workarounds = WorkaroundsFor(gpu);
     for (const std::string& note : workarounds.notes) spdlog::warn("GPU {}: {}", ordinal_, note);
+    if (gpu.capability == 90 && gpu.plane_kernels != PlaneKernels::kHopper) {
+      spdlog::warn(
+          "GPU {}: large f32 products would be faster if gemmd were built for the CUDA "
+          "architecture 90a",
+          ordinal_);
+    }
     const int64_t max_pitch = AttributeOf(ordinal_, cudaDevAttrMaxPitch);
     for (int i = 0; i <= lanes; ++i) {
       lanes_.push_back(std::make_unique<CudaLane>(gpu, workarounds, i == lanes, max_pitch,
@@ -209,6 +216,7 @@ GpuInfo DescribeGpu(int ordinal) {
   // The clock is the memory's highest, in kHz, and each of its cycles has two transfers.
   const int64_t transfers = int64_t{2000} * AttributeOf(ordinal, cudaDevAttrMemoryClockRate);
   const auto cublas = static_cast<int>(Cublas().cublasLtGetVersion());
+  Check(cudaSetDevice(ordinal), "cudaSetDevice");
   return {.ordinal = ordinal,
           .name = properties.name,
           .capability = (properties.major * 10) + properties.minor,
@@ -217,7 +225,8 @@ GpuInfo DescribeGpu(int ordinal) {
           .memory_bytes_per_second = transfers * properties.memoryBusWidth / 8,
           .integrated = properties.integrated != 0,
           .mps = MayBeUnderMps(ordinal),
-          .cublas = {cublas / 10000, cublas / 100 % 100, cublas % 100}};
+          .cublas = {cublas / 10000, cublas / 100 % 100, cublas % 100},
+          .plane_kernels = FindPlaneKernels()};
 }
 
 std::unique_ptr<Device> OpenGpu(const GpuInfo& gpu, int lanes) {

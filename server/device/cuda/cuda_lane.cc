@@ -33,7 +33,8 @@ CudaLane::CudaLane(const GpuInfo& gpu, const Workarounds& workarounds, bool urge
       max_pitch_(max_pitch),
       on_enqueued_(std::move(on_enqueued)),
       streams_{NewStream(urgent), NewStream(urgent), NewStream(urgent)},
-      blas_(streams_[kComputeQueue].get(), workarounds) {
+      blas_(streams_[kComputeQueue].get(), workarounds),
+      planes_(streams_[kComputeQueue].get(), gpu) {
   // Now and then a new event takes milliseconds, so it has as many as a large job needs.
   constexpr size_t kEvents = 128;
   std::vector<Event> events;
@@ -54,7 +55,8 @@ Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<cons
     Check(cudaSetDevice(ordinal_), "cudaSetDevice");
     for (const Ticket& earlier : after) WaitFor(stream, earlier);
     if (!follows || !after.empty()) entry.start = Record(stream);
-    Launch(stream, operation);
+    Launch(stream, operation, ticket.number);
+    entry.splits = std::holds_alternative<SplitPlanes>(operation);
     entry.end = Record(stream);
     end_recorded_at_[queue] = steady_clock::now();
   } catch (const std::exception&) {
@@ -93,7 +95,7 @@ void CudaLane::WaitFor(cudaStream_t stream, const Ticket& ticket) {
   Check(cudaStreamWaitEvent(stream, earlier.end.get()), "cudaStreamWaitEvent");
 }
 
-void CudaLane::Launch(cudaStream_t stream, const Operation& operation) {
+void CudaLane::Launch(cudaStream_t stream, const Operation& operation, uint64_t number) {
   if (const auto* upload = std::get_if<Upload>(&operation)) {
     Transfer(stream, {upload->to, upload->from}, cudaMemcpyHostToDevice);
   } else if (const auto* download = std::get_if<Download>(&operation)) {
@@ -104,12 +106,16 @@ void CudaLane::Launch(cudaStream_t stream, const Operation& operation) {
     Check(LaunchCopies(scatter->copies, cudaMemcpyDeviceToHost, stream), "the copy kernel");
   } else if (const auto* repack = std::get_if<Repack>(&operation)) {
     Check(LaunchRepack(*repack, stream), "the repack kernel");
+  } else if (const auto* split = std::get_if<SplitPlanes>(&operation)) {
+    planes_.Run(*split, number);
   } else if (const auto* finish = std::get_if<Finish>(&operation)) {
     Check(LaunchFinish(*finish, stream), "the finish kernel");
   } else {
     const auto& multiply = std::get<Multiply>(operation);
     const ElementType type = multiply.a.view.type;
-    if (type == ElementType::kI32 || type == ElementType::kI64) {
+    if (multiply.planes) {
+      planes_.Run(multiply);
+    } else if (type == ElementType::kI32 || type == ElementType::kI64) {
       Check(LaunchIntegerMultiply(multiply, multiprocessors_, stream), "the integer kernel");
     } else {
       blas_.Run(multiply);
@@ -178,7 +184,8 @@ bool CudaLane::CompleteOldest(Queue queue) {
   const cudaError_t status =
       oldest.end ? cudaEventQuery(oldest.end.get()) : cudaStreamQuery(streams_[queue].get());
   if (status == cudaErrorNotReady) return false;
-  Completion completion{.error = oldest.error};
+  Completion completion{.error = oldest.error,
+                        .unsplittable = oldest.splits && !planes_.WasExact(oldest.number)};
   if (!completion.error) {
     try {
       Check(status, "an operation on the GPU");

@@ -10,6 +10,7 @@
 
 #include "server/device/cuda/blas.h"
 #include "server/device/cuda/handles.h"
+#include "server/device/cuda/plane_products.h"
 #include "server/device/device.h"
 
 namespace gemm {
@@ -32,6 +33,7 @@ class CudaLane final : public Lane {
  private:
   struct InFlight {
     uint64_t number = 0;
+    bool splits = false;
     Event start;  // Null if the end of the operation before it serves.
     Event end;    // Null if it could not be recorded; the stream itself is then polled.
     std::optional<Error> error;
@@ -40,7 +42,7 @@ class CudaLane final : public Lane {
 
   Event Record(cudaStream_t stream);
   void WaitFor(cudaStream_t stream, const Ticket& ticket);
-  void Launch(cudaStream_t stream, const Operation& operation);
+  void Launch(cudaStream_t stream, const Operation& operation, uint64_t number);
   void Transfer(cudaStream_t stream, const TileCopy& copy, cudaMemcpyKind kind) const;
   bool CompleteOldest(Queue queue);
 
@@ -51,6 +53,7 @@ class CudaLane final : public Lane {
   const std::function<void()> on_enqueued_;
   std::array<Stream, kQueues> streams_;
   Blas blas_;
+  PlaneProducts planes_;
   std::array<uint64_t, kQueues> issued_{};
   std::array<std::chrono::steady_clock::time_point, kQueues> end_recorded_at_{};
   std::array<Event, kQueues> latest_end_;  // Of the operations that have completed. The poller's.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "server/device/planes.h"
+
 namespace gemm {
 namespace {
 
@@ -28,6 +30,30 @@ struct WorkInAStep {
   int64_t narrow;
 };
 
+void AddPlaneKernels(const GpuInfo& gpu, const WorkInAStep& work, DeviceTraits& traits) {
+  using enum ElementType;
+  if (gpu.plane_kernels == PlaneKernels::kNone) return;
+  const auto add = [&](ElementType type, int64_t step_work) {
+    const int64_t tile = 128 * (512 / SizeOf(type));
+    traits.plane_kernel(type) = {.operand_type = type,
+                                 .multiple = kPlaneMultiple,
+                                 .k_contiguous = true,
+                                 .max_edge = traits.kernel(type).max_edge,
+                                 .step_work = step_work,
+                                 .planes = true,
+                                 .full_piece = PowerOfTwoWithin(gpu.multiprocessors) * tile};
+  };
+  const bool hopper = gpu.plane_kernels == PlaneKernels::kHopper;
+  const int64_t bytes = hopper ? work.narrow : std::min(work.narrow, 8 * work.f32);
+  add(kI32, bytes / (hopper ? 6 : 8));
+  add(kI64, bytes / (hopper ? 24 : 32));
+  // Six products of bf16 beat one of f32 only where these instructions are 16 times as fast.
+  if (!gpu.may_split_f32 || (!hopper && gpu.capability != 80)) return;
+  const int64_t real = hopper ? work.f32 * 5 / 2 : work.f32 * 3 / 2;
+  add(kF32, real);
+  add(kC64, real / 4);
+}
+
 }  // namespace
 
 DeviceTraits TraitsOf(const GpuInfo& gpu, const Workarounds& workarounds) {
@@ -43,8 +69,9 @@ DeviceTraits TraitsOf(const GpuInfo& gpu, const Workarounds& workarounds) {
   traits.kernel(kC128) = {.operand_type = kC128, .step_work = work.f64 / 4};
   traits.kernel(kC64) = {.operand_type = kC64, .step_work = work.f32 / 4};
   // Our own kernels split k only for a small D, so its length alone can make a step long.
-  traits.kernel(kI32) = {.operand_type = kI32, .max_edge = 65536, .step_work = work.narrow / 16};
-  traits.kernel(kI64) = {.operand_type = kI64, .max_edge = 65536, .step_work = work.narrow / 64};
+  traits.kernel(kI32) = {.operand_type = kI32, .max_edge = 65536, .step_work = work.f32 / 4};
+  traits.kernel(kI64) = {.operand_type = kI64, .max_edge = 65536, .step_work = work.f32 / 16};
+  AddPlaneKernels(gpu, work, traits);
 
   // Tensor cores want rows of 16 bytes, and take 8-bit operands with k contiguous only.
   for (const ElementType type : {kF16, kBF16}) {
@@ -68,6 +95,7 @@ DeviceTraits TraitsOf(const GpuInfo& gpu, const Workarounds& workarounds) {
   const auto widen = [&](ElementType type, ElementType wider, int least_capability) {
     if (gpu.capability < least_capability || std::ranges::count(workarounds.widened, type) > 0) {
       traits.kernel(type) = traits.kernel(wider);
+      if (IsInteger(type)) traits.plane_kernel(type) = traits.plane_kernel(wider);
     }
   };
   widen(kI8, kI32, 75);

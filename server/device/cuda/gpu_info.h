@@ -23,6 +23,9 @@ inline std::string ToText(const CublasVersion& version) {
   return Cat(version.major, ".", version.minor, ".", version.patch);
 }
 
+/// Which instructions this build has for products of planes on a GPU.
+enum class PlaneKernels { kNone, kCommon, kHopper };
+
 struct GpuInfo {
   int ordinal = 0;
   std::string name{};
@@ -33,6 +36,8 @@ struct GpuInfo {
   bool integrated = false;  ///< Its memory is the host's.
   bool mps = false;         ///< This process shares it through the Multi-Process Service.
   CublasVersion cublas{};   ///< The one that is loaded.
+  PlaneKernels plane_kernels = PlaneKernels::kNone;
+  bool may_split_f32 = true;  ///< The operator has not forbidden it.
 
   int generation() const { return capability / 10; }
 };

@@ -4,30 +4,30 @@
 
 namespace gemm {
 
-/// Cuts a batch of matrices into squares, one for each thread block. A step is far too small for
+/// Cuts a batch of matrices into rectangles, one for each thread block. A step is far too small for
 /// their number to pass the limit of a grid's first dimension.
-template <int kEdge>
+template <int kHeight, int kWidth = kHeight>
 struct Grid {
   explicit Grid(const Shape& shape)
-      : down(static_cast<unsigned>((shape.rows + kEdge - 1) / kEdge)),
-        across(static_cast<unsigned>((shape.cols + kEdge - 1) / kEdge)),
+      : down(static_cast<unsigned>((shape.rows + kHeight - 1) / kHeight)),
+        across(static_cast<unsigned>((shape.cols + kWidth - 1) / kWidth)),
         blocks(static_cast<unsigned>(shape.batch) * down * across) {}
 
-  /// The first element of the calling block's square.
+  /// The first element of the calling block's rectangle.
   __device__ Shape Origin() const {
-    return {blockIdx.x / across / down, int64_t{blockIdx.x / across % down} * kEdge,
-            int64_t{blockIdx.x % across} * kEdge};
+    return {blockIdx.x / across / down, int64_t{blockIdx.x / across % down} * kHeight,
+            int64_t{blockIdx.x % across} * kWidth};
   }
 
   /// The same in another order, in which the blocks that run together share more of their factors.
   __device__ Shape OriginInBands() const {
-    constexpr unsigned kBand = 12;
+    constexpr unsigned kBand = 8;
     const unsigned id = blockIdx.x % (down * across);
     const unsigned top = id / across / kBand * kBand;
     const unsigned height = min(kBand, down - top);
     const unsigned in_band = id - (top * across);
-    return {blockIdx.x / across / down, int64_t{top + (in_band % height)} * kEdge,
-            int64_t{in_band / height} * kEdge};
+    return {blockIdx.x / across / down, int64_t{top + (in_band % height)} * kHeight,
+            int64_t{in_band / height} * kWidth};
   }
 
   unsigned down;

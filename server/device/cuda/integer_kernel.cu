@@ -1,4 +1,4 @@
-// A shared-memory tiled product for the integer types that cuBLAS lacks.
+// A shared-memory tiled product for the integer types that cuBLAS lacks, where planes do not pay.
 #include <algorithm>
 #include <bit>
 #include <cstdint>
@@ -88,12 +88,6 @@ cudaError_t LaunchIntegerMultiply(const Multiply& op, int multiprocessors, cudaS
   const int64_t k = op.a.view.shape.cols;
   const Grid<kEdge> grid(shape);
   const int64_t parts = PartsOf(k, grid, multiprocessors);
-  // The byte kernel is several times as fast for each block, but does not split k.
-  constexpr int64_t kPartsThatPay = 16;
-  const bool wide = shape.rows > kEdge / 2 && shape.cols > kEdge / 2;
-  if (wide && k > kDepth && parts < kPartsThatPay && HasByteKernel()) {
-    return LaunchByteMultiply(op, stream);
-  }
   const auto kernel = op.d.view.type == ElementType::kI32 ? IntegerKernel<unsigned>
                                                           : IntegerKernel<unsigned long long>;
   const auto launch = [&](int64_t count, int64_t part) {

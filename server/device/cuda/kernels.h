@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "server/device/cuda/gpu_info.h"
 #include "server/device/operation.h"
 
 namespace gemm {
@@ -17,9 +18,18 @@ cudaError_t LaunchRealign(const Repack& op, cudaStream_t stream);
 /// For i32 and i64, in any layout and size.
 cudaError_t LaunchIntegerMultiply(const Multiply& op, int multiprocessors, cudaStream_t stream);
 
-/// LaunchIntegerMultiply's way for all but narrow products and small ones with a long k, if the
-/// current device has it.
-bool HasByteKernel();
-cudaError_t LaunchByteMultiply(const Multiply& op, cudaStream_t stream);
+/// For the current device.
+PlaneKernels FindPlaneKernels();
+
+/// Set to 1 by a SplitPlanes that is not exact. Only the one that sets `on_device` sets `on_host`.
+struct SplitFlags {
+  int* on_device;
+  int* on_host;
+};
+cudaError_t LaunchSplit(const SplitPlanes& op, const SplitFlags& flags, cudaStream_t stream);
+
+/// While the flag `spoiled` is set, it takes the product for zero.
+cudaError_t LaunchPlaneMultiply(const Multiply& op, const GpuInfo& gpu, const int* spoiled,
+                                cudaStream_t stream);
 
 }  // namespace gemm

@@ -55,6 +55,29 @@ TestProduct LentProduct(Random& random) {
   return product;
 }
 
+// By the time that its last row is split, the client has been sent most of the result.
+TEST(DataPath, AProductThatStartsOverWithoutPlanesReplacesWhatItHadSent) {
+  LocalRig rig({.tiny_steps = true, .splits = true});
+  const Client client = rig.NewClient();
+  Random random(3);
+  TestProduct product{
+      .a = {ElementType::kF32, {1, 3000, 60}},
+      .b = {ElementType::kF32, {1, 60, 64}},
+      .out = {ElementType::kF32, {1, 3000, 64}},
+      .settings = {.compute_type = ElementType::kF32, .result_type = ElementType::kF32}};
+  for (TestMatrix* factor : {&product.a, &product.b}) {
+    factor->Fill([&](const Shape&) { return Wide(random.Real()); });
+  }
+  product.a.Set({0, 2999, 0}, 0x1p-140);
+  MultiplyLocally(client, product);
+  EXPECT_GT(rig.device().downloaded_bytes(), std::ssize(product.out.view().bytes()));
+  const std::vector<double> found = product.out.Values();
+
+  LocalRig plain({.tiny_steps = true});
+  MultiplyLocally(plain.NewClient(), product);
+  EXPECT_TRUE(found == product.out.Values());
+}
+
 struct Path {
   const char* name;
   RigOptions options{.tiny_steps = true};

@@ -138,10 +138,10 @@ std::vector<int> StepWorkOf(const GpuInfo& gpu) {
 
 TEST(CudaTraits, StepsFollowTheSpeedOfTheDevice) {
   GpuInfo gpu = LikeAnH100();
-  EXPECT_THAT(StepWorkOf(gpu), ElementsAre(36, 36, 40, 36));
+  EXPECT_THAT(StepWorkOf(gpu), ElementsAre(36, 36, 40, 34));
   EXPECT_EQ(TraitsOf(gpu, {}).local_speedup, 64);
   gpu.multiprocessors = 16;  // Its smallest MIG slice.
-  EXPECT_THAT(StepWorkOf(gpu), ElementsAre(33, 33, 37, 33));
+  EXPECT_THAT(StepWorkOf(gpu), ElementsAre(33, 33, 37, 31));
 
   const GpuInfo t4{.capability = 75,
                    .multiprocessors = 40,
@@ -150,6 +150,22 @@ TEST(CudaTraits, StepsFollowTheSpeedOfTheDevice) {
   EXPECT_THAT(StepWorkOf(t4), ElementsAre(28, 33, 35, 31));
   EXPECT_EQ(TraitsOf(t4, {}).local_speedup, 4);
   EXPECT_EQ(TraitsOf({.capability = 87}, {}).local_speedup, 1);  // It does not tell its clock.
+}
+
+TEST(CudaTraits, F32IsSplitWhereTensorCoresAreFastEnoughAndIntegersWhereverTheyCanBe) {
+  const auto split_types = [](int capability, PlaneKernels kernels, bool may_split_f32 = true) {
+    GpuInfo gpu = LikeAnH100(capability);
+    gpu.plane_kernels = kernels;
+    gpu.may_split_f32 = may_split_f32;
+    std::vector<ElementType> types(kElementTypes.begin(), kElementTypes.end());
+    std::erase_if(types, [&](ElementType type) { return !TraitsOf(gpu, {}).plane_kernel(type); });
+    return types;
+  };
+  EXPECT_THAT(split_types(90, PlaneKernels::kHopper), ElementsAre(kI32, kF32, kI64, kC64));
+  EXPECT_THAT(split_types(80, PlaneKernels::kCommon), ElementsAre(kI32, kF32, kI64, kC64));
+  EXPECT_THAT(split_types(90, PlaneKernels::kHopper, false), ElementsAre(kI32, kI64));
+  EXPECT_THAT(split_types(89, PlaneKernels::kCommon), ElementsAre(kI32, kI64));
+  EXPECT_THAT(split_types(75, PlaneKernels::kNone), IsEmpty());
 }
 
 // GPU 0 is an H100, GPU 1 a V100, and GPU 2 a B200 with a cuBLAS that lacks its patch.

@@ -2,9 +2,31 @@
 
 #include <algorithm>
 
+#include "server/device/planes.h"
 #include "tests/support/test_matrix.h"
 
 namespace gemm::test {
+
+Tile BytesOfPlanes(const Tile& planes, ElementType type, bool of_b) {
+  const Strided& view = planes.view;
+  EXPECT_EQ((view.shape.rows | view.shape.cols) % kPlaneMultiple, 0);
+  EXPECT_EQ((view.offset | view.row_stride | view.batch_stride) % kChunkBytes, 0);
+  const int64_t rows_in_a_band = kBandRows / RealRows(type, of_b);
+  return {planes.base,
+          {.type = ElementType::kI8,
+           .shape = {view.shape.batch, view.shape.rows / rows_in_a_band,
+                     view.shape.cols * view.col_stride},
+           .offset = view.offset,
+           .batch_stride = view.batch_stride,
+           .row_stride = view.row_stride * rows_in_a_band,
+           .col_stride = 1}};
+}
+
+std::array<Tile, 2> FactorsRead(const Multiply& op) {
+  if (!op.planes) return {op.a, op.b};
+  return {BytesOfPlanes(op.a, op.d.view.type, false),
+          BytesOfPlanes(op.b.Transposed(), op.d.view.type, true)};
+}
 
 PlanChecker::PlanChecker(const ProductRequest& request, const Tiling& tiling,
                          const Residency& residency)
@@ -49,14 +71,17 @@ void PlanChecker::Follow(const Step& step) {
       [&]<class Op>(const Op& op) {
         if constexpr (std::is_same_v<Op, Multiply>) {
           ExpectKernelTakes(tiling_.kernel, op);
-          for (const Tile& tile :
-               {op.a, op.b, op.scale_a, op.scale_b, op.accumulate ? op.d : Tile{}})
+          const auto [a, b] = FactorsRead(op);
+          for (const Tile& tile : {a, b, op.scale_a, op.scale_b, op.accumulate ? op.d : Tile{}})
             Touch(tile, false);
           Touch(op.d, true);
         } else if constexpr (std::is_same_v<Op, Finish>) {
           for (const Tile& tile : {op.sums, op.c, op.bias, op.scale_a, op.scale_b})
             Touch(tile, false);
           Touch(op.d, true);
+        } else if constexpr (std::is_same_v<Op, SplitPlanes>) {
+          Touch(op.from, false);
+          Touch(BytesOfPlanes(op.to, op.type, op.of_b), true);
         } else if constexpr (std::is_same_v<Op, Gather> || std::is_same_v<Op, Scatter>) {
           ADD_FAILURE() << "a plan has no table of copies";
         } else {
@@ -117,8 +142,9 @@ bool FollowPlan(const Tiling& tiling, PlanChecker& checker) {
     const auto* op = std::get_if<Multiply>(&step->operation);
     if (op != nullptr && op->accumulate && op->d.base == checker.addresses().output) {
       summed_in_result = true;
+      const auto [a, b] = FactorsRead(*op);
       step->operation =
-          Finish{.d = {}, .sums = op->d, .c = op->a, .bias = op->b, .finish_type = op->d.view.type};
+          Finish{.d = {}, .sums = op->d, .c = a, .bias = b, .finish_type = op->d.view.type};
     }
     checker.Follow(*step);
   }
@@ -127,6 +153,17 @@ bool FollowPlan(const Tiling& tiling, PlanChecker& checker) {
 
 void ExpectKernelTakes(const Kernel& kernel, const Multiply& op) {
   const Shape& d = op.d.view.shape;
+  EXPECT_EQ(op.planes, kernel.planes);
+  if (op.planes) {
+    const int64_t k = op.a.view.shape.cols;
+    EXPECT_EQ(op.a.view.shape, (Shape{d.batch, RoundUp(d.rows, kPlaneMultiple), k}));
+    EXPECT_EQ(op.b.view.shape, (Shape{d.batch, k, RoundUp(d.cols, kPlaneMultiple)}));
+    EXPECT_EQ(op.d.view.type, kernel.operand_type);
+    EXPECT_EQ(op.d.view.layout(), Layout::kRowMajor);
+    EXPECT_EQ(op.alpha.imag(), 0);
+    EXPECT_FALSE(op.tf32 || op.scale_a);
+    return;
+  }
   EXPECT_EQ(op.a.view.shape, (Shape{d.batch, d.rows, op.b.view.shape.rows}));
   EXPECT_EQ(op.b.view.shape, (Shape{d.batch, op.a.view.shape.cols, d.cols}));
   EXPECT_EQ(op.a.view.type, kernel.operand_type);

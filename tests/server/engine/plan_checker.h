@@ -57,4 +57,10 @@ bool FollowPlan(const Tiling& tiling, PlanChecker& checker);
 
 void ExpectKernelTakes(const Kernel& kernel, const Multiply& op);
 
+/// The bytes that a tile of planes covers, a band to a row.
+Tile BytesOfPlanes(const Tile& planes, ElementType type, bool of_b);
+
+/// A and B; or the bytes of their planes.
+std::array<Tile, 2> FactorsRead(const Multiply& op);
+
 }  // namespace gemm::test

@@ -6,6 +6,7 @@
 #include "common/ops/product.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_traits.h"
+#include "server/device/planes.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
 #include "tests/support/test_device.h"
@@ -130,6 +131,29 @@ TEST(SelfCheck, ASoundDevicePassesWithAGpusPaddingAndLanes) {
   }
   TestDevice device(OpenCpuDevice(3), traits);
   EXPECT_NO_THROW(CheckDevice(device));
+}
+
+TEST(SelfCheck, APlaneThatIsLostIsFoundInEachFactorAndType) {
+  using enum ElementType;
+  const auto check = [](const std::function<void(const Multiply&)>& tamper) {
+    TestDevice device(OpenCpuDevice(1), AlwaysSplitting(CopyingTraits()));
+    device.Tamper([&](const Operation& operation) {
+      const auto* const op = std::get_if<Multiply>(&operation);
+      if (op != nullptr && op->planes) tamper(*op);
+    });
+    CheckDevice(device);
+  };
+  EXPECT_NO_THROW(check([](const Multiply&) {}));
+  for (const auto& [type, planes] : {std::pair{kF32, 3}, {kC64, 3}, {kI32, 4}, {kI64, 8}}) {
+    for (const Tile Multiply::* factor : {&Multiply::a, &Multiply::b}) {
+      const auto clear_the_last = [&, type = type, planes = planes](const Multiply& op) {
+        if (op.d.view.type != type) return;
+        std::fill_n((op.*factor).first() + ptrdiff_t{planes - 1} * kPairBytes, kPairBytes,
+                    std::byte{0});
+      };
+      EXPECT_ERROR(check(clear_the_last), kDeviceFailure, Cat("check of ", type), "part by part");
+    }
+  }
 }
 
 TEST(SelfCheck, AStepThatFailsIsReportedWithItsCause) {

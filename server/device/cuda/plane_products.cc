@@ -1,0 +1,42 @@
+#include "server/device/cuda/plane_products.h"
+
+#include <utility>
+
+#include "server/device/cuda/kernels.h"
+
+namespace gemm {
+
+PlaneProducts::PlaneProducts(cudaStream_t stream, GpuInfo gpu)
+    : stream_(stream),
+      gpu_(std::move(gpu)),
+      spoiled_(Make<decltype(spoiled_)>("cudaMalloc", cudaMalloc, sizeof(int))),
+      reports_(Make<decltype(reports_)>("cudaHostAlloc", cudaHostAlloc, kReports * sizeof(int),
+                                        cudaHostAllocDefault)) {}
+
+void PlaneProducts::Run(const SplitPlanes& op, uint64_t number) {
+  *ReportOf(number) = 0;
+  ClearIfReported();
+  Check(LaunchSplit(op, {.on_device = spoiled(), .on_host = ReportOf(number)}, stream_),
+        "the split kernel");
+}
+
+void PlaneProducts::Run(const Multiply& op) {
+  ClearIfReported();
+  Check(LaunchPlaneMultiply(op, gpu_, spoiled(), stream_), "the plane kernel");
+}
+
+bool PlaneProducts::WasExact(uint64_t number) {
+  if (*ReportOf(number) == 0) return true;
+  must_clear_ = true;
+  return false;
+}
+
+// A lane passes to another job only when all of its operations have been reported.
+void PlaneProducts::ClearIfReported() {
+  if (!must_clear_.exchange(false)) return;
+  const cudaError_t status = cudaMemsetAsync(spoiled_.get(), 0, sizeof(int), stream_);
+  if (status != cudaSuccess) must_clear_ = true;
+  Check(status, "cudaMemsetAsync");
+}
+
+}  // namespace gemm

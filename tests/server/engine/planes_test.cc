@@ -1,0 +1,265 @@
+// Products by way of planes, and what becomes of values that planes cannot hold.
+#include "server/device/planes.h"
+
+#include <cmath>
+#include <limits>
+
+#include "tests/support/environment.h"
+#include "tests/support/reference.h"
+#include "tests/support/rig.h"
+
+namespace gemm::test {
+namespace {
+
+constexpr float kPlaneInfinity = std::numeric_limits<float>::infinity();
+constexpr float kLargestFloat = std::numeric_limits<float>::max();
+
+TEST(Parts, AddUpToEveryFloatInTheirRangeAndAreNeverSubnormal) {
+  Random random(1);
+  std::vector<float> values = {0, 0x1p-103F, 0x1.000002p-103F, 0x1.fffffep62F, -0x1.fefefep0F};
+  while (values.size() < 100'000) values.push_back(std::bit_cast<float>(uint32_t(random.Bits())));
+  for (const float value : values) {
+    const bool in_range = value == 0 || (std::abs(value) >= 0x1p-103 && std::abs(value) < 0x1p63);
+    ASSERT_EQ(Parts<float>::AreExact(value), in_range) << value;
+    if (!in_range) continue;
+    double sum = 0;
+    for (int plane = 0; plane < 3; ++plane) {
+      const auto part = static_cast<float>(BF16::FromBits(Parts<float>::Of(value, plane)));
+      ASSERT_TRUE(part == 0 || std::isnormal(part)) << value;
+      ASSERT_TRUE(plane == 0 || std::abs(part) <= std::ldexp(std::abs(value), -8 * plane)) << value;
+      sum += part;
+    }
+    ASSERT_EQ(sum, value);
+  }
+}
+
+struct PlanePlace {
+  const char* name;
+  RigOptions options;
+  Shape d{1, 150, 140};
+  int64_t k = 130;
+};
+
+void PrintTo(const PlanePlace& place, std::ostream* out) { *out << place.name; }
+
+class PlanesTest : public testing::TestWithParam<PlanePlace> {
+ protected:
+  using Values = std::function<Wide(const Shape&)>;
+  static constexpr ElementType kType = ElementType::kF32;
+
+  void SetUp() override {
+    if (GetParam().options.cuda) SKIP_WITHOUT_GPU();
+    rig_ = std::make_unique<Rig>(GetParam().options);
+    rig_->device().Tamper([this](Operation& operation) {
+      if (std::holds_alternative<SplitPlanes>(operation)) ++splits_;
+    });
+  }
+
+  TestProduct Of(const Values& a, const Values& b, int64_t m = 0, int64_t n = 0) const {
+    const Shape d{1, m > 0 ? m : GetParam().d.rows, n > 0 ? n : GetParam().d.cols};
+    TestProduct product{.a = {kType, {1, d.rows, k_}},
+                        .b = {kType, {1, k_, d.cols}},
+                        .out = {kType, d},
+                        .settings = {.compute_type = kType},
+                        .stored = {true, true}};
+    product.a.Fill(a);
+    product.b.Fill(b);
+    return product;
+  }
+
+  Values Between(double scale = 1) {
+    return [this, scale](const Shape&) { return Wide(scale * random_.Real()); };
+  }
+  static Values All(double value) {
+    return [value](const Shape&) { return Wide(value); };
+  }
+  static Wide Identity(const Shape& at) { return at.rows == at.cols ? 1 : 0; }
+
+  Splitting Run(TestProduct& product) { return rig_->Run(product).splitting; }
+  static testing::AssertionResult IsRight(const TestProduct& product) {
+    return MatchesReference(product, false);  // With no allowance for tensor cores.
+  }
+
+  const int64_t k_ = GetParam().k;
+  Random random_{2};
+  std::atomic<int> splits_ = 0;
+  std::unique_ptr<Rig> rig_;
+};
+
+TEST_P(PlanesTest, TheIdentityKeepsEveryBitFromEitherSide) {
+  const Values any = [&](const Shape&) {
+    return Wide(std::ldexp(1.5 + (random_.Real() / 2), int(random_.Between(-103, 61))) *
+                random_.From({-1, 1}));
+  };
+  TestProduct right = Of(any, Identity, 0, k_);
+  EXPECT_EQ(Run(right), Splitting::kSplit);
+  EXPECT_TRUE(right.out.Values() == right.a.Values());
+  TestProduct left = Of(Identity, any, k_, 0);
+  EXPECT_EQ(Run(left), Splitting::kSplit);
+  EXPECT_TRUE(left.out.Values() == left.b.Values());
+}
+
+TEST_P(PlanesTest, WholeNumbersAreExactWhileTheirSumsStayBelow2To24) {
+  // The first parts of 4095 are 4096, so that their product alone is 2^24.
+  const std::vector<std::pair<int, int>> pairs = {{2049, 2049},    {4095, 4095},  {4095, -4095},
+                                                  {16'777'213, 1}, {257, 65'279}, {3, 5'592'403}};
+  for (const auto& [x, y] : pairs) {
+    const auto one_term_and_two_ones = [&](int64_t i, int value) {
+      return Wide(i == 20 ? value : i == 0 || i == k_ - 1);
+    };
+    TestProduct product =
+        Of([&, x = x](const Shape& at) { return one_term_and_two_ones(at.cols, x); },
+           [&, y = y](const Shape& at) { return one_term_and_two_ones(at.rows, y); });
+    EXPECT_EQ(Run(product), Splitting::kSplit);
+    EXPECT_EQ(std::ranges::count(product.out.Values(), (double(x) * y) + 2),
+              product.out.shape().elements())
+        << x << " * " << y;
+  }
+}
+
+TEST_P(PlanesTest, RowsThatMixHugeAndTinyValuesAreRightElementByElement) {
+  TestProduct product =
+      Of([&](const Shape& at) { return Wide(random_.Real() * (at.cols % 2 ? 1e17 : 1e-17)); },
+         [&](const Shape& at) { return Wide(at.rows % 2 ? 0 : random_.Real()); });
+  EXPECT_EQ(Run(product), Splitting::kSplit);
+  EXPECT_TRUE(IsRight(product));
+}
+
+TEST_P(PlanesTest, ASingleTermIsWithinFourRoundoffs) {
+  TestProduct product =
+      Of([&](const Shape& at) { return Wide(at.cols == 5 ? random_.Real() : 0); }, Between());
+  EXPECT_EQ(Run(product), Splitting::kSplit);
+  long double worst = 0;
+  ForEachIndex(product.out.shape(), [&](const Shape& at) {
+    const Wide exact = product.a.Get({0, at.rows, 5}) * product.b.Get({0, 5, at.cols});
+    worst = std::max(worst, std::abs((product.out.Get(at) - exact).real() / exact.real()));
+  });
+  EXPECT_LE(worst, 4 * 0x1p-24);
+}
+
+TEST_P(PlanesTest, SumsThatOverflowAreInfiniteAndNotNan) {
+  TestProduct product = Of(All(0x1.fefefep62), All(-0x1.fefefep62));
+  EXPECT_EQ(Run(product), Splitting::kSplit);
+  EXPECT_EQ(std::ranges::count(product.out.Values(), -kPlaneInfinity),
+            product.out.shape().elements());
+}
+
+TEST_P(PlanesTest, AnInfinityOrNanStaysInItsRow) {
+  for (const bool stored : {false, true}) {
+    for (const float odd : {kPlaneInfinity, std::numeric_limits<float>::quiet_NaN()}) {
+      TestProduct product = Of(All(3), All(1));
+      product.stored = {stored, stored};
+      const int64_t last = product.a.shape().rows - 1;
+      product.a.Set({0, last, k_ - 1}, odd);
+      rig_->Run(product);
+      int64_t wrong = 0;
+      ForEachIndex(product.out.shape(), [&](const Shape& at) {
+        const long double found = product.out.Get(at).real();
+        const long double expected = at.rows == last ? odd : static_cast<float>(3 * k_);
+        wrong += found != expected && !(std::isnan(found) && std::isnan(expected));
+      });
+      EXPECT_EQ(wrong, 0);
+    }
+  }
+}
+
+TEST_P(PlanesTest, TheLargestFloatIsHalvedExactly) {
+  TestProduct product =
+      Of([](const Shape& at) { return Wide(at.cols == 1 ? kLargestFloat : 0); }, All(0.5));
+  EXPECT_EQ(Run(product), Splitting::kUnsplittable);
+  EXPECT_EQ(std::ranges::count(product.out.Values(), kLargestFloat / 2),
+            product.out.shape().elements());
+}
+
+TEST_P(PlanesTest, TinyAndSubnormalElementsKeepTheirBits) {
+  for (const auto& [a, b] : {std::pair{0x1p-120, 0x1p100}, {0x1p-135, 0x1p60}, {1, 0x1p-110}}) {
+    TestProduct product = Of(Between(a), Between(b));
+    EXPECT_EQ(Run(product), Splitting::kUnsplittable);
+    EXPECT_TRUE(IsRight(product));
+  }
+}
+
+TEST_P(PlanesTest, TheJobAfterOneThatStartedOverIsSplitAgain) {
+  for (int round = 0; round < 2; ++round) {
+    TestProduct spoiled = Of(Between(0x1p-120), Between());
+    EXPECT_EQ(Run(spoiled), Splitting::kUnsplittable);
+    TestProduct sound = Of(Between(), Between());
+    EXPECT_EQ(Run(sound), Splitting::kSplit);
+    EXPECT_TRUE(IsRight(sound));
+  }
+  EXPECT_EQ(rig_->BytesInUse(), 0);
+}
+
+TEST_P(PlanesTest, AStoredMatrixIsSplitOrFoundUnsplittableOnce) {
+  if (GetParam().options.tiny_steps) GTEST_SKIP() << "a band of a form is more than a tiny step";
+  for (const double scale : {1.0, 0x1p-120}) {
+    TestProduct product = Of(Between(), Between(scale));
+    JobRequest request = rig_->Prepare(product);
+    for (const bool first : {true, false}) {
+      splits_ = 0;
+      request.outputs = {rig_->NewBuffer(product.out, true)};
+      EXPECT_EQ(rig_->Run(request, product).splitting, scale == 1 ? Splitting::kSplit
+                                                       : first    ? Splitting::kUnsplittable
+                                                                  : Splitting::kNone);
+      EXPECT_EQ(splits_ > 0, first);
+      EXPECT_TRUE(IsRight(product));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , PlanesTest,
+    testing::Values(PlanePlace{"Cpu", {.splits = true}},
+                    PlanePlace{"CpuPipelined", {.tiny_steps = true, .splits = true}},
+                    PlanePlace{"Gpu", {.cuda = true, .splits = true}},
+                    PlanePlace{"GpuPipelined", {.cuda = true, .tiny_steps = true, .splits = true}},
+                    PlanePlace{"GpuAsItChooses", {.cuda = true}, {1, 2040, 2030}, 2020}),
+    testing::PrintToStringParamName());
+
+TEST(Planes, AReproducibleJobIgnoresWhatOthersFoundInItsMatrix) {
+  Rig rig({.splits = true});
+  TestProduct product{.a = TestMatrix::Filled(ElementType::kF32, {1, 8, 8}, 1),
+                      .b = TestMatrix::Filled(ElementType::kF32, {1, 8, 8}, 1),
+                      .out = {ElementType::kF32, {1, 8, 8}},
+                      .stored = {true, true}};
+  for (const bool reproducible : {false, true}) {
+    JobRequest request = rig.Prepare(product);
+    request.inputs[kB]->set_unsplittable();
+    request.reproducible = reproducible;
+    EXPECT_EQ(rig.Run(std::move(request), product).splitting,
+              reproducible ? Splitting::kSplit : Splitting::kNone);
+  }
+}
+
+TEST(Planes, EveryMemberOfAGroupStartsOverIfOneCannotBeSplit) {
+  Rig rig({.splits = true, .lanes = 1});
+  const auto product_of = [](double value) {
+    return TestProduct{.a = TestMatrix::Filled(ElementType::kF32, {1, 8, 8}, value),
+                       .b = TestMatrix::Filled(ElementType::kF32, {1, 8, 8}, 1),
+                       .out = {ElementType::kF32, {1, 8, 8}}};
+  };
+  rig.device().Hold();
+  std::future<JobOutcome> blocker = rig.Submit(rig.Prepare(product_of(1)));
+  rig.device().WaitUntilHolding(1);
+  const std::vector<double> values = {2, kPlaneInfinity, 3};
+  std::vector<BufferPtr> results;
+  std::vector<std::future<JobOutcome>> outcomes;
+  for (const double value : values) {
+    JobRequest request = rig.Prepare(product_of(value));
+    results.push_back(request.result());
+    outcomes.push_back(rig.Submit(std::move(request)));
+  }
+  rig.device().Release();
+  EXPECT_EQ(blocker.get().splitting, Splitting::kSplit);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const JobOutcome outcome = outcomes[i].get();
+    EXPECT_FALSE(outcome.error);
+    EXPECT_EQ(outcome.splitting, Splitting::kUnsplittable);
+    TestMatrix result(ElementType::kF32, {1, 8, 8});
+    CopyOut(*results[i], result);
+    EXPECT_EQ(result.Values(), std::vector(64, 8 * values[i]));
+  }
+}
+
+}  // namespace
+}  // namespace gemm::test
