@@ -79,7 +79,9 @@ def in_bursts(
                 check(results.pop())
         return times.pop(0)
 
-    yield trial.repeat(run, least_runs=23)
+    for _ in range(8):  # Each of the first results needs new memory.
+        run()
+    yield trial.repeat(run, least_runs=63)
 
 
 def time_torch_scaled(trial: Trial) -> Iterator[Record]:

@@ -30,16 +30,28 @@ bool SpinUntil(std::chrono::nanoseconds time, Condition ready) {
   return true;
 }
 
+/// About as long as a small product takes there and back.
+inline constexpr std::chrono::microseconds kShortSpin(400);
+
+/// For products on a GPU, which leave the cores idle. Waking the threads on a call's way takes
+/// about 0.4 ms in all, which matters less after a longer product.
+inline constexpr std::chrono::microseconds kLongSpin(2000);
+
 struct LookingOut {
   std::atomic<int> threads = 0;
+  std::atomic<std::chrono::microseconds> time = kShortSpin;
 };
 
-/// Spins for about as long as a small product takes there and back, unless two other threads do:
-/// one for a socket, and one for what comes from there.
+/// How long this process's threads stay awake for the next call or answer.
+inline std::chrono::microseconds SpinTime() { return ProcessWide<LookingOut>().time; }
+inline void SetSpinTime(std::chrono::microseconds time) { ProcessWide<LookingOut>().time = time; }
+
+/// Spins for that long, unless two other threads do: one for a socket, and one for what comes from
+/// there.
 template <class Condition>
 bool LookOut(Condition ready) {
   constexpr int kMostThreads = 2;
-  const auto time = AffordableSpin(std::chrono::microseconds(400));
+  const auto time = AffordableSpin(SpinTime());
   if (time.count() == 0) return false;
   std::atomic<int>& threads = ProcessWide<LookingOut>().threads;
   const bool seen = threads++ < kMostThreads && SpinUntil(time, ready);

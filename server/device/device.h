@@ -29,10 +29,6 @@ class Allocator {
   virtual void Free(std::byte* memory, int64_t bytes) noexcept = 0;
 };
 
-/// How long the threads that feed and watch a device stay awake after their last work: a caller who
-/// sends one small job after another is back by then.
-inline constexpr std::chrono::microseconds kSpinBetweenJobs(400);
-
 /// A lane's queues. Each begins its operations in order, and the three overlap. Copies on the
 /// upload or the download queue may overlap each other too. A ticket is over when all up to it are.
 enum Queue : size_t { kUploadQueue, kComputeQueue, kDownloadQueue };

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/os/clock.h"
+#include "common/os/spin.h"
 #include "common/os/task_queue.h"
 #include "gemm/listing.h"
 #include "gemm/server_info.h"
@@ -133,7 +134,7 @@ class Frontend {
   const Duration upload_timeout_;
   Holdings holdings_;
   Metrics metrics_;
-  TaskQueue workers_{4, kSpinBetweenJobs};
+  TaskQueue workers_{4, SpinTime()};
   Scheduler scheduler_;
   Intake intake_;
 };

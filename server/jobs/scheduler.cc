@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/base/text.h"
+#include "common/os/spin.h"
 
 namespace gemm {
 namespace {
@@ -26,8 +27,8 @@ Error DependencyFailure(std::string_view input, const Error& failure) {
 }
 
 // A device that computes on the host needs every core.
-Duration SpinTime(Devices devices) {
-  return devices.front()->traits().shares_host_memory ? Duration::zero() : kSpinBetweenJobs;
+Duration SpinTimeBeside(Devices devices) {
+  return devices.front()->traits().shares_host_memory ? Duration::zero() : SpinTime();
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ Scheduler::Scheduler(Devices devices, Store& store, Clock& clock, int64_t max_jo
       places_(max_jobs, store.count_limit()),
       write_backs_(devices, store, poster()),
       dispatcher_(devices, store, clock, write_backs_, poster()),
-      thread_(1, SpinTime(devices)) {}
+      thread_(1, SpinTimeBeside(devices)) {}
 
 Scheduler::~Scheduler() {
   std::promise<void> empty;

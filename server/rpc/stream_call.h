@@ -36,7 +36,7 @@ class StreamCall final
     message.Swap(&incoming_);
     // gRPC's threads take turns, so this one's caches are cold. A worker that has just served is
     // quicker, if it can afford to stay awake.
-    if (message.Length() < wire::kChunkBytes && AffordableSpin(kSpinBetweenJobs).count() > 0) {
+    if (message.Length() < wire::kChunkBytes && AffordableSpin(SpinTime()).count() > 0) {
       frontend_.PostToWorker(
           [conversation = conversation_, message] { Take(*conversation, message); });
     } else {
