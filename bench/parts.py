@@ -247,10 +247,19 @@ def f32() -> Part:
 
 
 def fp8() -> Part:
-    # Its subjects make operands of their own.
-    one = [Problem("fp8 8192 with scales", 8192, 8192, 8192)]
-    row = Row(one[0].name, "torch._scaled_mm", "python-scaled", one, speed_over("torch-scaled"))
-    return Part([Step(["python-scaled", "torch-scaled"], one)], [replace(row, must=0.9, aim=1.1)])
+    one = Problem("fp8 8192 with scales", 8192, 8192, 8192, trans_b=1, dtype="f8e4m3")
+    row = Row(one.name, "torch._scaled_mm", "gemmd-scaled-call", [one], speed_over("torch-scaled"))
+    return Part(
+        [
+            Step(["gemmd-scaled-call"], [one]),
+            # These make their own operands, since NumPy has no such type.
+            Step(["python-scaled", "torch-scaled"], [replace(one, dtype="f32")]),
+        ],
+        [
+            replace(row, must=0.9, aim=1.1),
+            replace(row, work=f"{one.name}, from Python", subject="python-scaled"),
+        ],
+    )
 
 
 def cpu() -> Part:

@@ -48,7 +48,8 @@ Measurements TimeInto(const Trial& trial, const Client& client, const MutableVie
 // `time` calls a function that multiplies stored operands, and returns its Report. After the first,
 // `burst` products follow each other before they are checked.
 template <class Time>
-Measurements RepeatStored(const Trial& trial, const Client& client, size_t burst, Time time) {
+Measurements RepeatStored(const Trial& trial, const Client& client, size_t burst, Time time,
+                          MultiplyOptions options = {}) {
   const StoredMatrix a = client.Put(trial.a);
   const StoredMatrix b = client.Put(trial.b);
   Matrix one({.type = trial.check.result().type, .rows = 1, .cols = 1});
@@ -59,7 +60,8 @@ Measurements RepeatStored(const Trial& trial, const Client& client, size_t burst
     while (results.size() < count) {
       times.push_back(time([&] {
         Report report;
-        results.push_back(client.MultiplyAndKeep(a, b, {.report = &report}));
+        options.report = &report;
+        results.push_back(client.MultiplyAndKeep(a, b, options));
         return report;
       }));
     }
@@ -172,6 +174,21 @@ Measurements TimeStored(const Trial& trial, const Client& client) {
 Measurements TimeStoredCall(const Trial& trial, const Client& client) {
   return RepeatStored(trial, client, 8,
                       [](const auto& multiply) { return Milliseconds(multiply); });
+}
+
+Measurements TimeScaledCall(const Trial& trial, const Client& client) {
+  const auto stored = [&](int64_t rows, int64_t cols, float value) {
+    Matrix scale({.type = ElementType::kF32, .rows = rows, .cols = cols});
+    for (int64_t i = 0; i < rows * cols; ++i) {
+      StoreElement(scale.type(), scale.view().bytes().data(), i, value);
+    }
+    return client.Put(scale);
+  };
+  // alpha undoes them, so that the usual check holds.
+  const ViewSpec d = trial.check.result();
+  return RepeatStored(
+      trial, client, 8, [](const auto& multiply) { return Milliseconds(multiply); },
+      {.alpha = 0.125, .scale_a = stored(d.rows, 1, 2), .scale_b = stored(1, d.cols, 4)});
 }
 
 Measurements TimeStoredKernels(const Trial& trial, const Daemons::Running& daemon) {

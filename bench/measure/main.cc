@@ -60,6 +60,7 @@ Subject FindSubject(std::string_view name, Daemons& daemons) {
       {"gemmd-allocated", locally(TimeAllocated)},
       {"gemmd-stored", locally(TimeStored)},
       {"gemmd-stored-call", locally(TimeStoredCall)},
+      {"gemmd-scaled-call", locally(TimeScaledCall)},
       {"gemmd-tcp", over_tcp(TimeMultiply)},
       {"gemmd-put", locally(TimePut)},
       {"gemmd-put-tcp", over_tcp(TimePut)},

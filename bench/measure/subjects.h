@@ -61,7 +61,9 @@ Measurements TimePut(const Trial& trial, const Client& client);
 Measurements TimeStored(const Trial& trial, const Client& client);
 /// The same product, from the call to its return.
 Measurements TimeStoredCall(const Trial& trial, const Client& client);
-/// The same product, by the kernel clock.
+/// The same, with a stored scale for each row and each column.
+Measurements TimeScaledCall(const Trial& trial, const Client& client);
+/// The product without scales, by the kernel clock.
 Measurements TimeStoredKernels(const Trial& trial, const Daemons::Running& daemon);
 /// The time for each job, while each row of A is a client that multiplies it by a stored B.
 Measurements TimeCallers(const Trial& trial, const Daemons::Running& daemon);

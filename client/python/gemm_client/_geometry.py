@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy
 
-from ._layout import Axes, Index, Layout, Shape
+from ._layout import Axes, Index, Layout, Shape, Spec
 
 SCALES = ("scale_a", "scale_b")
 
@@ -53,6 +53,14 @@ class Geometry:
         packed = Layout.packed(tuple(extents[axis] for axis in order)).unpick(order)
         self.arranged = {role: self.arrange(role, layout) for role, layout in layouts.items()}
         self.result = packed.select((..., _ALL if has_rows else 0, _ALL if has_cols else 0))
+        self._specs: dict[tuple[str, str], Spec | None] = {}
+
+    def spec_of(self, role: str, type_name: str) -> Spec | None:
+        """An operand where it lies, if gemmd can read it there."""
+        if (role, type_name) not in self._specs:
+            layout, groups = self.arranged[role]
+            self._specs[role, type_name] = layout.spec(type_name, groups)
+        return self._specs[role, type_name]
 
     def arrange(self, role: str, layout: Layout) -> tuple[Layout, Sequence[Axes]]:
         """An operand or the output with all axes, and those of its batch, rows and columns."""

@@ -1,7 +1,6 @@
 """One call of matmul as one of gemmd's products."""
 
 import numbers
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypedDict
 
 import numpy
@@ -11,7 +10,7 @@ from . import _host, _labels, _types
 from ._errors import warn
 from ._geometry import SCALES, geometry_of
 from ._host import Place
-from ._layout import Axes, Layout, Shape
+from ._layout import Layout, Shape
 from ._remote import PendingArray, RemoteArray
 from ._types import Array
 
@@ -105,10 +104,7 @@ class Product:
         self.labels = _labels.of_product(labels, operands["a"].ndim, operands["b"].ndim)
 
         self._copied: list[Array] = []
-        places = {
-            role: self._place(role, operand, *self.geometry.arranged[role])
-            for role, operand in operands.items()
-        }
+        places = {role: self._place(role, operand) for role, operand in operands.items()}
         carriers = [_types.TYPES[place.spec.type] for place in places.values()]
         compute, self.carrier = _types.on_server(
             self._compute, self.dtype, carriers, places[self.geometry.left].spec.cols
@@ -163,9 +159,10 @@ class Product:
         spec = layout.spec(self.request.result_type, groups)
         return Place(_host.address_of(out), spec, out) if spec else None
 
-    def _place(self, role: str, operand: Operand, layout: Layout, groups: Sequence[Axes]) -> Place:
+    def _place(self, role: str, operand: Operand) -> Place:
+        layout, groups = self.geometry.arranged[role]
         if isinstance(operand, RemoteArray):
-            spec = layout.spec(_types.NAMES[operand._carrier], groups)
+            spec = self.geometry.spec_of(role, _types.NAMES[operand._carrier])
             usable = operand._exact or _types.low_bits_suffice(operand.dtype, self._compute)
             if spec and usable:
                 return Place(operand._stored, spec)

@@ -137,6 +137,14 @@ TEST_P(PlanesTest, ASingleTermIsWithinFourRoundoffs) {
   EXPECT_LE(worst, 4 * 0x1p-24);
 }
 
+TEST_P(PlanesTest, ProductsOfPartsMayBeSubnormal) {
+  for (const double scale : {0x1p-58, 0x1p-63, 0x1p-70}) {
+    TestProduct product = Of(Between(scale), Between(scale));
+    EXPECT_EQ(Run(product), Splitting::kSplit);
+    EXPECT_TRUE(IsRight(product));
+  }
+}
+
 TEST_P(PlanesTest, SumsThatOverflowAreInfiniteAndNotNan) {
   TestProduct product = Of(All(0x1.fefefep62), All(-0x1.fefefep62));
   EXPECT_EQ(Run(product), Splitting::kSplit);
