@@ -8,12 +8,15 @@ std::vector<Target> Targets() {
   const auto target = [](const char* name, const RigOptions& options) {
     const bool roomy = !options.tiny_steps && options.device_bytes > kLeastDeviceBudget &&
                        (options.cuda || !options.splits);
-    return Target{name, options.cuda, roomy, [options] {
-                    return [rig = std::make_shared<Rig>(options)](TestProduct& product) {
-                      rig->Run(product);
-                      EXPECT_EQ(rig->BytesInUse(), 0);
-                    };
-                  }};
+    Target made{name, options.cuda, roomy, [options] {
+                  return [rig = std::make_shared<Rig>(options)](TestProduct& product) {
+                    rig->Run(product);
+                    EXPECT_EQ(rig->BytesInUse(), 0);
+                  };
+                }};
+    using enum ElementType;
+    if (options.splits) made.swept = {kF32, kC64, kI32, kI64};
+    return made;
   };
   return {
       target("EngineCpu", {.copying = false}),

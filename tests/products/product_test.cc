@@ -3,7 +3,6 @@
 #include <map>
 
 #include "common/base/text.h"
-#include "common/matrix/type_rules.h"
 
 namespace gemm::test {
 namespace {
@@ -17,6 +16,14 @@ std::vector<Target> RoomyTargets() {
   std::vector<Target> targets = Targets();
   std::erase_if(targets, [](const Target& target) { return !target.roomy; });
   return targets;
+}
+
+std::vector<SweepTest::ParamType> SweepsOf(const std::vector<Target>& targets) {
+  std::vector<SweepTest::ParamType> sweeps;
+  for (const Target& target : targets) {
+    for (const ElementType type : target.swept) sweeps.emplace_back(target, type);
+  }
+  return sweeps;
 }
 
 std::string NameOfSweep(const testing::TestParamInfo<SweepTest::ParamType>& info) {
@@ -33,15 +40,12 @@ void TargetTest::Multiply(TestProduct& product) const {
 
 void TargetTest::TearDownTestSuite() { Opened().clear(); }
 
-using testing::Combine;
 using testing::PrintToStringParamName;
 using testing::ValuesIn;
 
 INSTANTIATE_TEST_SUITE_P(, ProductTest, ValuesIn(Targets()), PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, LargeProductTest, ValuesIn(RoomyTargets()), PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(, SweepTest, Combine(ValuesIn(Targets()), ValuesIn(kElementTypes)),
-                         NameOfSweep);
-INSTANTIATE_TEST_SUITE_P(, LargeSweepTest,
-                         Combine(ValuesIn(RoomyTargets()), ValuesIn(kElementTypes)), NameOfSweep);
+INSTANTIATE_TEST_SUITE_P(, SweepTest, ValuesIn(SweepsOf(Targets())), NameOfSweep);
+INSTANTIATE_TEST_SUITE_P(, LargeSweepTest, ValuesIn(SweepsOf(RoomyTargets())), NameOfSweep);
 
 }  // namespace gemm::test

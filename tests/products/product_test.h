@@ -10,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include "common/matrix/type_rules.h"
 #include "tests/support/environment.h"
 #include "tests/support/test_product.h"
 
@@ -23,6 +24,7 @@ struct Target {
   bool gpu = false;
   bool roomy = true;  ///< Whether its tiles are large enough for large products to be quick.
   std::function<Multiplier()> open;
+  std::vector<ElementType> swept{kElementTypes.begin(), kElementTypes.end()};
 };
 
 inline void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }
