@@ -216,13 +216,16 @@ void DeviceMemory::LimitFormsLocked(const Buffer& buffer) {
 std::vector<BufferPtr> DeviceMemory::EvictLocked(int64_t bytes, std::vector<BufferPtr>& held) {
   std::vector<Replicas::iterator> victims;
   std::vector<BufferPtr> to_save;
-  for (auto replica = replicas_.begin(); bytes > 0; ++replica) {
-    if (replica->users > 0) continue;
-    bytes -= replica->block_bytes;
-    victims.push_back(replica);
-    if (replica->form) continue;
-    const BufferPtr& buffer = held.emplace_back(replica->buffer.lock());
-    if (buffer && !buffer->on_host()) to_save.push_back(buffer);
+  // Planes go first: they are large, and take little time to make beside a product of theirs.
+  for (const bool planes : {true, false}) {
+    for (auto replica = replicas_.begin(); bytes > 0 && replica != replicas_.end(); ++replica) {
+      if (replica->users > 0 || (replica->form && replica->form->planes) != planes) continue;
+      bytes -= replica->block_bytes;
+      victims.push_back(replica);
+      if (replica->form) continue;
+      const BufferPtr& buffer = held.emplace_back(replica->buffer.lock());
+      if (buffer && !buffer->on_host()) to_save.push_back(buffer);
+    }
   }
   if (to_save.empty()) {
     for (const Replicas::iterator victim : victims) DropLocked(victim);
