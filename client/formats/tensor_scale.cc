@@ -128,7 +128,12 @@ Matrix TensorScale::MultiplyOut(const View& stored, ElementType type) const {
   Matrix product({.type = type, .rows = shape.rows, .cols = shape.cols, .batch = shape.batch});
   if (shape.empty()) return product;
   std::byte* out = product.view().bytes().data();
+  const double least_normal = type == ElementType::kF16                                 ? 0x1p-14
+                              : type == ElementType::kF64 || type == ElementType::kC128 ? 0
+                                                                                        : 0x1p-126;
   std::atomic<bool> fits = true;
+  std::atomic<bool> has_normal = false;
+  std::atomic<bool> has_tiny = false;
   InParallel(shape.batch * shape.rows, kRowsAtOnce, [&](int64_t first, int64_t count) {
     for (int64_t row = first; row < first + count; ++row) {
       for (Shape at{row / shape.rows, row % shape.rows, 0}; at.cols < shape.cols; ++at.cols) {
@@ -139,10 +144,13 @@ Matrix TensorScale::MultiplyOut(const View& stored, ElementType type) const {
         if (std::isfinite(value) && !std::isfinite(LoadElement<double>(type, out, index))) {
           fits = false;
         }
+        std::atomic<bool>& seen = std::abs(value) < least_normal ? has_tiny : has_normal;
+        if (value != 0 && !seen) seen = true;
       }
     }
   });
-  if (!fits) {
+  // Tiny values lose their digits, which matters where there are no larger ones.
+  if (!fits || (has_tiny && !has_normal)) {
     Refuse("times its scale ", name_, " it has values outside the range of ", type,
            "; pass --dtype ", type == ElementType::kF16 ? "f32" : "f64");
   }

@@ -183,6 +183,8 @@ TEST_F(CliScales, DtypeTakesTheTrueValuesRoundedOnceOrIsRefused) {
   }
   const std::string large = Save({{"w", "I8", {1}, {100}}, {"w_scale", "F32", {}, {1000}}});
   ExpectFailure({"put", large, "@w", "--dtype", "f16"}, 2, "range of f16; pass --dtype f32");
+  const std::string tiny = Save({{"w", "I8", {1}, {3}}, {"w_scale", "F32", {}, {1e-8}}});
+  ExpectFailure({"put", tiny, "@w", "--dtype", "f16"}, 2, "range of f16; pass --dtype f32");
   EXPECT_THAT(Stored({large, "--dtype", "c64"}), HasSubstr(R"("c64","values":[[1e+05,0]])"));
 }
 
