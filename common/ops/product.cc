@@ -315,6 +315,11 @@ Product Canonicalize(const ProductRequest& request) {
   product.activation = settings.activation;
   product.tf32 = settings.tf32;
   ResolveOutput(request, shape, ResolveResultType(request, types), product);
+  // Exact sums are not rounded to f32 on their way to a result that could hold them.
+  if (IsInteger(types.compute) && !IsInteger(types.finish) &&
+      Holds(product.d.type, ElementType::kF64)) {
+    product.finish_type = Promote(types.finish, ElementType::kF64);
+  }
 
   if (shape.empty()) return product;
   if (k != 0 && product.alpha != 0) {

@@ -92,15 +92,24 @@ GEMM_HOST_DEVICE void WriteRepacked(const Repack& op, const Shape& at, Value val
   }
 }
 
+/// In f64, where one factor cannot take a sum out of range before another brings it back.
+template <class Sum>
+GEMM_HOST_DEVICE Sum ScaledSum(const Finish& op, Sum alpha, const Shape& at) {
+  using Real = std::conditional_t<std::is_integral_v<Sum>, Sum, double>;
+  using Wide = std::conditional_t<kIsComplex<Sum>, Complex<double>, Real>;
+  Wide factor = Convert<Wide>(alpha);
+  if (op.scale_a) factor = Times(LoadAt<Wide>(op.scale_a, at), factor);
+  if (op.scale_b) factor = Times(LoadAt<Wide>(op.scale_b, at), factor);
+  return Convert<Sum>(Times(factor, LoadAt<Wide>(op.sums, at)));
+}
+
 /// Sum is the C++ type of `op.finish_type`.
 template <class Sum>
 GEMM_HOST_DEVICE void FinishElement(const Finish& op, Sum alpha, Sum beta, const Shape& at) {
   Sum value{};
   if (op.sums) {
-    value = LoadAt<Sum>(op.sums, at);
-    if (op.scale_a) value = Times(LoadAt<Sum>(op.scale_a, at), value);
-    if (op.scale_b) value = Times(LoadAt<Sum>(op.scale_b, at), value);
-    value = Times(alpha, value);
+    value = op.scale_a || op.scale_b ? ScaledSum(op, alpha, at)
+                                     : Times(alpha, LoadAt<Sum>(op.sums, at));
   }
   if (op.c) value = Add(value, Times(beta, LoadAt<Sum>(op.c, at)));
   if (op.bias) value = Add(value, LoadAt<Sum>(op.bias, at));

@@ -286,6 +286,8 @@ TEST(Scales, ScaledBytesTakeAllThatFloatsDoAndAreStillMultipliedAsBytes) {
   EXPECT_REFUSED(Scaled(kI8, kC, Packed(kC64, 3, 5), settings), "activation", "complex");
   settings.result_type = kBF16;
   EXPECT_EQ(TypesOf(Scaled(kI8, kBias, Packed(kF32, 1, 5), settings)), Types(kI8, kF32, kBF16));
+  settings.result_type = kF64;
+  EXPECT_EQ(TypesOf(Canonicalize(Squares(kI8, kI8, settings))), Types(kI8, kF64, kF64));
   settings.result_type = kI32;
   EXPECT_REFUSED(Canonicalize(Squares(kI8, kI8, settings)), "the result", "f32", "i32");
 }

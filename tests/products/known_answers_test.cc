@@ -188,6 +188,18 @@ TEST_P(ProductTest, ANanInAScaleReachesOnlyItsOwnRow) {
   EXPECT_THAT(std::vector(values.begin() + 16, values.end()), Each(96));
 }
 
+TEST_P(ProductTest, AHugeScaleAndATinyOneCancel) {
+  for (const double scale : {0x1p100, 0x1p-100}) {
+    TestProduct product{.a = Filled(kF32, 1, 1, 3),
+                        .b = Filled(kF32, 1, 1, scale),
+                        .out = Out(kF32, 1, 1),
+                        .scale_a = Filled(kF32, 1, 1, scale),
+                        .scale_b = Filled(kF32, 1, 1, 1 / scale)};
+    Multiply(product);
+    EXPECT_THAT(product.out.Values(), ElementsAre(3 * scale));
+  }
+}
+
 TEST_P(ProductTest, AWideScaleIsNotRoundedToTheSumType) {
   TestProduct floats{.a = Filled(kF32, 1, 1, 0x1p100),
                      .b = Filled(kF32, 1, 1, 1),

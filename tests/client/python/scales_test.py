@@ -103,6 +103,12 @@ def test_tensors(client):
     same(client.matmul(A, B, scale_a=half), (SUMS / 2).astype("float32"))
 
 
+@pytest.mark.parametrize("options", [{"dtype": "int32"}, {"out_dtype": "float64"}])
+def test_a_float64_result_keeps_every_bit_of_scaled_integer_sums(client, options):
+    a = numpy.full((1, 4097), 127, "int8")
+    same(client.matmul(a, a.T, scale_a=1.0, **options), numpy.array([[66080513.0]]))
+
+
 def test_scaled_integers_take_all_that_floats_do(client):
     scales = {"scale_a": ROWS, "scale_b": COLS}
     found = client.matmul(A, B, alpha=0.5, c=0.25, bias=COLS, activation="relu", **scales)
