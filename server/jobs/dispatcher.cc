@@ -417,8 +417,11 @@ void Dispatcher::Changed(Task& task) {
   if (const std::optional<size_t> input = task.run->unsplittable(); input && !task.starts_over) {
     task.starts_over = true;
     task.splitting = Splitting::kUnsplittable;
-    // In a group it could be any member's.
-    if (task.members.size() == 1) task.members.front()->request->inputs[*input]->set_unsplittable();
+    const BufferPtr& buffer = task.members.front()->request->inputs[*input];
+    const auto has_it = [&](const Work* member) {
+      return member->request->inputs[*input] == buffer;
+    };
+    if (std::ranges::all_of(task.members, has_it)) buffer->set_unsplittable();
   }
   if (task.lane != nullptr && !task.run->in_flight()) {
     ChargeUsers();

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "tests/support/environment.h"
+#include "tests/support/eventually.h"
 #include "tests/support/reference.h"
 #include "tests/support/rig.h"
 
@@ -254,34 +255,110 @@ TEST(Planes, AReproducibleJobIgnoresWhatOthersFoundInItsMatrix) {
   }
 }
 
-TEST(Planes, EveryMemberOfAGroupStartsOverIfOneCannotBeSplit) {
-  Rig rig({.splits = true, .lanes = 1});
-  const auto product_of = [](double value) {
-    return TestProduct{.a = TestMatrix::Filled(ElementType::kF32, {1, 8, 8}, value),
-                       .b = TestMatrix::Filled(ElementType::kF32, {1, 8, 8}, 1),
-                       .out = {ElementType::kF32, {1, 8, 8}}};
-  };
-  rig.device().Hold();
-  std::future<JobOutcome> blocker = rig.Submit(rig.Prepare(product_of(1)));
-  rig.device().WaitUntilHolding(1);
-  const std::vector<double> values = {2, kPlaneInfinity, 3};
-  std::vector<BufferPtr> results;
-  std::vector<std::future<JobOutcome>> outcomes;
-  for (const double value : values) {
-    JobRequest request = rig.Prepare(product_of(value));
-    results.push_back(request.result());
-    outcomes.push_back(rig.Submit(std::move(request)));
+TEST(Planes, MakeWayForStoredMatricesThatAreUsedInTurn) {
+  Rig rig({.splits = true, .device_bytes = 16 * kMiB});
+  TestProduct product{.a = TestMatrix::Filled(ElementType::kF32, {1, 1, 512}, 1),
+                      .b = TestMatrix::Filled(ElementType::kF32, {1, 512, 512}, 1),
+                      .out = {ElementType::kF32, {1, 1, 512}},
+                      .stored = {false, true}};
+  std::vector<JobRequest> layers(10);  // 10 MiB, and 25 with their planes.
+  for (JobRequest& layer : layers) layer = rig.Prepare(product);
+  int64_t uploaded = 0;
+  for (int pass = 0; pass < 2; ++pass) {
+    uploaded = rig.device().uploaded_bytes();
+    for (JobRequest& layer : layers) {
+      layer.outputs = {rig.NewBuffer(product.out)};
+      EXPECT_EQ(rig.Run(layer, product).splitting, Splitting::kSplit);
+    }
   }
-  rig.device().Release();
-  EXPECT_EQ(blocker.get().splitting, Splitting::kSplit);
-  for (size_t i = 0; i < values.size(); ++i) {
-    const JobOutcome outcome = outcomes[i].get();
+  EXPECT_EQ(rig.device().uploaded_bytes() - uploaded, 10 * product.a.view().bytes().size());
+}
+
+// Small jobs, which gather behind one that holds the only lane.
+class StartingOverTest : public testing::Test {
+ protected:
+  static TestMatrix Square(double value) {
+    return TestMatrix::Filled(ElementType::kF32, {1, 8, 8}, value);
+  }
+  JobRequest Request(double a, double b = 1) {
+    return rig_.Prepare(
+        {.a = Square(a), .b = Square(b), .out = Square(0), .stored = {false, true}});
+  }
+  void Block() {
+    rig_.device().Hold();
+    blocker_ = rig_.Submit(Request(1));
+    rig_.device().WaitUntilHolding(1);
+  }
+  void Submit(JobRequest request) {
+    results_.push_back(request.result());
+    outcomes_.push_back(rig_.Submit(std::move(request)));
+  }
+  void Expect(size_t job, double value, Splitting splitting) {
+    const JobOutcome outcome = outcomes_.at(job).get();
     EXPECT_FALSE(outcome.error);
-    EXPECT_EQ(outcome.splitting, Splitting::kUnsplittable);
-    TestMatrix result(ElementType::kF32, {1, 8, 8});
-    CopyOut(*results[i], result);
-    EXPECT_EQ(result.Values(), std::vector(64, 8 * values[i]));
+    EXPECT_EQ(outcome.splitting, splitting);
+    TestMatrix result = Square(0);
+    CopyOut(*results_.at(job), result);
+    EXPECT_EQ(result.Values(), Square(value).Values());
   }
+
+  Rig rig_{{.splits = true, .lanes = 1}};
+  std::future<JobOutcome> blocker_;
+  std::vector<BufferPtr> results_;
+  std::vector<std::future<JobOutcome>> outcomes_;
+};
+
+TEST_F(StartingOverTest, AGroupDoesAsAWholeAndMarksOnlyWhatItShares) {
+  for (const bool in_shared : {false, true}) {
+    const BufferPtr shared = Request(1, in_shared ? kPlaneInfinity : 1).inputs[kB];
+    const std::vector<double> values = {in_shared ? 2 : kPlaneInfinity, 3, 4};
+    const size_t first = results_.size();
+    std::vector<BufferPtr> own;
+    Block();
+    for (const double value : values) {
+      JobRequest request = Request(value);
+      request.inputs[kB] = shared;
+      own.push_back(request.inputs[kA]);
+      Submit(std::move(request));
+    }
+    rig_.device().Release();
+    for (size_t i = 0; i < values.size(); ++i) {
+      Expect(first + i, in_shared ? kPlaneInfinity : 8 * values[i], Splitting::kUnsplittable);
+      EXPECT_FALSE(own[i]->unsplittable());
+    }
+    EXPECT_EQ(shared->unsplittable(), in_shared);
+  }
+}
+
+TEST_F(StartingOverTest, AJobThatWaitsForItGetsTheSecondResult) {
+  Block();
+  Submit(Request(0x1p-110, 0x1p30));
+  JobRequest next = Request(0);
+  next.inputs[kA] = results_.front();
+  Submit(std::move(next));
+  rig_.device().Release();
+  Expect(0, 0x1p-77, Splitting::kUnsplittable);
+  Expect(1, 0x1p-74, Splitting::kSplit);
+}
+
+TEST_F(StartingOverTest, ACancelAtAnyStepIsReportedAsOne) {
+  const auto stop = std::make_shared<std::stop_source>();
+  std::atomic<int> steps_left = 0;
+  rig_.device().AfterOperating([&] {
+    if (--steps_left == 0) stop->request_stop();
+  });
+  int cancelled = 0;
+  for (int steps = 1; steps <= 16; ++steps) {
+    *stop = {};
+    steps_left = steps;
+    JobRequest request = Request(kPlaneInfinity);
+    request.cancel = stop->get_token();
+    const std::optional<Error> error = rig_.Submit(std::move(request)).get().error;
+    EXPECT_TRUE(!error || error->code() == ErrorCode::kCancelled) << error->what();
+    cancelled += error ? 1 : 0;
+    ASSERT_TRUE(Eventually([&] { return rig_.BytesInUse() == 0; }));
+  }
+  EXPECT_GE(cancelled, 8);
 }
 
 }  // namespace
