@@ -1,4 +1,4 @@
-"""The programs that are measured: those in GEMM_BIN or else in build/bin, and Python's libraries."""
+"""What is measured: the programs in GEMM_BIN or else in build/bin, and libraries in Python."""
 
 import os
 import subprocess
