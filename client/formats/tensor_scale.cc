@@ -10,6 +10,7 @@
 #include "common/base/arithmetic.h"
 #include "common/base/text.h"
 #include "common/matrix/element.h"
+#include "common/matrix/type_rules.h"
 #include "common/matrix/view_check.h"
 #include "common/os/parallel.h"
 
@@ -59,6 +60,29 @@ std::set<Extents> Alignments(const Extents& own, size_t axes) {
           with_ones(own, own.size() - 1, missing),
           with_ones(with_ones(own, own.size(), 1), 0, missing - 1)};
 }
+
+// Whether values lie in a type's range. Tiny ones lose their digits, which matters where there are
+// no larger ones. Thread-safe.
+class RangeWatch {
+ public:
+  explicit RangeWatch(ElementType type) {
+    if (type == ElementType::kF16) least_normal_ = 0x1p-14;
+    if (Holds(type, ElementType::kF64)) least_normal_ = 0;
+  }
+
+  void See(double value, double rounded) {
+    if (std::isfinite(value) && !std::isfinite(rounded)) overflows_ = true;
+    std::atomic<bool>& seen = std::abs(value) < least_normal_ ? has_tiny_ : has_normal_;
+    if (value != 0 && !seen) seen = true;
+  }
+  bool fits() const { return !overflows_ && (has_normal_ || !has_tiny_); }
+
+ private:
+  double least_normal_ = 0x1p-126;
+  std::atomic<bool> overflows_ = false;
+  std::atomic<bool> has_normal_ = false;
+  std::atomic<bool> has_tiny_ = false;
+};
 
 }  // namespace
 
@@ -128,12 +152,7 @@ Matrix TensorScale::MultiplyOut(const View& stored, ElementType type) const {
   Matrix product({.type = type, .rows = shape.rows, .cols = shape.cols, .batch = shape.batch});
   if (shape.empty()) return product;
   std::byte* out = product.view().bytes().data();
-  const double least_normal = type == ElementType::kF16                                 ? 0x1p-14
-                              : type == ElementType::kF64 || type == ElementType::kC128 ? 0
-                                                                                        : 0x1p-126;
-  std::atomic<bool> fits = true;
-  std::atomic<bool> has_normal = false;
-  std::atomic<bool> has_tiny = false;
+  RangeWatch range(type);
   InParallel(shape.batch * shape.rows, kRowsAtOnce, [&](int64_t first, int64_t count) {
     for (int64_t row = first; row < first + count; ++row) {
       for (Shape at{row / shape.rows, row % shape.rows, 0}; at.cols < shape.cols; ++at.cols) {
@@ -141,16 +160,11 @@ Matrix TensorScale::MultiplyOut(const View& stored, ElementType type) const {
         const double value =
             LoadElement<double>(from.type, stored.bytes().data(), from.Index(at)) * At(at);
         StoreElement(type, out, index, value);
-        if (std::isfinite(value) && !std::isfinite(LoadElement<double>(type, out, index))) {
-          fits = false;
-        }
-        std::atomic<bool>& seen = std::abs(value) < least_normal ? has_tiny : has_normal;
-        if (value != 0 && !seen) seen = true;
+        range.See(value, LoadElement<double>(type, out, index));
       }
     }
   });
-  // Tiny values lose their digits, which matters where there are no larger ones.
-  if (!fits || (has_tiny && !has_normal)) {
+  if (!range.fits()) {
     Refuse("times its scale ", name_, " it has values outside the range of ", type,
            "; pass --dtype ", type == ElementType::kF16 ? "f32" : "f64");
   }

@@ -73,7 +73,7 @@ TEST(DataPath, AProductThatStartsOverWithoutPlanesReplacesWhatItHadSent) {
   EXPECT_GT(rig.device().downloaded_bytes(), std::ssize(product.out.view().bytes()));
   const std::vector<double> found = product.out.Values();
 
-  LocalRig plain({.tiny_steps = true});
+  const LocalRig plain({.tiny_steps = true});
   MultiplyLocally(plain.NewClient(), product);
   EXPECT_TRUE(found == product.out.Values());
 }

@@ -18,7 +18,8 @@ constexpr float kLargestFloat = std::numeric_limits<float>::max();
 TEST(Parts, AddUpToEveryFloatInTheirRangeAndAreNeverSubnormal) {
   Random random(1);
   std::vector<float> values = {0, 0x1p-103F, 0x1.000002p-103F, 0x1.fffffep62F, -0x1.fefefep0F};
-  while (values.size() < 100'000) values.push_back(std::bit_cast<float>(uint32_t(random.Bits())));
+  while (values.size() < 100'000)
+    values.push_back(std::bit_cast<float>(static_cast<uint32_t>(random.Bits())));
   for (const float value : values) {
     const bool in_range = value == 0 || (std::abs(value) >= 0x1p-103 && std::abs(value) < 0x1p63);
     ASSERT_EQ(Parts<float>::AreExact(value), in_range) << value;
@@ -89,8 +90,9 @@ class PlanesTest : public testing::TestWithParam<PlanePlace> {
 
 TEST_P(PlanesTest, TheIdentityKeepsEveryBitFromEitherSide) {
   const Values any = [&](const Shape&) {
-    return Wide(std::ldexp(1.5 + (random_.Real() / 2), int(random_.Between(-103, 61))) *
-                random_.From({-1, 1}));
+    return Wide(
+        std::ldexp(1.5 + (random_.Real() / 2), static_cast<int>(random_.Between(-103, 61))) *
+        random_.From({-1, 1}));
   };
   TestProduct right = Of(any, Identity, 0, k_);
   EXPECT_EQ(Run(right), Splitting::kSplit);

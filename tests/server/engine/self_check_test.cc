@@ -148,7 +148,7 @@ TEST(SelfCheck, APlaneThatIsLostIsFoundInEachFactorAndType) {
     for (const Tile Multiply::* factor : {&Multiply::a, &Multiply::b}) {
       const auto clear_the_last = [&, type = type, planes = planes](const Multiply& op) {
         if (op.d.view.type != type) return;
-        std::fill_n((op.*factor).first() + ptrdiff_t{planes - 1} * kPairBytes, kPairBytes,
+        std::fill_n((op.*factor).first() + (ptrdiff_t{planes - 1} * kPairBytes), kPairBytes,
                     std::byte{0});
       };
       EXPECT_ERROR(check(clear_the_last), kDeviceFailure, Cat("check of ", type), "part by part");
