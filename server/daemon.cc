@@ -13,7 +13,6 @@
 
 #include "common/base/text.h"
 #include "common/os/process_limits.h"
-#include "common/os/spin.h"
 #include "server/device/budgets.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/usable_memory.h"
@@ -122,7 +121,6 @@ void Serve(const DaemonOptions& options, const BackendOpener& open_backend) {
   const Backend backend =
       open_backend(options.backend, options.devices, options.streams, options.split_f32);
   if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
-  if (!backend.devices.front()->traits().shares_host_memory) SetSpinTime(kLongSpin);
   for (const auto& device : backend.devices) CheckDevice(*device);
   SteadyClock clock;
   Frontend frontend(backend, clock,

@@ -19,7 +19,7 @@ namespace {
 constexpr int kMostThreads = 12;
 
 // About the time from one piece of a transfer to the next.
-constexpr std::chrono::microseconds kSpin(100);
+std::chrono::nanoseconds TimeBetweenPieces() { return std::chrono::microseconds(100); }
 
 // The other cores are for those who wait for the copies: a daemon's threads, and a socket's.
 int HelperCount() { return AffordableThreads(std::min(UsableCores() * 3 / 4, kMostThreads)); }
@@ -33,7 +33,7 @@ void IfThreadsStart(const std::function<void()>& start) {
 
 struct CopyThreads {
   CopyThreads() {
-    if (count > 0) IfThreadsStart([this] { queue.emplace(1, kSpin); });
+    if (count > 0) IfThreadsStart([this] { queue.emplace(1, TimeBetweenPieces); });
   }
   const int count = HelperCount();
   std::optional<TaskQueue> queue;

@@ -6,6 +6,7 @@
 
 #include "common/os/fork.h"
 #include "common/os/parallel.h"
+#include "gemm/timings.h"
 
 namespace gemm {
 
@@ -33,18 +34,23 @@ bool SpinUntil(std::chrono::nanoseconds time, Condition ready) {
 /// About as long as a small product takes there and back.
 inline constexpr std::chrono::microseconds kShortSpin(400);
 
-/// For products on a GPU, which leave the cores idle. Waking the threads on a call's way takes
-/// about 0.4 ms in all, which matters less after a longer product.
-inline constexpr std::chrono::microseconds kLongSpin(2000);
-
 struct LookingOut {
   std::atomic<int> threads = 0;
-  std::atomic<std::chrono::microseconds> time = kShortSpin;
+  std::atomic<std::chrono::nanoseconds> time{kShortSpin};
 };
 
 /// How long this process's threads stay awake for the next call or answer.
-inline std::chrono::microseconds SpinTime() { return ProcessWide<LookingOut>().time; }
-inline void SetSpinTime(std::chrono::microseconds time) { ProcessWide<LookingOut>().time = time; }
+inline std::chrono::nanoseconds SpinTime() { return ProcessWide<LookingOut>().time; }
+
+/// Takes the next product to be like this one, which ran on a GPU. Waking all the threads on a
+/// call's way takes about 0.4 ms, so they stay awake through a short product, unless copies or
+/// other clients need the cores.
+inline void AdaptSpinTime(const Timings& last) {
+  constexpr std::chrono::microseconds kLongSpin(2000);
+  const bool pays = last.computing > kShortSpin / 2 && last.computing < kLongSpin &&
+                    last.queued + last.uploading + last.downloading < last.computing;
+  ProcessWide<LookingOut>().time = pays ? kLongSpin : kShortSpin;
+}
 
 /// Spins for that long, unless two other threads do: one for a socket, and one for what comes from
 /// there.

@@ -12,7 +12,7 @@
 namespace gemm {
 
 struct TaskQueue::Shared {
-  std::chrono::nanoseconds spin{};
+  SpinTimer spin = nullptr;
 
   std::mutex mutex;  // Guards tasks, closed and spinning.
   std::condition_variable changed;
@@ -24,7 +24,7 @@ struct TaskQueue::Shared {
   void Work() {
     while (true) {
       std::unique_lock lock(mutex);
-      if (spin.count() > 0 && tasks.empty() && !closed && !spinning) Spin(spin, lock);
+      if (spin != nullptr && tasks.empty() && !closed && !spinning) Spin(spin(), lock);
       changed.wait(lock, [this] { return closed || !tasks.empty(); });
       if (tasks.empty()) return;
       const std::function<void()> task = std::move(tasks.front());
@@ -43,9 +43,8 @@ struct TaskQueue::Shared {
   }
 };
 
-TaskQueue::TaskQueue(int threads, std::chrono::nanoseconds spin)
-    : shared_(std::make_shared<Shared>()) {
-  shared_->spin = AffordableSpin(spin);
+TaskQueue::TaskQueue(int threads, SpinTimer spin) : shared_(std::make_shared<Shared>()) {
+  if (spin != nullptr && AffordableSpin(spin()).count() > 0) shared_->spin = spin;
   threads_.reserve(threads);
   try {
     for (int i = 0; i < threads; ++i) AddThread();

@@ -11,9 +11,11 @@ namespace gemm {
 /// Threads that start tasks in the order of posting. Thread-safe.
 class TaskQueue {
  public:
-  /// One thread at a time that finds no task looks out for one for `spin` before it sleeps, if the
-  /// process has cores to spare. Throws kSystem unless all can start.
-  explicit TaskQueue(int threads, std::chrono::nanoseconds spin = {});
+  using SpinTimer = std::chrono::nanoseconds (*)();
+
+  /// One thread at a time that finds no task looks out for one for `spin()` before it sleeps, if
+  /// the process has cores to spare. Throws kSystem unless all can start.
+  explicit TaskQueue(int threads, SpinTimer spin = nullptr);
   TaskQueue(const TaskQueue&) = delete;
   TaskQueue& operator=(const TaskQueue&) = delete;
   ~TaskQueue() { Close(); }

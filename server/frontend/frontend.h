@@ -134,7 +134,7 @@ class Frontend {
   const Duration upload_timeout_;
   Holdings holdings_;
   Metrics metrics_;
-  TaskQueue workers_{4, SpinTime()};
+  TaskQueue workers_{4, SpinTime};
   Scheduler scheduler_;
   Intake intake_;
 };

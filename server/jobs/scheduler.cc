@@ -26,11 +26,6 @@ Error DependencyFailure(std::string_view input, const Error& failure) {
   return {ErrorCode::kDependencyFailed, Cat(input, kLead, cause)};
 }
 
-// A device that computes on the host needs every core.
-Duration SpinTimeBeside(Devices devices) {
-  return devices.front()->traits().shares_host_memory ? Duration::zero() : SpinTime();
-}
-
 }  // namespace
 
 struct Scheduler::Job {
@@ -61,10 +56,11 @@ struct Scheduler::Job {
 
 Scheduler::Scheduler(Devices devices, Store& store, Clock& clock, int64_t max_jobs)
     : clock_(clock),
+      spins_(!devices.front()->traits().shares_host_memory),
       places_(max_jobs, store.count_limit()),
       write_backs_(devices, store, poster()),
       dispatcher_(devices, store, clock, write_backs_, poster()),
-      thread_(1, SpinTimeBeside(devices)) {}
+      thread_(1, spins_ ? SpinTime : nullptr) {}
 
 Scheduler::~Scheduler() {
   std::promise<void> empty;
@@ -298,6 +294,7 @@ bool Scheduler::EndLeavers() {
   if (ended.size() > 1) dispatcher_.Dispatch();
   for (auto& [id, outcome, starts_over, on_device] : ended) {
     Job& job = *jobs_.at(id);
+    if (spins_) AdaptSpinTime(outcome.timings);
     if (outcome.splitting == Splitting::kUnsplittable) job.request.may_split = false;
     starts_over ? StartOver(job, on_device) : End(job, std::move(outcome));
   }

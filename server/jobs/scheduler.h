@@ -83,6 +83,7 @@ class Scheduler {
   void End(Job& job, JobOutcome outcome);
 
   Clock& clock_;
+  const bool spins_;  // A device that computes on the host needs every core.
   Budget places_;
 
   // Touched by the scheduler's thread alone.

@@ -60,14 +60,6 @@ std::span<const std::byte> SpanOf(const View& view) {
                   : view.bytes().first(end).subspan(view.spec().offset * size);
 }
 
-// The next product is probably like this one. Waiting for it awake pays if it is short. And if its
-// time goes to the GPU's arithmetic, the cores are not needed for copies or for other clients.
-void AdaptSpinning(const Link& link, const Timings& timings, Duration whole_call) {
-  const bool pays =
-      link.backend() == "cuda" && whole_call < kLongSpin && 2 * timings.computing > whole_call;
-  SetSpinTime(pays ? kLongSpin : kShortSpin);
-}
-
 }  // namespace
 
 // The sendings of one product, and what a server holds for it from one to the next.
@@ -84,9 +76,8 @@ class ProductCall::Attempts {
     // What was lent is lost with its connection. If that happens to a session that lives on, the
     // link may never last for a whole product, so the daemon is made to hold the matrices.
     const bool resumes = lent_in_ == link.session_id() && !link.is_local();
-    const Time start = std::chrono::steady_clock::now();
     const Link::Answer answer = resumes ? MultiplyHeld(link) : MultiplyLent(link);
-    AdaptSpinning(link, answer.timings, std::chrono::steady_clock::now() - start);
+    if (link.backend() == "cuda") AdaptSpinTime(answer.timings);
     if (Report* const report = call_.options_.report) {
       *report = {link.backend(), in_place_.empty() ? transport_ : Transport::kSharedMemory,
                  answer.timings, retry_.session()->has_private_daemon(),

@@ -158,16 +158,16 @@ class CudaDevice final : public Device {
   // context error.
   void Poll(const std::stop_token& stop) {
     CheckRelease(cudaSetDevice(ordinal_));
-    const auto spin = AffordableSpin(kLongSpin);
     auto last_progress = std::chrono::steady_clock::now();
     while (!stop.stop_requested()) {
+      const auto spin = AffordableSpin(SpinTime());
       int completed = 0;
       for (const auto& lane : lanes_) completed += lane->Poll();
       const bool idle = (in_flight_ -= completed) == 0;
       if (idle && !SpinUntil(spin, [this] { return in_flight_ != 0; })) in_flight_.wait(0);
       const auto now = std::chrono::steady_clock::now();
       if (idle || completed > 0) last_progress = now;
-      if (now - last_progress > 200us + spin) std::this_thread::sleep_for(20us);
+      if (now - last_progress > 200us + (2 * spin)) std::this_thread::sleep_for(20us);
     }
   }
 
