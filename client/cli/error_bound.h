@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "client/cli/precision.h"
+#include "client/formats/precision.h"
 #include "common/matrix/type_rules.h"
 #include "common/ops/product.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "client/cli/precision.h"
+#include "client/formats/precision.h"
 #include "common/base/text.h"
 #include "common/matrix/element.h"
 #include "common/matrix/type_rules.h"

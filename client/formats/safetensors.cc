@@ -16,7 +16,7 @@ using Json = nlohmann::json;
 
 constexpr size_t kMostListed = 1000;
 
-// One on each line: those with `part` in their name, or else all.
+// Those with `part` in their name, or else all.
 std::string Listing(const Tensors& tensors, std::string_view part) {
   const auto has_part = [&](const auto& entry) {
     return entry.first.find(part) != std::string::npos;

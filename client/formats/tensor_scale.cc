@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "client/formats/binary_array.h"
+#include "client/formats/precision.h"
 #include "common/base/arithmetic.h"
 #include "common/base/text.h"
 #include "common/matrix/element.h"
@@ -65,10 +66,8 @@ std::set<Extents> Alignments(const Extents& own, size_t axes) {
 // no larger ones. Thread-safe.
 class RangeWatch {
  public:
-  explicit RangeWatch(ElementType type) {
-    if (type == ElementType::kF16) least_normal_ = 0x1p-14;
-    if (Holds(type, ElementType::kF64)) least_normal_ = 0;
-  }
+  explicit RangeWatch(ElementType type)
+      : least_normal_(Holds(type, ElementType::kF64) ? 0 : PrecisionOf(type).least_normal) {}
 
   void See(double value, double rounded) {
     if (std::isfinite(value) && !std::isfinite(rounded)) overflows_ = true;
@@ -78,7 +77,7 @@ class RangeWatch {
   bool fits() const { return !overflows_ && (has_normal_ || !has_tiny_); }
 
  private:
-  double least_normal_ = 0x1p-126;
+  const double least_normal_;  // 0 where there is no wider type to advise.
   std::atomic<bool> overflows_ = false;
   std::atomic<bool> has_normal_ = false;
   std::atomic<bool> has_tiny_ = false;

@@ -31,7 +31,7 @@ class TensorScale {
   std::optional<Matrix> ForEachOf(Lines lines, const ViewSpec& stored) const;
 
   /// The true values of `stored`, which is i8 or fp8, each rounded once to the real floating-point
-  /// `type`. Throws kInvalidArgument if one is too large for that.
+  /// `type`. Throws kInvalidArgument if one is too large for that, or all are too small.
   Matrix MultiplyOut(const View& stored, ElementType type) const;
 
  private:
