@@ -154,11 +154,12 @@ void Plan::OpenSide(size_t index, int64_t first_row, int64_t rows) {
   side.slab = side.source;
   if (factor.slabs.slots == 0) return;
 
-  const Slot slot = Take(side.slabs, factor.slabs, ElementType::kI8, {}, Layout::kRowMajor);
-  side.slab = {slot.tile.base, tiling_.OperandView(index, Pad({batch, rows, depth_}),
-                                                   factor.view.layout(), slot.tile.view.offset)};
-  side.last_reader = slot.last_reader;
-  side.free_after = *slot.last_reader;
+  const int64_t slot = side.slabs.NextSlot(factor.slabs);
+  side.slab = {addresses_.scratch,
+               tiling_.OperandView(index, Pad({batch, rows, depth_}), factor.view.layout(),
+                                   factor.slabs.OffsetOf(slot))};
+  side.last_reader = &side.slabs.last_reader.at(slot);
+  side.free_after = *side.last_reader;
   side.fresh = true;
 }
 
@@ -320,13 +321,13 @@ Tile Plan::Locate(Input input, const Strided& view) const {
 
 Tile Plan::InScratch(const Area& area, int64_t slot, ElementType type, const Shape& shape,
                      Layout layout) const {
-  const int64_t offset = (area.offset + (slot * area.slot_bytes)) / SizeOf(type);
+  const int64_t offset = area.OffsetOf(slot) / SizeOf(type);
   return {addresses_.scratch, Strided::Packed(type, shape, layout, offset)};
 }
 
 Plan::Slot Plan::Take(Rota& rota, const Area& area, ElementType type, const Shape& shape,
                       Layout layout) {
-  const int64_t slot = rota.turns++ % area.slots;
+  const int64_t slot = rota.NextSlot(area);
   return {InScratch(area, slot, type, shape, layout), &rota.last_reader.at(slot)};
 }
 

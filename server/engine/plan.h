@@ -38,6 +38,8 @@ class Plan {
   struct Rota {
     int64_t turns = 0;
     std::array<int64_t, 3> last_reader{kNoStep, kNoStep, kNoStep};
+
+    int64_t NextSlot(const Area& area) { return turns++ % area.slots; }
   };
   struct Slot {
     Tile tile;

@@ -9,12 +9,6 @@
 namespace gemm {
 namespace {
 
-// Sizes are in floating point here, since padding or overlap can take them past 64 bits.
-double Elements(const Shape& shape) {
-  return static_cast<double>(shape.batch) * static_cast<double>(shape.rows) *
-         static_cast<double>(shape.cols);
-}
-
 // Whether Multiply takes the view where it lies.
 bool IsPlaced(const Strided& view, int64_t multiple, int64_t row_multiple) {
   const int64_t leading = view.leading_dimension();

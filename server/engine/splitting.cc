@@ -10,12 +10,12 @@ namespace {
 
 double Real(int64_t count) { return static_cast<double>(count); }
 
-double CountOf(const Shape& shape, int64_t edge = 1) {
-  return Real(shape.batch) * Real(RoundUp(shape.rows, edge)) * Real(RoundUp(shape.cols, edge));
+double PaddedElements(const Shape& shape, int64_t edge) {
+  return Elements({shape.batch, RoundUp(shape.rows, edge), RoundUp(shape.cols, edge)});
 }
 
 double BytesOf(const Strided& view) {
-  return CountOf(view.Distinct().shape) * Real(SizeOf(view.type));
+  return Elements(view.Distinct().shape) * Real(SizeOf(view.type));
 }
 
 // Times are in steps, which are a few milliseconds.
@@ -30,7 +30,8 @@ double TimeOnTheLink(const Tiling& tiling, const DeviceTraits& traits) {
 double TimeToMultiply(const Tiling& tiling, const Kernel& planes) {
   constexpr int64_t kTileEdge = 128;
   constexpr int64_t kDepthOfStartingAndEnding = 128;
-  const double rounds = std::ceil(CountOf(tiling.d.shape, kTileEdge) / Real(planes.full_piece));
+  const double rounds =
+      std::ceil(PaddedElements(tiling.d.shape, kTileEdge) / Real(planes.full_piece));
   return rounds * Real(planes.full_piece) * Real(tiling.k + kDepthOfStartingAndEnding) /
          Real(planes.step_work);
 }
@@ -41,8 +42,8 @@ double TimeToSplit(const Tiling& tiling, ElementType type, const DeviceTraits& t
   double bytes = 0;
   for (size_t side = 0; side < 2; ++side) {
     const Factor& factor = tiling.factors[side];
-    const double planes =
-        CountOf(factor.view.Distinct().shape, kPlaneMultiple) * Real(PlaneBytes(type, side == 1));
+    const double planes = PaddedElements(factor.view.Distinct().shape, kPlaneMultiple) *
+                          Real(PlaneBytes(type, side == 1));
     bytes +=
         (BytesOf(factor.view) + planes) / (residency.keeps_form[factor.input] ? kUsesOfAForm : 1);
   }
@@ -58,7 +59,7 @@ bool SplittingPays(const Tiling& plain, const Kernel& planes, const DeviceTraits
   // They also need larger pieces, which overlap less with copies. So they lose where copying takes
   // more than this many times as long as multiplying does without them.
   constexpr double kMostTimeOnTheLink = 2;
-  const double without = CountOf(plain.d.shape) * Real(plain.k) / Real(plain.kernel.step_work);
+  const double without = Elements(plain.d.shape) * Real(plain.k) / Real(plain.kernel.step_work);
   const double with =
       TimeToMultiply(plain, planes) + TimeToSplit(plain, planes.operand_type, traits, residency);
   return with * kLeastGain < without &&

@@ -26,6 +26,12 @@ struct Residency {
   bool may_split = false;
 };
 
+/// In floating point, since padding or overlap can take the count past 64 bits.
+inline double Elements(const Shape& shape) {
+  return static_cast<double>(shape.batch) * static_cast<double>(shape.rows) *
+         static_cast<double>(shape.cols);
+}
+
 /// About how many products share the cost of making a form.
 inline constexpr double kUsesOfAForm = 8;
 
@@ -34,6 +40,8 @@ struct Area {
   int64_t offset = 0;  ///< Bytes.
   int64_t slot_bytes = 0;
   int slots = 0;
+
+  int64_t OffsetOf(int64_t slot) const { return offset + (slot * slot_bytes); }
 };
 
 /// A, or B transposed: both are batch x edge x k.

@@ -11,7 +11,7 @@
 namespace gemm::test {
 namespace {
 
-__int128_t Elements(const Shape& shape) {
+__int128_t ExactCount(const Shape& shape) {
   return __int128_t{shape.batch} * shape.rows * shape.cols;
 }
 
@@ -86,7 +86,7 @@ void StepChecker::Read(const Tile& tile, Place place) {
   ASSERT_TRUE(LiesInside(tile.view, memory.bytes))
       << "a " << ToText(tile.view.shape) << " tile leaves " << memory.name;
   EXPECT_EQ(memory.place, place) << memory.name;
-  bytes_ += static_cast<double>(Elements(tile.view.shape) * SizeOf(tile.view.type));
+  bytes_ += static_cast<double>(ExactCount(tile.view.shape) * SizeOf(tile.view.type));
 }
 
 void StepChecker::Write(const Tile& tile, Place place) {
@@ -94,7 +94,7 @@ void StepChecker::Write(const Tile& tile, Place place) {
   Read(tile, place);
   const Memory& memory = *reinterpret_cast<const Memory*>(tile.base);
   EXPECT_TRUE(memory.writable) << memory.name;
-  if (tile.base == addresses_.output) written_ += Elements(tile.view.shape);
+  if (tile.base == addresses_.output) written_ += ExactCount(tile.view.shape);
 }
 
 void StepChecker::CheckCopy(const Tile& to, Place to_place, const Tile& from, Place from_place) {
@@ -105,7 +105,7 @@ void StepChecker::CheckCopy(const Tile& to, Place to_place, const Tile& from, Pl
   const CopyRuns runs = FindRuns(to.view, from.view);
   __int128_t bytes = runs.run_bytes;
   for (const CopyRuns::Repeat& repeat : runs.repeats) bytes *= repeat.count;
-  EXPECT_TRUE(bytes == Elements(to.view.shape) * SizeOf(to.view.type));
+  EXPECT_TRUE(bytes == ExactCount(to.view.shape) * SizeOf(to.view.type));
   // Replicas are filled in steps of their own size, and a panel is never below the least.
   const bool fills = std::ranges::count(addresses_.inputs, to.base, &Addresses::Source::device) > 0;
   const int64_t least =
@@ -141,7 +141,7 @@ void StepChecker::CheckMultiply(const Multiply& op) {
   EXPECT_TRUE(!IsInteger(compute_type) || op.alpha == 1);
   EXPECT_LE(d.shape.batch, traits_.max_batch);
   const int64_t depth = op.a.view.shape.cols;
-  const __int128_t work = Elements(d.shape) * depth;
+  const __int128_t work = ExactCount(d.shape) * depth;
   const int64_t least = tiling_.multiple * tiling_.multiple * depth;
   EXPECT_LE(static_cast<double>(work), std::max(2 * tiling_.kernel.step_work, least));
   work_ += work;
@@ -158,7 +158,7 @@ void StepChecker::CheckFinish(const Finish& op) {
 
 void StepChecker::ExpectComplete() const {
   const Product& product = tiling_.product;
-  const __int128_t elements = product.d.shape.empty() ? 0 : Elements(product.d.shape);
+  const __int128_t elements = product.d.shape.empty() ? 0 : ExactCount(product.d.shape);
   EXPECT_TRUE(written_ == elements);
   // Padding is multiplied too.
   EXPECT_TRUE(tiling_.multiple == 1 ? work_ == elements * product.k()
