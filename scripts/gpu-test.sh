@@ -47,7 +47,7 @@ run() {
       # The race check takes the types that reach our shared-memory kernels and not cuBLAS, whose
       # own can fault under that tool on Hopper. So it does without gemmd, which starts by trying those.
       sanitize memcheck service_tests 'SweepTest*Gpu*:ProductTest*Gpu*' &&
-        sanitize racecheck core_tests 'SweepTest*/EngineGpu*_i32:SweepTest*/EngineGpu*_i64-*Pipelined*:*Cramped*' &&
+        sanitize racecheck core_tests 'GpuPlanes.*:SweepTest*/EngineGpu*_i32:SweepTest*/EngineGpu*_i64-*Pipelined*:*Cramped*' &&
         sanitize memcheck core_tests 'SweepTest*/EngineGpuInPlanes_*'
       ;;
     bench) mkdir -p build && bench/compare.py --out "${GEMM_BENCH_OUT:-build/compare.json}" ;;

@@ -14,6 +14,7 @@
 #include "server/device/cuda/environment.h"
 #include "server/device/cuda/handles.h"
 #include "server/device/cuda/kernels.h"
+#include "server/device/cuda/known_faults.h"
 
 namespace gemm {
 namespace {
@@ -216,17 +217,19 @@ GpuInfo DescribeGpu(int ordinal) {
   // The clock is the memory's highest, in kHz, and each of its cycles has two transfers.
   const int64_t transfers = int64_t{2000} * AttributeOf(ordinal, cudaDevAttrMemoryClockRate);
   const auto cublas = static_cast<int>(Cublas().cublasLtGetVersion());
+  GpuInfo gpu{.ordinal = ordinal,
+              .name = properties.name,
+              .capability = (properties.major * 10) + properties.minor,
+              .multiprocessors = properties.multiProcessorCount,
+              .f32_per_f64 = AttributeOf(ordinal, cudaDevAttrSingleToDoublePrecisionPerfRatio),
+              .memory_bytes_per_second = transfers * properties.memoryBusWidth / 8,
+              .integrated = properties.integrated != 0,
+              .mps = MayBeUnderMps(ordinal),
+              .cublas = {cublas / 10000, cublas / 100 % 100, cublas % 100}};
+  if (WhyUnusable(gpu)) return gpu;  // What follows opens a context on it.
   Check(cudaSetDevice(ordinal), "cudaSetDevice");
-  return {.ordinal = ordinal,
-          .name = properties.name,
-          .capability = (properties.major * 10) + properties.minor,
-          .multiprocessors = properties.multiProcessorCount,
-          .f32_per_f64 = AttributeOf(ordinal, cudaDevAttrSingleToDoublePrecisionPerfRatio),
-          .memory_bytes_per_second = transfers * properties.memoryBusWidth / 8,
-          .integrated = properties.integrated != 0,
-          .mps = MayBeUnderMps(ordinal),
-          .cublas = {cublas / 10000, cublas / 100 % 100, cublas % 100},
-          .plane_kernels = FindPlaneKernels()};
+  gpu.plane_kernels = FindPlaneKernels();
+  return gpu;
 }
 
 std::unique_ptr<Device> OpenGpu(const GpuInfo& gpu, int lanes) {

@@ -201,8 +201,7 @@ __device__ void MultiplyStages(const Job<typename S::Value>& job, const Shape& o
       layers[layer].Add(stages.At(turn) + (row_of(layer) / kBandRows * S::kBandBytes),
                         stages.At(turn) + (S::kHeight / kBandRows * S::kBandBytes));
     }
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) stages.empty[turn % S::kStages].Arrive();
+    stages.empty[turn % S::kStages].Arrive();
   }
 #pragma unroll
   for (int layer = 0; layer < S::kLayers; ++layer) {
@@ -224,7 +223,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     __shared__ Barrier empty[S::kStages];
     if (threadIdx.x < S::kStages) {
       full[threadIdx.x].Init(Loader::kThreads);
-      empty[threadIdx.x].Init(kWarps);
+      empty[threadIdx.x].Init(32 * kWarps);
       Loader::PublishBarriers();
     }
     __syncthreads();
@@ -296,8 +295,9 @@ cudaError_t LaunchPlaneMultiply(const Multiply& op, const GpuInfo& gpu, const in
                          .alpha = ScalarAs<float>(op.alpha),
                          .accumulate = op.accumulate,
                          .spoiled = spoiled};
-    if (gpu.plane_kernels != PlaneKernels::kHopper)
+    if (gpu.plane_kernels != PlaneKernels::kHopper) {
       return Launch<Scheme<Value, false>>(job, stream);
+    }
     using Low = Scheme<Value, true>;
     if constexpr (std::is_same_v<Value, float>) {
       // Two layers read B half as often, which is a fifth faster, and give the same bits.

@@ -56,6 +56,28 @@ def test_one_infinity_in_the_last_row_gives_what_cublas_gives(start, address):
     assert numpy.array_equal(found, plain.matmul(a, b, reproducible=True))
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_product_that_starts_over_adds_c_once(start, in_place):
+    daemon = Watched(start)
+    client = daemon.client
+    a, b, c = (client.empty((N, N), "float32") if in_place else normal(0) for _ in range(3))
+    a[...], b[...], c[...] = 1, 2, 5
+    a[-1, -1] = 2.0**-120
+    client.matmul(a, b, c=c, out=c)
+    assert daemon.counts() == {"unsplittable": 1}
+    assert (c[:-1] == 2 * N + 5).all()
+    assert (c[-1] == 2 * N + 3).all()
+
+
+def test_a_result_in_shared_memory_is_whole_after_starting_over(start):
+    daemon = Watched(start)
+    a, out = normal(8), daemon.client.empty((N, N), "float32")
+    a[-1, -1] = 2.0**-120
+    daemon.client.matmul(a, numpy.eye(N, dtype="float32"), out=out)
+    assert daemon.counts() == {"unsplittable": 1}
+    assert numpy.array_equal(out, a)
+
+
 def test_a_reproducible_product_has_the_same_bits_from_stored_matrices(start):
     a, b = normal(4), normal(5)
     daemon = Watched(start)

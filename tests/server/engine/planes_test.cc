@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "server/device/cuda/cuda_device.h"
 #include "tests/support/environment.h"
 #include "tests/support/eventually.h"
 #include "tests/support/reference.h"
@@ -242,6 +243,30 @@ INSTANTIATE_TEST_SUITE_P(
                     PlanePlace{"GpuAsItChooses", {.cuda = true}, {1, 2040, 2030}, 2020}),
     testing::PrintToStringParamName());
 
+// The kernel's ring of stages comes round several times, in each of its shapes. Nothing here calls
+// cuBLAS, so the race check can run it.
+TEST(GpuPlanes, LongSumsAreExactInEveryType) {
+  SKIP_WITHOUT_GPU();
+  using enum ElementType;
+  constexpr int64_t kTerms = 640;
+  Rig rig({.cuda = true, .splits = true});
+  const int64_t two_waves = 128 * (DescribeGpu(0).multiprocessors + 2);
+  Random random(3);
+  for (const auto& [type, rows] :
+       {std::pair{kF32, two_waves}, {kF32, 150}, {kC64, 150}, {kI32, 150}, {kI64, 150}}) {
+    TestProduct product{.a = {type, {1, rows, kTerms}},
+                        .b = {type, {1, kTerms, 70}},
+                        .out = {type, {1, rows, 70}},
+                        .settings = {.compute_type = type},
+                        .stored = {true, true},
+                        .exact = true};
+    product.a.Fill([&](const Shape&) { return Wide(random.Between(-4000, 4000)); });
+    product.b.Fill([&](const Shape&) { return Wide(random.Between(-4, 4)); });
+    EXPECT_EQ(rig.Run(product).splitting, Splitting::kSplit);
+    EXPECT_TRUE(MatchesReference(product, true));
+  }
+}
+
 TEST(Planes, AReproducibleJobIgnoresWhatOthersFoundInItsMatrix) {
   Rig rig({.splits = true});
   TestProduct product{.a = TestMatrix::Filled(ElementType::kF32, {1, 8, 8}, 1),
@@ -343,24 +368,64 @@ TEST_F(StartingOverTest, AJobThatWaitsForItGetsTheSecondResult) {
   Expect(1, 0x1p-74, Splitting::kSplit);
 }
 
-TEST_F(StartingOverTest, ACancelAtAnyStepIsReportedAsOne) {
+TEST_F(StartingOverTest, ACancelOrDeadlineAtAnyStepIsReportedAsOne) {
+  const auto stop = std::make_shared<std::stop_source>();
+  std::atomic<int> steps_left = 0;
+  rig_.device().AfterOperating([&] {
+    if (--steps_left != 0) return;
+    stop->request_stop();
+    rig_.clock().Pass(std::chrono::seconds(1));
+  });
+  for (const ErrorCode code : {ErrorCode::kCancelled, ErrorCode::kDeadlineExceeded}) {
+    int stopped = 0;
+    for (int steps = 1; steps <= 16; ++steps) {
+      *stop = {};
+      steps_left = steps;
+      JobRequest request = Request(kPlaneInfinity);
+      if (code == ErrorCode::kCancelled) {
+        request.cancel = stop->get_token();
+      } else {
+        request.timeout = std::chrono::seconds(1);
+      }
+      const std::optional<Error> error = rig_.Submit(std::move(request)).get().error;
+      EXPECT_TRUE(!error || error->code() == code) << error->what();
+      stopped += error ? 1 : 0;
+      ASSERT_TRUE(Eventually([&] { return rig_.BytesInUse() == 0; }));
+    }
+    EXPECT_GE(stopped, 8);
+  }
+}
+
+TEST_F(StartingOverTest, TheRestOfAGroupOutlastsAMemberThatIsCancelledAtAnyStep) {
   const auto stop = std::make_shared<std::stop_source>();
   std::atomic<int> steps_left = 0;
   rig_.device().AfterOperating([&] {
     if (--steps_left == 0) stop->request_stop();
   });
   int cancelled = 0;
-  for (int steps = 1; steps <= 16; ++steps) {
+  for (int steps = 1; steps <= 20; ++steps) {
     *stop = {};
     steps_left = steps;
-    JobRequest request = Request(kPlaneInfinity);
-    request.cancel = stop->get_token();
-    const std::optional<Error> error = rig_.Submit(std::move(request)).get().error;
+    Block();
+    JobRequest leaver = Request(2, kPlaneInfinity);
+    leaver.cancel = stop->get_token();
+    JobRequest stayer = Request(-3);
+    stayer.inputs[kB] = leaver.inputs[kB];
+    std::future<JobOutcome> left = rig_.Submit(std::move(leaver));
+    Submit(std::move(stayer));
+    rig_.device().Release();
+    const std::optional<Error> error = left.get().error;
     EXPECT_TRUE(!error || error->code() == ErrorCode::kCancelled) << error->what();
     cancelled += error ? 1 : 0;
+    const JobOutcome outcome = outcomes_.back().get();
+    EXPECT_FALSE(outcome.error);
+    TestMatrix result = Square(0);
+    CopyOut(*results_.back(), result);
+    EXPECT_EQ(result.Values(), Square(-kPlaneInfinity).Values());
+    results_.clear();
     ASSERT_TRUE(Eventually([&] { return rig_.BytesInUse() == 0; }));
   }
-  EXPECT_GE(cancelled, 8);
+  EXPECT_GE(cancelled, 10);
 }
 
 }  // namespace
