@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <iterator>
 
@@ -108,7 +109,7 @@ void CheckCombination(const DaemonOptions& options) {
 // --host-memory becomes GEMMD_HOST_MEMORY.
 std::string VariableFor(std::string_view flag) {
   std::string name = "GEMMD";
-  for (const char c : flag.substr(1)) name += c == '-' ? '_' : static_cast<char>(c - 'a' + 'A');
+  for (const char c : flag.substr(1)) name += c == '-' ? '_' : static_cast<char>(std::toupper(c));
   return name;
 }
 

@@ -60,8 +60,9 @@ TEST_F(DaemonTest, AFlagBeatsTheEnvironmentAndAWrongVariableIsNotIgnored) {
   const std::vector<std::string> environment = {"GEMMD_BACKEND=cpu", "GEMMD_STREAMS=3"};
   EXPECT_THAT(Run({}, environment).err, HasSubstr("3 streams"));
   EXPECT_THAT(Run({"--streams", "2"}, environment).err, HasSubstr("2 streams"));
-  for (const char* wrong : {"GEMMD_STREAMS=0", "GEMMD_HOST_MEMORY=lots", "GEMMD_LOG_LEVEL=loud",
-                            "GEMMD_TOKENS=", "GEMMD_TLS_CLIENT_CA=", "GEMMD_CONFIG="}) {
+  for (const char* wrong :
+       {"GEMMD_STREAMS=0", "GEMMD_HOST_MEMORY=lots", "GEMMD_LOG_LEVEL=loud",
+        "GEMMD_SPLIT_F32=maybe", "GEMMD_TOKENS=", "GEMMD_TLS_CLIENT_CA=", "GEMMD_CONFIG="}) {
     EXPECT_EQ(Run({}, {wrong}).status, 2) << wrong;
   }
   EXPECT_EQ(Run({"--listen", "0.0.0.0:0"}, {"GEMMD_INSECURE=0"}).status, 2);
