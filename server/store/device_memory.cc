@@ -23,6 +23,7 @@ DeviceMemory::Grant::~Grant() {
   for (const Pin& pin : pins_) {
     if (--pin.replica->users > 0) continue;
     memory_.granted_ -= pin.replica->block_bytes;
+    pin.replica->last_used = memory_.now_;
     memory_.replicas_.splice(memory_.replicas_.end(), memory_.replicas_, pin.replica);
     if (!pin.replica->filled) memory_.DropLocked(pin.replica);
   }
@@ -68,6 +69,7 @@ bool DeviceMemory::LowerCeiling(int64_t too_much) {
 }
 
 void DeviceMemory::Recover(Time now) {
+  now_ = now;
   const int64_t budget = arena_.budget().limit();
   if (ceiling_ == budget) return;
   if (!lowered_until_) lowered_until_ = now + kShortageTime;
@@ -216,10 +218,13 @@ void DeviceMemory::LimitFormsLocked(const Buffer& buffer) {
 std::vector<BufferPtr> DeviceMemory::EvictLocked(int64_t bytes, std::vector<BufferPtr>& held) {
   std::vector<Replicas::iterator> victims;
   std::vector<BufferPtr> to_save;
-  // Planes go first: they are large, and take little time to make beside a product of theirs.
-  for (const bool planes : {true, false}) {
+  // Planes go before matrices that are in use: they are large, and take little time to make.
+  const auto is_spare = [this](const Replica& replica) {
+    return (replica.form && replica.form->planes) || now_ - replica.last_used >= kColdTime;
+  };
+  for (const bool spare : {true, false}) {
     for (auto replica = replicas_.begin(); bytes > 0 && replica != replicas_.end(); ++replica) {
-      if (replica->users > 0 || (replica->form && replica->form->planes) != planes) continue;
+      if (replica->users > 0 || is_spare(*replica) != spare) continue;
       bytes -= replica->block_bytes;
       victims.push_back(replica);
       if (replica->form) continue;

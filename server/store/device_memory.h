@@ -32,6 +32,7 @@ class DeviceMemory {
     Lease lease{};
     bool filled = false;
     int users = 0;
+    Time last_used{};
   };
   using Replicas = std::list<Replica>;  // Least recently used first.
 
@@ -131,6 +132,9 @@ class DeviceMemory {
   /// How long the budget stays lowered after the device has run out of memory.
   static constexpr std::chrono::seconds kShortageTime{10};
 
+  /// A replica that has been idle for this long is evicted before newer planes.
+  static constexpr std::chrono::seconds kColdTime{10};
+
   DeviceMemory(Allocator& allocator, int64_t limit) : arena_(allocator, limit), ceiling_(limit) {}
 
   Presence PresenceOf(const Buffer& buffer, const std::optional<Form>& form = {}) const;
@@ -151,7 +155,8 @@ class DeviceMemory {
   /// The budget, or less after the device has run out of memory.
   int64_t ceiling() const { return ceiling_; }
 
-  /// Restores the budget once kShortageTime has passed. Call it before each round of grants.
+  /// Tells it the time, and restores the budget once kShortageTime has passed. Call it before each
+  /// round of grants.
   void Recover(Time now);
 
   /// What one more grant may add, once idle replicas have made way. It can be negative.
@@ -184,7 +189,8 @@ class DeviceMemory {
 
   Arena arena_;
   std::atomic<int64_t> ceiling_;
-  std::optional<Time> lowered_until_;  // For the thread that makes grants.
+  Time now_;  // For the thread that makes grants, as is the next.
+  std::optional<Time> lowered_until_;
   std::atomic<int64_t> evictions_ = 0;
   std::atomic<int64_t> shortages_ = 0;
   mutable std::mutex mutex_;  // Guards all that follows.

@@ -301,6 +301,31 @@ TEST(Planes, MakeWayForStoredMatricesThatAreUsedInTurn) {
   EXPECT_EQ(rig.device().uploaded_bytes() - uploaded, 10 * product.a.view().bytes().size());
 }
 
+TEST(Planes, StayInPlaceOfStoredMatricesThatNobodyUses) {
+  Rig rig({.splits = true, .device_bytes = 16 * kMiB});
+  std::atomic<int> splits = 0;
+  rig.device().Tamper([&](Operation& operation) {
+    const auto* split = std::get_if<SplitPlanes>(&operation);
+    if (split != nullptr && split->of_b) ++splits;
+  });
+  TestProduct product{.a = TestMatrix::Filled(ElementType::kF32, {1, 1, 512}, 1),
+                      .b = TestMatrix::Filled(ElementType::kF32, {1, 512, 512}, 1),
+                      .out = {ElementType::kF32, {1, 1, 512}},
+                      .stored = {false, true}};
+  std::vector<JobRequest> layers(20);
+  const auto run = [&](JobRequest& layer) {
+    layer.outputs = {rig.NewBuffer(product.out)};
+    EXPECT_EQ(rig.Run(layer, product).splitting, Splitting::kSplit);
+  };
+  for (JobRequest& layer : layers) run(layer = rig.Prepare(product));
+  rig.clock().Pass(DeviceMemory::kColdTime);
+  for (const bool first : {true, false}) {
+    splits = 0;
+    for (JobRequest& layer : std::span(layers).last(3)) run(layer);
+    EXPECT_EQ(splits > 0, first);
+  }
+}
+
 // Small jobs, which gather behind one that holds the only lane.
 class StartingOverTest : public testing::Test {
  protected:
