@@ -26,10 +26,9 @@ std::string Listing(const Tensors& tensors, std::string_view part) {
   size_t count = 0;
   for (const auto& [name, tensor] : tensors) {
     if (name.find(part) == std::string::npos || ++count > kMostListed) continue;
-    text += Cat(count > 1 ? ", " : "", Quote(name), " (", ShapeText(tensor.shape), " ",
-                Escape(tensor.dtype), ")");
+    text += Cat("\n  ", Escape(name), "  ", ShapeText(tensor.shape), " ", Escape(tensor.dtype));
   }
-  return count > kMostListed ? Cat(text, " and ", count - kMostListed, " more") : text;
+  return count > kMostListed ? Cat(text, "\n  and ", count - kMostListed, " more") : text;
 }
 
 }  // namespace
@@ -40,12 +39,12 @@ Loaded ReadSafetensors(const FileContents& file, const std::optional<std::string
   const Tensors tensors = TakeTensorList(data);
   if (tensors.empty()) Refuse("it holds no tensors");
   if (!name && tensors.size() > 1) {
-    Refuse("it holds ", tensors.size(), " tensors; name one, as in F.safetensors:NAME. It has ",
+    Refuse("it holds ", tensors.size(), " tensors; name one, as in F.safetensors:NAME",
            Listing(tensors, ""));
   }
   const auto found = name ? tensors.find(*name) : tensors.begin();
   if (found == tensors.end()) {
-    Refuse("it has no tensor ", Quote(*name), "; it has ", Listing(tensors, *name));
+    Refuse("it has no tensor ", Quote(*name), "; it has", Listing(tensors, *name));
   }
   Loaded loaded = ReadTensor(found->second, {data, file.owner});
   AttachScale(loaded, found->first, {path, tensors, data}, options);

@@ -134,7 +134,7 @@ TEST(Safetensors, ReadsATensorByName) {
   EXPECT_EQ(Tensor(header, data, "half"), "-3\n");
   EXPECT_EQ(Tensor(header, data, "e5"), "1\n");
   EXPECT_REFUSED(Tensor(header, data), "3 tensors",
-                 "'e4' (1 F8_E4M3), 'e5' (1 F8_E5M2), 'half' (1x1 BF16)");
+                 "\n  e4  1 F8_E4M3\n  e5  1 F8_E5M2\n  half  1x1 BF16");
   EXPECT_REFUSED(Tensor(header, data, "w"), "no tensor 'w'", "half");
 }
 
