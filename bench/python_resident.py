@@ -102,9 +102,10 @@ def time_gemmd_scaled(trial: Trial) -> Iterator[Record]:
         a, bt = (client.put(x.view(torch.uint8).cpu().numpy().view(fp8)) for x in (p.a, p.bt))
         rows, cols = (client.put(x.cpu().numpy()) for x in (p.rows, p.cols))
         b, identity = bt.T, library("numpy").eye(p.SAMPLE, dtype="float32")
-        # A product fetches the sample, and leaves the rest on the device.
+        # A product fetches the sample, and leaves the rest on the device. torch.tensor would copy
+        # it on threads that go on spinning, on every core, into the next burst.
         yield from in_bursts(
             trial,
             lambda: client.matmul(a, b, scale_a=rows, scale_b=cols, keep=True),
-            lambda result: p.check(torch.tensor(client.matmul(identity, result[-p.SAMPLE :]))),
+            lambda result: p.check(torch.from_numpy(client.matmul(identity, result[-p.SAMPLE :]))),
         )
