@@ -13,7 +13,7 @@ std::string_view AdviceFor(ErrorCode code, std::string_view message) {
   };
   // The library's messages cannot name our flags.
   if (has("; it would fit with ")) return "see --trans-a and --trans-b";
-  if (has(" has the imaginary part ")) return "pass --dtype c128 or c64";
+  if (has(" is not complex")) return "pass --dtype c128 or c64";
   if (has("; ")) return "";
   switch (code) {
     case ErrorCode::kNotFound: return "gemm-client ls and gemm-client jobs list what there is";

@@ -44,7 +44,9 @@ bool HasFloatingScale(const Arrays& arrays, const MultiplyOptions& options) {
 std::optional<ElementType> TypeBesideSums(const MultiplyOptions& options, bool floating) {
   if (!options.compute_type) return std::nullopt;
   const ElementType type = *options.compute_type;
-  return floating ? Promote(type, ElementType::kF32) : SumType(type);
+  if (!floating) return SumType(type);
+  const bool wide = IsInteger(type) && Holds(options.result_type.value_or(type), ElementType::kF64);
+  return Promote(type, wide ? ElementType::kF64 : ElementType::kF32);
 }
 
 // Sets the factor `input`, and its scale if it brings one.

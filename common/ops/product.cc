@@ -181,6 +181,13 @@ ElementType ResolveResultType(const ProductRequest& request, const Types& types)
   return type;
 }
 
+// Subnormal numbers have fewer digits, so they count only where they are exact.
+template <class T>
+bool IsInRangeOf(long double value) {
+  const auto rounded = static_cast<T>(value);
+  return std::isnormal(rounded) || std::isnan(value) || rounded == value;
+}
+
 Scalar ResolveScalar(std::string_view name, const Scalar& value, const Types& types) {
   const ElementType sum = types.finish;
   if (value.imag() != 0 && !IsComplex(sum)) {
@@ -201,8 +208,7 @@ Scalar ResolveScalar(std::string_view name, const Scalar& value, const Types& ty
   }
   if (sum == ElementType::kF32 || sum == ElementType::kC64) {
     for (const double part : {value.real(), value.imag()}) {
-      const auto single = static_cast<float>(part);
-      if ((std::isinf(single) && !std::isinf(part)) || (single == 0 && part != 0)) {
+      if (!IsInRangeOf<float>(part)) {
         Refuse(name, " is ", part, ", but must lie in the range of ", sum,
                ", in which the sums are kept");
       }
@@ -233,11 +239,10 @@ Scalar ResolveAlpha(const ProductSettings& settings, const Types& types) {
   if (IsInteger(types.finish)) return ResolveScalar(name, integer, types);
   const auto scaled = [&](double part) {
     const long double exact = part == 0 ? 0 : part * real;
-    const auto rounded = static_cast<double>(exact);
-    if ((std::isinf(rounded) && !std::isinf(exact)) || (rounded == 0 && exact != 0)) {
+    if (!IsInRangeOf<double>(exact)) {
       Refuse(name, " must lie in the range of ", types.finish, ", in which the sums are kept");
     }
-    return rounded;
+    return static_cast<double>(exact);
   };
   return ResolveScalar(
       name, std::complex(scaled(settings.alpha.real()), scaled(settings.alpha.imag())), types);
@@ -304,7 +309,13 @@ Product Canonicalize(const ProductRequest& request) {
   const bool has_c = inputs[kC].has_value();
 
   Product product;
-  const Types types = ResolveTypes(inputs, settings);
+  Types types = ResolveTypes(inputs, settings);
+  const ElementType result_type = ResolveResultType(request, types);
+  // Exact sums are not rounded to f32 on their way to a result that could hold them.
+  if (IsInteger(types.compute) && !IsInteger(types.finish) &&
+      Holds(result_type, ElementType::kF64)) {
+    types.finish = Promote(types.finish, ElementType::kF64);
+  }
   product.compute_type = types.compute;
   product.finish_type = types.finish;
   CheckSettings(settings, types, has_c);
@@ -314,12 +325,7 @@ Product Canonicalize(const ProductRequest& request) {
   product.conjugate_b = settings.conjugate_b && IsComplex(inputs[kB]->type);
   product.activation = settings.activation;
   product.tf32 = settings.tf32;
-  ResolveOutput(request, shape, ResolveResultType(request, types), product);
-  // Exact sums are not rounded to f32 on their way to a result that could hold them.
-  if (IsInteger(types.compute) && !IsInteger(types.finish) &&
-      Holds(product.d.type, ElementType::kF64)) {
-    product.finish_type = Promote(types.finish, ElementType::kF64);
-  }
+  ResolveOutput(request, shape, result_type, product);
 
   if (shape.empty()) return product;
   if (k != 0 && product.alpha != 0) {

@@ -92,15 +92,41 @@ GEMM_HOST_DEVICE void WriteRepacked(const Repack& op, const Shape& at, Value val
   }
 }
 
-/// In f64, where one factor cannot take a sum out of range before another brings it back.
+GEMM_HOST_DEVICE inline double Magnitude(double value) { return std::abs(value); }
+GEMM_HOST_DEVICE inline double Magnitude(Complex<double> value) {
+  return std::fmax(std::abs(value.real), std::abs(value.imag));
+}
+
+GEMM_HOST_DEVICE inline double TimesTwoTo(double value, int power) {
+  return std::ldexp(value, power);
+}
+GEMM_HOST_DEVICE inline Complex<double> TimesTwoTo(Complex<double> value, int power) {
+  return {std::ldexp(value.real, power), std::ldexp(value.imag, power)};
+}
+
+/// No factor takes a sum out of range before another brings it back: f32 is multiplied in f64, and
+/// f64 apart from its exponents.
 template <class Sum>
 GEMM_HOST_DEVICE Sum ScaledSum(const Finish& op, Sum alpha, const Shape& at) {
   using Real = std::conditional_t<std::is_integral_v<Sum>, Sum, double>;
   using Wide = std::conditional_t<kIsComplex<Sum>, Complex<double>, Real>;
-  Wide factor = Convert<Wide>(alpha);
-  if (op.scale_a) factor = Times(LoadAt<Wide>(op.scale_a, at), factor);
-  if (op.scale_b) factor = Times(LoadAt<Wide>(op.scale_b, at), factor);
-  return Convert<Sum>(Times(factor, LoadAt<Wide>(op.sums, at)));
+  constexpr bool kTakesExponents = std::is_same_v<Sum, Wide> && !std::is_integral_v<Sum>;
+  int exponents = 0;
+  const auto take = [&](Wide value) {
+    if constexpr (kTakesExponents) {
+      int exponent = 0;
+      if (std::isfinite(Magnitude(value))) std::frexp(Magnitude(value), &exponent);
+      exponents += exponent;
+      value = TimesTwoTo(value, -exponent);
+    }
+    return value;
+  };
+  Wide factor = take(Convert<Wide>(alpha));
+  if (op.scale_a) factor = Times(take(LoadAt<Wide>(op.scale_a, at)), factor);
+  if (op.scale_b) factor = Times(take(LoadAt<Wide>(op.scale_b, at)), factor);
+  Wide product = Times(factor, take(LoadAt<Wide>(op.sums, at)));
+  if constexpr (kTakesExponents) product = TimesTwoTo(product, exponents);
+  return Convert<Sum>(product);
 }
 
 /// Sum is the C++ type of `op.finish_type`.

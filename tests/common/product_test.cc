@@ -117,6 +117,13 @@ TEST(Canonicalize, ScalarsMustBeValuesOfTheSumType) {
   EXPECT_REFUSED(Canonicalize(Squares(kI64, kI64, {.alpha = UINT64_MAX})), "exact integer");
   EXPECT_REFUSED(Canonicalize(Squares(kF32, kF32, {.alpha = 1e60})), "1e+60", "range of f32");
   EXPECT_REFUSED(Canonicalize(Squares(kF16, kF16, {.alpha = 1e-60})), "1e-60", "range of f32");
+  EXPECT_REFUSED(Canonicalize(Squares(kF32, kF32, {.scale_a = 1e-30, .scale_b = 1e-14})),
+                 "scale_a * scale_b", "range of f32");
+  EXPECT_REFUSED(Canonicalize(Squares(kF64, kF64, {.scale_a = 1e-160, .scale_b = 1e-160})),
+                 "scale_a * scale_b", "range of f64");
+  EXPECT_EQ(Canonicalize(Squares(kF32, kF32, {.alpha = 1e-44F})).alpha.real(), 1e-44F);
+  EXPECT_EQ(Canonicalize(Squares(kI8, kI8, {.result_type = kF64, .scale_a = 1e-50})).alpha.real(),
+            1e-50);
   EXPECT_REFUSED(Canonicalize(Squares(kF64, kF64, {.alpha = std::complex(1.0, 2.0)})), "imaginary");
   EXPECT_EQ(Canonicalize(Squares(kI32, kI32, {.alpha = 3.0})).alpha.integer(), 3);
   EXPECT_EQ(Canonicalize(Squares(kI64, kI64, {.alpha = INT64_MAX})).alpha.integer(), INT64_MAX);

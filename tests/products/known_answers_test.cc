@@ -200,6 +200,22 @@ TEST_P(ProductTest, AHugeScaleAndATinyOneCancel) {
   }
 }
 
+TEST_P(ProductTest, ScalesWhoseProductIsOutOfRangeStillApply) {
+  for (const auto& [type, huge] : {std::pair{kF32, 0x1p100}, {kF64, 0x1p900}, {kC128, 0x1p900}}) {
+    for (const double scale : {huge, 1 / huge}) {
+      for (const double a : {3, 0}) {
+        TestProduct product{.a = Filled(type, 1, 1, a),
+                            .b = Filled(type, 1, 1, 1 / scale),
+                            .out = Out(type, 1, 1),
+                            .scale_a = Filled(type == kF32 ? kF32 : kF64, 1, 1, scale),
+                            .scale_b = Filled(type == kF32 ? kF32 : kF64, 1, 1, scale)};
+        Multiply(product);
+        EXPECT_EQ(product.out.Get({0, 0, 0}), Wide(a * scale));
+      }
+    }
+  }
+}
+
 TEST_P(ProductTest, AWideScaleIsNotRoundedToTheSumType) {
   TestProduct floats{.a = Filled(kF32, 1, 1, 0x1p100),
                      .b = Filled(kF32, 1, 1, 1),

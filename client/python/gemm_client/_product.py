@@ -93,7 +93,10 @@ class Product:
         for role in ("c", "bias"):
             if type(added := given[role]) in (bool, int, float, complex):
                 weak = _types.of_python_number(added, resolve(types, dtype, None)[1])
-                operands[role] = numpy.array(added, _types.sum_type(weak))
+                held = _types.sum_type(weak)
+                if dequantizes and out_dtype is not None and numpy.can_cast("float64", out_dtype):
+                    held = numpy.promote_types(held, "float64")
+                operands[role] = numpy.array(added, held)
                 types += (weak,)
             elif added is not None:
                 operands[role] = _operand(role, added)

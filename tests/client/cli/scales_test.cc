@@ -69,7 +69,7 @@ TEST_F(CliScales, AreNumbersOrAnyOperand) {
          "1,10,100\n0,0,0\n\n0,0,0\n2,20,200\n");
 
   ExpectFailure({"multiply", "[1; 2]", "[1]", "--scale-a", "[1 2 3]"}, 2, "2 rows");
-  ExpectFailure({"multiply", "[1]", "[1]", "--scale-b", "2j"}, 2, "must be real");
+  ExpectFailure({"multiply", "[1]", "[1]", "--scale-b", "2j"}, 2, "must be real\n");
   ExpectFailure({"multiply", "[1]", "[1]", "--scale-b", ""}, 2, "--scale-b");
 }
 
@@ -81,6 +81,9 @@ TEST_F(CliScales, ThatAreFloatingGiveIntegerFactorsAFloatingResult) {
   }
   ExpectProduct({"[1 1 1]", PerRow("I8"), "--trans-b", "--dtype", "i8", "--c", "[0.5 0.25]"},
                 "3.5,30.25\n", kApplied);
+  ExpectProduct({"[1 2]", "[0 1; 0 0]", "--dtype", "i8", "--out-dtype", "f64", "--scale-a", "[0.1]",
+                 "--bias", "[0.3 0]"},
+                "0.3,0.1\n", " f64");
 }
 
 TEST_F(CliScales, ComeBeforeTheActivation) {

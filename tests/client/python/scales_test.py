@@ -107,6 +107,8 @@ def test_tensors(client):
 def test_a_float64_result_keeps_every_bit_of_scaled_integer_sums(client, options):
     a = numpy.full((1, 4097), 127, "int8")
     same(client.matmul(a, a.T, scale_a=1.0, **options), numpy.array([[66080513.0]]))
+    same(client.matmul(a, a.T, scale_a=1e-50, **options), numpy.array([[66080513 * 1e-50]]))
+    same(client.matmul(0 * a, a.T, scale_a=1.0, c=0.1, **options), numpy.array([[0.1]]))
 
 
 def test_scaled_integers_take_all_that_floats_do(client):
