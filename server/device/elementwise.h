@@ -110,23 +110,24 @@ template <class Sum>
 GEMM_HOST_DEVICE Sum ScaledSum(const Finish& op, Sum alpha, const Shape& at) {
   using Real = std::conditional_t<std::is_integral_v<Sum>, Sum, double>;
   using Wide = std::conditional_t<kIsComplex<Sum>, Complex<double>, Real>;
-  constexpr bool kTakesExponents = std::is_same_v<Sum, Wide> && !std::is_integral_v<Sum>;
-  int exponents = 0;
-  const auto take = [&](Wide value) {
-    if constexpr (kTakesExponents) {
+  const auto product = [&](auto each) {
+    Wide factor = each(Convert<Wide>(alpha));
+    if (op.scale_a) factor = Times(each(LoadAt<Wide>(op.scale_a, at)), factor);
+    if (op.scale_b) factor = Times(each(LoadAt<Wide>(op.scale_b, at)), factor);
+    return Times(factor, each(LoadAt<Wide>(op.sums, at)));
+  };
+  if constexpr (std::is_integral_v<Sum> || !std::is_same_v<Sum, Wide>) {
+    return Convert<Sum>(product([](Wide value) { return value; }));
+  } else {
+    int exponents = 0;
+    const Wide fraction = product([&](Wide value) {
       int exponent = 0;
       if (std::isfinite(Magnitude(value))) std::frexp(Magnitude(value), &exponent);
       exponents += exponent;
-      value = TimesTwoTo(value, -exponent);
-    }
-    return value;
-  };
-  Wide factor = take(Convert<Wide>(alpha));
-  if (op.scale_a) factor = Times(take(LoadAt<Wide>(op.scale_a, at)), factor);
-  if (op.scale_b) factor = Times(take(LoadAt<Wide>(op.scale_b, at)), factor);
-  Wide product = Times(factor, take(LoadAt<Wide>(op.sums, at)));
-  if constexpr (kTakesExponents) product = TimesTwoTo(product, exponents);
-  return Convert<Sum>(product);
+      return TimesTwoTo(value, -exponent);
+    });
+    return TimesTwoTo(fraction, exponents);
+  }
 }
 
 /// Sum is the C++ type of `op.finish_type`.

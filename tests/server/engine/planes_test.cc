@@ -250,7 +250,7 @@ TEST(GpuPlanes, LongSumsAreExactInEveryType) {
   using enum ElementType;
   constexpr int64_t kTerms = 640;
   Rig rig({.cuda = true, .splits = true});
-  const int64_t two_waves = 128 * (DescribeGpu(0).multiprocessors + 2);
+  const int64_t two_waves = int64_t{128} * (DescribeGpu(0).multiprocessors + 2);
   Random random(3);
   for (const auto& [type, rows] :
        {std::pair{kF32, two_waves}, {kF32, 150}, {kC64, 150}, {kI32, 150}, {kI64, 150}}) {
