@@ -69,6 +69,7 @@ bool DeviceMemory::LowerCeiling(int64_t too_much) {
 }
 
 void DeviceMemory::Recover(Time now) {
+  const std::lock_guard lock(mutex_);
   now_ = now;
   const int64_t budget = arena_.budget().limit();
   if (ceiling_ == budget) return;

@@ -189,11 +189,11 @@ class DeviceMemory {
 
   Arena arena_;
   std::atomic<int64_t> ceiling_;
-  Time now_;  // For the thread that makes grants, as is the next.
-  std::optional<Time> lowered_until_;
+  std::optional<Time> lowered_until_;  // For the thread that makes grants.
   std::atomic<int64_t> evictions_ = 0;
   std::atomic<int64_t> shortages_ = 0;
   mutable std::mutex mutex_;  // Guards all that follows.
+  Time now_;
   Replicas replicas_;
   std::unordered_map<const Buffer*, std::vector<Replicas::iterator>> by_buffer_;
   std::unordered_set<const Buffer*> in_growths_;
