@@ -92,8 +92,8 @@ GEMM_HOST_DEVICE void WriteRepacked(const Repack& op, const Shape& at, Value val
   }
 }
 
-GEMM_HOST_DEVICE inline double Magnitude(double value) { return std::abs(value); }
-GEMM_HOST_DEVICE inline double Magnitude(Complex<double> value) {
+GEMM_HOST_DEVICE inline double LargestPart(double value) { return std::abs(value); }
+GEMM_HOST_DEVICE inline double LargestPart(Complex<double> value) {
   return std::fmax(std::abs(value.real), std::abs(value.imag));
 }
 
@@ -122,7 +122,7 @@ GEMM_HOST_DEVICE Sum ScaledSum(const Finish& op, Sum alpha, const Shape& at) {
     int exponents = 0;
     const Wide fraction = product([&](Wide value) {
       int exponent = 0;
-      if (std::isfinite(Magnitude(value))) std::frexp(Magnitude(value), &exponent);
+      if (std::isfinite(LargestPart(value))) std::frexp(LargestPart(value), &exponent);
       exponents += exponent;
       return TimesTwoTo(value, -exponent);
     });
