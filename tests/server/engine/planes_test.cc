@@ -282,47 +282,45 @@ TEST(Planes, AReproducibleJobIgnoresWhatOthersFoundInItsMatrix) {
   }
 }
 
-TEST(Planes, MakeWayForStoredMatricesThatAreUsedInTurn) {
-  Rig rig({.splits = true, .device_bytes = 16 * kMiB});
-  TestProduct product{.a = TestMatrix::Filled(ElementType::kF32, {1, 1, 512}, 1),
-                      .b = TestMatrix::Filled(ElementType::kF32, {1, 512, 512}, 1),
-                      .out = {ElementType::kF32, {1, 1, 512}},
-                      .stored = {false, true}};
-  std::vector<JobRequest> layers(10);  // 10 MiB, and 25 with their planes.
-  for (JobRequest& layer : layers) layer = rig.Prepare(product);
+// Layers whose stored weights take 1 MiB each, and 2.5 with their planes.
+class PlanesInLittleRoom : public testing::Test {
+ protected:
+  void Run(JobRequest& layer) {
+    layer.outputs = {rig_.NewBuffer(product_.out)};
+    EXPECT_EQ(rig_.Run(layer, product_).splitting, Splitting::kSplit);
+  }
+
+  std::atomic<int> splits_ = 0;
+  Rig rig_{{.splits = true, .device_bytes = 16 * kMiB}};
+  TestProduct product_{.a = TestMatrix::Filled(ElementType::kF32, {1, 1, 512}, 1),
+                       .b = TestMatrix::Filled(ElementType::kF32, {1, 512, 512}, 1),
+                       .out = {ElementType::kF32, {1, 1, 512}},
+                       .stored = {false, true}};
+};
+
+TEST_F(PlanesInLittleRoom, MakeWayForStoredMatricesThatAreUsedInTurn) {
+  std::vector<JobRequest> layers(10);
+  for (JobRequest& layer : layers) layer = rig_.Prepare(product_);
   int64_t uploaded = 0;
   for (int pass = 0; pass < 2; ++pass) {
-    uploaded = rig.device().uploaded_bytes();
-    for (JobRequest& layer : layers) {
-      layer.outputs = {rig.NewBuffer(product.out)};
-      EXPECT_EQ(rig.Run(layer, product).splitting, Splitting::kSplit);
-    }
+    uploaded = rig_.device().uploaded_bytes();
+    for (JobRequest& layer : layers) Run(layer);
   }
-  EXPECT_EQ(rig.device().uploaded_bytes() - uploaded, 10 * product.a.view().bytes().size());
+  EXPECT_EQ(rig_.device().uploaded_bytes() - uploaded, 10 * product_.a.view().bytes().size());
 }
 
-TEST(Planes, StayInPlaceOfStoredMatricesThatNobodyUses) {
-  Rig rig({.splits = true, .device_bytes = 16 * kMiB});
-  std::atomic<int> splits = 0;
-  rig.device().Tamper([&](Operation& operation) {
+TEST_F(PlanesInLittleRoom, StayInPlaceOfStoredMatricesThatNobodyUses) {
+  rig_.device().Tamper([this](Operation& operation) {
     const auto* split = std::get_if<SplitPlanes>(&operation);
-    if (split != nullptr && split->of_b) ++splits;
+    if (split != nullptr && split->of_b) ++splits_;
   });
-  TestProduct product{.a = TestMatrix::Filled(ElementType::kF32, {1, 1, 512}, 1),
-                      .b = TestMatrix::Filled(ElementType::kF32, {1, 512, 512}, 1),
-                      .out = {ElementType::kF32, {1, 1, 512}},
-                      .stored = {false, true}};
   std::vector<JobRequest> layers(20);
-  const auto run = [&](JobRequest& layer) {
-    layer.outputs = {rig.NewBuffer(product.out)};
-    EXPECT_EQ(rig.Run(layer, product).splitting, Splitting::kSplit);
-  };
-  for (JobRequest& layer : layers) run(layer = rig.Prepare(product));
-  rig.clock().Pass(DeviceMemory::kColdTime);
+  for (JobRequest& layer : layers) Run(layer = rig_.Prepare(product_));
+  rig_.clock().Pass(DeviceMemory::kColdTime);
   for (const bool first : {true, false}) {
-    splits = 0;
-    for (JobRequest& layer : std::span(layers).last(3)) run(layer);
-    EXPECT_EQ(splits > 0, first);
+    splits_ = 0;
+    for (JobRequest& layer : std::span(layers).last(3)) Run(layer);
+    EXPECT_EQ(splits_ > 0, first);
   }
 }
 
