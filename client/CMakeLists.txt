@@ -2,7 +2,7 @@
 add_library(gemm_client_static STATIC
   # Includes point only down this list.
   src/api/client.cc src/api/job.cc src/api/matrix.cc src/api/matrix_memory.cc
-  src/call/product_call.cc src/call/retry.cc src/call/routing.cc src/call/transfer.cc
+  src/call/job_call.cc src/call/retry.cc src/call/routing.cc src/call/transfer.cc
   src/cluster/daemon_process.cc src/cluster/fleet.cc src/cluster/locator.cc src/cluster/roster.cc
   src/session/allocation.cc src/session/calls.cc src/session/link.cc src/session/session.cc
   src/transport/grpc/channel.cc src/transport/grpc/grpc_carrier.cc src/transport/grpc/stream.cc

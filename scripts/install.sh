@@ -12,7 +12,7 @@ packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev 
 for group in "$@"; do
   case $group in
     tests) packages+=(libgtest-dev libgmock-dev libcpp-httplib-dev python3-dev python3-venv openssl
-      libblas-test octave octave-dev) ;;
+      libblas-test liblapack-test octave octave-dev r-base-core) ;;
     lint) packages+=(git clang-format-19 clang-tidy-22 clang-tools-22 shellcheck python3-venv) ;;
     package) packages+=(git dpkg-dev file python3-dev python3-venv) ;;
     # The sanitizers name source lines with llvm-22's symbolizer.

@@ -9,7 +9,8 @@ target_link_libraries(gemm_core PUBLIC gemm_device PRIVATE spdlog::spdlog)
 
 add_library(gemm_frontend STATIC
   frontend/courier.cc frontend/fingerprint.cc frontend/frontend.cc frontend/holdings.cc
-  frontend/intake.cc frontend/loan.cc frontend/metrics.cc frontend/rehearsal.cc)
+  frontend/intake.cc frontend/job_summary.cc frontend/loan.cc frontend/metrics.cc
+  frontend/rehearsal.cc frontend/resolution.cc)
 target_compile_definitions(gemm_frontend PUBLIC GEMM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemm_frontend PUBLIC gemm_core spdlog::spdlog PRIVATE prometheus-cpp::core)
 

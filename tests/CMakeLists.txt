@@ -71,7 +71,7 @@ if(GEMM_PYTHON)
       "PYTHONPATH=${PROJECT_BINARY_DIR}/python;GEMM_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
   endforeach()
   # Netlib's testers make many tiny calls in turn, which crawl beside any other load.
-  set_tests_properties(blas/blas_test.py PROPERTIES RUN_SERIAL ON)
+  set_tests_properties(blas/netlib_test.py PROPERTIES RUN_SERIAL ON)
 endif()
 
 # Never built: it gives clang-tidy the commands for what the tests compile themselves, and for

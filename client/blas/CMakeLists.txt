@@ -1,7 +1,7 @@
 # What is preloaded. It must bring no library into the program but libc and libm.
 add_library(gemm_blas SHARED
-  arguments.cc counts.cc entry_points.cc float_environment.cc forks.cc jump.cc libraries.cc
-  offload.cc own_blas.cc)
+  arguments.cc counts.cc description.cc entry_points.cc float_environment.cc forks.cc jump.cc
+  libraries.cc offload.cc own_blas.cc report.cc)
 target_include_directories(gemm_blas PRIVATE "${PROJECT_SOURCE_DIR}" ../../common/include)
 target_compile_options(gemm_blas PRIVATE -fno-exceptions)
 target_link_options(gemm_blas PRIVATE LINKER:--as-needed LINKER:-z,nodelete)
@@ -10,7 +10,8 @@ set_target_properties(gemm_blas PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
 # It has its own, hidden copy of what it uses of common/.
-add_library(gemm_blas_sender MODULE sender.cc value_range.cc)
+add_library(gemm_blas_sender MODULE
+  sender/execution.cc sender/sender.cc sender/speed_file.cc sender/speeds.cc sender/value_range.cc)
 target_link_libraries(gemm_blas_sender PRIVATE gemm_common gemm::client)
 target_link_options(gemm_blas_sender PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 add_dependencies(gemm_blas gemm_blas_sender)

@@ -1,30 +1,30 @@
 #include "client/blas/counts.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
-#include <cinttypes>
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <new>
 
 #include "client/blas/own_blas.h"
+#include "client/blas/report.h"
 
 namespace gemm::blas {
 namespace {
 
-struct Counts {
+struct Log {
   const pid_t first_process = getpid();
   std::atomic<bool> printed = false;
-  std::atomic<int64_t> sent = 0;
-  std::atomic<int64_t> kept = 0;
+  Counts counts;
 };
-static_assert(std::atomic<int64_t>::is_always_lock_free, "a lock would be one process's own");
 
+Log* own_log = nullptr;
 Counts* counts = nullptr;
 
 bool WantsLog() {
@@ -32,38 +32,66 @@ bool WantsLog() {
   return text != nullptr && *text != '\0' && std::strcmp(text, "0") != 0;
 }
 
+// Null if there is none, as for a process that is started after `gemm-client run` has ended.
+Counts* MapCountsOfRun() {
+  const char* const path = secure_getenv(kCountsVariable);
+  const int file = path != nullptr ? open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW) : -1;
+  if (file < 0) return nullptr;
+  uint64_t mark = 0;
+  const bool fits = read(file, &mark, sizeof mark) == sizeof mark && mark == Counts::kMark &&
+                    lseek(file, 0, SEEK_END) == sizeof(Counts);
+  void* const memory =
+      fits ? mmap(nullptr, sizeof(Counts), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+  close(file);
+  return memory != MAP_FAILED ? static_cast<Counts*>(memory) : nullptr;
+}
+
 [[gnu::constructor]] void CountFromTheStart() { StartCounting(); }
 
 // A child that outlives the first process, as a daemon does, prints what has been added since.
 [[gnu::destructor]] void PrintLog() {
-  if (counts == nullptr) return;
-  const bool is_first = getpid() == counts->first_process;
-  if (!is_first && !counts->printed && (kill(counts->first_process, 0) == 0 || errno != ESRCH))
+  if (own_log == nullptr) return;
+  const bool is_first = getpid() == own_log->first_process;
+  if (!is_first && !own_log->printed && (kill(own_log->first_process, 0) == 0 || errno != ESRCH))
     return;
-  counts->printed = true;
-  const int64_t sent = counts->sent.exchange(0);
-  const int64_t kept = counts->kept.exchange(0);
+  own_log->printed = true;
   // The shells and tools that a program starts inherit LD_PRELOAD, and have nothing to report.
-  if (sent + kept == 0 && !(is_first && HasOwnBlas())) return;
-  std::fprintf(stderr, "gemm_blas: %" PRId64 " calls sent, %" PRId64 " kept\n", sent, kept);
+  if (counts->Total() > 0 || (is_first && HasOwnBlas())) counts->PrintAndClear();
 }
 
 }  // namespace
 
 void StartCounting() {
+  if (counts != nullptr) return;
+  const int programs_errno = errno;
+  counts = MapCountsOfRun();
+  errno = programs_errno;
   if (counts != nullptr || !WantsLog()) return;
   // NOLINTNEXTLINE(misc-const-correctness): it overlooks the placement new.
   void* const memory =
-      mmap(nullptr, sizeof(Counts), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory != MAP_FAILED) counts = new (memory) Counts;
+      mmap(nullptr, sizeof(Log), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return;
+  own_log = new (memory) Log;
+  counts = &own_log->counts;
 }
 
-void CountSent() {
-  if (counts != nullptr) ++counts->sent;
+int64_t Nanoseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
 }
 
-void CountKept() {
-  if (counts != nullptr) ++counts->kept;
+CountedCall::CountedCall(Form form) : form_(form), began_(counts != nullptr ? Nanoseconds() : 0) {}
+
+void CountedCall::Count(Outcome outcome) {
+  was_sent_ = WasSent(outcome);
+  if (counts != nullptr) ++counts->Of(form_).calls[static_cast<size_t>(outcome)];
+}
+
+void CountedCall::End() const {
+  if (counts == nullptr) return;
+  Counts::OfForm& of_form = counts->Of(form_);
+  (was_sent_ ? of_form.sent_ns : of_form.kept_ns) += Nanoseconds() - began_;
 }
 
 }  // namespace gemm::blas

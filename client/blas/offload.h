@@ -1,16 +1,16 @@
-// Which calls go to gemmd.
+// Which calls go to gemmd, and which to the program's own library.
 #pragma once
 
-#include "client/blas/call.h"
+#include <array>
+#include <cstdarg>
+
+#include "client/blas/arguments.h"
+#include "client/blas/own_blas.h"
 
 namespace gemm::blas {
 
-/// Has gemmd compute a valid call, unless that is small, gemmd cannot, or the thread's
-/// floating-point mode or flags would show the difference. If it returns false, the call can be
-/// repeated: C is as it was, unless beta is 0.
-bool Offload(const Call& call);
-
-/// For a program with no other BLAS: sends a valid call of any size, or else ends the program.
-void OffloadOrExit(const Call& call);
+/// Serves one call of `name` by the code at `caller`. The other arguments are as for AnyRoutine.
+Word Serve(OwnRoutine& name, Interface interface, const void* caller,
+           const std::array<double, 2>& factors, Word first, va_list rest);
 
 }  // namespace gemm::blas

@@ -34,11 +34,16 @@ struct Arguments {
   bool shared = false;
   std::vector<std::string> to_remove;
   BenchOptions bench;
+  std::vector<std::string> program;      ///< For run, with its arguments.
+  std::vector<std::string> environment;  ///< As it was when this program started.
 };
 
-enum ExitStatus { kSuccess = 0, kFailure = 1, kWrongInput = 2, kStillRunning = 3 };
+enum ExitStatus : int { kSuccess = 0, kFailure = 1, kWrongInput = 2, kStillRunning = 3 };
 
 using Command = ExitStatus (*)(const Arguments&);
+
+/// The gemmd beside this program, which was built with it; else the one on the PATH.
+std::string DaemonProgram();
 
 ExitStatus RunMultiply(const Arguments& arguments);
 ExitStatus RunSubmit(const Arguments& arguments);
@@ -52,6 +57,9 @@ ExitStatus RunPut(const Arguments& arguments);
 ExitStatus RunGet(const Arguments& arguments);
 ExitStatus RunLs(const Arguments& arguments);
 ExitStatus RunRm(const Arguments& arguments);
+
+/// Gives the program's own status.
+ExitStatus RunProgram(const Arguments& arguments);
 
 ExitStatus RunInfo(const Arguments& arguments);
 ExitStatus RunHealth(const Arguments& arguments);

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <span>
 
 #include "client/cli/array.h"
 #include "client/cli/host_blas.h"
@@ -187,6 +188,10 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
   CLI::App& rm = add("rm", RunRm, "Delete stored matrices, or the results of jobs");
   rm.add_option("NAME", arguments.to_remove, "@NAME or job:ID")->type_name("")->required();
 
+  CLI::App& run = add("run", RunProgram, "Run a program with its BLAS and LAPACK calls sent to gemmd");
+  run.add_option("PROGRAM", arguments.program, "The program and its arguments, after any options")
+      ->type_name("");
+
   add("info", RunInfo, "Show the daemon's devices, memory and limits");
   add("health", RunHealth, "Exit with 0 if the daemon is serving");
 
@@ -259,6 +264,20 @@ void AddProgram(CLI::App& app, Arguments& arguments, Command& chosen) {
   AddCommands(app, arguments, chosen);
 }
 
+// How many words come before run's program. What follows is not ours to read.
+size_t CountOwnWords(const CLI::App& app, const std::vector<const char*>& words) {
+  bool runs = false;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string word = words[i];
+    if (runs && (word == "--" || !word.starts_with('-'))) return i;
+    if (!word.starts_with('-') && word != "run") break;
+    runs = runs || word == "run";
+    const CLI::Option* const option = app.get_option_no_throw(word);
+    if (option != nullptr && option->get_items_expected_max() > 0) ++i;
+  }
+  return words.size();
+}
+
 std::string CommandNames(const CLI::App& app) {
   std::string names;
   for (const CLI::App* command : app.get_subcommands({}))
@@ -270,11 +289,17 @@ std::string CommandNames(const CLI::App& app) {
 
 std::string_view Version() { return GEMM_VERSION; }
 
-Command ParseArguments(const std::vector<const char*>& words, Arguments& arguments) {
-  arguments.json = std::ranges::count(words, std::string_view("--json")) > 0;
+Command ParseArguments(const std::vector<const char*>& all, Arguments& arguments) {
+  arguments.json = std::ranges::count(all, std::string_view("--json")) > 0;
   Command chosen = nullptr;
   CLI::App app("", "gemm-client");
   AddProgram(app, arguments, chosen);
+  const std::span words(all.data(), CountOwnWords(app, all));
+  arguments.json = std::ranges::count(words, std::string_view("--json")) > 0;
+  arguments.program.assign(all.begin() + std::ssize(words), all.end());
+  if (!arguments.program.empty() && arguments.program.front() == "--") {
+    arguments.program.erase(arguments.program.begin());
+  }
   std::vector<const char*> line = {"gemm-client"};
   line.insert(line.end(), words.begin(), words.end());
   if (!words.empty() && words.front() == std::string_view("help")) {

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -10,10 +12,11 @@
 #include "common/os/process_limits.h"
 
 int main(int argc, char** argv) {
+  gemm::Arguments arguments;
+  for (char* const* entry = environ; *entry != nullptr; ++entry) arguments.environment.emplace_back(*entry);
   setenv("GRPC_VERBOSITY", "NONE", 0);  // Our messages say what gRPC would, in plainer words.
   std::signal(SIGXFSZ, SIG_IGN);        // The write then fails, and says why.
   gemm::EconomizeAddressSpace();
-  gemm::Arguments arguments;
   try {
     const gemm::Command command = gemm::ParseArguments({argv + 1, argv + argc}, arguments);
     return command == nullptr ? gemm::kSuccess : command(arguments);

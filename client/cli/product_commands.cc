@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <chrono>
-#include <filesystem>
 #include <random>
 
 #include "client/cli/command_support.h"
@@ -60,14 +59,6 @@ struct Request {
   ViewSpec result;
   ProductSettings settings;
 };
-
-// The gemmd beside this program, which was built with it; else the one on the PATH.
-std::string DaemonProgram() {
-  std::error_code error;
-  const auto beside =
-      std::filesystem::read_symlink("/proc/self/exe", error).replace_filename("gemmd");
-  return !error && std::filesystem::exists(beside, error) ? beside.native() : "gemmd";
-}
 
 // A private daemon would have no stored operand, and would take a stored result with it.
 bool NeedsLastingDaemon(const Arguments& arguments) {

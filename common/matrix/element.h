@@ -71,8 +71,8 @@ constexpr To Convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
   } else if constexpr (kIsComplex<To> && kIsComplex<From>) {
-    using Part = decltype(To::real);
-    return {static_cast<Part>(value.real), static_cast<Part>(value.imag)};
+    using Real = decltype(To::real);
+    return {static_cast<Real>(value.real), static_cast<Real>(value.imag)};
   } else if constexpr (kIsComplex<To>) {
     return {Convert<decltype(To::real)>(value), 0};
   } else if constexpr (kIsComplex<From>) {

@@ -74,6 +74,7 @@ std::string_view ReasonOf(ErrorCode code) {
     case ErrorCode::kExpired: return "expired";
     case ErrorCode::kOutputUsedUp: return "output_used_up";
     case ErrorCode::kUnauthenticated: return "unauthenticated";
+    case ErrorCode::kNumerical: return "numerical";
     case ErrorCode::kInternal: break;
   }
   return "internal";

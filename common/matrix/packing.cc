@@ -46,24 +46,52 @@ std::span<const std::byte> Packer::InPlace(const ByteRange& range) const {
   return {base_ + lines_.offset + range.offset, static_cast<size_t>(range.count)};
 }
 
-Unpacker::Unpacker(const MutableView& view)
-    : base_(view.bytes().data()), lines_(RunsOf(view.spec())) {}
+Unpacker::Unpacker(const MutableView& view, Part part)
+    : base_(view.bytes().data()), lines_(RunsOf(view.spec())), spec_(view.spec()), part_(part) {}
 
 void Unpacker::Write(const ByteRuns& runs, Pieces data) const {
   int64_t done = 0;
-  for (const std::span<const std::byte> part : data) {
-    const std::byte* from = part.data();
-    runs.ForEach({done, std::ssize(part)}, [&](const ByteRange& run) {
-      lines_.ForEach(run, [&](const ByteRange& line) {
-        std::copy_n(from, line.count, base_ + line.offset);
-        from += line.count;
-      });
+  for (const std::span<const std::byte> piece : data) {
+    const std::byte* from = piece.data();
+    runs.ForEach({done, std::ssize(piece)}, [&](const ByteRange& run) {
+      WriteRun(run, from);
+      from += run.count;
     });
-    done += std::ssize(part);
+    done += std::ssize(piece);
   }
 }
 
-void CopyView(const MutableView& to, const View& from) {
+void Unpacker::WriteRun(const ByteRange& run, const std::byte* from) const {
+  const auto write = [&](int64_t begin, int64_t end) {
+    const std::byte* next = from + (begin - run.offset);
+    lines_.ForEach({begin, end - begin}, [&](const ByteRange& line) {
+      std::copy_n(next, line.count, base_ + line.offset);
+      next += line.count;
+    });
+  };
+  if (part_.whole) {
+    write(run.offset, run.end());
+    return;
+  }
+  const int64_t size = SizeOf(spec_.type);
+  const int64_t pitch = spec_.rows * size;
+  for (int64_t col = run.offset / pitch; col * pitch < run.end(); ++col) {
+    const auto [first, last] = part_.RowsOf(col, spec_.rows);
+    const int64_t begin = std::max(run.offset, (col * pitch) + (first * size));
+    const int64_t end = std::min(run.end(), (col * pitch) + (last * size));
+    if (begin < end) write(begin, end);
+  }
+}
+
+void CopyView(const MutableView& to, const View& from, Part part) {
+  if (!part.whole) {
+    const Unpacker sink(to, part);
+    InParallel(sink.size(), kGrainBytes, [&](int64_t first, int64_t count) {
+      const std::span<const std::byte> bytes = from.bytes().subspan(first, count);
+      sink.Write(ByteRuns::Of({first, count}), {&bytes, 1});
+    });
+    return;
+  }
   const Strided target = Lines(CheckView("the target", to.spec()), to.spec().layout);
   const Strided source = Lines(CheckView("the source", from.spec()), to.spec().layout);
   const auto copy = [&](int64_t first, int64_t count) {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "common/base/arithmetic.h"
+#include "common/matrix/part.h"
 #include "common/matrix/runs.h"
 #include "gemm/view.h"
 
@@ -56,27 +57,32 @@ class Packer {
 /// Writes a checked view as if it had no gaps.
 class Unpacker {
  public:
-  explicit Unpacker(const MutableView& view);
+  /// What lies outside `part` is dropped. Unless that is whole, the view is one column-major matrix.
+  explicit Unpacker(const MutableView& view, Part part = {});
 
   int64_t size() const { return lines_.bytes(); }
 
   /// Copies `data` to `runs`, which are as long, on this thread.
   void Write(const ByteRuns& runs, Pieces data) const;
 
-  /// All of its bytes, if the view has no gaps. Otherwise it is empty.
+  /// All of its bytes, if it may write them all and the view has no gaps. Otherwise it is empty.
   std::span<std::byte> InPlace() const {
-    if (lines_.run_bytes != size()) return {};
+    if (lines_.run_bytes != size() || !part_.whole) return {};
     return {base_ + lines_.offset, static_cast<size_t>(size())};
   }
 
  private:
+  void WriteRun(const ByteRange& run, const std::byte* from) const;
+
   std::byte* base_;
   ByteRuns lines_;
+  ViewSpec spec_;
+  Part part_;
 };
 
 /// Copies between checked views of the same type and shape that do not overlap. Large ones take
-/// several threads.
-void CopyView(const MutableView& to, const View& from);
+/// several threads. `part` is as for an Unpacker, and with one `from` is packed and column-major.
+void CopyView(const MutableView& to, const View& from, Part part = {});
 
 /// A hash of all the packed bytes. Many take several threads.
 size_t HashOf(const Packer& bytes);

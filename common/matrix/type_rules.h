@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "gemm/element_type.h"
 
@@ -27,5 +28,12 @@ bool Holds(ElementType to, ElementType from);
 
 /// The narrowest type that holds both. As in NumPy, i64 with a float gives f64 or c128.
 ElementType Promote(ElementType a, ElementType b);
+
+/// Subnormal numbers have fewer digits, so they count only where they are exact.
+template <class T>
+bool IsInRangeOf(long double value) {
+  const auto rounded = static_cast<T>(value);
+  return std::isnormal(rounded) || std::isnan(value) || rounded == value;
+}
 
 }  // namespace gemm

@@ -11,6 +11,12 @@
 
 namespace gemm {
 
+/// A view, and the size of the buffer that it looks into.
+struct SizedView {
+  ViewSpec view;
+  int64_t buffer_bytes = 0;
+};
+
 /// Checks a view by itself. All of its arithmetic then fits in 64 bits.
 Strided CheckView(std::string_view name, const ViewSpec& view);
 

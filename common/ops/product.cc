@@ -181,13 +181,6 @@ ElementType ResolveResultType(const ProductRequest& request, const Types& types)
   return type;
 }
 
-// Subnormal numbers have fewer digits, so they count only where they are exact.
-template <class T>
-bool IsInRangeOf(long double value) {
-  const auto rounded = static_cast<T>(value);
-  return std::isnormal(rounded) || std::isnan(value) || rounded == value;
-}
-
 Scalar ResolveScalar(std::string_view name, const Scalar& value, const Types& types) {
   const ElementType sum = types.finish;
   if (value.imag() != 0 && !IsComplex(sum)) {

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <variant>
 
-#include "common/matrix/strided.h"
+#include "common/matrix/view_check.h"
 #include "gemm/activation.h"
 #include "gemm/scalar.h"
 #include "gemm/view.h"
@@ -63,12 +63,6 @@ ProductSettings SettingsOf(const Options& options) {
           options.result_layout,  options.tf32,         number(options.scale_a),
           number(options.scale_b)};
 }
-
-/// A view, and the size of the buffer that it looks into.
-struct SizedView {
-  ViewSpec view;
-  int64_t buffer_bytes = 0;
-};
 
 struct ProductRequest {
   PerInput<std::optional<SizedView>> inputs{};

@@ -58,6 +58,14 @@ constexpr EnumMap<Activation, v1::Activation, 5> kActivations{{{
     {Activation::kGeluErf, v1::ACTIVATION_GELU_ERF},
 }}};
 
+constexpr EnumMap<Transpose, v1::Transpose, 3> kTransposes{{{
+    {Transpose::kNone, v1::TRANSPOSE_UNSPECIFIED},
+    {Transpose::kTranspose, v1::TRANSPOSE_PLAIN},
+    {Transpose::kConjugateTranspose, v1::TRANSPOSE_CONJUGATE},
+}}};
+// The two lists have one order.
+static_assert(v1::Routine_MAX == kRoutines);
+
 constexpr EnumMap<Priority, v1::Priority, 3> kPriorities{{{
     {Priority::kLow, v1::PRIORITY_LOW},
     {Priority::kNormal, v1::PRIORITY_NORMAL},
@@ -87,6 +95,7 @@ v1::Output OutputToProto(const OutputMessage& output) {
   v1::Output message;
   message.set_keep(output.keep);
   message.set_lent(output.lent);
+  message.set_only_triangle(output.only_triangle);
   if (output.name) message.set_name(*output.name);
   if (output.matrix_id) message.set_matrix_id(*output.matrix_id);
   SetArrayShape(message, output.array_shape);
@@ -100,6 +109,7 @@ v1::Output OutputToProto(const OutputMessage& output) {
 OutputMessage OutputFromProto(const v1::Output& message) {
   OutputMessage output{.keep = message.keep(), .array_shape = ArrayShapeOf(message)};
   output.lent = message.lent();
+  output.only_triangle = message.only_triangle();
   if (message.has_name()) output.name = message.name();
   if (message.has_matrix_id()) output.matrix_id = message.matrix_id();
   if (message.has_region() != message.has_view()) {
@@ -179,6 +189,19 @@ void ReadScale(const v1::Scale& message, std::string_view name, std::optional<Sc
     case v1::Scale::kMatrix: matrix = OperandFromProto(message.matrix(), name); break;
     default: Refuse(name, " is present, but has neither a number nor a matrix");
   }
+}
+
+template <class Message>
+void SetUrgency(Message& message, const JobMessage& job) {
+  message.set_priority(kPriorities.ToProto(job.priority));
+  if (job.timeout) message.set_timeout_ns(job.timeout->count());
+}
+
+template <class Message>
+void ReadUrgency(const Message& message, JobMessage& job) {
+  job.priority =
+      kPriorities.OptionalFromProto(message.priority(), "priority").value_or(Priority::kNormal);
+  if (message.has_timeout_ns()) job.timeout = DurationFromProto(message.timeout_ns(), "timeout_ns");
 }
 
 v1::GetServerInfoResponse::Memory MemoryToProto(const MemoryInfo& memory) {
@@ -294,13 +317,14 @@ v1::MultiplyStreamRequest DoneWith(const Piece& piece, bool dropped) {
   return request;
 }
 
-v1::Product ToProto(const ProductMessage& product) {
+v1::Product ToProto(const JobMessage& product) {
   v1::Product message;
-  const auto& [a, b, c, bias, scale_a, scale_b] = product.inputs;
-  if (a) *message.mutable_a() = OperandToProto(*a);
-  if (b) *message.mutable_b() = OperandToProto(*b);
-  if (c) *message.mutable_c() = OperandToProto(*c);
-  if (bias) *message.mutable_bias() = OperandToProto(*bias);
+  if (const auto& a = product.inputs[kA]) *message.mutable_a() = OperandToProto(*a);
+  if (const auto& b = product.inputs[kB]) *message.mutable_b() = OperandToProto(*b);
+  if (const auto& c = product.inputs[kC]) *message.mutable_c() = OperandToProto(*c);
+  if (const auto& bias = product.inputs[kBias]) *message.mutable_bias() = OperandToProto(*bias);
+  const auto& scale_a = product.inputs[kScaleA];
+  const auto& scale_b = product.inputs[kScaleB];
   const ProductSettings& settings = product.settings;
   *message.mutable_alpha() = ScalarToProto(settings.alpha);
   if (settings.beta) *message.mutable_beta() = ScalarToProto(*settings.beta);
@@ -317,27 +341,21 @@ v1::Product ToProto(const ProductMessage& product) {
   if (settings.result_type) message.set_result_type(kTypes.ToProto(*settings.result_type));
   if (settings.result_layout) message.set_result_layout(kLayouts.ToProto(*settings.result_layout));
   message.set_tf32(settings.tf32);
-  *message.mutable_output() = OutputToProto(product.output);
-  message.set_priority(kPriorities.ToProto(product.priority));
-  if (product.timeout) message.set_timeout_ns(product.timeout->count());
+  *message.mutable_output() = OutputToProto(product.outputs.front());
+  SetUrgency(message, product);
   message.set_reproducible(product.reproducible);
   return message;
 }
 
-ProductMessage FromProto(const v1::Product& product) {
-  ProductMessage message{
-      .output = OutputFromProto(product.output()),
-      .priority =
-          kPriorities.OptionalFromProto(product.priority(), "priority").value_or(Priority::kNormal),
-      .reproducible = product.reproducible()};
-  if (product.has_timeout_ns()) {
-    message.timeout = DurationFromProto(product.timeout_ns(), "timeout_ns");
-  }
-  auto& [a, b, c, bias, scale_a, scale_b] = message.inputs;
-  if (product.has_a()) a = OperandFromProto(product.a(), kInputNames[kA]);
-  if (product.has_b()) b = OperandFromProto(product.b(), kInputNames[kB]);
-  if (product.has_c()) c = OperandFromProto(product.c(), kInputNames[kC]);
-  if (product.has_bias()) bias = OperandFromProto(product.bias(), kInputNames[kBias]);
+JobMessage FromProto(const v1::Product& product) {
+  JobMessage message{.outputs = {OutputFromProto(product.output())},
+                     .reproducible = product.reproducible()};
+  ReadUrgency(product, message);
+  auto& inputs = message.inputs;
+  if (product.has_a()) inputs[kA] = OperandFromProto(product.a(), kInputNames[kA]);
+  if (product.has_b()) inputs[kB] = OperandFromProto(product.b(), kInputNames[kB]);
+  if (product.has_c()) inputs[kC] = OperandFromProto(product.c(), kInputNames[kC]);
+  if (product.has_bias()) inputs[kBias] = OperandFromProto(product.bias(), kInputNames[kBias]);
   message.settings = {
       .transpose_a = product.transpose_a(),
       .transpose_b = product.transpose_b(),
@@ -351,12 +369,66 @@ ProductMessage FromProto(const v1::Product& product) {
   if (product.has_alpha()) message.settings.alpha = ScalarFromProto(product.alpha(), "alpha");
   if (product.has_beta()) message.settings.beta = ScalarFromProto(product.beta(), "beta");
   if (product.has_scale_a()) {
-    ReadScale(product.scale_a(), kInputNames[kScaleA], message.settings.scale_a, scale_a);
+    ReadScale(product.scale_a(), kInputNames[kScaleA], message.settings.scale_a, inputs[kScaleA]);
   }
   if (product.has_scale_b()) {
-    ReadScale(product.scale_b(), kInputNames[kScaleB], message.settings.scale_b, scale_b);
+    ReadScale(product.scale_b(), kInputNames[kScaleB], message.settings.scale_b, inputs[kScaleB]);
   }
   return message;
+}
+
+v1::ComputeRequest RoutineToProto(const JobMessage& job) {
+  const RoutineSettings& settings = job.routine.value();
+  v1::ComputeRequest message;
+  message.set_routine(static_cast<v1::Routine>(static_cast<int>(settings.routine) + 1));
+  for (const auto& input : job.inputs) *message.add_inputs() = OperandToProto(input.value());
+  message.mutable_wanted()->Assign(settings.outputs.begin(), settings.outputs.end());
+  for (const OutputMessage& output : job.outputs) *message.add_outputs() = OutputToProto(output);
+  SetUrgency(message, job);
+  message.set_upper(settings.triangle == Triangle::kUpper);
+  message.set_right(settings.side == Side::kRight);
+  message.set_transpose_a(kTransposes.ToProto(settings.transpose_a));
+  message.set_transpose_b(kTransposes.ToProto(settings.transpose_b));
+  message.set_unit_diagonal(settings.unit_diagonal);
+  *message.mutable_alpha() = ScalarToProto(settings.alpha);
+  if (settings.beta) *message.mutable_beta() = ScalarToProto(*settings.beta);
+  message.set_full(settings.full);
+  if (settings.columns) message.set_columns(*settings.columns);
+  if (settings.rcond) message.set_rcond(*settings.rcond);
+  message.set_return_info(settings.returns_info);
+  return message;
+}
+
+JobMessage FromProto(const v1::ComputeRequest& request) {
+  constexpr int kMostMatrices = 8;  // No routine has as many.
+  if (request.routine() < 1 || request.routine() > kRoutines) {
+    Refuse("routine is ", static_cast<int>(request.routine()), ", which is not a known value");
+  }
+  if (std::max({request.inputs_size(), request.wanted_size(), request.outputs_size()}) > kMostMatrices) {
+    Refuse("the request has more inputs or outputs than any routine");
+  }
+  RoutineSettings settings{
+      .routine = static_cast<Routine>(request.routine() - 1),
+      .outputs = {request.wanted().begin(), request.wanted().end()},
+      .triangle = request.upper() ? Triangle::kUpper : Triangle::kLower,
+      .side = request.right() ? Side::kRight : Side::kLeft,
+      .transpose_a = kTransposes.FromProto(request.transpose_a(), "the routine", "transpose_a"),
+      .transpose_b = kTransposes.FromProto(request.transpose_b(), "the routine", "transpose_b"),
+      .unit_diagonal = request.unit_diagonal(),
+      .full = request.full(),
+      .returns_info = request.return_info()};
+  if (request.has_alpha()) settings.alpha = ScalarFromProto(request.alpha(), "alpha");
+  if (request.has_beta()) settings.beta = ScalarFromProto(request.beta(), "beta");
+  if (request.has_columns()) settings.columns = request.columns();
+  if (request.has_rcond()) settings.rcond = request.rcond();
+  CheckInputCount(settings.routine, request.inputs_size());
+  JobMessage job{.inputs = {}, .routine = std::move(settings), .outputs = {}};
+  for (const v1::Operand& input : request.inputs()) {
+    job.inputs.emplace_back(OperandFromProto(input, job.input_names()[job.inputs.size()]));
+  }
+  for (const v1::Output& output : request.outputs()) job.outputs.push_back(OutputFromProto(output));
+  ReadUrgency(request, job);
+  return job;
 }
 
 v1::Timings ToProto(const Timings& timings) {

@@ -24,9 +24,11 @@ v1::Piece ToProto(const Piece& piece);
 Piece FromProto(const v1::Piece& message);
 v1::MultiplyStreamRequest DoneWith(const Piece& piece, bool dropped);
 
-v1::Product ToProto(const ProductMessage& product);
-/// The result borrows the inline data of `product`.
-ProductMessage FromProto(const v1::Product& product);
+v1::Product ToProto(const JobMessage& product);
+v1::ComputeRequest RoutineToProto(const JobMessage& job);
+/// These two borrow the inline data.
+JobMessage FromProto(const v1::Product& product);
+JobMessage FromProto(const v1::ComputeRequest& request);
 
 v1::Timings ToProto(const Timings& timings);
 Timings FromProto(const v1::Timings& timings);

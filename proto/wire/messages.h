@@ -14,6 +14,7 @@
 #include "common/matrix/region_range.h"
 #include "common/matrix/runs.h"
 #include "common/ops/product.h"
+#include "common/ops/routine.h"
 #include "gemm/job_status.h"
 #include "gemm/listing.h"
 
@@ -62,20 +63,34 @@ struct OutputMessage {
   ArrayShape array_shape{};
   std::optional<ViewInRegion> region{};
   bool lent = false;
+  bool only_triangle = false;
 };
 
-struct ProductMessage {
-  PerInput<std::optional<OperandMessage>> inputs{};
+/// A product or a routine.
+struct JobMessage {
+  std::vector<std::optional<OperandMessage>> inputs =
+      std::vector<std::optional<OperandMessage>>(kInputs.size());
   ProductSettings settings{};
-  OutputMessage output{};
+  std::optional<RoutineSettings> routine{};  ///< In place of those. It has no absent input.
+  std::vector<OutputMessage> outputs = std::vector<OutputMessage>(1);  ///< A routine may have none.
   Priority priority = Priority::kNormal;
   std::optional<std::chrono::nanoseconds> timeout{};
   bool reproducible = false;
+
+  std::span<const std::string_view> input_names() const {
+    return routine ? InputNames(routine->routine) : kInputNames;
+  }
+
+  /// What pieces call its matrices. A product's scales come after its result there.
+  int NumberOfInput(size_t index) const {
+    return static_cast<int>(routine || index < kScaleA ? index : index + 1);
+  }
+  int NumberOfOutput(size_t index) const { return static_cast<int>(routine ? 3 + index : kScaleA); }
 };
 
-inline int64_t InlineBytes(const ProductMessage& product) {
+inline int64_t InlineBytes(const JobMessage& job) {
   int64_t bytes = 0;
-  for (const auto& operand : product.inputs) bytes += operand ? std::ssize(operand->data) : 0;
+  for (const auto& operand : job.inputs) bytes += operand ? std::ssize(operand->data) : 0;
   return bytes;
 }
 
@@ -87,12 +102,6 @@ struct Piece {
   ByteRuns runs{};
   std::optional<int64_t> ring_offset{};
 };
-
-/// What a multiply's pieces call an input, or kResult. There the scales come after the result.
-constexpr int NumberInPieces(size_t matrix) {
-  if (matrix == kResult) return kScaleA;
-  return static_cast<int>(matrix < kScaleA ? matrix : matrix + 1);
-}
 
 struct NewMatrix {
   ViewSpec view;

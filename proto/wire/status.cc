@@ -23,7 +23,7 @@ struct Translation {
 };
 
 // A status without a known reason takes the first row that has it.
-constexpr std::array<Translation, 16> kTranslations = {{
+constexpr std::array<Translation, 17> kTranslations = {{
     {ErrorCode::kInternal, v1::REASON_INTERNAL, grpc::INTERNAL},
     {ErrorCode::kInvalidArgument, v1::REASON_INVALID_ARGUMENT, grpc::INVALID_ARGUMENT},
     {ErrorCode::kNotFound, v1::REASON_NOT_FOUND, grpc::NOT_FOUND},
@@ -40,6 +40,7 @@ constexpr std::array<Translation, 16> kTranslations = {{
     {ErrorCode::kExpired, v1::REASON_EXPIRED, grpc::NOT_FOUND},
     {ErrorCode::kOutputUsedUp, v1::REASON_OUTPUT_USED_UP, grpc::FAILED_PRECONDITION},
     {ErrorCode::kUnauthenticated, v1::REASON_UNAUTHENTICATED, grpc::UNAUTHENTICATED},
+    {ErrorCode::kNumerical, v1::REASON_NUMERICAL, grpc::FAILED_PRECONDITION},
 }};
 
 template <class Value>

@@ -49,6 +49,7 @@ struct Completion {
   /// A SplitPlanes was not exact. The lane's later products of planes may then be wrong, until it
   /// has nothing in flight, and later splits may not say so.
   bool unsplittable = false;
+  int64_t info = 0;  ///< LAPACK's, for a routine.
 };
 
 class Lane {
@@ -86,6 +87,10 @@ class Device {
   /// if the system refuses.
   virtual void Pin(std::span<std::byte> memory) = 0;
   virtual void Unpin(std::span<std::byte> memory) noexcept = 0;
+
+  /// The size of a RoutineStep's workspace. Thread-safe, and slow if it has to load a library. Throws
+  /// if it cannot, or if the library does not take such a problem.
+  virtual int64_t WorkspaceBytes(const RoutineProblem& problem) = 0;
 
   /// Why the device can do no more work until the process restarts, if that is so. Thread-safe.
   virtual std::optional<Error> Fault() = 0;

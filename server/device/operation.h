@@ -1,12 +1,15 @@
-// The things that a device can do. Every product is a sequence of them.
+// The things that a device can do. Every job is a sequence of them.
 #pragma once
 
 #include <cstddef>
+#include <memory>
+#include <span>
 #include <variant>
 #include <vector>
 
 #include "common/base/arithmetic.h"
 #include "common/matrix/strided.h"
+#include "common/ops/routine.h"
 #include "gemm/activation.h"
 #include "gemm/scalar.h"
 
@@ -110,7 +113,17 @@ struct Finish {
   Activation activation = Activation::kNone;
 };
 
-using Operation =
-    std::variant<Upload, Download, Gather, Scatter, Repack, SplitPlanes, Multiply, Finish>;
+/// A whole routine, which may take seconds. It goes to the compute queue of a lane that has nothing
+/// else in flight there, and no operation may wait for its ticket. Its tiles may be empty.
+struct RoutineStep {
+  std::shared_ptr<const RoutineProblem> problem;
+  std::vector<Tile> sources{};  ///< The inputs as they were given. Absent if they are not read.
+  std::vector<Tile> inputs{};   ///< Where it works on them. That may be the source.
+  std::vector<Tile> outputs{};  ///< Absent if they are not wanted, and replace no input.
+  std::span<std::byte> workspace{};
+};
+
+using Operation = std::variant<Upload, Download, Gather, Scatter, Repack, SplitPlanes, Multiply,
+                               Finish, RoutineStep>;
 
 }  // namespace gemm

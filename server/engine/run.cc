@@ -153,7 +153,8 @@ void Run::TakeSteps() {
 // device.
 bool Run::MayBegin(const Active& active, std::vector<Ticket>* after) const {
   const bool needs_success =
-      active.port != nullptr && std::holds_alternative<Download>(active.step.operation);
+      active.step.needs_success ||
+      (active.port != nullptr && std::holds_alternative<Download>(active.step.operation));
   for (const int64_t number : active.step.after) {
     if (number == kNoStep) continue;
     for (const Line& line : lines_) {
@@ -261,6 +262,7 @@ void Run::Enqueue(Lane& lane, Active& active, const Operation& operation, Ring::
         [&active, then = std::exchange(then, nullptr), end = std::move(completion)](Run& run) {
           run.timings_.*PhaseOf(active.step.operation) += end.busy;
           --active.unfinished;
+          if (end.info != 0) run.info_ = end.info;
           if (end.error) run.Stop(*end.error);
           if (end.unsplittable && !run.error_) {
             run.unsplittable_ = active.step.matrix;

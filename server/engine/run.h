@@ -63,6 +63,7 @@ class Run {
   const std::optional<Error>& error() const { return error_; }
   /// The input that could not be split into planes, if that is what stopped it.
   std::optional<size_t> unsplittable() const { return unsplittable_; }
+  int64_t info() const { return info_; }
   const Timings& timings() const { return timings_; }
 
  private:
@@ -118,6 +119,7 @@ class Run {
   bool halted_ = false;
   std::optional<Error> error_;
   std::optional<size_t> unsplittable_;
+  int64_t info_ = 0;
   Timings timings_;
 };
 

@@ -23,6 +23,9 @@ struct Step {
 
   /// For an upload, a download or a split: which of the job's inputs and outputs it is about.
   size_t matrix = SIZE_MAX;
+
+  /// It is not even queued until the steps in `after`, and all before them, have succeeded.
+  bool needs_success = false;
 };
 
 /// Gives an operation's next step, or nothing after the last.

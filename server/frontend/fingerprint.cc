@@ -88,10 +88,10 @@ size_t FingerprintOf(const MatrixEntry& matrix) {
   return OfMatrix(matrix.view(), matrix.Identity());
 }
 
-Fingerprint FingerprintOf(const wire::ProductMessage& product, const Owner& owner,
+Fingerprint FingerprintOf(const wire::JobMessage& product, const Owner& owner,
                           Holdings& holdings) {
   const std::string& caller = owner.caller;
-  const wire::OutputMessage& output = product.output;
+  const wire::OutputMessage& output = product.outputs.front();
   const MatrixPtr named = output.name ? FindIfAny("@" + *output.name, caller, holdings) : nullptr;
   Fingerprint fingerprint;
   Digest digest;

@@ -81,18 +81,28 @@ Frontend::Frontend(const Backend& backend, Clock& clock, const FrontendOptions& 
       holdings_(backend.devices, WithRoomForJobs(options), clock, options.result_ttl,
                 options.max_jobs),
       scheduler_(backend.devices, holdings_.store, clock, options.max_jobs),
-      intake_(holdings_, scheduler_, metrics_, options.most_arriving) {}
+      intake_(backend.devices, holdings_, scheduler_, metrics_, options.most_arriving) {}
 
-void Frontend::Multiply(IncomingProduct call, std::stop_token cancel, Reply<MultiplyResult> reply) {
-  auto done = [this, owner = call.owner, output = call.product.output, reply = std::move(reply)](
-                  JobOutcome outcome, MatrixPtr result) {
-    workers_.Post([this, owner, output, reply, outcome = std::move(outcome),
-                   result = std::move(result)]() mutable {
+void Frontend::Run(IncomingJob call, std::stop_token cancel, Reply<JobResult> reply) {
+  auto done = [this, owner = call.owner, reply = std::move(reply)](
+                  JobOutcome outcome, std::vector<Resolution::Result> results) {
+    workers_.Post([this, owner, reply, outcome = std::move(outcome),
+                   results = std::move(results)]() mutable {
       AnswerWith(reply, [&] {
-        MatrixPtr matrix = std::move(result);  // Its memory is back before the client hears.
+        auto taken = std::move(results);  // Their memory is back before the client hears.
         if (outcome.error) throw Error(*outcome.error);
-        MultiplyResult collected = Collect(owner, output, std::move(matrix));
-        collected.timings = outcome.timings;
+        JobResult collected{{}, outcome.timings, outcome.info};
+        int64_t inline_room = wire::kMaxInlineBytes;
+        try {
+          for (auto& [output, view, matrix] : taken) {
+            collected.outputs.push_back(Collect(owner, output, std::move(matrix), inline_room));
+          }
+        } catch (const Error&) {
+          for (const JobResult::Output& made : collected.outputs) {
+            if (made.id_is_new) holdings_.Delete(owner.caller, made.matrix_id);
+          }
+          throw;
+        }
         return collected;
       });
     });
@@ -100,10 +110,9 @@ void Frontend::Multiply(IncomingProduct call, std::stop_token cancel, Reply<Mult
   intake_.Accept(std::move(call), Intake::Blocking{std::move(cancel), std::move(done)});
 }
 
-MultiplyResult Frontend::Collect(const Owner& owner, const wire::OutputMessage& output,
-                                 MatrixPtr result) {
-  MultiplyResult collected;
-  collected.view = result->view();
+JobResult::Output Frontend::Collect(const Owner& owner, const wire::OutputMessage& output,
+                                    MatrixPtr result, int64_t& inline_room) {
+  JobResult::Output collected{result->view()};
   if (output.lent) return collected;
   if (output.region) {
     metrics_.CountBytes(Metrics::kSharedMemory, Metrics::kOut,
@@ -114,7 +123,8 @@ MultiplyResult Frontend::Collect(const Owner& owner, const wire::OutputMessage& 
   if (output.keep || output.name) delivery.Finish();
   if (!output.keep && (output.matrix_id || output.name)) {
     collected.matrix_id = output.matrix_id.value_or("@" + output.name.value_or(""));
-  } else if (!output.keep && result->size() <= wire::kMaxInlineBytes) {
+  } else if (!output.keep && result->size() <= inline_room) {
+    inline_room -= result->size();
     collected.data = result->AsInput();
     metrics_.CountBytes(Metrics::kInline, Metrics::kOut, result->size());
   } else {

@@ -30,12 +30,16 @@ struct FrontendOptions {
   Duration upload_timeout = std::chrono::minutes(1);
 };
 
-struct MultiplyResult {
-  ViewSpec view;
-  BufferPtr data;         ///< If the result goes inline.
-  std::string matrix_id;  ///< If it is stored.
-  bool id_is_new = false;
+struct JobResult {
+  struct Output {
+    ViewSpec view;
+    BufferPtr data{};         ///< If it goes inline.
+    std::string matrix_id{};  ///< If it is stored.
+    bool id_is_new = false;
+  };
+  std::vector<Output> outputs;
   Timings timings;
+  int64_t info = 0;
 };
 
 struct WaitResult {
@@ -59,8 +63,8 @@ class Frontend {
   Frontend(const Backend& backend, Clock& clock, const FrontendOptions& options);
   ~Frontend() { clock_.Close(); }
 
-  void Multiply(IncomingProduct call, std::stop_token cancel, Reply<MultiplyResult> reply);
-  JobStatus Submit(IncomingProduct call) { return intake_.Accept(std::move(call), std::nullopt); }
+  void Run(IncomingJob call, std::stop_token cancel, Reply<JobResult> reply);
+  JobStatus Submit(IncomingJob call) { return intake_.Accept(std::move(call), std::nullopt); }
 
   JobStatus GetJob(const std::string& caller, const std::string& id) {
     return holdings_.jobs.Get(caller, id);
@@ -124,7 +128,8 @@ class Frontend {
   const std::string& backend_name() const { return backend_.name; }
 
  private:
-  MultiplyResult Collect(const Owner& owner, const wire::OutputMessage& output, MatrixPtr result);
+  JobResult::Output Collect(const Owner& owner, const wire::OutputMessage& output, MatrixPtr result,
+ int64_t& inline_room);
   void WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply);
   MatrixInfo InfoOf(const MatrixEntry& matrix, const std::string& name) const;
 

@@ -1,4 +1,4 @@
-// From a product's message to a queued job.
+// From a job's message to a queued job.
 #pragma once
 
 #include <cstdint>
@@ -10,23 +10,11 @@
 #include <string>
 
 #include "common/os/task_queue.h"
-#include "proto/wire/messages.h"
-#include "server/frontend/holdings.h"
-#include "server/frontend/loan.h"
 #include "server/frontend/metrics.h"
+#include "server/frontend/resolution.h"
 #include "server/jobs/scheduler.h"
 
 namespace gemm {
-
-struct IncomingProduct {
-  Owner owner{};
-  /// Tells apart the shares of a caller's jobs that have no session.
-  std::string connection{};
-  wire::ProductMessage product{};
-  std::shared_ptr<const void> storage{};  ///< Owns the inline data, until that has been copied.
-  wire::Submission submission{};
-  std::shared_ptr<Loan> loan{};  ///< Null unless the call may lend matrices.
-};
 
 /// Thread-safe, and no call blocks, but Accept hashes the operands of a job that has a request id.
 class Intake {
@@ -35,15 +23,16 @@ class Intake {
   struct Blocking {
     std::stop_token cancel;
     /// Called on the scheduler's thread, and must not block.
-    std::function<void(JobOutcome outcome, MatrixPtr result)> done;
+    std::function<void(JobOutcome outcome, std::vector<Resolution::Result> results)> done;
   };
 
   /// `most_arriving` bounds the inline data that waits while the pool grows.
-  Intake(Holdings& holdings, Scheduler& scheduler, Metrics& metrics, int64_t most_arriving)
-      : holdings_(holdings), scheduler_(scheduler), metrics_(metrics), arriving_(most_arriving) {}
+  Intake(Devices devices, Holdings& holdings, Scheduler& scheduler, Metrics& metrics,
+         int64_t most_arriving)
+      : devices_(devices), holdings_(holdings), scheduler_(scheduler), metrics_(metrics), arriving_(most_arriving) {}
 
   /// Queues the job, or throws and changes nothing. From its return on, the result is an operand.
-  JobStatus Accept(IncomingProduct call, std::optional<Blocking> blocking);
+  JobStatus Accept(IncomingJob call, std::optional<Blocking> blocking);
 
   /// Ends the jobs that end with `session`, which the catalog must have ended.
   void EndJobsOf(const std::string& session);
@@ -55,14 +44,14 @@ class Intake {
   void PostAllocation(std::span<const BufferPtr> buffers, std::function<void()> task);
 
  private:
-  struct Resolved;
+  struct Admitted;
   struct Preparation;
 
-  Resolved Resolve(const IncomingProduct& call, bool blocking);
-  void Reserve(const IncomingProduct& call, Resolved& resolved, Preparation& preparation);
-  JobStatus Queue(const IncomingProduct& call, Resolved resolved, Fingerprint fingerprint,
+  void Reserve(const IncomingJob& call, bool blocking, Admitted& admitted, Preparation& preparation);
+  JobStatus Queue(const IncomingJob& call, Admitted admitted, Fingerprint fingerprint,
                   std::optional<Blocking> blocking);
 
+  const Devices devices_;
   Holdings& holdings_;
   Scheduler& scheduler_;
   Metrics& metrics_;

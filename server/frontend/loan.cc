@@ -120,8 +120,8 @@ class Loan::Pump : public std::enable_shared_from_this<Pump> {
   std::optional<Error> failure_;
 };
 
-PortPtr Loan::PortTo(size_t matrix) {
-  return std::make_shared<LentPort>(shared_from_this(), wire::NumberInPieces(matrix));
+PortPtr Loan::PortTo(int matrix) {
+  return std::make_shared<LentPort>(shared_from_this(), matrix);
 }
 
 void Loan::Collect(std::vector<Part> parts, std::stop_token stop,

@@ -39,8 +39,8 @@ class Loan : public std::enable_shared_from_this<Loan> {
     route_ = courier_->RouteFor(owner, bytes, for_device);
   }
 
-  /// For a device.
-  PortPtr PortTo(size_t matrix);
+  /// For a device. `matrix` is its number in pieces.
+  PortPtr PortTo(int matrix);
 
   /// Asks for `parts`, and has `write` take each piece, on several threads. It may throw.
   void Collect(std::vector<Part> parts, std::stop_token stop,

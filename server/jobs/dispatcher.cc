@@ -90,8 +90,9 @@ std::vector<Dispatcher::Ended> Dispatcher::TakeEnded() {
     const bool starts_over = !work.failure && work.task != nullptr && work.task->starts_over;
     Splitting splitting = work.task != nullptr ? work.task->splitting : Splitting::kNone;
     if (!work.request->may_split) splitting = Splitting::kUnsplittable;
+    const int64_t info = work.task != nullptr ? work.task->run->info() : 0;
     ended.push_back({id,
-                     {work.failure ? work.failure : error, TimingsOf(work), splitting},
+                     {work.failure ? work.failure : error, TimingsOf(work), splitting, info},
                      starts_over,
                      work.OnDeviceAt(clock_.Now())});
     shares_.Remove(work.key, id);
@@ -318,8 +319,11 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
   Placement& placement = *attempt.memory.product.placement;
   const Work& first = *attempt.members.front();
   Task& task = tasks_[first.id];
-  task.run.emplace(
-      ProductSteps(placement.tiling, placement.addresses, std::move(attempt.memory.block.copies)),
+  if (!placement.steps) {
+    placement.steps =
+        ProductSteps(placement.tiling, placement.addresses, std::move(attempt.memory.block.copies));
+  }
+  task.run.emplace(std::move(placement.steps),
       std::move(placement.ports), devices_[device]->traits().steps_in_flight, post_,
       [this, &task] { Changed(task); });
   task.members = std::move(attempt.members);
@@ -327,7 +331,7 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
   task.device = device;
   task.grant = std::move(placement.grant);
   task.block = std::move(attempt.memory.block.grant);
-  task.keeps_output = placement.keeps_output;
+  task.kept = std::move(placement.kept);
   if (placement.tiling.kernel.planes) task.splitting = Splitting::kSplit;
   if (!first.ways.empty() && first.ways.front().shares_much) {
     task.shares_much = first.ways.front().key;
@@ -449,7 +453,7 @@ void Dispatcher::Release(Task& task) {
   lanes_[task.device].passing_bytes -= task.passing_bytes;
   if (task.run->error()) return;
   task.grant->KeepReplicas();
-  if (task.keeps_output) task.members.front()->request->result()->set_on_host(false);
+  for (const BufferPtr& output : task.kept) output->set_on_host(false);
 }
 
 Timings Dispatcher::TimingsOf(const Work& work) const {

@@ -99,7 +99,7 @@ class Dispatcher {
     Lane* lane = nullptr;
     std::unique_ptr<DeviceMemory::Grant> grant{};
     std::unique_ptr<DeviceMemory::Grant> block{};
-    bool keeps_output = false;
+    std::vector<BufferPtr> kept{};
     Splitting splitting = Splitting::kNone;
     int64_t passing_bytes = 0;  // What it holds, if it passed a job that waited for memory.
     std::optional<Run> run{};

@@ -14,6 +14,7 @@
 #include "gemm/error.h"
 #include "gemm/job_status.h"
 #include "gemm/timings.h"
+#include "server/engine/routine_steps.h"
 #include "server/store/buffer.h"
 #include "server/store/owner.h"
 
@@ -22,11 +23,12 @@ namespace gemm {
 /// The scheduler's number for a job. An older job has a lower one.
 using JobId = uint64_t;
 
-/// A product and the buffers that its views look into.
+/// An operation, and the buffers that its views look into.
 struct JobRequest {
   Owner owner{};             ///< Whose share of the devices it uses.
   std::string connection{};  ///< Stands in for a session, if it was submitted without one.
   Product product{};
+  std::shared_ptr<const RoutineJob> routine{};  ///< If there is one, `product` is empty.
   /// Null where one is absent. Each is ready, or is pending on `prepared` or on a job that was
   /// submitted earlier.
   std::vector<BufferPtr> inputs = std::vector<BufferPtr>(kInputs.size());
@@ -64,6 +66,7 @@ struct JobOutcome {
   std::optional<Error> error;
   Timings timings;
   Splitting splitting = Splitting::kNone;
+  int64_t info = 0;  ///< LAPACK's, for a routine that returns it.
 
   JobState state() const {
     if (!error) return JobState::kSucceeded;

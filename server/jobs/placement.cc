@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "server/engine/route.h"
+#include "server/jobs/routine_placement.h"
 
 namespace gemm {
 namespace {
@@ -193,8 +194,8 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
   const Addresses addresses = AddressesOf(job, *grant, inputs, forms, output);
   Ports ports = PortsOf(job, addresses, residency);
   if (std::ranges::count(ports, nullptr) < std::ssize(ports)) tiling.single_piece = false;
-  return {.placement = Placement{tiling, addresses, std::move(ports), std::move(grant),
-                                 output.has_value(), bytes}};
+  return {.placement = Placement{nullptr, tiling, addresses, std::move(ports), std::move(grant),
+                                 output ? job.outputs : std::vector<BufferPtr>(), bytes}};
 }
 
 }  // namespace
@@ -217,6 +218,7 @@ int64_t PassingAllowance(const DeviceMemory& memory) {
 
 PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,
                           const Claim& claim) {
+  if (job.routine) return TryPlaceRoutine(job, traits, memory, claim);
   // The plan does not depend on the priority, and never counts on the memory for urgent jobs.
   const int64_t limit = job.reproducible ? memory.ConfiguredLimit() : memory.Limit(false);
   PlacementAttempt attempt = TryWithin({memory, limit, false}, job, traits, memory, claim);

@@ -14,12 +14,14 @@
 namespace gemm {
 
 struct Placement {
-  Tiling tiling;
-  Addresses addresses;
-  Ports ports;
-  std::unique_ptr<DeviceMemory::Grant> grant;
-  bool keeps_output = false;  ///< The result goes into a replica, and not to the host.
-  int64_t bytes = 0;          ///< Of its scratch memory and all of its replicas.
+  /// If there are none, they follow from the two below: a group adds to its product's first.
+  Steps steps{};
+  Tiling tiling{};
+  Addresses addresses{};
+  Ports ports{};
+  std::unique_ptr<DeviceMemory::Grant> grant{};
+  std::vector<BufferPtr> kept{};  ///< The outputs that go into a replica, and not to the host.
+  int64_t bytes = 0;              ///< Of its scratch memory and all of its replicas.
 };
 
 /// If it has neither, started jobs hold too much.

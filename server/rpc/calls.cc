@@ -16,6 +16,16 @@ std::string InlineBytesOf(const Buffer& buffer) {
   return wire::AsString({buffer.data(), static_cast<size_t>(buffer.size())});
 }
 
+template <class Message>
+void SetOutput(Message& message, const JobResult::Output& output) {
+  *message.mutable_view() = wire::ToProto(output.view);
+  if (output.data) {
+    message.set_data(InlineBytesOf(*output.data));
+  } else if (!output.matrix_id.empty()) {
+    message.set_matrix_id(output.matrix_id);
+  }
+}
+
 void CheckMatrixCount(int count) {
   if (count >= 1 && count <= wire::kMaxMatricesPerCreate) return;
   Refuse("the request has ", count, " matrices, but must have from 1 to ",
@@ -32,6 +42,7 @@ class Handler {
     const StreamRequest& request = *call_.request;
     switch (request.call_case()) {
       case StreamRequest::kMultiply: Multiply(request.multiply()); break;
+      case StreamRequest::kCompute: Compute(request.compute()); break;
       case StreamRequest::kSubmitJob: Submit(request.submit_job()); break;
       case StreamRequest::kWaitJob: Wait(request.wait_job()); break;
       case StreamRequest::kGetJob: GetJob(request.get_job()); break;
@@ -57,38 +68,51 @@ class Handler {
             .fail = [answer = call_.answer](const Error& error) { answer(Answer::Of(error)); }};
   }
 
-  template <class Request>
-  IncomingProduct ToIncoming(const Request& request) {
-    return {.owner = {caller_, request.session_id()},
+  template <class Message>
+  IncomingJob ToIncoming(const std::string& session, const Message& job) {
+    return {.owner = {caller_, session},
             .connection = call_.peer.connection,
-            .product = wire::FromProto(request.product()),
+            .job = wire::FromProto(job),
             .storage = call_.request};
   }
 
   void Multiply(const v1::MultiplyRequest& request) {
-    IncomingProduct product = ToIncoming(request);
-    product.loan = call_.loan;
-    const auto convert = [loan = call_.loan](MultiplyResult result) {
-      MatrixIds new_ids = result.id_is_new ? MatrixIds{result.matrix_id} : MatrixIds();
-      const auto fill = [result = std::move(result),
+    RunJob(ToIncoming(request.session_id(), request.product()),
+           [](const JobResult& result, StreamResponse& tagged) {
+             SetOutput(*tagged.mutable_multiply(), result.outputs.front());
+             *tagged.mutable_multiply()->mutable_timings() = wire::ToProto(result.timings);
+           });
+  }
+
+  void Compute(const v1::ComputeRequest& request) {
+    RunJob(ToIncoming(request.session_id(), request),
+           [](const JobResult& result, StreamResponse& tagged) {
+             v1::ComputeResponse& response = *tagged.mutable_compute();
+             for (const auto& output : result.outputs) SetOutput(*response.add_results(), output);
+             *response.mutable_timings() = wire::ToProto(result.timings);
+             response.set_info(result.info);
+           });
+  }
+
+  void RunJob(IncomingJob job, void (*set)(const JobResult&, StreamResponse&)) {
+    job.loan = call_.loan;
+    const auto convert = [loan = call_.loan, set](JobResult result) {
+      MatrixIds new_ids;
+      for (const JobResult::Output& output : result.outputs) {
+        if (output.id_is_new) new_ids.push_back(output.matrix_id);
+      }
+      const auto fill = [result = std::move(result), set,
                          pieces = loan ? loan->pieces_to_client() : 0](StreamResponse& tagged) {
         tagged.set_pieces(pieces);
-        v1::MultiplyResponse& response = *tagged.mutable_multiply();
-        *response.mutable_view() = wire::ToProto(result.view);
-        *response.mutable_timings() = wire::ToProto(result.timings);
-        if (result.data) {
-          response.set_data(InlineBytesOf(*result.data));
-        } else if (!result.matrix_id.empty()) {
-          response.set_matrix_id(result.matrix_id);
-        }
+        set(result, tagged);
       };
       return Answer{fill, std::move(new_ids)};
     };
-    frontend_.Multiply(std::move(product), call_.cancel, ReplyWith<MultiplyResult>(convert));
+    frontend_.Run(std::move(job), call_.cancel, ReplyWith<JobResult>(convert));
   }
 
   void Submit(const v1::SubmitJobRequest& request) {
-    IncomingProduct product = ToIncoming(request);
+    IncomingJob product = ToIncoming(request.session_id(), request.product());
     product.submission = {request.request_id(), request.retry_id(), request.ends_with_session()};
     call_.answer({[job = frontend_.Submit(std::move(product))](StreamResponse& response) {
       *response.mutable_submit_job()->mutable_job() = wire::ToProto(job);

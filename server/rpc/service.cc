@@ -54,7 +54,7 @@ struct With<First, Rest...> {
 };
 using RawService =
     With<v1::Gemm::WithRawCallbackMethod_Multiply, v1::Gemm::WithRawCallbackMethod_MultiplyStream,
-         v1::Gemm::WithRawCallbackMethod_SubmitJob, v1::Gemm::WithRawCallbackMethod_GetJob,
+         v1::Gemm::WithRawCallbackMethod_Compute, v1::Gemm::WithRawCallbackMethod_SubmitJob, v1::Gemm::WithRawCallbackMethod_GetJob,
          v1::Gemm::WithRawCallbackMethod_HoldJob, v1::Gemm::WithRawCallbackMethod_WaitJob,
          v1::Gemm::WithRawCallbackMethod_CancelJob, v1::Gemm::WithRawCallbackMethod_ListJobs,
          v1::Gemm::WithRawCallbackMethod_GetMatrix, v1::Gemm::WithRawCallbackMethod_ListMatrices,
@@ -76,6 +76,11 @@ class Service final : public RawService {
 
   UnaryCall* Multiply(Context* context, const Bytes* in, Bytes* out) override {
     return Unary(*context, *in, *out, &Request::mutable_multiply, &Response::multiply,
+                 wire::kMaxDataMessageBytes);
+  }
+
+  UnaryCall* Compute(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_compute, &Response::compute,
                  wire::kMaxDataMessageBytes);
   }
 

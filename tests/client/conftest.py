@@ -14,6 +14,7 @@ def sockets():
         for name in [name for name in os.environ if name.startswith(("GEMM_", "GEMMD_"))]:
             patch.delenv(name)
         patch.setenv("XDG_RUNTIME_DIR", folder)
+        patch.setenv("XDG_CACHE_HOME", f"{folder}/cache")
         yield folder
 
 

@@ -50,13 +50,13 @@ class Daemon:
         return json.loads(self.cli("--json", "info"))
 
 
-def run(command, env=None, status=0, **options):
+def run(command, env=None, status=0, timeout=200, **options):
     ended = subprocess.run(
         command,
         env=os.environ | (env or {}),
         capture_output=True,
         text=True,
-        timeout=200,
+        timeout=timeout,
         **options,
     )
     assert ended.returncode == status, ended.stdout + ended.stderr

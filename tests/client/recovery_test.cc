@@ -133,13 +133,13 @@ TEST_F(Recovery, IdleStripesAreClosedAndComeBackForTheNextTransfer) {
   const wire::NewMatrix matrix{.view = PackedSpec(large.view().spec())};
   const std::vector<std::string> ids = link.Create({&matrix, 1}, {}, std::nullopt);
   const std::vector<std::optional<Packer>> sources = {Packer(large.view())};
-  link.Fill(ids, std::make_shared<Lending>(sources, std::nullopt, tally), std::nullopt);
+  link.Fill(ids, std::make_shared<Lending>(sources, Lending::Sinks(), tally), std::nullopt);
   EXPECT_TRUE(Eventually([&] { return relay.closed() == 3; }));
 
   // The session, and so the matrix, has outlasted them.
   Matrix back(matrix.view);
   link.Read(ids.at(0), matrix.view, 0,
-            std::make_shared<Lending>(std::vector<std::optional<Packer>>(), Unpacker(back.view()),
+            std::make_shared<Lending>(Lending::Sources(), Lending::Sinks{Unpacker(back.view())},
                                       tally));
   EXPECT_EQ(Values(back), large);
   EXPECT_TRUE(Eventually([&] { return relay.closed() == 6; }));

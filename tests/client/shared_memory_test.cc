@@ -271,7 +271,7 @@ TEST_F(Shared, APieceThatIsCopiedAfterItsConnectionHasEndedDoesNotCount) {
   Meter meter;
   Tally tally(meter, 0, a_.bytes());
   const auto lending =
-      std::make_shared<Lending>(std::vector<std::optional<Packer>>(), Unpacker(out.view()), tally);
+      std::make_shared<Lending>(Lending::Sources(), Lending::Sinks(5, Unpacker(out.view())), tally);
   SuspendedReceiver receiver(lending);
   const auto carrier = OpenLocalCarrier({.address = Address::Parse(address_)}, receiver);
   v1::MultiplyStreamRequest request;

@@ -12,7 +12,7 @@ ServiceRig::ServiceRig(const RigOptions& options)
     : backend_{"test", "", OpenDevices(options)},
       frontend_(backend_, clock_, {BudgetsOf(options), options.max_jobs, kTimeToLive}) {}
 
-IncomingProduct ServiceRig::Call(Source a, Source b, wire::ProductMessage settings,
+IncomingJob ServiceRig::Call(Source a, Source b, wire::JobMessage settings,
                                  const std::string& caller) {
   const auto sources = std::make_shared<std::array<Source, 2>>();
   *sources = {std::move(a), std::move(b)};
@@ -23,10 +23,10 @@ IncomingProduct ServiceRig::Call(Source a, Source b, wire::ProductMessage settin
       settings.inputs[input] = {.matrix_id = std::get<std::string>(sources->at(input))};
     }
   }
-  return {.owner = {caller, ""}, .product = std::move(settings), .storage = sources};
+  return {.owner = {caller, ""}, .job = std::move(settings), .storage = sources};
 }
 
-std::string ServiceRig::Submit(Source a, Source b, wire::ProductMessage settings,
+std::string ServiceRig::Submit(Source a, Source b, wire::JobMessage settings,
                                const std::string& caller) {
   return frontend_.Submit(Call(std::move(a), std::move(b), std::move(settings), caller)).id;
 }

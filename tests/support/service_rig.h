@@ -53,11 +53,11 @@ class ServiceRig {
   Frontend& frontend() { return frontend_; }
 
   /// The call for `a` times `b`, with `settings` for all else.
-  static IncomingProduct Call(Source a, Source b, wire::ProductMessage settings = {},
+  static IncomingJob Call(Source a, Source b, wire::JobMessage settings = {},
                               const std::string& caller = kCaller);
 
   /// These return an id.
-  std::string Submit(Source a, Source b, wire::ProductMessage settings = {},
+  std::string Submit(Source a, Source b, wire::JobMessage settings = {},
                      const std::string& caller = kCaller);
   std::string Create(const Ints& like, const std::string& name, const Owner& owner);
   std::string Put(const Ints& matrix, const Owner& owner = {kCaller, ""});

@@ -80,6 +80,9 @@ class TestDevice final : public Device {
   Allocator& host_allocator() override { return *host_allocator_; }
   void Pin(std::span<std::byte> memory) override;
   void Unpin(std::span<std::byte> memory) noexcept override;
+  int64_t WorkspaceBytes(const RoutineProblem& problem) override {
+    return inner_->WorkspaceBytes(problem);
+  }
   std::optional<Error> Fault() override;
   int64_t DefaultBudget() override { return inner_->DefaultBudget(); }
 

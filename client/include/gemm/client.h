@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "gemm/activation.h"
 #include "gemm/error.h"
@@ -18,6 +19,7 @@
 #include "gemm/listing.h"
 #include "gemm/matrix.h"
 #include "gemm/operand.h"
+#include "gemm/routine.h"
 #include "gemm/scalar.h"
 #include "gemm/server_info.h"
 #include "gemm/timings.h"
@@ -77,6 +79,30 @@ struct MultiplyOptions {
   std::string request_id{};        ///< Submit gives the same job again for the same request id.
   std::optional<Scale> scale_a{};  ///< One value, or one for each row of D.
   std::optional<Scale> scale_b{};  ///< One value, or one for each column of D.
+};
+
+/// A routine refuses a setting that it does not take. Fields are only ever appended.
+struct RoutineOptions {
+  /// The indexes of the outputs to compute, in ascending order. If empty, all of them.
+  std::vector<int> outputs{};
+  Triangle triangle = Triangle::kLower;  ///< That holds a symmetric or triangular matrix.
+  Side side = Side::kLeft;
+  Transpose transpose_a = Transpose::kNone;
+  Transpose transpose_b = Transpose::kNone;  ///< For kGemmt.
+  bool unit_diagonal = false;
+  Scalar alpha = 1;              ///< With 0, A and B are not read.
+  std::optional<Scalar> beta{};  ///< By default 1 with C, and 0 without. With 0, C is not read.
+  bool full = false;             ///< Q of kQr, and U and V of kSvd, are square.
+  std::optional<int64_t> columns{};  ///< Of Q, for kOrgqr. By default one for each reflector.
+  /// kLstsq takes singular values up to this part of the largest for zero. By default it is the
+  /// type's epsilon times A's longer side.
+  std::optional<double> rcond{};
+  /// If set, a matrix that is singular or not positive definite is no error. This then gets
+  /// LAPACK's `info`, and the outputs are as LAPACK would leave them. Otherwise it gets 0.
+  int64_t* info = nullptr;
+  Report* report = nullptr;  ///< This and the next two are as in MultiplyOptions.
+  Priority priority = Priority::kNormal;
+  std::optional<std::chrono::nanoseconds> timeout{};
 };
 
 /// Fields are only ever appended.
@@ -146,6 +172,23 @@ class Client {
 
   /// Returns once the daemon has the operands and has accepted the job.
   Job Submit(const Operand& a, const Operand& b, const MultiplyOptions& options = {}) const;
+
+  /// Runs a routine on single matrices, in f32, f64, c64 or c128: the narrowest that holds the
+  /// inputs, with integers counting as f64. A triangular or symmetric output has zeros outside its
+  /// triangle. Throws kTooLarge unless all of it fits on one device. All but the BLAS's products
+  /// throw kNumerical if an input or an output is not finite.
+  std::vector<Matrix> Compute(Routine routine, const std::vector<Operand>& inputs,
+                              const RoutineOptions& options = {}) const;
+
+  /// `out` has a column-major view of the right type and shape for each output that is computed.
+  /// Only the triangle of a triangular or symmetric one is written, less a unit diagonal. After a
+  /// failure they are unspecified, except that those which overlap an input are untouched.
+  void ComputeInto(const std::vector<MutableView>& out, Routine routine,
+                   const std::vector<Operand>& inputs, const RoutineOptions& options = {}) const;
+
+  /// Leaves the outputs with the daemon.
+  std::vector<StoredMatrix> ComputeAndKeep(Routine routine, const std::vector<Operand>& inputs,
+                                           const RoutineOptions& options = {}) const;
 
   /// Room for the type, shape and layout of `spec`, in memory that a local daemon reads and writes
   /// in place, through any view of it. Do not change it while a job uses it. Where there is no such

@@ -3,6 +3,8 @@
 import inspect
 import warnings
 
+from numpy.linalg import LinAlgError
+
 
 class Error(RuntimeError):
     """A call to gemmd failed. `code` is a stable name for the reason, such as "overloaded"."""
@@ -37,6 +39,10 @@ class UnauthenticatedError(PermissionError, Error):
     """The daemon wants a token, and got none that it knows."""
 
 
+class NumericalError(LinAlgError, Error):
+    """A matrix is singular, not positive definite or not finite, or an iteration did not converge."""
+
+
 _KINDS: dict[str, type[Error]] = {
     "invalid_argument": InvalidArgumentError,
     "not_found": NotFoundError,
@@ -46,6 +52,7 @@ _KINDS: dict[str, type[Error]] = {
     "deadline_exceeded": DeadlineExceededError,
     "too_large": TooLargeError,
     "unauthenticated": UnauthenticatedError,
+    "numerical": NumericalError,
 }
 
 

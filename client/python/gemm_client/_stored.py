@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NoReturn, Unpack, cast
 
 import numpy
@@ -11,19 +11,22 @@ from numpy.typing import DTypeLike
 
 from . import _host, _labels, _native, _types
 from ._connection import Connection
-from ._errors import warn
+from ._errors import TooLargeError, warn
 from ._labels import Labels
 from ._layout import Axes, Index, Layout
 from ._product import OperandLike, Options, Product
 from ._remote import RemoteArray
 from ._types import Array, DType
 
+_METHODS_THAT_WRITE = ("fill", "itemset", "partition", "put", "resize", "setfield", "setflags", "sort")
+
 
 class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
     """An array on the server, which never changes. `numpy.asarray` fetches it.
 
-    `@`, `.T`, slicing, and `*` and `/` by a number give another one, and do not fetch it. Any
-    other operator works on a fetched copy. Without a name, it is freed with its last view.
+    `@`, `.T`, slicing, `*` and `/` by a number, and numpy.linalg's solvers and factorisations give
+    another one, and do not fetch it. Any other operator, function or method of an ndarray works on a
+    fetched copy. Without a name, it is freed with its last view.
     It has at least one axis: a single number is fetched at once, as a NumPy scalar.
     """
 
@@ -98,6 +101,39 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
                 _labels.check_fetch(x._gemm_labels, *plain)
         options = {key: _fetched(value) for key, value in options.items()}
         return getattr(ufunc, method)(*map(_fetched, inputs), **options)
+
+    def __array_function__(
+        self, function: Any, types: Collection[type], args: Any, kwargs: Any
+    ) -> Any:
+        from ._linalg import ON_SERVER  # noqa: PLC0415 (It is built on this class.)
+
+        usual = (type(self).__array_function__, numpy.ndarray.__array_function__)
+        if any(getattr(kind, "__array_function__", None) not in usual for kind in types):
+            return NotImplemented  # Another library's arrays, such as Dask's, take the call.
+        try:
+            result = ON_SERVER.get(function, lambda *_, **__: NotImplemented)(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        except TooLargeError as error:
+            warn(f"NumPy computes it here, on a fetched copy: {error}")
+        return numpy.empty(0).__array_function__(function, (), args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        """What else an ndarray has, apart from what would tell of its memory or change it."""
+        if name in ("real", "imag", "flat"):
+            array = self._fetch()
+            array.flags.writeable = name != "flat"
+            return getattr(array, name)
+        if name in ("itemsize", "nbytes"):
+            return self.dtype.itemsize * (self.size if name == "nbytes" else 1)
+        if name in _METHODS_THAT_WRITE:
+            raise AttributeError(f"a stored matrix never changes, so {name} needs numpy.asarray")
+        if name.startswith("_") or not callable(getattr(numpy.ndarray, name, None)):
+            raise AttributeError(f"a StoredMatrix has no attribute {name!r}")
+        return lambda *args, **kwargs: getattr(self._fetch(), name)(*args, **kwargs)
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise TypeError("a stored matrix never changes; numpy.asarray gives a copy that can")
 
     def __contains__(self, value: object) -> bool:
         return value in self._fetch()

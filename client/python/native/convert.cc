@@ -20,10 +20,6 @@ T Field(nb::handle object, const char* name) {
   return nb::cast<T>(object.attr(name));
 }
 
-Operand OperandOf(nb::handle place) {
-  return nb::isinstance<nb::int_>(place[0]) ? Operand(ViewOf(place)) : Operand(StoredOf(place));
-}
-
 Scalar ScalarOf(nb::handle number) {
   int64_t integer = 0;
   if (nb::isinstance<nb::int_>(number) && nb::try_cast(number, integer)) return integer;
@@ -74,6 +70,10 @@ Request::Request(nb::handle request)
   options.reproducible = Field<bool>(request, "reproducible");
   options.name = Field<std::string>(request, "name");
   options.array_shape = Field<ArrayShape>(request, "array_shape");
+}
+
+Operand OperandOf(nb::handle place) {
+  return nb::isinstance<nb::int_>(place[0]) ? Operand(ViewOf(place)) : Operand(StoredOf(place));
 }
 
 ViewSpec SpecOf(nb::handle spec) {

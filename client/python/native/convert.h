@@ -28,6 +28,9 @@ MutableView ViewOf(nb::handle place);
 /// From a Stored and a `_layout.Spec`.
 StoredMatrix StoredOf(nb::handle place);
 
+/// From either.
+Operand OperandOf(nb::handle place);
+
 /// A NumPy array of bytes that owns the matrix.
 nb::object BytesOf(Matrix matrix);
 

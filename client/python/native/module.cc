@@ -7,6 +7,7 @@
 #include "client/python/native/completions.h"
 #include "client/python/native/convert.h"
 #include "common/matrix/type_rules.h"
+#include "common/ops/routine.h"
 
 namespace gemm::python {
 namespace {
@@ -51,12 +52,32 @@ PyJob Submit(const PyClient& client, nb::handle given) {
   return PyJob(Blocking([&] { return client->Submit(request.a, request.b, request.options); }));
 }
 
+nb::list Compute(const PyClient& client, const std::string& name, const nb::list& places,
+                 const std::vector<int>& outputs, const nb::dict& settings) {
+  auto routine = Routine::kSolve;
+  while (Name(routine) != name) routine = static_cast<Routine>(static_cast<int>(routine) + 1);
+  std::vector<Operand> inputs;
+  for (const nb::handle place : places) inputs.push_back(OperandOf(place));
+  const RoutineOptions options{
+      .outputs = outputs,
+      .triangle = nb::cast<bool>(settings["upper"]) ? Triangle::kUpper : Triangle::kLower,
+      .full = nb::cast<bool>(settings["full"]),
+      .rcond = nb::cast<std::optional<double>>(settings["rcond"])};
+  nb::list kept;
+  for (const StoredMatrix& one :
+       Blocking([&] { return client->ComputeAndKeep(routine, inputs, options); })) {
+    kept.append(PyStored(one));
+  }
+  return kept;
+}
+
 void BindClient(const nb::module_& module) {
   nb::class_<PyClient>(module, "Client")
       .def("__init__", MakeClient)
       .def("info", Info)
       .def("private_address", PrivateAddress)
       .def("submit", Submit)
+      .def("compute", Compute)
       .def("multiply",
            [](const PyClient& client, nb::handle given) {
              const Request r(given);

@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "client/src/call/product_call.h"
+#include "client/src/call/job_call.h"
 #include "client/src/call/routing.h"
 #include "common/matrix/labels.h"
 
@@ -40,31 +40,37 @@ Page<Item> List(Fleet& fleet, PageRequest request, Page<Item> (Link::*list)(cons
 Client::Client(const ClientOptions& options) : fleet_(std::make_shared<Fleet>(options)) {}
 
 Matrix Client::Multiply(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
-  const ProductCall call(a, b, options, std::nullopt);
-  Matrix result(call.result());
-  call.Fetch(*fleet_, result.view());
-  return result;
+  return std::move(JobCall(a, b, options).Fetch(*fleet_).front());
 }
 
 void Client::MultiplyInto(const MutableView& out, const Operand& a, const Operand& b,
                           const MultiplyOptions& options) const {
-  const ProductCall call(a, b, options, out);
-  if (!call.Reads(out)) {
-    call.Fetch(*fleet_, out);
-    return;
-  }
-  Matrix result(call.result());
-  call.Fetch(*fleet_, result.view());
-  CopyView(out, result.view());
+  JobCall(a, b, options, {&out, 1}).FetchInto(*fleet_, {&out, 1});
 }
 
 StoredMatrix Client::MultiplyAndKeep(const Operand& a, const Operand& b,
                                      const MultiplyOptions& options) const {
-  return ProductCall(a, b, options, std::nullopt).Keep(*fleet_);
+  return JobCall(a, b, options).Keep(*fleet_).front();
 }
 
 Job Client::Submit(const Operand& a, const Operand& b, const MultiplyOptions& options) const {
-  return ProductCall(a, b, options, std::nullopt).Submit(*fleet_);
+  return JobCall(a, b, options).Submit(*fleet_);
+}
+
+std::vector<Matrix> Client::Compute(Routine routine, const std::vector<Operand>& inputs,
+                                    const RoutineOptions& options) const {
+  return JobCall(routine, inputs, options).Fetch(*fleet_);
+}
+
+void Client::ComputeInto(const std::vector<MutableView>& out, Routine routine,
+                         const std::vector<Operand>& inputs, const RoutineOptions& options) const {
+  if (out.empty()) Refuse(Name(routine), ": there is no view for an output");
+  JobCall(routine, inputs, options, out).FetchInto(*fleet_, out);
+}
+
+std::vector<StoredMatrix> Client::ComputeAndKeep(Routine routine, const std::vector<Operand>& inputs,
+                                                 const RoutineOptions& options) const {
+  return JobCall(routine, inputs, options).Keep(*fleet_);
 }
 
 Matrix Client::Allocate(const ViewSpec& spec) const {

@@ -114,7 +114,7 @@ Matrix Job::Wait() const {
   }
   if (!waited.data) return Fetch(remote_->session(), remote_->id(), remote_->spec());
   Matrix result(remote_->spec());
-  Unpack(*waited.data, result.view());
+  Unpack(*waited.data, Unpacker(result.view()));
   return result;
 }
 

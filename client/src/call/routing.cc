@@ -54,9 +54,9 @@ Fleet::SessionPtr HolderOf(Fleet& fleet, const RemoteMatrix& matrix) {
 
 Fleet::SessionPtr OnlyServerFor(Fleet& fleet, std::span<RemoteMatrix* const> stored,
                                 std::span<const std::string_view> names,
-                                const MultiplyOptions& options) {
-  Fleet::SessionPtr only = options.name.empty() ? nullptr : fleet.HomeOf(options.name);
-  std::string reason = only ? Cat("the name ", Quote(options.name), " belongs") : "";
+                                const std::string& name, const std::string& request_id) {
+  Fleet::SessionPtr only = name.empty() ? nullptr : fleet.HomeOf(name);
+  std::string reason = only ? Cat("the name ", Quote(name), " belongs") : "";
   for (size_t input = 0; input < stored.size(); ++input) {
     if (stored[input] == nullptr) continue;
     Fleet::SessionPtr holder = HolderOf(fleet, *stored[input]);
@@ -70,7 +70,7 @@ Fleet::SessionPtr OnlyServerFor(Fleet& fleet, std::span<RemoteMatrix* const> sto
     }
   }
   // Or a repeat could go to another server, and make another job.
-  return !only && !options.request_id.empty() ? fleet.Highest(options.request_id) : only;
+  return !only && !request_id.empty() ? fleet.Highest(request_id) : only;
 }
 
 }  // namespace gemm

@@ -17,6 +17,6 @@ Fleet::SessionPtr HolderOf(Fleet& fleet, const RemoteMatrix& matrix);
 /// `stored` is null for each of the inputs called `names` that is not stored.
 Fleet::SessionPtr OnlyServerFor(Fleet& fleet, std::span<RemoteMatrix* const> stored,
                                 std::span<const std::string_view> names,
-                                const MultiplyOptions& options);
+                                const std::string& name, const std::string& request_id);
 
 }  // namespace gemm

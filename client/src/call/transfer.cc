@@ -27,7 +27,7 @@ void Upload::Send(Link& link, const Retry& retry) {
     made_in_ = link.session_id();
     ids_.Reset(link.Create(matrices_, used_with_, retry.deadline()));
   }
-  const auto lending = std::make_shared<Lending>(sources_, std::nullopt, tally_);
+  const auto lending = std::make_shared<Lending>(sources_, Lending::Sinks(), tally_);
   if (!filled_ && lending->bytes() > 0) {
     link.Fill(std::span(ids_.get()).first(sources_.size()), lending, retry.deadline());
   }
@@ -48,7 +48,7 @@ Error Upload::Explain(const Error& error, Retry& retry) {
 
 void Download::Continue(Link& link, Retry& retry) {
   const auto lending =
-      std::make_shared<Lending>(std::vector<std::optional<Packer>>(), out_, tally_);
+      std::make_shared<Lending>(Lending::Sources(), Lending::Sinks{out_}, tally_);
   try {
     link.Read(id_, view_, fetched_, lending);
   } catch (const Error&) {
@@ -63,7 +63,7 @@ void Download::Continue(Link& link, Retry& retry) {
 
 Matrix Fetch(const Fleet::SessionPtr& session, const std::string& id, const ViewSpec& view) {
   Matrix result(view);
-  Download download(*session, id, view, result.view());
+  Download download(*session, id, view, Unpacker(result.view()));
   Retry retry(session);
   return retry.Run([&](const auto& link) {
     download.Continue(*link, retry);
@@ -71,8 +71,7 @@ Matrix Fetch(const Fleet::SessionPtr& session, const std::string& id, const View
   });
 }
 
-void Unpack(const std::string& data, const MutableView& out) {
-  const Unpacker to(out);
+void Unpack(const std::string& data, const Unpacker& to) {
   if (std::ssize(data) != to.size()) {
     Fail(ErrorCode::kInternal, "gemmd sent ", data.size(), " bytes, not ", to.size());
   }

@@ -50,7 +50,7 @@ class Upload {
 /// A view of a stored matrix, on its way to `out`.
 class Download {
  public:
-  Download(const Session& session, std::string id, const ViewSpec& view, const MutableView& out)
+  Download(const Session& session, std::string id, const ViewSpec& view, const Unpacker& out)
       : id_(std::move(id)),
         view_(view),
         out_(out),
@@ -71,6 +71,6 @@ class Download {
 Matrix Fetch(const Fleet::SessionPtr& session, const std::string& id, const ViewSpec& view);
 
 /// Puts a result that came inline in its place.
-void Unpack(const std::string& data, const MutableView& out);
+void Unpack(const std::string& data, const Unpacker& to);
 
 }  // namespace gemm

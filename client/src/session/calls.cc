@@ -134,6 +134,7 @@ void Calls::FreeWhatItMade(const v1::MultiplyStreamResponse& answer) {
   };
   std::ranges::for_each(answer.create_matrix().matrix_ids(), free);
   free(answer.multiply().matrix_id());
+  for (const auto& result : answer.compute().results()) free(result.matrix_id());
   free(answer.get_matrix().matrix_id());
   free(answer.hold_job().hold_id());
   if (request.call_case() != Request::CALL_NOT_SET) Start(std::move(request), [](const Reply&) {});

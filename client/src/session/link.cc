@@ -24,7 +24,7 @@ void SetPage(Message& message, const PageRequest& page) {
 }
 
 template <class Message>
-void SetProduct(Message& message, const wire::ProductMessage& product, const std::string& session,
+void SetProduct(Message& message, const wire::JobMessage& product, const std::string& session,
                 const Deadline& deadline) {
   *message.mutable_product() = wire::ToProto(product);
   if (const auto left = TimeLeft(deadline))
@@ -104,19 +104,37 @@ Link::~Link() { calls_->Disconnect(!alive()); }
 
 bool Link::alive() const { return calls_->alive(); }
 
-Link::Answer Link::Multiply(const wire::ProductMessage& product, std::shared_ptr<Lending> lending,
-                            const Deadline& deadline, std::function<void()> if_unanswered) {
+Link::Answer Link::Run(const wire::JobMessage& job, std::shared_ptr<Lending> lending,
+                       const Deadline& deadline, std::function<void()> if_unanswered) {
   Request request;
-  SetProduct(*request.mutable_multiply(), product, session_id_, deadline);
+  if (job.routine) {
+    v1::ComputeRequest& compute = *request.mutable_compute() = wire::RoutineToProto(job);
+    if (const auto left = TimeLeft(deadline)) compute.set_timeout_ns(left->count());
+    compute.set_session_id(session_id_);
+  } else {
+    SetProduct(*request.mutable_multiply(), job, session_id_, deadline);
+  }
   Calls::Reply reply = calls_->Call(
       std::move(request), {Beyond(deadline), std::move(lending), std::move(if_unanswered)});
-  v1::MultiplyResponse& response = *reply.message.mutable_multiply();
-  return {wire::FromProto(response.view(), "the result"),
-          response.has_data() ? std::move(*response.mutable_data()) : "", response.matrix_id(),
-          wire::FromProto(response.timings())};
+  const auto output_of = [](auto& result) {
+    return Answer::Output{wire::FromProto(result.view(), "the result"),
+                          result.has_data() ? std::move(*result.mutable_data()) : "",
+                          result.matrix_id()};
+  };
+  Answer answer;
+  if (job.routine) {
+    v1::ComputeResponse& response = *reply.message.mutable_compute();
+    for (auto& result : *response.mutable_results()) answer.outputs.push_back(output_of(result));
+    answer.timings = wire::FromProto(response.timings());
+    answer.info = response.info();
+  } else {
+    answer.outputs.push_back(output_of(*reply.message.mutable_multiply()));
+    answer.timings = wire::FromProto(reply.message.multiply().timings());
+  }
+  return answer;
 }
 
-JobStatus Link::SubmitJob(const wire::ProductMessage& product, const wire::Submission& submission,
+JobStatus Link::SubmitJob(const wire::JobMessage& product, const wire::Submission& submission,
                           const Deadline& deadline) {
   Request request;
   v1::SubmitJobRequest& submit = *request.mutable_submit_job();

@@ -28,10 +28,14 @@ struct LinkOptions {
 class Link {
  public:
   struct Answer {
-    ViewSpec view;
-    std::string data;
-    std::string matrix_id;  ///< If not empty, the result is there and not in `data`.
+    struct Output {
+      ViewSpec view;
+      std::string data;
+      std::string matrix_id;  ///< If not empty, it is there and not in `data`.
+    };
+    std::vector<Output> outputs;
     Timings timings;
+    int64_t info = 0;
   };
 
   struct Waited {
@@ -61,11 +65,11 @@ class Link {
   /// Whether the daemon admitted no new work when the link was made.
   bool found_stopping() const { return found_stopping_; }
 
-  /// These two send the time left until `deadline` as the product's timeout. `lending` may be null.
+  /// These two send the time left until `deadline` as the job's timeout. `lending` may be null.
   /// `if_unanswered` is called if the daemon may still be at work when the call throws.
-  Answer Multiply(const wire::ProductMessage& product, std::shared_ptr<Lending> lending,
+  Answer Run(const wire::JobMessage& job, std::shared_ptr<Lending> lending,
                   const Deadline& deadline, std::function<void()> if_unanswered);
-  JobStatus SubmitJob(const wire::ProductMessage& product, const wire::Submission& submission,
+  JobStatus SubmitJob(const wire::JobMessage& product, const wire::Submission& submission,
                       const Deadline& deadline);
 
   /// Returns the job as it is when it has ended, or else at `until`.

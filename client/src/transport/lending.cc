@@ -15,18 +15,27 @@ void Tally::Count(const wire::Piece& piece) {
   meter_.done = done_[shown].load();
 }
 
+Lending::Lending(Sources sources, Sinks sinks, Tally& tally)
+    : sources_(std::move(sources)), sinks_(std::move(sinks)), tally_(tally) {
+  for (const std::optional<Unpacker>& sink : sinks_) {
+    first_touches_.emplace_back(sink ? sink->InPlace() : std::span<std::byte>());
+  }
+}
+
 int64_t Lending::bytes() const {
-  int64_t total = sink_ ? sink_->size() : 0;
+  int64_t total = 0;
   for (const std::optional<Packer>& source : sources_) total += source ? source->size() : 0;
+  for (const std::optional<Unpacker>& sink : sinks_) total += sink ? sink->size() : 0;
   return total;
 }
 
 void Lending::Check(const wire::Piece& piece) const {
-  int64_t size = piece.to_client && sink_ ? sink_->size() : 0;
-  if (!piece.to_client && piece.matrix >= 0 && piece.matrix < std::ssize(sources_)) {
-    const std::optional<Packer>& source = sources_[piece.matrix];
-    size = source ? source->size() : 0;
-  }
+  const auto size_in = [&](const auto& matrices) -> int64_t {
+    if (piece.matrix < 0 || piece.matrix >= std::ssize(matrices)) return 0;
+    const auto& matrix = matrices[piece.matrix];
+    return matrix ? matrix->size() : 0;
+  };
+  const int64_t size = piece.to_client ? size_in(sinks_) : size_in(sources_);
   if (piece.runs.FitIn(size) && (piece.ring_offset || piece.runs.bytes() <= wire::kMaxInlineBytes))
     return;
   Fail(ErrorCode::kInternal, "gemmd named a piece that lies outside the call's matrices");
@@ -46,8 +55,8 @@ bool Lending::Write(const wire::Piece& piece, Pieces data) {
   std::unique_lock lock(mutex_);
   if (!begun_.insert(piece.number).second) return true;  // Its first connection broke.
   lock.unlock();
-  first_touch_.Cover(piece.runs.offset, piece.runs.end());
-  sink_.value().Write(piece.runs, data);
+  first_touches_[piece.matrix].Cover(piece.runs.offset, piece.runs.end());
+  sinks_[piece.matrix].value().Write(piece.runs, data);
   tally_.Count(piece);
   return true;
 }

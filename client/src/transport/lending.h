@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -53,12 +54,10 @@ class Tally {
 /// Thread-safe. Matrices are numbered as the call's pieces number them.
 class Lending {
  public:
-  Lending(std::vector<std::optional<Packer>> sources, const std::optional<Unpacker>& sink,
-          Tally& tally)
-      : sources_(std::move(sources)),
-        sink_(sink),
-        tally_(tally),
-        first_touch_(sink ? sink->InPlace() : std::span<std::byte>()) {}
+  using Sources = std::vector<std::optional<Packer>>;
+  using Sinks = std::vector<std::optional<Unpacker>>;
+
+  Lending(Sources sources, Sinks sinks, Tally& tally);
 
   /// Of all its matrices.
   int64_t bytes() const;
@@ -79,16 +78,16 @@ class Lending {
   /// Waits for the copies that are under way. The memory is never touched again.
   void End();
 
-  /// Where the first gap in the sink is, of those from `offset` on. For pieces that are one run.
+  /// Where the first gap in the one sink is, of those from `offset` on. For pieces that are one run.
   int64_t WrittenUpTo(int64_t offset) const;
 
  private:
   void TellIfConfirmed(std::unique_lock<std::mutex>& lock);
 
-  const std::vector<std::optional<Packer>> sources_;
-  const std::optional<Unpacker> sink_;
+  const Sources sources_;
+  const Sinks sinks_;
   Tally& tally_;
-  FirstTouch first_touch_;
+  std::deque<FirstTouch> first_touches_;  // One for each sink.
   std::atomic<bool> ended_ = false;
   std::shared_mutex copying_;
 

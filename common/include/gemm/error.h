@@ -23,6 +23,7 @@ enum class ErrorCode {
   kExpired,           ///< The job has ended, and has since been forgotten.
   kOutputUsedUp,      ///< An earlier product failed to fill the matrix that was given as output.
   kUnauthenticated,   ///< The daemon wants a token, and got none that it knows.
+  kNumerical,         ///< A matrix is singular, not definite or not finite, or did not converge.
 };
 
 /// The one exception type of the client and the daemon.

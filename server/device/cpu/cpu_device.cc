@@ -15,6 +15,8 @@
 #include "common/os/parallel.h"
 #include "common/os/task_queue.h"
 #include "server/device/cpu/cpu_kernels.h"
+#include "server/device/cpu/cpu_routines.h"
+#include "server/device/routines.h"
 #include "server/device/usable_memory.h"
 
 namespace gemm {
@@ -110,7 +112,7 @@ class CpuLane final : public Lane {
     const auto start = std::chrono::steady_clock::now();
     Completion completion;
     try {
-      completion.unsplittable = !RunOnCpu(operation);
+      completion = RunOnCpu(operation);
     } catch (const std::exception&) {
       completion.error = CurrentError();
     }
@@ -137,6 +139,9 @@ class CpuDevice final : public Device {
   Allocator& host_allocator() override { return allocator_; }
   void Pin(std::span<std::byte> /*memory*/) override {}
   void Unpin(std::span<std::byte> /*memory*/) noexcept override {}
+  int64_t WorkspaceBytes(const RoutineProblem& problem) override {
+    return WorkspaceFor(problem, CpuRoutines());
+  }
   std::optional<Error> Fault() override { return std::nullopt; }
   int64_t DefaultBudget() override { return std::min(2 * kGiB, UsableMemory() / 8); }
 

@@ -1,7 +1,6 @@
 #include "server/device/cpu/cpu_kernels.h"
 
 #include <cblas.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
@@ -15,7 +14,8 @@
 #include "common/os/openblas_kernels.h"
 #include "common/os/process_limits.h"
 #include "server/device/cpu/cpu_planes.h"
-#include "server/device/elementwise.h"
+#include "server/device/cpu/cpu_routines.h"
+#include "server/device/routines.h"
 
 // OpenBLAS reads its settings as it is loaded. With these, where a build has them, it does so
 // again.
@@ -109,19 +109,6 @@ void MultiplyIntegerBlock(const Multiply& op, const Shape& origin, const Shape& 
   }
 }
 
-// OpenBLAS's own routine. One that is preloaded, as libgemm_blas.so's is, could call this daemon.
-template <auto kLinked>
-auto OwnRoutine(const char* name) {
-  static const auto kRoutine = [&] {
-    Dl_info library{};
-    const void* const marker = dlsym(RTLD_DEFAULT, "openblas_get_corename");
-    if (marker == nullptr || dladdr(marker, &library) == 0) return kLinked;  // It is static.
-    void* const own = dlsym(dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
-    return reinterpret_cast<decltype(kLinked)>(own);
-  }();
-  return kRoutine;
-}
-
 template <class T>
 void MultiplyWithBlas(const Multiply& op) {
   const auto transpose = [](const Tile& tile) {
@@ -146,13 +133,13 @@ void MultiplyWithBlas(const Multiply& op) {
   const T alpha = ScalarAs<T>(op.alpha);
   const T beta = Convert<T>(op.accumulate ? 1 : 0);
   if constexpr (std::is_same_v<T, float>) {
-    call(OwnRoutine<cblas_sgemm>("cblas_sgemm"), alpha, beta);
+    call(cblas_sgemm, alpha, beta);
   } else if constexpr (std::is_same_v<T, double>) {
-    call(OwnRoutine<cblas_dgemm>("cblas_dgemm"), alpha, beta);
+    call(cblas_dgemm, alpha, beta);
   } else if constexpr (std::is_same_v<T, Complex<float>>) {
-    call(OwnRoutine<cblas_cgemm>("cblas_cgemm"), &alpha, &beta);
+    call(cblas_cgemm, &alpha, &beta);
   } else {
-    call(OwnRoutine<cblas_zgemm>("cblas_zgemm"), &alpha, &beta);
+    call(cblas_zgemm, &alpha, &beta);
   }
 }
 
@@ -210,7 +197,7 @@ void WarmUpOpenBlas() {
   constexpr int kOther = 128;
   const std::vector<float> operand(static_cast<size_t>(rows) * kOther);
   std::vector<float> result(operand.size());
-  OwnRoutine<cblas_sgemm>("cblas_sgemm")(CblasColMajor, CblasNoTrans, CblasNoTrans, rows, kOther,
+  cblas_sgemm(CblasColMajor, CblasNoTrans, CblasNoTrans, rows, kOther,
                                          kOther, 1, operand.data(), rows, operand.data(), kOther, 0,
                                          result.data(), rows);
 }
@@ -229,20 +216,34 @@ void CheckOpenBlasFits() {
        fitting > 0 ? Cat(", or set OPENBLAS_NUM_THREADS=", CeilDiv(fitting, int64_t{2})) : "");
 }
 
-bool RunOnCpu(const Operation& operation) {
+Completion RunOnCpu(const Operation& operation) {
   return std::visit(
       []<class Op>(const Op& op) {
+        Completion completion;
         if constexpr (std::is_same_v<Op, SplitPlanes>) {
-          return SplitOnCpu(op);
+          completion.unsplittable = !SplitOnCpu(op);
+        } else if constexpr (std::is_same_v<Op, RoutineStep>) {
+          const std::unique_lock turn = TakeTurnAtOpenBlas();
+          completion.info = RunRoutine(op, CpuRoutines());
         } else {
           Run(op);
-          return true;
         }
+        return completion;
       },
       operation);
 }
 
+void CopyPartOnCpu(const PartCopy& op) {
+  VisitSumType(op.to.view.type, [&]<class Value>(Value) {
+    ForEachElement(op.to.view.Transposed().shape, [&](const Shape& at) {
+      CopyPartElement<Value>(op, {0, at.cols, at.rows});
+    });
+  });
+}
+
 void TuneOpenBlas() {
+  // A daemon may have inherited the drop-in BLAS, which would send OpenBLAS's calls back to it.
+  setenv("GEMM_BLAS_MIN_FLOPS", "inf", 1);
   if (gotoblas_dynamic_init != nullptr && NameBetterOpenBlasKernels(openblas_get_corename())) {
     gotoblas_dynamic_quit();
     gotoblas_dynamic_init();

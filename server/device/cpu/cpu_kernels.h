@@ -2,13 +2,15 @@
 
 #include <string>
 
-#include "server/device/operation.h"
+#include "server/device/device.h"
+#include "server/device/part_copy.h"
 
 namespace gemm {
 
-/// Runs one operation to its end. A large one uses every core. Gives false for a SplitPlanes that
-/// is not exact.
-bool RunOnCpu(const Operation& operation);
+/// Runs one operation to its end, or throws. A large one uses every core.
+Completion RunOnCpu(const Operation& operation);
+
+void CopyPartOnCpu(const PartCopy& op);
 
 /// Throws kSystem if the limit on address space is too low for OpenBLAS's threads and buffers.
 void CheckOpenBlasFits();

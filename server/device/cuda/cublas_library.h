@@ -1,20 +1,14 @@
-// cuBLASLt, loaded by name, so that one gemmd also starts on a machine without it.
 #pragma once
 
 #include <cublasLt.h>
 
+#include "server/device/cuda/shared_library.h"
+
 namespace gemm {
 
-class CublasLibrary {
-  // Declared first, since the members below are found in it.
-  void* const handle_ = Open();
+struct CublasLibrary : SharedLibrary {
+  CublasLibrary() : SharedLibrary("cuBLAS", Cat("libcublasLt.so.", CUBLAS_VER_MAJOR)) {}
 
-  static void* Open();
-  void* Find(const char* name) const;
-
- public:
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
-#define GEMM_LOADED(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(Find(#name))
   GEMM_LOADED(cublasLtCreate);
   GEMM_LOADED(cublasLtDestroy);
   GEMM_LOADED(cublasLtGetStatusName);
@@ -34,7 +28,6 @@ class CublasLibrary {
   GEMM_LOADED(cublasLtMatrixLayoutCreate);
   GEMM_LOADED(cublasLtMatrixLayoutDestroy);
   GEMM_LOADED(cublasLtMatrixLayoutSetAttribute);
-#undef GEMM_LOADED
 };
 
 /// Throws kDeviceFailure, with the loader's reason, if it cannot be loaded.

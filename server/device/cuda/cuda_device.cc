@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -15,6 +16,7 @@
 #include "server/device/cuda/handles.h"
 #include "server/device/cuda/kernels.h"
 #include "server/device/cuda/known_faults.h"
+#include "server/device/routines.h"
 
 namespace gemm {
 namespace {
@@ -130,6 +132,13 @@ class CudaDevice final : public Device {
     CheckRelease(cudaHostUnregister(memory.data()));
   }
 
+  int64_t WorkspaceBytes(const RoutineProblem& problem) override {
+    const std::lock_guard lock(rehearsing_);
+    Check(cudaSetDevice(ordinal_), "cudaSetDevice");
+    if (!rehearser_) rehearser_ = OpenCudaRoutines(unused_stream_.get());
+    return WorkspaceFor(problem, *rehearser_);
+  }
+
   // A sticky error comes back from every call, even from a look at a stream that is never used.
   std::optional<Error> Fault() override {
     cudaError_t status = cudaSetDevice(ordinal_);
@@ -179,6 +188,8 @@ class CudaDevice final : public Device {
   CudaAllocator host_allocator_;
   std::vector<std::unique_ptr<CudaLane>> lanes_;
   Stream unused_stream_;
+  std::mutex rehearsing_;  // Guards rehearser_.
+  std::unique_ptr<RoutineLibrary> rehearser_;
   std::atomic<int> in_flight_ = 0;
   std::jthread poller_;
 };

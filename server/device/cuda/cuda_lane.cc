@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "server/device/cuda/copy_kernel.h"
 #include "server/device/cuda/kernels.h"
+#include "server/device/routines.h"
 
 namespace gemm {
 namespace {
@@ -44,6 +45,12 @@ CudaLane::CudaLane(const GpuInfo& gpu, const Workarounds& workarounds, bool urge
 
 Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<const Ticket> after,
                          std::function<void(Completion)> done) {
+  if (const auto* routine = std::get_if<RoutineStep>(&operation)) {
+    routine_thread_.Post([this, step = *routine, done = std::move(done)]() mutable {
+      std::exchange(done, nullptr)(RunAndWait(step));
+    });
+    return {queue, issued_[queue]};
+  }
   cudaStream_t stream = streams_[queue].get();
   Ticket ticket{queue, ++issued_[queue]};
   InFlight entry;
@@ -70,6 +77,22 @@ Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<cons
   }
   on_enqueued_();
   return ticket;
+}
+
+Completion CudaLane::RunAndWait(const RoutineStep& step) {
+  const auto start = steady_clock::now();
+  cudaStream_t stream = streams_[kComputeQueue].get();
+  Completion completion;
+  try {
+    Check(cudaSetDevice(ordinal_), "cudaSetDevice");
+    completion.info = RunRoutine(step, *routines_);
+    Check(cudaStreamSynchronize(stream), "a routine on the GPU");
+  } catch (const std::exception&) {
+    completion.error = CurrentError();
+    CheckRelease(cudaStreamSynchronize(stream));  // Part of it may have been queued.
+  }
+  completion.busy = steady_clock::now() - start;
+  return completion;
 }
 
 Event CudaLane::Record(cudaStream_t stream) {

@@ -8,7 +8,9 @@
 #include <optional>
 #include <vector>
 
+#include "common/os/task_queue.h"
 #include "server/device/cuda/blas.h"
+#include "server/device/cuda/cuda_routines.h"
 #include "server/device/cuda/handles.h"
 #include "server/device/cuda/plane_products.h"
 #include "server/device/device.h"
@@ -40,6 +42,7 @@ class CudaLane final : public Lane {
     std::function<void(Completion)> done;
   };
 
+  Completion RunAndWait(const RoutineStep& step);
   Event Record(cudaStream_t stream);
   void WaitFor(cudaStream_t stream, const Ticket& ticket);
   void Launch(cudaStream_t stream, const Operation& operation, uint64_t number);
@@ -60,6 +63,10 @@ class CudaLane final : public Lane {
   std::mutex mutex_;                       // Guards in_flight_ and spare_events_.
   std::array<std::deque<InFlight>, kQueues> in_flight_;
   std::vector<Event> spare_events_;
+
+  // cuSOLVER waits for the GPU in the middle of its calls, so routines have a thread of their own.
+  const std::unique_ptr<RoutineLibrary> routines_ = OpenCudaRoutines(streams_[kComputeQueue].get());
+  TaskQueue routine_thread_{1};
 };
 
 }  // namespace gemm

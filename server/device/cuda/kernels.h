@@ -4,7 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include "server/device/cuda/gpu_info.h"
-#include "server/device/operation.h"
+#include "server/device/part_copy.h"
 
 namespace gemm {
 
@@ -14,6 +14,11 @@ cudaError_t LaunchFinish(const Finish& op, cudaStream_t stream);
 /// LaunchRepack's faster way, for real types where nothing is converted or transposed.
 bool OnlyRealigns(const Repack& op);
 cudaError_t LaunchRealign(const Repack& op, cudaStream_t stream);
+
+/// See RoutineLibrary. `largest` is on the device, and starts as 0.
+cudaError_t LaunchPartCopy(const PartCopy& op, cudaStream_t stream);
+cudaError_t LaunchLargest(const Tile& tile, double* largest, cudaStream_t stream);
+cudaError_t LaunchSquareColumnNorms(const Tile& to, const Tile& from, cudaStream_t stream);
 
 /// For i32 and i64, in any layout and size.
 cudaError_t LaunchIntegerMultiply(const Multiply& op, int multiprocessors, cudaStream_t stream);

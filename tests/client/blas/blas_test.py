@@ -5,40 +5,16 @@ import platform
 import re
 import signal
 import subprocess
-import sysconfig
-from pathlib import Path
 
 import numpy
 import pytest
 
 from daemons import BIN, LIB, eventually, python, run
+from preload import NETLIB, SHIM, compiled, counts, preloaded, warnings_in
 from relay import Relay
 
-SHIM = LIB / "libgemm_blas.so"
-MULTIARCH = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
-NETLIB = Path(os.environ.get("GEMM_TEST_NETLIB", MULTIARCH / "blas"))
 GOOD, UNTOUCHED = "28 40 -9 32 46\n", "1 1 -9 1 1\n"
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it is about x86-64")
-
-
-def preloaded(address, threshold="0"):
-    return {
-        "LD_PRELOAD": str(SHIM),
-        "GEMM_SERVER": address,
-        "GEMM_BLAS_MIN_FLOPS": threshold,
-        "GEMM_BLAS_LOG": "1",
-    }
-
-
-def counts(stderr):
-    return [tuple(map(int, pair)) for pair in re.findall(r"(\d+) calls sent, (\d+) kept", stderr)]
-
-
-def compiled(source, output, *flags, library=None):
-    linked = [library, f"-Wl,-rpath,{library.parent}"] if library else []
-    source = Path(__file__).with_name(source)
-    run(["cc", "-Wall", "-Werror", source, "-o", output, *flags, *linked, "-lm"])
-    return output
 
 
 @pytest.fixture(scope="module")
@@ -50,33 +26,6 @@ def callers(tmp_path_factory):
         compiled("float_caller.c", folder / f"float-{name}", library=library)
     compiled("forker.c", folder / "forker", "-O2", library=NETLIB / "libblas.so.3")
     return folder
-
-
-@pytest.mark.parametrize("interface", ["fortran", "cblas"])
-@pytest.mark.parametrize("letter", "sdcz")
-def test_netlibs_level_3_testers_pass(daemon, tmp_path, letter, interface):
-    fortran = interface == "fortran"
-    program = NETLIB / (f"xblat3{letter}" if fortran else f"x{letter}cblat3")
-    with (NETLIB / (f"{letter}blat3.in" if fortran else f"{letter}in3")).open() as settings:
-        paths = os.pathsep.join(filter(None, [str(NETLIB), os.environ.get("LD_LIBRARY_PATH")]))
-        env = preloaded(daemon.address) | {"LD_LIBRARY_PATH": paths}
-        ended = run([program], env, stdin=settings, cwd=tmp_path)
-    # They exit with 0 even when they fail.
-    report = (tmp_path / f"{letter}blat3.out").read_text() if fortran else ended.stdout
-    assert not re.search(r"FAIL|FATAL|SUSPECT|\*\*\*", report), report
-    assert "END OF TESTS" in report
-    assert re.search(r"(?i)gemm +PASSED THE TESTS OF ERROR-EXITS", report)
-    passed = re.findall(r"(?i)gemm +PASSED THE .*COMPUTATIONAL TESTS \( *(\d+) CALLS", report)
-    assert len(passed) == (1 if fortran else 2)
-    assert counts(ended.stderr) == [(sum(map(int, passed)), 0)]
-
-
-def test_the_references_cblas_is_counted_once_when_kept(daemon, tmp_path):
-    with (NETLIB / "din3").open() as settings:
-        env = preloaded(daemon.address, "1e9") | {"LD_LIBRARY_PATH": str(NETLIB)}
-        ended = run([NETLIB / "xdcblat3"], env, stdin=settings, cwd=tmp_path)
-    passed = re.findall(r"gemm +PASSED THE .*COMPUTATIONAL TESTS \( *(\d+) CALLS", ended.stdout)
-    assert counts(ended.stderr) == [(0, 2 * int(passed[1]))]
 
 
 def test_numpy_and_scipy_wheels(daemon):
@@ -296,7 +245,7 @@ def test_floating_point_modes_and_flags_are_as_unaided(daemon, callers, argument
     command = [callers / "float-own", *arguments.split()]
     ended = run(command, preloaded(daemon.address))
     assert ended.stdout == run(command).stdout
-    assert ended.stderr == f"gemm_blas: {sent:d} calls sent, {not sent:d} kept\n"
+    assert (counts(ended.stderr), warnings_in(ended.stderr)) == ([(sent, not sent)], [])
 
 
 @ON_X86
@@ -423,7 +372,7 @@ def test_with_a_sender_that_cannot_be_loaded(daemon, callers, tmp_path):
 @pytest.mark.parametrize("program", ["own", "alone"])
 def test_a_forked_child_goes_on_sending(daemon, callers, program):
     ended = run([callers / program, "good", "fork", "good"], preloaded(daemon.address))
-    assert (ended.stdout, ended.stderr) == (3 * GOOD, "gemm_blas: 3 calls sent, 0 kept\n")
+    assert (ended.stdout, counts(ended.stderr), warnings_in(ended.stderr)) == (3 * GOOD, [(3, 0)], [])
 
 
 def test_over_tcp_a_forked_child_keeps_its_calls(start, callers):
@@ -464,7 +413,7 @@ def test_the_calls_of_a_pools_workers_are_counted(daemon, calls_before):
     """
     ended = run(python(source), preloaded(daemon.address, "1e6"))
     assert ended.stdout == "0.0 300.0 600.0 900.0\n"
-    assert ended.stderr == f"gemm_blas: {4 + calls_before} calls sent, 0 kept\n"
+    assert (counts(ended.stderr), warnings_in(ended.stderr)) == ([(4 + calls_before, 0)], [])
 
 
 @pytest.mark.parametrize(("leave", "expected"), [("exit", [(0, 1), (0, 2)]), ("_exit", [(0, 3)])])
@@ -490,7 +439,7 @@ def test_a_program_may_close_all_descriptors(daemon, tmp_path):
     assert [(tmp_path / str(i)).read_bytes() for i in range(20)] == [
         b"own %d" % i for i in range(20)
     ]
-    assert ended.stderr == "gemm_blas: 3 calls sent, 0 kept\n"
+    assert (counts(ended.stderr), warnings_in(ended.stderr)) == ([(3, 0)], [])
 
 
 def test_its_threads_take_none_of_the_programs_signals(daemon, callers):

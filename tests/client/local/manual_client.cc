@@ -21,7 +21,7 @@ void ManualClient::Begin(const Ints& a, const Ints& b) {
   result_ = {a.rows, b.cols, std::vector<int32_t>(a.rows * b.cols)};
   result_pieces_ = 0;
   answer_.reset();
-  wire::ProductMessage product{.output = {.lent = true}};
+  wire::JobMessage product{.outputs = {{.lent = true}}};
   product.inputs[kA] = {.view = a.view().spec(), .lent = true};
   product.inputs[kB] = {.view = b.view().spec(), .lent = true};
   v1::MultiplyStreamRequest request;

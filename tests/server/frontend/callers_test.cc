@@ -67,7 +67,7 @@ TEST_F(CallersTest, AnothersJobsMatricesAndNamesAreNotFound) {
     SCOPED_TRACE(id);
     EXPECT_ERROR(rig_.Read(id, "bob"), kNotFound);
     EXPECT_ERROR(rig_.Submit(small_, id, {}, "bob"), kNotFound);
-    EXPECT_ERROR(rig_.Submit(small_, small_, {.output = {.matrix_id = id}}, "bob"), kNotFound);
+    EXPECT_ERROR(rig_.Submit(small_, small_, {.outputs = {{.matrix_id = id}}}, "bob"), kNotFound);
     EXPECT_ERROR(frontend_.Write("bob", id, 0, small_.view().bytes()), kNotFound);
     EXPECT_FALSE(frontend_.Delete("bob", id));
   }
@@ -97,7 +97,7 @@ TEST_F(CallersTest, ASharedMatrixIsForAllToReadAndForItsOwnerToDelete) {
 TEST_F(CallersTest, ASharedMatrixIsNobodysOutputEvenIfItIsEmpty) {
   const Ints empty{0, 4};
   Share("none", empty);
-  EXPECT_REFUSED(rig_.Submit(empty, small_, {.output = {.matrix_id = "@alice/none"}}, "bob"),
+  EXPECT_REFUSED(rig_.Submit(empty, small_, {.outputs = {{.matrix_id = "@alice/none"}}}, "bob"),
                  "filled before");
   EXPECT_EQ(rig_.Read(rig_.Submit("@alice/none", small_, {}, "bob"), "bob"), empty);
 }
@@ -162,7 +162,7 @@ TEST_F(CallersTest, NoReplyHoldsWhatAPooledBufferKept) {
 
   leave_traces();
   const std::string output = rig_.Create(zeros, "", bob_);
-  rig_.Wait(rig_.Submit(zeros, zeros, {.output = {.matrix_id = output}, .timeout = 0s}, "bob"),
+  rig_.Wait(rig_.Submit(zeros, zeros, {.outputs = {{.matrix_id = output}}, .timeout = 0s}, "bob"),
             "bob");
   EXPECT_ERROR(rig_.Read(output, "bob"), kDependencyFailed);
 }
@@ -194,7 +194,7 @@ TEST_F(CallersTest, AnUploadThatStallsIsReclaimedThoughItsSessionLives) {
 TEST_F(CallersTest, AnOutputThatWaitsForItsJobHasNotStalled) {
   const std::string output = rig_.Create(small_, "", alice_);
   rig_.device().Hold();
-  rig_.Submit(small_, small_, {.output = {.matrix_id = output}}, "alice");
+  rig_.Submit(small_, small_, {.outputs = {{.matrix_id = output}}}, "alice");
   rig_.clock().Pass(10min);
   rig_.device().Release();
   EXPECT_EQ(rig_.Read(output, "alice"), small_ * small_);

@@ -70,8 +70,8 @@ TEST_F(FaultsTest, NothingIsCopiedOutAfterALaunchThatFailed) {
   ServiceRig rig;
   rig.device().FailAtLaunch();
   rig.device().FailOperationAfter(1);
-  Expected<MultiplyResult> result;
-  rig.frontend().Multiply(ServiceRig::Call(w_, w_), {}, result.reply());
+  Expected<JobResult> result;
+  rig.frontend().Run(ServiceRig::Call(w_, w_), {}, result.reply());
   EXPECT_ERROR(result.Get(), kDeviceFailure, "injected fault");
   EXPECT_EQ(rig.device().multiplies(), 1);
   EXPECT_EQ(rig.device().downloaded_bytes(), 0);

@@ -129,8 +129,8 @@ TEST_F(JobsTest, AnAbandonedCallCancelsItsJob) {
   ServiceRig rig({.tiny_steps = true, .direct = true});
   rig.device().Hold();
   std::stop_source call;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
-  Expected<MultiplyResult> result;
-  rig.frontend().Multiply(ServiceRig::Call(large_, large_), call.get_token(), result.reply());
+  Expected<JobResult> result;
+  rig.frontend().Run(ServiceRig::Call(large_, large_), call.get_token(), result.reply());
   rig.device().WaitUntilHolding(16);
   call.request_stop();
   EXPECT_ERROR(result.Get(), kCancelled);
@@ -188,7 +188,7 @@ TEST_F(JobsTest, MemoryLevelsOffOverAHundredThousandJobsSomeNeverCollected) {
 TEST_F(JobsTest, ThreadsThatRepeatARequestIdGetOneJob) {
   ServiceRig rig;
   const auto submit = [&](const Ints& a, const char* caller) {
-    IncomingProduct call = ServiceRig::Call(a, a, {}, caller);
+    IncomingJob call = ServiceRig::Call(a, a, {}, caller);
     call.submission.request_id = "once";
     return rig.frontend().Submit(std::move(call)).id;
   };
@@ -226,7 +226,7 @@ TEST_F(JobsTest, AJobThatIsRefusedForTheirNumberHoldsNothingAndNamesNothing) {
   rig.device().Hold();
   const std::string id = rig.Submit(small_, small_);
   const int64_t held = rig.frontend().Info().host_memory.used_bytes;
-  EXPECT_ERROR(rig.Submit(large_, large_, {.output = {.name = "d"}}), kOverloaded, "--max-jobs");
+  EXPECT_ERROR(rig.Submit(large_, large_, {.outputs = {{.name = "d"}}}), kOverloaded, "--max-jobs");
   EXPECT_EQ(rig.frontend().Info().host_memory.used_bytes, held);
   EXPECT_ERROR(rig.Info("@d"), kNotFound);
   rig.device().Release();

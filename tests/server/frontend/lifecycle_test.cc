@@ -29,7 +29,7 @@ class LifecycleTest : public testing::Test {
 };
 
 TEST_F(LifecycleTest, StoppingRefusesNewWorkButKnowsARepeat) {
-  IncomingProduct call = ServiceRig::Call(small_, small_);
+  IncomingJob call = ServiceRig::Call(small_, small_);
   call.submission.request_id = "once";
   const std::string id = frontend_.Submit(call).id;
   lifecycle_.Stop();
@@ -47,7 +47,7 @@ TEST_F(LifecycleTest, AResultIsWaitedForUntilItIsFetchedDeletedOrExpired) {
       [&](const std::string& id) { frontend_.Delete(kCaller, id); },
       [&](const std::string&) { rig_.clock().Pass(2 * ServiceRig::kTimeToLive); }};
   for (const auto& end : endings) {
-    const std::string id = rig_.Submit(small_, "@w", {.output = {.name = "d"}});
+    const std::string id = rig_.Submit(small_, "@w", {.outputs = {{.name = "d"}}});
     rig_.Wait(id);
     EXPECT_FALSE(lifecycle_.idle());
     end(id);
@@ -71,8 +71,8 @@ TEST_F(LifecycleTest, AnUploadGoesOnToItsProductAndItsResult) {
   lifecycle_.Stop();
   frontend_.Write(kCaller, ids[0], 0, small_.view().bytes());
   EXPECT_FALSE(lifecycle_.idle());
-  Expected<MultiplyResult> result;
-  frontend_.Multiply(ServiceRig::Call(ids[0], ids[0], {.output = {.matrix_id = ids[1]}}), {},
+  Expected<JobResult> result;
+  frontend_.Run(ServiceRig::Call(ids[0], ids[0], {.outputs = {{.matrix_id = ids[1]}}}), {},
                      result.reply());
   result.Get();
   EXPECT_FALSE(lifecycle_.idle());

@@ -19,8 +19,8 @@ class LifetimesTest : public testing::Test {
   }
   // `a` times x_, in a job that ends with its session.
   std::string SubmitTied(const Owner& owner, ServiceRig::Source a,
-                         wire::ProductMessage settings = {}, const std::string& retry_id = "") {
-    IncomingProduct call = ServiceRig::Call(std::move(a), x_, std::move(settings));
+                         wire::JobMessage settings = {}, const std::string& retry_id = "") {
+    IncomingJob call = ServiceRig::Call(std::move(a), x_, std::move(settings));
     call.owner = owner;
     call.submission = {.retry_id = retry_id, .ends_with_session = true};
     return frontend_.Submit(std::move(call)).id;
@@ -63,7 +63,7 @@ TEST_F(LifetimesTest, AJobThatLastsKeepsAllThatItDependsOn) {
   const std::string plain = rig_.Submit(chain(), x_);
   const std::string held = SubmitTied(owner_, chain());
   frontend_.HoldJob(owner_, held);
-  SubmitTied(owner_, chain(), {.output = {.name = "d"}});
+  SubmitTied(owner_, chain(), {.outputs = {{.name = "d"}}});
   const std::string unwanted = chain();
   End(owner_);
   EXPECT_EQ(rig_.Wait(unwanted).state, JobState::kCancelled);
@@ -93,7 +93,7 @@ TEST_F(LifetimesTest, AHeldJobExpiresAWholeTimeToLiveAfterItsLastHold) {
 }
 
 TEST_F(LifetimesTest, ARetryAfterItsSessionHasEndedStartsAnewUnlessItHasANameToChange) {
-  const wire::ProductMessage named{.output = {.name = "d"}};
+  const wire::JobMessage named{.outputs = {{.name = "d"}}};
   const std::string first = SubmitTied(owner_, x_, {}, "one");
   const std::string with_name = SubmitTied(owner_, x_, named, "two");
   EXPECT_EQ(SubmitTied(owner_, x_, {}, "one"), first);

@@ -133,7 +133,7 @@ TEST_P(MatricesTest, AnOutputNameBindsAtOnceAndAFailureRestoresIt) {
   ServiceRig rig(On({}));
   const Ints x = Square();
   rig.PutAs("x", x);
-  const auto step = [&] { return rig.Submit("@x", x, {.output = {.name = "x"}}); };
+  const auto step = [&] { return rig.Submit("@x", x, {.outputs = {{.name = "x"}}}); };
   rig.device().Hold();
   step();
   const std::string second = step();
@@ -153,7 +153,7 @@ TEST_P(MatricesTest, AnEmptyResultThatFailsRestoresItsNameToo) {
   ServiceRig rig(On({}));
   const Ints x = Square();
   rig.PutAs("x", x);
-  rig.Wait(rig.Submit(Ints{0, x.rows}, x, {.output = {.name = "x"}, .timeout = 0s}));
+  rig.Wait(rig.Submit(Ints{0, x.rows}, x, {.outputs = {{.name = "x"}}, .timeout = 0s}));
   EXPECT_EQ(rig.Read("@x"), x);
 }
 
@@ -183,7 +183,7 @@ TEST_P(MatricesTest, ADeadSessionLosesItsMatricesAndUploadsButNotItsJobs) {
   const std::string stored = rig.Put(a, owner);
   rig.frontend().Write(kCaller, rig.Create(a, "half", owner), 0, a.view().bytes().first(100));
   rig.device().Hold();
-  IncomingProduct call = ServiceRig::Call(stored, stored);
+  IncomingJob call = ServiceRig::Call(stored, stored);
   call.owner = owner;
   const std::string job = rig.frontend().Submit(std::move(call)).id;
 

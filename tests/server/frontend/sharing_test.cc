@@ -36,7 +36,7 @@ class SharingTest : public testing::Test {
   }
 
   std::string Submit(const Owner& owner, const ServiceRig::Source& a, bool joins = false) {
-    IncomingProduct call = ServiceRig::Call(a, small_, {.reproducible = !joins});
+    IncomingJob call = ServiceRig::Call(a, small_, {.reproducible = !joins});
     call.owner = owner;
     return rig_->frontend().Submit(std::move(call)).id;
   }

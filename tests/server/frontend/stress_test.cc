@@ -80,7 +80,7 @@ class StressClient {
       rig_.PutAs(name_, named_, owner_.caller);
       return;
     }
-    const std::string id = rig_.Submit(named_, named_, {.output = {.name = name_}}, owner_.caller);
+    const std::string id = rig_.Submit(named_, named_, {.outputs = {{.name = name_}}}, owner_.caller);
     rig_.frontend().Delete(owner_.caller, id);
     named_ = named_ * named_;
   }
@@ -98,10 +98,10 @@ class StressClient {
       return;
     }
     const Ints a = Fresh();
-    Expected<MultiplyResult> reply;
-    rig_.frontend().Multiply(ServiceRig::Call(a, "@common", {}, owner_.caller), {}, reply.reply());
-    const MultiplyResult result = reply.Get();
-    const Ints got = Ints::Of(View({result.data->data(), a.view().bytes().size()}, result.view));
+    Expected<JobResult> reply;
+    rig_.frontend().Run(ServiceRig::Call(a, "@common", {}, owner_.caller), {}, reply.reply());
+    const JobResult result = reply.Get();
+    const Ints got = Ints::Of(View({result.outputs.at(0).data->data(), a.view().bytes().size()}, result.outputs.at(0).view));
     int matches = 0;
     for (int32_t factor = 1; factor <= Common::kVersions; ++factor) {
       matches += got == a * common_.Version(factor) ? 1 : 0;
@@ -126,11 +126,11 @@ class StressClient {
     chained_ = false;
     const auto [a, a_value] = Operand();
     const auto [b, b_value] = Operand();
-    wire::ProductMessage settings{
+    wire::JobMessage settings{
         .priority = random_.From({Priority::kLow, Priority::kNormal, Priority::kHigh}),
         .reproducible = random_.OneIn(8)};
     if (random_.OneIn(6)) settings.timeout = random_.Between(0, 20) * 1ms;
-    IncomingProduct call = ServiceRig::Call(a, b, settings, owner_.caller);
+    IncomingJob call = ServiceRig::Call(a, b, settings, owner_.caller);
     call.owner = owner_;
     jobs_.push_back({rig_.frontend().Submit(std::move(call)).id, a_value * b_value,
                      chained_ || settings.timeout});

@@ -1,4 +1,4 @@
-#include "client/blas/value_range.h"
+#include "client/blas/sender/value_range.h"
 
 #include <algorithm>
 #include <bit>
@@ -74,9 +74,10 @@ struct Extremes {
 }
 
 template <class Real, class Bits>
-ValueRange RangeOfLines(const std::byte* base, const Strided& lines) {
+ValueRange RangeOfLines(const std::byte* base, const Strided& lines, Part wanted) {
   constexpr int64_t kSize = sizeof(Real);
-  const int64_t length = lines.shape.cols * SizeOf(lines.type) / kSize;
+  const int64_t parts = SizeOf(lines.type) / kSize;
+  const int64_t length = lines.shape.cols * parts;
   const int64_t pitch = lines.row_stride * SizeOf(lines.type);
   std::mutex mutex;
   Extremes<Real, Bits> all;
@@ -84,7 +85,9 @@ ValueRange RangeOfLines(const std::byte* base, const Strided& lines) {
     Extremes<Real, Bits> part;
     for (int64_t line = first / length, at = first % length; count > 0; ++line, at = 0) {
       const int64_t run = std::min(count, length - at);
-      AddRun(part, base + (line * pitch) + (at * kSize), run);
+      const auto [top, bottom] = wanted.RowsOf(line, lines.shape.cols);
+      const int64_t begin = std::max(at, top * parts);
+      AddRun(part, base + (line * pitch) + (begin * kSize), std::min(at + run, bottom * parts) - begin);
       count -= run;
     }
     const std::lock_guard lock(mutex);
@@ -95,12 +98,12 @@ ValueRange RangeOfLines(const std::byte* base, const Strided& lines) {
 
 }  // namespace
 
-ValueRange ValueRange::Of(const View& view) {
+ValueRange ValueRange::Of(const View& view, Part part) {
   const Strided matrix = CheckView("the matrix", view.spec());
-  const Strided lines = view.spec().layout == Layout::kRowMajor ? matrix : matrix.Transposed();
+  const Strided lines = matrix.Transposed();
   const std::byte* const base = view.bytes().data() + (matrix.offset * SizeOf(matrix.type));
-  return IsSingle(matrix.type) ? RangeOfLines<float, uint32_t>(base, lines)
-                               : RangeOfLines<double, uint64_t>(base, lines);
+  return IsSingle(matrix.type) ? RangeOfLines<float, uint32_t>(base, lines, part)
+                               : RangeOfLines<double, uint64_t>(base, lines, part);
 }
 
 ValueRange ValueRange::operator+(const ValueRange& other) const {

@@ -1,0 +1,174 @@
+// `gemm-client run`: a program under the drop-in BLAS.
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "client/blas/report.h"
+#include "client/cli/commands.h"
+#include "client/cli/terminal.h"
+#include "common/base/text.h"
+#include "common/os/descriptor.h"
+
+namespace gemm {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The shells' statuses.
+constexpr int kNotRunnable = 126;
+constexpr int kNoSuchProgram = 127;
+constexpr int kSignalled = 128;
+
+std::string FindPreload() {
+  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  for (const char* relative : {GEMM_LIBRARIES_FROM_PROGRAMS, "../lib"}) {
+    const std::string path = (folder / relative / "libgemm_blas.so").lexically_normal().string();
+    if (!fs::exists(path)) continue;
+    if (path.find_first_of(" :") == std::string::npos) return path;
+    Fail(ErrorCode::kSystem, "LD_PRELOAD cannot hold a path with a space or a colon: ", Quote(path));
+  }
+  Fail(ErrorCode::kSystem, "libgemm_blas.so is not installed in ",
+       Quote((folder / GEMM_LIBRARIES_FROM_PROGRAMS).lexically_normal().string()));
+}
+
+// A file that every process of the program maps.
+class CountsFile {
+ public:
+  CountsFile() : path_((fs::temp_directory_path() / "gemm-counts-XXXXXX").string()) {
+    const Descriptor file(mkstemp(path_.data()));
+    const blas::Counts empty;
+    void* memory = MAP_FAILED;
+    if (write(file.get(), &empty, sizeof empty) == sizeof empty) {
+      memory = mmap(nullptr, sizeof empty, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    }
+    if (memory == MAP_FAILED) {
+      const std::string cause = SystemMessage(errno);
+      if (file.get() >= 0) unlink(path_.c_str());
+      Fail(ErrorCode::kSystem, "cannot write a file in ",
+           Quote(fs::temp_directory_path().string()), ": ", cause);
+    }
+    counts_ = static_cast<blas::Counts*>(memory);
+  }
+  CountsFile(const CountsFile&) = delete;
+  CountsFile& operator=(const CountsFile&) = delete;
+  ~CountsFile() {
+    munmap(counts_, sizeof *counts_);
+    unlink(path_.c_str());
+  }
+
+  const std::string& path() const { return path_; }
+  blas::Counts& counts() const { return *counts_; }
+
+ private:
+  std::string path_;
+  blas::Counts* counts_ = nullptr;
+};
+
+// An empty value changes nothing.
+void SetVariable(std::vector<std::string>& environment, std::string_view name,
+                 const std::string& value) {
+  if (value.empty()) return;
+  const std::string lead = Cat(name, "=");
+  std::erase_if(environment, [&](const std::string& entry) { return entry.starts_with(lead); });
+  environment.push_back(lead + value);
+}
+
+std::vector<char*> PointersTo(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
+std::atomic<pid_t> running_program = 0;
+
+// A terminal sends its signals to the program too. Those from a process are meant for it.
+void PassSignalsOn() {
+  struct sigaction action{};
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  action.sa_sigaction = [](int number, siginfo_t* info, void*) {
+    const pid_t program = running_program;
+    if (program > 0 && info->si_code == SI_USER && info->si_pid != program) kill(program, number);
+  };
+  for (const int number : {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
+    sigaction(number, &action, nullptr);
+  }
+}
+
+// Gives an errno value, or 0.
+int StartProgram(std::vector<std::string> words, std::vector<std::string> environment) {
+  sigset_t ignored_here;
+  sigemptyset(&ignored_here);
+  sigaddset(&ignored_here, SIGXFSZ);
+  sigaddset(&ignored_here, SIGPIPE);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigdefault(&attributes, &ignored_here);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+  std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, there would be no status to wait for.
+  pid_t program = 0;
+  const int failure = posix_spawnp(&program, words.front().c_str(), nullptr, &attributes,
+                                   PointersTo(words).data(), PointersTo(environment).data());
+  posix_spawnattr_destroy(&attributes);
+  if (failure == 0) running_program = program;
+  return failure;
+}
+
+}  // namespace
+
+std::string DaemonProgram() {
+  std::error_code error;
+  const auto beside =
+      std::filesystem::read_symlink("/proc/self/exe", error).replace_filename("gemmd");
+  return !error && std::filesystem::exists(beside, error) ? beside.native() : "gemmd";
+}
+
+ExitStatus RunProgram(const Arguments& arguments) {
+  if (arguments.program.empty()) Refuse("name a program, as in gemm-client run -- python analysis.py");
+  if (arguments.json) Refuse("run has no --json: standard output is the program's");
+  const std::string preload = FindPreload();
+  ClientOptions options = arguments.client;
+  options.private_daemon = DaemonProgram();
+  const Client client(options);
+  const std::optional<std::string> private_address = client.PrivateAddress();
+  const CountsFile file;
+
+  std::vector<std::string> environment = arguments.environment;
+  const char* const earlier = std::getenv("LD_PRELOAD");  // A sanitizer's must come first.
+  SetVariable(environment, "LD_PRELOAD", earlier != nullptr ? Cat(earlier, ":", preload) : preload);
+  SetVariable(environment, blas::kCountsVariable, fs::absolute(file.path()).string());
+  SetVariable(environment, "GEMM_SERVER", private_address.value_or(options.server));
+  for (const auto& [name, path] : {std::pair{"GEMM_TLS_CA", options.tls_ca},
+                                   {"GEMM_TLS_CERT", options.tls_cert},
+                                   {"GEMM_TLS_KEY", options.tls_key},
+                                   {"GEMM_TOKEN_FILE", options.token_file}}) {
+    if (!path.empty()) SetVariable(environment, name, fs::absolute(path).string());
+  }
+  if (const int failure = StartProgram(arguments.program, environment)) {
+    Say(Cat("cannot run ", Quote(arguments.program.front()), ": ", SystemMessage(failure)));
+    return static_cast<ExitStatus>(failure == ENOENT ? kNoSuchProgram : kNotRunnable);
+  }
+  PassSignalsOn();
+  int status = 0;
+  while (waitpid(running_program, &status, 0) < 0 && errno == EINTR) {
+  }
+  running_program = 0;
+
+  const bool saw_calls = file.counts().Total() > 0;
+  file.counts().PrintAndClear();
+  if (!saw_calls) {
+    Say("the program made no BLAS or LAPACK call that gemmd can take. Usually it has no "
+        "matrix-matrix work, or has its BLAS linked in statically, or looks its routines up by "
+        "itself, as Julia and MATLAB do");
+  }
+  return static_cast<ExitStatus>(WIFEXITED(status) ? WEXITSTATUS(status)
+                                                   : kSignalled + WTERMSIG(status));
+}
+
+}  // namespace gemm

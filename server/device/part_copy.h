@@ -1,0 +1,49 @@
+// The one elementwise operation of the routines, shared by the CPU's loop and the CUDA kernel.
+#pragma once
+
+#include <cmath>
+
+#include "common/matrix/part.h"
+#include "server/device/elementwise.h"
+
+namespace gemm {
+
+/// Converts, transposes, scales and clears. `to` is column-major. `from` has its shape, and is
+/// either the same tile, or apart from it, or absent, which stands for zeros.
+struct PartCopy {
+  Tile to;
+  Tile from{};
+  Part part{};  ///< The rest becomes what it stands for in a triangular matrix.
+  bool keeps_rest = false;
+  bool conjugate = false;
+  int exponent = 0;  ///< Of a power of two to multiply by.
+  Tile factors{};    ///< More to multiply by, broadcast to the shape.
+};
+
+template <class Value>
+GEMM_HOST_DEVICE void CopyPartElement(const PartCopy& op, const Shape& at) {
+  const auto load = [&](const Tile& tile) {
+    return LoadElement<Value>(tile.view.type, tile.base, tile.view.Index(at));
+  };
+  const auto [begin, end] = op.part.RowsOf(at.cols, op.to.view.shape.rows);
+  const bool inside = at.rows >= begin && at.rows < end;
+  if (!inside && op.keeps_rest) return;
+  const Part::Diagonal diagonal = at.rows == at.cols ? op.part.diagonal : Part::Diagonal::kAny;
+  Value value = Convert<Value>(diagonal == Part::Diagonal::kUnit ? 1 : 0);
+  if (inside && op.from) {
+    value = load(op.from);
+    if constexpr (kIsComplex<Value>) {
+      if (diagonal == Part::Diagonal::kReal) value.imag = 0;
+      if (op.conjugate) value.imag = -value.imag;
+      if (op.exponent != 0) {
+        value = {std::ldexp(value.real, op.exponent), std::ldexp(value.imag, op.exponent)};
+      }
+    } else if constexpr (std::is_floating_point_v<Value>) {
+      if (op.exponent != 0) value = std::ldexp(value, op.exponent);
+    }
+    if (op.factors) value = Times(load(op.factors), value);
+  }
+  reinterpret_cast<Value*>(op.to.base)[op.to.view.Index(at)] = value;
+}
+
+}  // namespace gemm
