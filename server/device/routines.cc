@@ -272,7 +272,15 @@ class RoutineRun {
   }
 
   int64_t Potrf() {
-    return IsEmpty(in_[0]) ? 0 : library_.Potrf(settings_.triangle, in_[0], space_);
+    const Tile& a = in_[0];
+    const int64_t n = RowsOf(a);
+    const int64_t info = n == 0 ? 0 : library_.Potrf(settings_.triangle, a, space_);
+    if (info == 0) return 0;
+    // What was worked out before the failure stays. cuSOLVER fills the rest with NaN.
+    Copy({a.Block({0, info - 1, info - 1}, {1, 1, 1})});
+    Copy({a.Block({0, info, 0}, {1, n - info, n})});
+    Copy({a.Block({0, 0, info}, {1, n, n - info})});
+    return info;
   }
 
   void Potrs() {

@@ -7,7 +7,7 @@ import subprocess
 import numpy
 import pytest
 
-from daemons import eventually, python, run
+from daemons import BACKEND, eventually, python, run
 from preload import counts, preloaded, routines, warnings_in
 from relay import Relay
 
@@ -320,7 +320,7 @@ printf("%.15g ", sum(h(:)), sum(x(1:120, :) \\ ones(120, 1)), sum(inv(h)(:)), su
     ids=["R", "Octave"],
 )
 def test_other_languages_agree_with_themselves(daemon, command, stems):
-    if os.environ.get("GEMM_TEST_REQUIRE_GPU") and not shutil.which(command[0]):
+    if BACKEND == "cuda" and not shutil.which(command[0]):
         pytest.skip(f"{command[0]} is not installed")
     ended = run(command, preloaded(daemon.address))
     unaided = list(map(float, run(command).stdout.split()))
