@@ -20,7 +20,14 @@ from workloads import LARGE, SMALL, SVD
 
 # The least that each ratio must be.
 MEAN_TARGET, WORST_TARGET, SVD_TARGET = 2.7, 0.95, 4.0
-CALL_TARGETS = {"dsyrk": 2.5, "dtrsm": 2.5, "dpotrf": 2.5, "inversion": 2.5, "dgesv": 1.2, "dsyevd": 1.2}
+CALL_TARGETS = {
+    "dsyrk": 2.5,
+    "dtrsm": 2.5,
+    "dpotrf": 2.5,
+    "inversion": 2.5,
+    "dgesv": 1.2,
+    "dsyevd": 1.2,
+}
 SMALL_RUNS = 3
 
 
@@ -46,7 +53,9 @@ class Bench:
             [self._lines(aided, "workloads.py", name, self._shrink)[0] for aided in (False, True)]
             for _ in range(SMALL_RUNS if name in SMALL else 1)
         ]
-        alone, aided = (min(side, key=lambda run: float(run[0])) for side in zip(*runs, strict=True))
+        alone, aided = (
+            min(side, key=lambda run: float(run[0])) for side in zip(*runs, strict=True)
+        )
         return compare(name, "alone", alone, aided)
 
     def calls(self) -> Iterator[tuple[str, float, float]]:
@@ -59,7 +68,10 @@ class Bench:
 
 def compare(name: str, peer: str, theirs: list[str], ours: list[str]) -> float:
     (before, expected), (after, found) = map(float, theirs), map(float, ours)
-    print(f"{name:17} {peer} {before:7.3f} s, gemmd {after:7.3f} s: {before / after:5.2f}x", flush=True)
+    print(
+        f"{name:17} {peer} {before:7.3f} s, gemmd {after:7.3f} s: {before / after:5.2f}x",
+        flush=True,
+    )
     if not math.isclose(found, expected, rel_tol=1e-7):
         sys.exit(f"{name}: the result is {found}, but should be {expected}")
     return before / after

@@ -47,21 +47,47 @@ LARGE = {
     "matmul": Workload(8000, 8000, "numpy", lambda _, x: x @ x),
     "chain": Workload(5000, 5000, "numpy.linalg", lambda la, x: la.matrix_power(x / 70, 13)),
     "covariance": Workload(40000, 4000, "numpy", lambda np, x: np.cov(x, rowvar=False)),
-    "cosine": Workload(16000, 2048, "sklearn.metrics.pairwise", lambda sk, x: sk.cosine_similarity(x)),
-    "solve": Workload(10000, 10000, "numpy.linalg", lambda la, x: la.solve(x, x[::-1, :8].copy() + 1)),
+    "cosine": Workload(
+        16000, 2048, "sklearn.metrics.pairwise", lambda sk, x: sk.cosine_similarity(x)
+    ),
+    "solve": Workload(
+        10000, 10000, "numpy.linalg", lambda la, x: la.solve(x, x[::-1, :8].copy() + 1)
+    ),
     "inverse": Workload(6000, 6000, "numpy.linalg", lambda la, x: la.inv(x)),
     "expm": Workload(4000, 4000, "scipy.linalg", lambda la, x: la.expm(x / 10)),
     "qr": Workload(12000, 3000, "numpy.linalg", lambda la, x: la.qr(x).R),
-    "ridge": Workload(50000, 4000, "sklearn.linear_model", lambda sk, x: sk.Ridge().fit(x, x[:, 0] * x[:, 1]).coef_),
-    "pca": Workload(40000, 4000, "sklearn.decomposition", lambda sk, x: sk.PCA(svd_solver="covariance_eigh").fit(x).explained_variance_),
-    "kernel-ridge": Workload(12000, 512, "sklearn.kernel_ridge", lambda sk, x: sk.KernelRidge(kernel="linear").fit(x, x[:, 0] ** 2).dual_coef_),
+    "ridge": Workload(
+        50000,
+        4000,
+        "sklearn.linear_model",
+        lambda sk, x: sk.Ridge().fit(x, x[:, 0] * x[:, 1]).coef_,
+    ),
+    "pca": Workload(
+        40000,
+        4000,
+        "sklearn.decomposition",
+        lambda sk, x: sk.PCA(svd_solver="covariance_eigh").fit(x).explained_variance_,
+    ),
+    "kernel-ridge": Workload(
+        12000,
+        512,
+        "sklearn.kernel_ridge",
+        lambda sk, x: sk.KernelRidge(kernel="linear").fit(x, x[:, 0] ** 2).dual_coef_,
+    ),
     "gaussian-process": Workload(8000, 2, "sklearn.gaussian_process", gaussian_process),
 }
 
 # These make many small calls, and must not get slower.
 SMALL = {
-    "kmeans": Workload(100000, 256, "sklearn.cluster", lambda sk, x: sk.KMeans(1000, init="random", max_iter=10, random_state=0).fit(x).inertia_),
-    "neighbours": Workload(40000, 256, "sklearn.neighbors", lambda sk, x: sk.NearestNeighbors().fit(x).kneighbors(x)[0]),
+    "kmeans": Workload(
+        100000,
+        256,
+        "sklearn.cluster",
+        lambda sk, x: sk.KMeans(1000, init="random", max_iter=10, random_state=0).fit(x).inertia_,
+    ),
+    "neighbours": Workload(
+        40000, 256, "sklearn.neighbors", lambda sk, x: sk.NearestNeighbors().fit(x).kneighbors(x)[0]
+    ),
     "mlp": Workload(4000, 784, "sklearn.neural_network", perceptron),
     "small-solves": Workload(100000, 16, "numpy.linalg", small_solves),
 }

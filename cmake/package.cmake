@@ -14,6 +14,16 @@ if(GEMM_DAEMON)
   set(CPACK_PACKAGE_NAME gemmd)
   set(CPACK_PACKAGE_DESCRIPTION "The daemon and its systemd unit,\n${clients}.")
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "systemd | systemd-standalone-sysusers | systemd-sysusers")
+  if(GEMM_HAS_CUDA)
+    # NVIDIA's names for them, and then Debian's. Without them the daemon still runs, on the CPU.
+    set(toolkit "${CUDAToolkit_VERSION_MAJOR}-${CUDAToolkit_VERSION_MINOR}")
+    math(EXPR cusolver "${CUDAToolkit_VERSION_MAJOR} - 1")
+    string(JOIN ", " CPACK_DEBIAN_PACKAGE_RECOMMENDS
+      "libcublas-${toolkit} | libcublas${CUDAToolkit_VERSION_MAJOR}"
+      "libcusolver-${toolkit} | libcusolver${cusolver}"
+      "libcusparse-${toolkit} | libcusparse12"
+      "libnvjitlink-${toolkit} | libnvjitlink${CUDAToolkit_VERSION_MAJOR}")
+  endif()
   foreach(field PROVIDES CONFLICTS REPLACES)
     set(CPACK_DEBIAN_PACKAGE_${field} gemm-client)
   endforeach()

@@ -117,7 +117,7 @@ multiplies() {
 check_contents() {
   local bytes loaded
   bytes=$(du -sb "$rootfs/" | cut -f 1)
-  ((bytes < 1200000000)) || fail "the image has $bytes bytes"
+  ((bytes < 1700000000)) || fail "the image has $bytes bytes"
   ok "$((bytes / 1000000)) MB unpacked, $(($(du -sb "$rootfs/opt/gemmd" | cut -f 1) / 1000000)) MB of it in /opt/gemmd"
 
   [[ $uid =~ ^[1-9][0-9]*$ && $(inside id -u) == "$uid" ]] || fail "the user is \"$uid\""
@@ -126,9 +126,10 @@ check_contents() {
   loaded=$(inside sh -c 'ldd /opt/gemmd/bin/* /opt/gemmd/lib/*')
   ! grep 'not found' <<<"$loaded" || fail "libraries are missing"
   grep -qxF /opt/gemmd/lib/libcublasLt.so.13: <<<"$loaded" || fail "cuBLAS is missing"
+  grep -qxF /opt/gemmd/lib/libcusolver.so.12: <<<"$loaded" || fail "cuSOLVER is missing"
   grep -q cublasLtMatmul "$rootfs/opt/gemmd/bin/gemmd" || fail "gemmd is built without CUDA"
-  ls "$rootfs"/opt/gemmd/licenses/{libcublas-13.3.0.5-*,libgrpc-1.83.*}/* >/dev/null
-  ok "no library is missing, and it has cuBLAS 13.3.0.5 and gRPC 1.83 with their licences"
+  ls "$rootfs"/opt/gemmd/licenses/{libcublas-13.3.0.5-*,libcusolver-12.*,libgrpc-1.83.*}/* >/dev/null
+  ok "no library is missing, and it has cuBLAS 13.3.0.5, cuSOLVER and gRPC 1.83 with their licences"
 
   ! find "$rootfs/" -regextype posix-extended -not -type d -regex \
     '.*(/|-linux-gnu-)(cc|cc1|cc1plus|gcc|[gc]\+\+|clang|nvcc|ptxas|cmake|micromamba)' -executable |

@@ -76,6 +76,11 @@ check_deb() {
   install_deb
   expect "the .deb's gemm-client" inside gemm-client multiply "[1 2; 3 4]" "[5; 6]"
 
+  expect "the .deb's run" inside GEMM_BLAS_MIN_FLOPS=0 gemm-client run python3 -c \
+    'import numpy; print(*map(int, numpy.linalg.solve(2 * numpy.eye(2), [34, 78])))' 2>"$tmp/log"
+  grep -q '^dgesv 1 sent' "$tmp/log" || fail "$(<"$tmp/log")"
+  dpkg-deb --field dist/gemmd_*.deb Recommends | grep -q libcusolver || fail "it does not bring cuSOLVER"
+
   inside id gemmd >/dev/null
   inside test -f /etc/gemmd/gemmd.conf -a -f /usr/lib/systemd/system/gemmd.service
   inside install -d -o gemmd /run/gemmd

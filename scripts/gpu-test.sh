@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
 # Runs the tests that need a GPU, and fails if there is none.
 #
-#   scripts/gpu-test.sh [tests] [clients] [huge] [sanitizer] [bench] [capped] [soak]     (default: all)
+#   scripts/gpu-test.sh [tests] [clients] [huge] [sanitizer] [bench] [unchanged] [capped] [soak]
+#   (default: all)
 #
 # tests      the product tests, in the engine and through a real gemmd
 # clients    the tests of Python, the BLAS and Octave, on the GPU
-# huge       the cases of several GiB, and every shape in bench/shapes.csv, through gemmd
+# huge       the cases of several GiB, every shape in bench/shapes.csv, and netlib's LAPACK testers in full
 # sanitizer  the small cases under compute-sanitizer
 # bench      gemmd against its peers; the figures go to GEMM_BENCH_OUT, or build/compare.json
+# unchanged  ordinary programs with and without the drop-in BLAS
 # capped     a product larger than the device's budget, and urgent products beside it
 # soak       64 clients for two minutes
 #
@@ -41,7 +43,8 @@ run() {
     huge)
       GEMM_TEST_HUGE=1 "$bin/core_tests" --gtest_filter='*Gpu*Huge*:*Huge*Gpu*' &&
         GEMM_TEST_HUGE=1 "$bin/service_tests" --gtest_filter='*Huge*Gpu*' &&
-        GEMM_TEST_HUGE=1 run_pytest tests/client/python/matmul_test.py -k huge
+        GEMM_TEST_HUGE=1 run_pytest tests/client/python/matmul_test.py -k huge &&
+        GEMM_TEST_HUGE=1 run_pytest tests/client/blas/netlib_test.py -k lapacks
       ;;
     sanitizer)
       # The race check takes the types that reach our shared-memory kernels and not cuBLAS, whose
@@ -51,13 +54,14 @@ run() {
         sanitize memcheck core_tests 'SweepTest*/EngineGpuInPlanes_*'
       ;;
     bench) mkdir -p build && bench/compare.py --out "${GEMM_BENCH_OUT:-build/compare.json}" ;;
+    unchanged) bench/unchanged.py ;;
     capped) GEMMD_BACKEND=cuda "$bin/capped_bench" ;;
     soak) "$bin/soak" --seconds 120 -- --backend cuda ;;
-    *) echo "gpu-test.sh: $1 is not tests, clients, huge, sanitizer, bench, capped or soak" >&2 && exit 2 ;;
+    *) echo "gpu-test.sh: $1 is not tests, clients, huge, sanitizer, bench, unchanged, capped or soak" >&2 && exit 2 ;;
   esac
 }
 
-(($# > 0)) || set -- tests clients huge sanitizer bench capped soak
+(($# > 0)) || set -- tests clients huge sanitizer bench unchanged capped soak
 failed=()
 for part in "$@"; do
   echo "== $part"

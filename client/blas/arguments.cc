@@ -141,7 +141,8 @@ void Arguments::Store(Role role, int64_t value) const {
   if (form_.real_type() == ElementType::kF64) {
     store(static_cast<double>(value));
   } else {  // Rounded up, so that it is enough.
-    const int dropped = std::max(static_cast<int>(std::bit_width(static_cast<Word>(value))) - 24, 0);
+    const int dropped =
+        std::max(static_cast<int>(std::bit_width(static_cast<Word>(value))) - 24, 0);
     store(static_cast<float>((((value - 1) >> dropped) + 1) << dropped));
   }
 }

@@ -14,8 +14,8 @@ namespace gemm::blas {
 
 enum class Interface { kFortran, kCblas };
 
-/// x86-64 and AArch64 pass floating-point numbers apart from all else, which takes one word each. So
-/// this type fits every routine: CBLAS's real factors are the bits of the first two arguments.
+/// x86-64 and AArch64 pass floating-point numbers apart from all else, which takes one word each.
+/// So this type fits every routine: CBLAS's real factors are the bits of the first two arguments.
 using Word = uint64_t;
 using AnyRoutine = Word (*)(double, double, Word, ...);
 

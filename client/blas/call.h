@@ -87,9 +87,9 @@ struct Alternative {
 
 using Cause = std::array<char, 512>;
 
-/// The sender's entry point, for a call whose arguments are valid. Unless it is sent, its inputs are
-/// as they were, though its other outputs may have been written. `cause` is set if gemmd refused it
-/// or failed. Without an `alternative`, it is sent whatever its values.
+/// The sender's entry point, for a call whose arguments are valid. Unless it is sent, its inputs
+/// are as they were, though its other outputs may have been written. `cause` is set if gemmd
+/// refused it or failed. Without an `alternative`, it is sent whatever its values.
 extern "C" Outcome GemmBlasSend(const Call& call, const Alternative* alternative,
                                 Cause& cause) noexcept;
 

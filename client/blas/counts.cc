@@ -41,7 +41,8 @@ Counts* MapCountsOfRun() {
   const bool fits = read(file, &mark, sizeof mark) == sizeof mark && mark == Counts::kMark &&
                     lseek(file, 0, SEEK_END) == sizeof(Counts);
   void* const memory =
-      fits ? mmap(nullptr, sizeof(Counts), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+      fits ? mmap(nullptr, sizeof(Counts), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+           : MAP_FAILED;
   close(file);
   return memory != MAP_FAILED ? static_cast<Counts*>(memory) : nullptr;
 }

@@ -38,8 +38,10 @@ class Describer {
     n_ = Extent(kN);
     k_ = Extent(kK);
     arguments_.form().is_lapack() ? DescribeLapack() : DescribeBlas();
-    call_.flops = call_.routine ? FlopsOf(*call_.routine, {in_[0].rows, in_[0].cols, other_.rows, other_.cols})
-                                : 2 * static_cast<double>(m_) * static_cast<double>(n_) * static_cast<double>(k_);
+    call_.flops =
+        call_.routine
+            ? FlopsOf(*call_.routine, {in_[0].rows, in_[0].cols, other_.rows, other_.cols})
+            : 2 * static_cast<double>(m_) * static_cast<double>(n_) * static_cast<double>(k_);
     if (is_complex_) call_.flops *= 4;
   }
 
@@ -115,7 +117,8 @@ class Describer {
   }
 
   Part Half() const {
-    return Part::Of(call_.triangle, call_.unit_diagonal ? Part::Diagonal::kUnit : Part::Diagonal::kAny);
+    return Part::Of(call_.triangle,
+                    call_.unit_diagonal ? Part::Diagonal::kUnit : Part::Diagonal::kAny);
   }
 
   void DescribeBlas() {

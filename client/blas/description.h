@@ -18,7 +18,8 @@ struct Description {
   explicit Description(Arguments& arguments);
 
   Call call;  ///< It has addresses inside `arguments`.
-  std::array<int64_t, kWorkspaces.size()> workspaces{1, 1, 1};  ///< The sizes that LAPACK documents.
+  std::array<int64_t, kWorkspaces.size()> workspaces{1, 1,
+                                                     1};  ///< The sizes that LAPACK documents.
   bool less_may_do = false;  ///< LAPACK takes a smaller `work` for some shapes.
 };
 

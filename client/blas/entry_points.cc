@@ -10,18 +10,18 @@ namespace gemm::blas {
 
 // NOLINTBEGIN(bugprone-macro-parentheses,misc-use-internal-linkage,modernize-avoid-variadic-functions)
 
-#define GEMM_ROUTINE(symbol, name, interface)                                                     \
-  extern "C" {                                                                                    \
-  [[gnu::used]] constinit OwnRoutine own_##symbol(#symbol, Form::Of(#name));                      \
-  [[gnu::used]] Word serve_##symbol(double alpha, double beta, Word first, ...) {                 \
-    va_list rest;                                                                                 \
-    va_start(rest, first);                                                                        \
-    const Word result = Serve(own_##symbol, Interface::interface, __builtin_return_address(0),    \
-                              {alpha, beta}, first, rest);                                        \
-    va_end(rest);                                                                                 \
-    return result;                                                                                \
-  }                                                                                               \
-  }                                                                                               \
+#define GEMM_ROUTINE(symbol, name, interface)                                                  \
+  extern "C" {                                                                                 \
+  [[gnu::used]] constinit OwnRoutine own_##symbol(#symbol, Form::Of(#name));                   \
+  [[gnu::used]] Word serve_##symbol(double alpha, double beta, Word first, ...) {              \
+    va_list rest;                                                                              \
+    va_start(rest, first);                                                                     \
+    const Word result = Serve(own_##symbol, Interface::interface, __builtin_return_address(0), \
+                              {alpha, beta}, first, rest);                                     \
+    va_end(rest);                                                                              \
+    return result;                                                                             \
+  }                                                                                            \
+  }                                                                                            \
   GEMM_EXPORT(symbol, own_##symbol, serve_##symbol)
 
 // These are the likeliest names for a program's own function, which only a jump can reach.
@@ -33,12 +33,12 @@ namespace gemm::blas {
 
 // "64_" ends OpenBLAS's names with 64-bit integers, and "_64" those of the reference and of MKL.
 // "scipy_" begins those in NumPy's and SciPy's wheels.
-#define GEMM_FORTRAN_NAMES(name)                 \
-  GEMM_UNDECORATED(name, name)                   \
-  GEMM_UNDECORATED(name##_64, name)              \
-  GEMM_ROUTINE(name##_, name, kFortran)          \
-  GEMM_ROUTINE(name##_64_, name, kFortran)       \
-  GEMM_ROUTINE(scipy_##name##_, name, kFortran)  \
+#define GEMM_FORTRAN_NAMES(name)                \
+  GEMM_UNDECORATED(name, name)                  \
+  GEMM_UNDECORATED(name##_64, name)             \
+  GEMM_ROUTINE(name##_, name, kFortran)         \
+  GEMM_ROUTINE(name##_64_, name, kFortran)      \
+  GEMM_ROUTINE(scipy_##name##_, name, kFortran) \
   GEMM_ROUTINE(scipy_##name##_64_, name, kFortran)
 
 #define GEMM_BLAS_NAMES(name)                    \

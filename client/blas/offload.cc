@@ -88,14 +88,16 @@ Outcome Send(const Call& call, const Alternative* alternative, Cause& cause) {
 
 // Unless it is sent, the call can be repeated.
 Outcome TrySending(const Call& call, const OwnRoutine& name, const void* routine) {
-  if (call.flops < min_flops) return has_threshold ? Outcome::kBelowThreshold : Outcome::kFasterHere;
+  if (call.flops < min_flops)
+    return has_threshold ? Outcome::kBelowThreshold : Outcome::kFasterHere;
   FloatEnvironment environment;
   if (!environment.is_ordinary()) return Outcome::kMode;
   const int64_t began = Nanoseconds();
   if (began < resting_until) return Outcome::kFailed;
-  const Alternative alternative{routine, !has_threshold, &name, [](const Alternative& same) {
-                                  return static_cast<const OwnRoutine*>(same.context)->LibraryOf(same.routine);
-                                }};
+  const Alternative alternative{
+      routine, !has_threshold, &name, [](const Alternative& same) {
+        return static_cast<const OwnRoutine*>(same.context)->LibraryOf(same.routine);
+      }};
   Cause cause{};
   const Outcome outcome = Send(call, &alternative, cause);
   if (outcome == Outcome::kRounded) environment.RaiseInexact();
@@ -117,7 +119,8 @@ Outcome TrySending(const Call& call, const OwnRoutine& name, const void* routine
 Outcome SendOrExit(const Call& call) {
   const FloatEnvironment environment;
   Cause cause{"gemmd rounds to nearest, but this thread has another rounding mode"};
-  if (environment.rounds_to_nearest() && WasSent(Send(call, nullptr, cause))) return Outcome::kRounded;
+  if (environment.rounds_to_nearest() && WasSent(Send(call, nullptr, cause)))
+    return Outcome::kRounded;
   std::fprintf(stderr, "gemm_blas: %s; and the program has no BLAS of its own\n", cause.data());
   std::exit(1);
 }

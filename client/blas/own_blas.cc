@@ -80,9 +80,11 @@ Integers IntegersOf(const void* routine, const Spelling& name) {
     if (ilaver != nullptr) return ProbeLapack(ilaver);
   }
   const void* const gemm = name.FindSibling(routine, "", "gemm");
-  if (gemm == nullptr || name.FindSibling(routine, "", "trsm") == nullptr) return Integers::kUnknown;
+  if (gemm == nullptr || name.FindSibling(routine, "", "trsm") == nullptr)
+    return Integers::kUnknown;
   if (name.says_64()) return Integers::k64;
-  if (void* const amax = name.FindSibling(routine, "i", "amax")) return Probe(amax, name.is_cblas());
+  if (void* const amax = name.FindSibling(routine, "i", "amax"))
+    return Probe(amax, name.is_cblas());
   // PyTorch has only a part of MKL, whose two routines are one if both have 64-bit integers.
   const void* const wide = name.FindSibling(routine, "", "gemm_64");
   if (wide == nullptr) return Integers::kUnknown;
@@ -206,8 +208,10 @@ OwnLibrary OwnRoutine::LibraryOf(const void* routine) const {
   fortran.prefix = name.prefix.starts_with("scipy_") ? "scipy_" : "";
   fortran.suffix = name.says_64() ? "_64_" : "_";
   OwnLibrary library{find(fortran.Sibling("", "gemm", letter).data())};
-  if (library.gemm == nullptr) library.gemm = dlsym(RTLD_NEXT, fortran.Sibling("", "gemm", letter).data());
-  if (library.gemm == nullptr) library = {find(name.Sibling("", "gemm", letter).data()), name.is_cblas()};
+  if (library.gemm == nullptr)
+    library.gemm = dlsym(RTLD_NEXT, fortran.Sibling("", "gemm", letter).data());
+  if (library.gemm == nullptr)
+    library = {find(name.Sibling("", "gemm", letter).data()), name.is_cblas()};
   fortran.suffix = name.says_64() ? "64_" : "";
   void* threads = find(fortran.Sibling("", "openblas_get_num_threads", '\0').data());
   if (threads == nullptr) threads = find("MKL_Get_Max_Threads");

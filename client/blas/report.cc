@@ -28,7 +28,8 @@ class ReportLine {
   // Whole numbers print alike in every locale.
   void AddTime(const char* before, int64_t nanoseconds, const char* after) {
     const int64_t milliseconds = nanoseconds / 1'000'000;
-    Add("%s%" PRId64 ".%03" PRId64 " s %s", before, milliseconds / 1000, milliseconds % 1000, after);
+    Add("%s%" PRId64 ".%03" PRId64 " s %s", before, milliseconds / 1000, milliseconds % 1000,
+        after);
   }
 
   void Print() const { std::fprintf(stderr, "%s\n", text_.data()); }
@@ -48,7 +49,8 @@ void PrintForm(Form form, Counts::OfForm& counts) {
   }
   if (sent + kept == 0) return;
   ReportLine line;
-  line.Add("%c%s %" PRId64 " sent, %" PRId64 " kept", form.letter(), form.stem().data(), sent, kept);
+  line.Add("%c%s %" PRId64 " sent, %" PRId64 " kept", form.letter(), form.stem().data(), sent,
+           kept);
   if (sent > 0) line.AddTime("; ", counts.sent_ns.exchange(0), "through gemmd");
   if (kept > 0) line.AddTime("; ", counts.kept_ns.exchange(0), "here");
   const char* separator = ":";

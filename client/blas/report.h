@@ -1,4 +1,5 @@
-// What became of a program's calls. The preloaded library counts, and it or `gemm-client run` prints.
+// What became of a program's calls. The preloaded library counts, and it or `gemm-client run`
+// prints.
 #pragma once
 
 #include <array>

@@ -15,17 +15,52 @@ namespace gemm::blas {
 
 /// What an argument means. Some have several names in LAPACK.
 enum class Role : uint8_t {
-  kUplo, kSide, kTrans, kTransB, kDiag, kJob, kJobVt, kRange, kM, kN, kK, kAlpha, kBeta, kA, kLda,
-  kB, kLdb, kC, kLdc, kPivots, kTau, kValues, kVl, kVu, kIl, kIu, kAbsTol, kFound, kSupport, kRcond,
-  kWork, kLwork, kRwork, kLrwork, kIwork, kLiwork, kInfo,
+  kUplo,
+  kSide,
+  kTrans,
+  kTransB,
+  kDiag,
+  kJob,
+  kJobVt,
+  kRange,
+  kM,
+  kN,
+  kK,
+  kAlpha,
+  kBeta,
+  kA,
+  kLda,
+  kB,
+  kLdb,
+  kC,
+  kLdc,
+  kPivots,
+  kTau,
+  kValues,
+  kVl,
+  kVu,
+  kIl,
+  kIu,
+  kAbsTol,
+  kFound,
+  kSupport,
+  kRcond,
+  kWork,
+  kLwork,
+  kRwork,
+  kLrwork,
+  kIwork,
+  kLiwork,
+  kInfo,
 };
 
 /// In the order of the enum, each with a space at both ends.
 inline constexpr std::array<std::string_view, 37> kRoleNames = {
-    " uplo ", " side ", " trans ", " transb ", " diag ", " jobz jobu ", " jobvt ", " range ", " m ",
-    " n ", " k nrhs ", " alpha ", " beta ", " a ", " lda ", " b u z ", " ldb ldu ldz ", " c vt ",
-    " ldc ldvt ", " ipiv ", " tau ", " w s ", " vl ", " vu ", " il ", " iu ", " abstol ",
-    " found rank ", " isuppz ", " rcond ", " work ", " lwork ", " rwork ", " lrwork ", " iwork ",
+    " uplo ",   " side ",  " trans ",       " transb ", " diag ",     " jobz jobu ", " jobvt ",
+    " range ",  " m ",     " n ",           " k nrhs ", " alpha ",    " beta ",      " a ",
+    " lda ",    " b u z ", " ldb ldu ldz ", " c vt ",   " ldc ldvt ", " ipiv ",      " tau ",
+    " w s ",    " vl ",    " vu ",          " il ",     " iu ",       " abstol ",    " found rank ",
+    " isuppz ", " rcond ", " work ",        " lwork ",  " rwork ",    " lrwork ",    " iwork ",
     " liwork ", " info "};
 
 /// The arguments of a Fortran routine, less the hidden lengths of its letters.
@@ -40,7 +75,8 @@ struct Signature {
       if (!is_complex && name.ends_with("rwork")) continue;
       const auto has_it = [&](std::string_view all) {
         size_t at = all.find(name);
-        while (at != std::string_view::npos && (all[at - 1] != ' ' || all[at + name.size()] != ' ')) {
+        while (at != std::string_view::npos &&
+               (all[at - 1] != ' ' || all[at + name.size()] != ' ')) {
           at = all.find(name, at + 1);
         }
         return at != std::string_view::npos;
@@ -57,7 +93,9 @@ struct Signature {
 struct RoutineEntry {
   consteval RoutineEntry(std::string_view real, std::string_view complex,
                          std::optional<Routine> sent_as, std::string_view arguments)
-      : stems{real, complex}, routine(sent_as), signatures{{{arguments, false}, {arguments, true}}} {}
+      : stems{real, complex},
+        routine(sent_as),
+        signatures{{{arguments, false}, {arguments, true}}} {}
 
   std::array<std::string_view, 2> stems;  ///< Its names, less the letter of the type.
   std::optional<Routine> routine;         ///< Absent for gemm.
@@ -114,7 +152,9 @@ struct Form {
   constexpr char letter() const { return kTypeLetters[letter_index]; }
   constexpr std::string_view stem() const { return kEntries[entry].stems[letter_index / 2]; }
   constexpr std::optional<Routine> routine() const { return kEntries[entry].routine; }
-  constexpr const Signature& signature() const { return kEntries[entry].signatures[letter_index / 2]; }
+  constexpr const Signature& signature() const {
+    return kEntries[entry].signatures[letter_index / 2];
+  }
   constexpr bool is_lapack() const {
     return signature().positions[static_cast<size_t>(Role::kInfo)] != 0;
   }

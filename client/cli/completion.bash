@@ -34,6 +34,8 @@ _gemm_client() {
         words=$(cut -d ' ' -f 1 <<<"$flags")
       elif [[ -z $command ]]; then
         words=$commands
+      elif [[ $command == run ]]; then
+        compopt -o default -o bashdefault 2>/dev/null
       elif grep -qx Operands: <<<"$help"; then
         compopt -o default 2>/dev/null
       fi

@@ -188,7 +188,8 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
   CLI::App& rm = add("rm", RunRm, "Delete stored matrices, or the results of jobs");
   rm.add_option("NAME", arguments.to_remove, "@NAME or job:ID")->type_name("")->required();
 
-  CLI::App& run = add("run", RunProgram, "Run a program with its BLAS and LAPACK calls sent to gemmd");
+  CLI::App& run =
+      add("run", RunProgram, "Run a program with its BLAS and LAPACK calls sent to gemmd");
   run.add_option("PROGRAM", arguments.program, "The program and its arguments, after any options")
       ->type_name("");
 

@@ -13,7 +13,8 @@
 
 int main(int argc, char** argv) {
   gemm::Arguments arguments;
-  for (char* const* entry = environ; *entry != nullptr; ++entry) arguments.environment.emplace_back(*entry);
+  for (char* const* entry = environ; *entry != nullptr; ++entry)
+    arguments.environment.emplace_back(*entry);
   setenv("GRPC_VERBOSITY", "NONE", 0);  // Our messages say what gRPC would, in plainer words.
   std::signal(SIGXFSZ, SIG_IGN);        // The write then fails, and says why.
   gemm::EconomizeAddressSpace();

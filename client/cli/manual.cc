@@ -33,6 +33,8 @@ id=$(gemm-client submit x.npy @w --trans-b --activation relu)
 gemm-client multiply "job:$id" @w -o y.npy)"},
     {"wait", "Fetch the result, or exit with 3 after a minute", R"(
 gemm-client wait "$id" --for 1m -o d.npy)"},
+    {"run", "Speed up a script, and see which of its calls were sent", R"(
+gemm-client run -- python analysis.py)"},
     {"status", "Show a job to a script", R"(
 gemm-client status "$id" --json)"},
     {"cancel", "Stop a job", R"(
@@ -87,7 +89,7 @@ Section Environment() {
   return {"Environment",
           {{"GEMM_SERVER",
             "The default of --server. Without either it is your default socket, and if no daemon "
-            "is there, multiply starts one for itself."},
+            "is there, multiply and run start one for themselves."},
            {"GEMM_TLS_CA, GEMM_TLS_CERT, GEMM_TLS_KEY, GEMM_TOKEN_FILE",
             "The defaults of the flags with these names"}}};
 }

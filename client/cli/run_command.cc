@@ -32,7 +32,8 @@ std::string FindPreload() {
     const std::string path = (folder / relative / "libgemm_blas.so").lexically_normal().string();
     if (!fs::exists(path)) continue;
     if (path.find_first_of(" :") == std::string::npos) return path;
-    Fail(ErrorCode::kSystem, "LD_PRELOAD cannot hold a path with a space or a colon: ", Quote(path));
+    Fail(ErrorCode::kSystem,
+         "LD_PRELOAD cannot hold a path with a space or a colon: ", Quote(path));
   }
   Fail(ErrorCode::kSystem, "libgemm_blas.so is not installed in ",
        Quote((folder / GEMM_LIBRARIES_FROM_PROGRAMS).lexically_normal().string()));
@@ -51,8 +52,8 @@ class CountsFile {
     if (memory == MAP_FAILED) {
       const std::string cause = SystemMessage(errno);
       if (file.get() >= 0) unlink(path_.c_str());
-      Fail(ErrorCode::kSystem, "cannot write a file in ",
-           Quote(fs::temp_directory_path().string()), ": ", cause);
+      Fail(ErrorCode::kSystem, "cannot write a file in ", Quote(fs::temp_directory_path().string()),
+           ": ", cause);
     }
     counts_ = static_cast<blas::Counts*>(memory);
   }
@@ -130,7 +131,8 @@ std::string DaemonProgram() {
 }
 
 ExitStatus RunProgram(const Arguments& arguments) {
-  if (arguments.program.empty()) Refuse("name a program, as in gemm-client run -- python analysis.py");
+  if (arguments.program.empty())
+    Refuse("name a program, as in gemm-client run -- python analysis.py");
   if (arguments.json) Refuse("run has no --json: standard output is the program's");
   const std::string preload = FindPreload();
   ClientOptions options = arguments.client;

@@ -21,9 +21,9 @@ if(SKBUILD)
   add_custom_target(wheel DEPENDS _native)
   install(TARGETS _native LIBRARY DESTINATION gemm_client COMPONENT wheel)
   if(GEMM_DAEMON)
-    # Where NVIDIA's wheels have cuBLAS, for CUDA 13 and for 12.
+    # Where NVIDIA's wheels have cuBLAS and cuSOLVER, for CUDA 13 and for 12.
     set_target_properties(gemmd PROPERTIES BUILD_WITH_INSTALL_RPATH ON
-      INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cublas/lib")
+      INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cublas/lib;$ORIGIN/../nvidia/cusolver/lib")
     install(TARGETS gemmd RUNTIME DESTINATION gemm_client COMPONENT wheel)
     add_dependencies(wheel gemmd)
   endif()

@@ -57,7 +57,8 @@ class Packer {
 /// Writes a checked view as if it had no gaps.
 class Unpacker {
  public:
-  /// What lies outside `part` is dropped. Unless that is whole, the view is one column-major matrix.
+  /// What lies outside `part` is dropped. Unless that is whole, the view is one column-major
+  /// matrix.
   explicit Unpacker(const MutableView& view, Part part = {});
 
   int64_t size() const { return lines_.bytes(); }

@@ -110,7 +110,7 @@ class RoutineShaper {
 
   RoutineProblem Resolve() && {
     ResolveFactors();
-    routine() <= Routine::kTrsm && routine() >= Routine::kSyrk ? ShapeBlas() : ShapeLapack();
+    routine() <= Routine::kTrsm&& routine() >= Routine::kSyrk ? ShapeBlas() : ShapeLapack();
     ChooseOutputs();
     const Shape a = shape(0);
     problem_.flops = (IsComplex(type()) ? 4 : 1) *

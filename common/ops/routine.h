@@ -1,4 +1,5 @@
-// A request for a routine, and the one function that checks it, for the client and the daemon alike.
+// A request for a routine, and the one function that checks it, for the client and the daemon
+// alike.
 #pragma once
 
 #include <cstddef>

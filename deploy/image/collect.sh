@@ -11,10 +11,11 @@ shift
 mkdir -p "$out"/{bin,lib,licenses}
 cp "$@" "$out/bin"
 
-# ldd does not see cuBLASLt and NVRTC, which are opened by name.
+# ldd does not see cuBLAS, cuSOLVER and NVRTC, which are opened by name.
 libraries=$(
-  ldd "$@" "$CONDA_PREFIX"/lib/libcublasLt.so.13 | awk -v prefix="$CONDA_PREFIX/" 'index($3, prefix) == 1 { print $3 }'
-  ls "$CONDA_PREFIX"/lib/lib{cublasLt.so.13,nvrtc.so.13,nvrtc-builtins.so.13.2}
+  ldd "$@" "$CONDA_PREFIX"/lib/lib{cublasLt.so.13,cusolver.so.12} |
+    awk -v prefix="$CONDA_PREFIX/" 'index($3, prefix) == 1 { print $3 }'
+  ls "$CONDA_PREFIX"/lib/lib{cublasLt.so.13,cublas.so.13,cusolver.so.12,nvrtc.so.13,nvrtc-builtins.so.13.2}
 )
 # These are compiled in.
 records=$(ls "$CONDA_PREFIX"/conda-meta/{cli11,cuda-cudart-static,nlohmann_json}-[0-9]*.json)

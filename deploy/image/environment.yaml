@@ -15,6 +15,7 @@ dependencies:
   - cuda-cudart-static
   - cuda-nvcc
   - libcublas-dev=13.3.0.5
+  - libcusolver-dev=12.1.0.51
 
   - cli11
   - fmt

@@ -404,7 +404,8 @@ JobMessage FromProto(const v1::ComputeRequest& request) {
   if (request.routine() < 1 || request.routine() > kRoutines) {
     Refuse("routine is ", static_cast<int>(request.routine()), ", which is not a known value");
   }
-  if (std::max({request.inputs_size(), request.wanted_size(), request.outputs_size()}) > kMostMatrices) {
+  if (std::max({request.inputs_size(), request.wanted_size(), request.outputs_size()}) >
+      kMostMatrices) {
     Refuse("the request has more inputs or outputs than any routine");
   }
   RoutineSettings settings{

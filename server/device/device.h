@@ -88,8 +88,8 @@ class Device {
   virtual void Pin(std::span<std::byte> memory) = 0;
   virtual void Unpin(std::span<std::byte> memory) noexcept = 0;
 
-  /// The size of a RoutineStep's workspace. Thread-safe, and slow if it has to load a library. Throws
-  /// if it cannot, or if the library does not take such a problem.
+  /// The size of a RoutineStep's workspace. Thread-safe, and slow if it has to load a library.
+  /// Throws if it cannot, or if the library does not take such a problem.
   virtual int64_t WorkspaceBytes(const RoutineProblem& problem) = 0;
 
   /// Why the device can do no more work until the process restarts, if that is so. Thread-safe.

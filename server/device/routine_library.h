@@ -1,4 +1,5 @@
-// The few calls of the BLAS and LAPACK that a device supplies. routines.h builds all others on them.
+// The few calls of the BLAS and LAPACK that a device supplies. routines.h builds all others on
+// them.
 #pragma once
 
 #include <algorithm>
@@ -52,7 +53,9 @@ struct BlasCall {
   Scalar beta = 0;
   Tile c;
 
-  int64_t k() const { return transpose_a == Transpose::kNone ? a.view.shape.cols : a.view.shape.rows; }
+  int64_t k() const {
+    return transpose_a == Transpose::kNone ? a.view.shape.cols : a.view.shape.rows;
+  }
 };
 
 /// Tiles are column-major, on the device, and not empty. Pivots are i64. Calls take effect in their

@@ -16,7 +16,9 @@ constexpr Transpose kAdjoint = Transpose::kConjugateTranspose;
 
 bool IsEmpty(const Tile& tile) { return tile.view.shape.empty(); }
 
-Tile Corner(const Tile& tile, int64_t rows, int64_t cols) { return tile.Block({}, {1, rows, cols}); }
+Tile Corner(const Tile& tile, int64_t rows, int64_t cols) {
+  return tile.Block({}, {1, rows, cols});
+}
 
 // `vector` in each column of a matrix like `model`.
 Tile Spread(const Tile& vector, const Tile& model) {
@@ -402,7 +404,8 @@ class RoutineRun {
       const Tile tau = space_.Take(type(), least);
       a = ReduceToSquare(in_[0], tau);
       Ormqr(Side::kLeft, kAdjoint, in_[0], tau, b);
-      Copy({.to = rest, .from = b.Block({0, least, 0}, rest.view.shape), .exponent = exponents_[1]});
+      Copy(
+          {.to = rest, .from = b.Block({0, least, 0}, rest.view.shape), .exponent = exponents_[1]});
       if (!Skips(rest)) library_.SquareColumnNorms(out_[1], rest);
     }
     const Tile u = space_.Take(type(), least, least);

@@ -97,7 +97,8 @@ Steps RoutineSteps(const std::shared_ptr<const RoutineJob>& job,
   routine.problem = {job, &problem};
   std::vector<Step> steps;
   const auto add = [&](Queue queue, Operation operation, size_t matrix, int64_t after) {
-    steps.push_back({std::ssize(steps), queue, std::move(operation), {after, kNoStep}, matrix, true});
+    steps.push_back(
+        {std::ssize(steps), queue, std::move(operation), {after, kNoStep}, matrix, true});
   };
 
   for (size_t i = 0; i < problem.inputs.size(); ++i) {

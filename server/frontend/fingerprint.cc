@@ -88,8 +88,7 @@ size_t FingerprintOf(const MatrixEntry& matrix) {
   return OfMatrix(matrix.view(), matrix.Identity());
 }
 
-Fingerprint FingerprintOf(const wire::JobMessage& product, const Owner& owner,
-                          Holdings& holdings) {
+Fingerprint FingerprintOf(const wire::JobMessage& product, const Owner& owner, Holdings& holdings) {
   const std::string& caller = owner.caller;
   const wire::OutputMessage& output = product.outputs.front();
   const MatrixPtr named = output.name ? FindIfAny("@" + *output.name, caller, holdings) : nullptr;

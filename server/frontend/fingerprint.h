@@ -12,7 +12,6 @@ size_t FingerprintOf(const MatrixEntry& matrix);
 
 /// Tells products apart as far as a repeated request lets it: what is left of its timeout differs,
 /// as do the ids of matrices that were sent again, and its operands may have been deleted.
-Fingerprint FingerprintOf(const wire::JobMessage& product, const Owner& owner,
-                          Holdings& holdings);
+Fingerprint FingerprintOf(const wire::JobMessage& product, const Owner& owner, Holdings& holdings);
 
 }  // namespace gemm

@@ -129,7 +129,7 @@ class Frontend {
 
  private:
   JobResult::Output Collect(const Owner& owner, const wire::OutputMessage& output, MatrixPtr result,
- int64_t& inline_room);
+                            int64_t& inline_room);
   void WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply);
   MatrixInfo InfoOf(const MatrixEntry& matrix, const std::string& name) const;
 

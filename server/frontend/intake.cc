@@ -58,7 +58,8 @@ struct Intake::Admitted : Resolution {
   Budget::Share place_in_table{};
 };
 
-// Gives a job's new buffers their memory, copies its inline data in, and sizes a routine's workspace.
+// Gives a job's new buffers their memory, copies its inline data in, and sizes a routine's
+// workspace.
 struct Intake::Preparation {
   void Run() {
     std::optional<Error> failure;
@@ -107,7 +108,8 @@ JobStatus Intake::Accept(IncomingJob call, std::optional<Blocking> blocking) {
   }
   Admitted admitted{Resolve(call, holdings_)};
   holdings_.lifecycle.CheckAdmits(
-      std::ranges::any_of(call.job.outputs, [](const auto& output) { return output.matrix_id.has_value(); }) ||
+      std::ranges::any_of(call.job.outputs,
+                          [](const auto& output) { return output.matrix_id.has_value(); }) ||
       std::ranges::any_of(admitted.stored, IsSingleUseOperand));
   if (!blocking) admitted.place_in_table = holdings_.jobs.TakePlace(call.owner.caller);
   Reserve(call, blocking.has_value(), admitted, *preparation);
@@ -159,7 +161,8 @@ void Intake::Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
     if (!matrix) specs.push_back({PackedBytes("the result", view), reusable});
   }
   // First, so that a job that can never fit is not told to come back.
-  preparation.buffers = holdings_.Reserve(call.owner, specs, admitted.stored, SharedBytes(call.job));
+  preparation.buffers =
+      holdings_.Reserve(call.owner, specs, admitted.stored, SharedBytes(call.job));
   admitted.place = scheduler_.Admit(call.owner.caller);
   if (admitted.lends) call.loan->Open(call.owner, kMaxBufferBytes, true);
 

@@ -29,7 +29,11 @@ class Intake {
   /// `most_arriving` bounds the inline data that waits while the pool grows.
   Intake(Devices devices, Holdings& holdings, Scheduler& scheduler, Metrics& metrics,
          int64_t most_arriving)
-      : devices_(devices), holdings_(holdings), scheduler_(scheduler), metrics_(metrics), arriving_(most_arriving) {}
+      : devices_(devices),
+        holdings_(holdings),
+        scheduler_(scheduler),
+        metrics_(metrics),
+        arriving_(most_arriving) {}
 
   /// Queues the job, or throws and changes nothing. From its return on, the result is an operand.
   JobStatus Accept(IncomingJob call, std::optional<Blocking> blocking);
@@ -47,7 +51,8 @@ class Intake {
   struct Admitted;
   struct Preparation;
 
-  void Reserve(const IncomingJob& call, bool blocking, Admitted& admitted, Preparation& preparation);
+  void Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
+               Preparation& preparation);
   JobStatus Queue(const IncomingJob& call, Admitted admitted, Fingerprint fingerprint,
                   std::optional<Blocking> blocking);
 

@@ -120,9 +120,7 @@ class Loan::Pump : public std::enable_shared_from_this<Pump> {
   std::optional<Error> failure_;
 };
 
-PortPtr Loan::PortTo(int matrix) {
-  return std::make_shared<LentPort>(shared_from_this(), matrix);
-}
+PortPtr Loan::PortTo(int matrix) { return std::make_shared<LentPort>(shared_from_this(), matrix); }
 
 void Loan::Collect(std::vector<Part> parts, std::stop_token stop,
                    std::function<void(const Part&, Pieces)> write, Done done) {

@@ -50,7 +50,8 @@ class Resolver {
       if (message_.inputs[i]) views_[i] = FindInput(i, *message_.inputs[i]);
     }
     for (const wire::OutputMessage& output : message_.outputs) {
-      resolved_.results.push_back({output, {}, About("the output", [&] { return FindOutput(output); })});
+      resolved_.results.push_back(
+          {output, {}, About("the output", [&] { return FindOutput(output); })});
     }
     message_.routine ? ResolveRoutine() : ResolveProduct();
 

@@ -323,9 +323,9 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
     placement.steps =
         ProductSteps(placement.tiling, placement.addresses, std::move(attempt.memory.block.copies));
   }
-  task.run.emplace(std::move(placement.steps),
-      std::move(placement.ports), devices_[device]->traits().steps_in_flight, post_,
-      [this, &task] { Changed(task); });
+  task.run.emplace(std::move(placement.steps), std::move(placement.ports),
+                   devices_[device]->traits().steps_in_flight, post_,
+                   [this, &task] { Changed(task); });
   task.members = std::move(attempt.members);
   task.wanted_by = std::ssize(task.members);
   task.device = device;

@@ -14,7 +14,8 @@ struct RoutineNeeds {
     buffers = job.inputs;
     buffers.insert(buffers.end(), job.outputs.begin(), job.outputs.end());
     for (const BufferPtr& buffer : buffers) {
-      const bool has_replica = with_replicas && buffer && buffer->reusable() && buffer->size() > 0 &&
+      const bool has_replica = with_replicas && buffer && buffer->reusable() &&
+                               buffer->size() > 0 &&
                                memory.PresenceOf(*buffer) != DeviceMemory::Presence::kFilling;
       places.push_back({buffer ? buffer->data() : nullptr, has_replica});
       if (!has_replica) continue;
@@ -51,7 +52,8 @@ PlacementAttempt TryPlaceRoutine(const JobRequest& job, const DeviceTraits& trai
   for (size_t i = 0; i < job.inputs.size(); ++i) {
     const BufferPtr& buffer = job.inputs[i];
     if (!buffer || buffer->on_host()) continue;
-    if (!needs.places[i].has_replica || memory.AddressOf(*buffer) == nullptr) to_save.push_back(buffer);
+    if (!needs.places[i].has_replica || memory.AddressOf(*buffer) == nullptr)
+      to_save.push_back(buffer);
   }
   if (!to_save.empty()) return {.first = {std::move(to_save)}};
   if (needs.bytes > claim.allowance.value_or(needs.bytes)) return {};

@@ -54,13 +54,13 @@ struct With<First, Rest...> {
 };
 using RawService =
     With<v1::Gemm::WithRawCallbackMethod_Multiply, v1::Gemm::WithRawCallbackMethod_MultiplyStream,
-         v1::Gemm::WithRawCallbackMethod_Compute, v1::Gemm::WithRawCallbackMethod_SubmitJob, v1::Gemm::WithRawCallbackMethod_GetJob,
-         v1::Gemm::WithRawCallbackMethod_HoldJob, v1::Gemm::WithRawCallbackMethod_WaitJob,
-         v1::Gemm::WithRawCallbackMethod_CancelJob, v1::Gemm::WithRawCallbackMethod_ListJobs,
-         v1::Gemm::WithRawCallbackMethod_GetMatrix, v1::Gemm::WithRawCallbackMethod_ListMatrices,
-         v1::Gemm::WithRawCallbackMethod_CreateMatrix, v1::Gemm::WithRawCallbackMethod_WriteMatrix,
-         v1::Gemm::WithRawCallbackMethod_ReadMatrix, v1::Gemm::WithRawCallbackMethod_DeleteMatrix,
-         v1::Gemm::WithRawCallbackMethod_OpenSession,
+         v1::Gemm::WithRawCallbackMethod_Compute, v1::Gemm::WithRawCallbackMethod_SubmitJob,
+         v1::Gemm::WithRawCallbackMethod_GetJob, v1::Gemm::WithRawCallbackMethod_HoldJob,
+         v1::Gemm::WithRawCallbackMethod_WaitJob, v1::Gemm::WithRawCallbackMethod_CancelJob,
+         v1::Gemm::WithRawCallbackMethod_ListJobs, v1::Gemm::WithRawCallbackMethod_GetMatrix,
+         v1::Gemm::WithRawCallbackMethod_ListMatrices, v1::Gemm::WithRawCallbackMethod_CreateMatrix,
+         v1::Gemm::WithRawCallbackMethod_WriteMatrix, v1::Gemm::WithRawCallbackMethod_ReadMatrix,
+         v1::Gemm::WithRawCallbackMethod_DeleteMatrix, v1::Gemm::WithRawCallbackMethod_OpenSession,
          v1::Gemm::WithRawCallbackMethod_GetServerInfo>::Service;
 
 class Service final : public RawService {

@@ -138,9 +138,9 @@ TEST_F(Recovery, IdleStripesAreClosedAndComeBackForTheNextTransfer) {
 
   // The session, and so the matrix, has outlasted them.
   Matrix back(matrix.view);
-  link.Read(ids.at(0), matrix.view, 0,
-            std::make_shared<Lending>(Lending::Sources(), Lending::Sinks{Unpacker(back.view())},
-                                      tally));
+  link.Read(
+      ids.at(0), matrix.view, 0,
+      std::make_shared<Lending>(Lending::Sources(), Lending::Sinks{Unpacker(back.view())}, tally));
   EXPECT_EQ(Values(back), large);
   EXPECT_TRUE(Eventually([&] { return relay.closed() == 6; }));
   EXPECT_EQ(relay.connections(), 7);

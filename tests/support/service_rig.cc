@@ -13,7 +13,7 @@ ServiceRig::ServiceRig(const RigOptions& options)
       frontend_(backend_, clock_, {BudgetsOf(options), options.max_jobs, kTimeToLive}) {}
 
 IncomingJob ServiceRig::Call(Source a, Source b, wire::JobMessage settings,
-                                 const std::string& caller) {
+                             const std::string& caller) {
   const auto sources = std::make_shared<std::array<Source, 2>>();
   *sources = {std::move(a), std::move(b)};
   for (const Input input : {kA, kB}) {

@@ -54,7 +54,7 @@ class ServiceRig {
 
   /// The call for `a` times `b`, with `settings` for all else.
   static IncomingJob Call(Source a, Source b, wire::JobMessage settings = {},
-                              const std::string& caller = kCaller);
+                          const std::string& caller = kCaller);
 
   /// These return an id.
   std::string Submit(Source a, Source b, wire::JobMessage settings = {},

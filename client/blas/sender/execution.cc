@@ -85,7 +85,8 @@ void DeliverSelection(const Call& call, std::map<size_t, Matrix>& staged) {
     const Array all{values.view().bytes().data(), values.type()};
     const auto count_up_to = [&](const Array& bound) {
       int64_t count = 0;
-      while (count < values.rows() && NumberAt(all, count).real() <= NumberAt(bound).real()) ++count;
+      while (count < values.rows() && NumberAt(all, count).real() <= NumberAt(bound).real())
+        ++count;
       return count;
     };
     first = count_up_to(selection.above);

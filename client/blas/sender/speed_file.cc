@@ -14,10 +14,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kSpeedFields = {std::pair{"own_flops", &Speeds::own_flops},
-                                     std::pair{"server_flops", &Speeds::server_flops},
-                                     std::pair{"link_bytes", &Speeds::link_bytes},
-                                     std::pair{"call_seconds", &Speeds::call_seconds}};
+constexpr std::array kSpeedFields = {
+    std::pair{"own_flops", &Speeds::own_flops}, std::pair{"server_flops", &Speeds::server_flops},
+    std::pair{"link_bytes", &Speeds::link_bytes}, std::pair{"call_seconds", &Speeds::call_seconds}};
 
 fs::path SpeedFolder() {
   const char* const cache = std::getenv("XDG_CACHE_HOME");
@@ -37,7 +36,8 @@ std::optional<Speeds> ReadSpeeds(const fs::path& path, const std::string& subjec
   for (const auto& [name, field] : kSpeedFields) {
     if (!(file >> text >> speeds.*field) || text != name || speeds.*field <= 0) return std::nullopt;
   }
-  return file.eof() ? std::nullopt : std::optional(speeds);  // It may end in the middle of a number.
+  return file.eof() ? std::nullopt
+                    : std::optional(speeds);  // It may end in the middle of a number.
 }
 
 void WriteSpeeds(const fs::path& path, const std::string& subject, const Speeds& speeds) {

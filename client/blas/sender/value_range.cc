@@ -87,7 +87,8 @@ ValueRange RangeOfLines(const std::byte* base, const Strided& lines, Part wanted
       const int64_t run = std::min(count, length - at);
       const auto [top, bottom] = wanted.RowsOf(line, lines.shape.cols);
       const int64_t begin = std::max(at, top * parts);
-      AddRun(part, base + (line * pitch) + (begin * kSize), std::min(at + run, bottom * parts) - begin);
+      AddRun(part, base + (line * pitch) + (begin * kSize),
+             std::min(at + run, bottom * parts) - begin);
       count -= run;
     }
     const std::lock_guard lock(mutex);

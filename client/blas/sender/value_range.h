@@ -15,7 +15,8 @@ struct ValueRange {
   int low = 0;
   int high = 0;  ///< Beyond the type's, if a value is not finite.
 
-  /// Reads a part of one column-major matrix of f32, f64, c64 or c128. A large one takes several threads.
+  /// Reads a part of one column-major matrix of f32, f64, c64 or c128. A large one takes several
+  /// threads.
   static ValueRange Of(const View& view, Part part);
 
   ValueRange operator*(const ValueRange& other) const {

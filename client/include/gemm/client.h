@@ -90,9 +90,9 @@ struct RoutineOptions {
   Transpose transpose_a = Transpose::kNone;
   Transpose transpose_b = Transpose::kNone;  ///< For kGemmt.
   bool unit_diagonal = false;
-  Scalar alpha = 1;              ///< With 0, A and B are not read.
-  std::optional<Scalar> beta{};  ///< By default 1 with C, and 0 without. With 0, C is not read.
-  bool full = false;             ///< Q of kQr, and U and V of kSvd, are square.
+  Scalar alpha = 1;                  ///< With 0, A and B are not read.
+  std::optional<Scalar> beta{};      ///< By default 1 with C, and 0 without. With 0, C is not read.
+  bool full = false;                 ///< Q of kQr, and U and V of kSvd, are square.
   std::optional<int64_t> columns{};  ///< Of Q, for kOrgqr. By default one for each reflector.
   /// kLstsq takes singular values up to this part of the largest for zero. By default it is the
   /// type's epsilon times A's longer side.

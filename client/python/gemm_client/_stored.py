@@ -18,7 +18,16 @@ from ._product import OperandLike, Options, Product
 from ._remote import RemoteArray
 from ._types import Array, DType
 
-_METHODS_THAT_WRITE = ("fill", "itemset", "partition", "put", "resize", "setfield", "setflags", "sort")
+_METHODS_THAT_WRITE = (
+    "fill",
+    "itemset",
+    "partition",
+    "put",
+    "resize",
+    "setfield",
+    "setflags",
+    "sort",
+)
 
 
 class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):

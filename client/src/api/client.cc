@@ -68,7 +68,8 @@ void Client::ComputeInto(const std::vector<MutableView>& out, Routine routine,
   JobCall(routine, inputs, options, out).FetchInto(*fleet_, out);
 }
 
-std::vector<StoredMatrix> Client::ComputeAndKeep(Routine routine, const std::vector<Operand>& inputs,
+std::vector<StoredMatrix> Client::ComputeAndKeep(Routine routine,
+                                                 const std::vector<Operand>& inputs,
                                                  const RoutineOptions& options) const {
   return JobCall(routine, inputs, options).Keep(*fleet_);
 }

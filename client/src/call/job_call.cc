@@ -103,7 +103,8 @@ class JobCall::Attempts {
     std::vector<size_t> left;
     for (size_t input = 0; input < message_.inputs.size(); ++input) {
       const std::optional<wire::OperandMessage>& operand = message_.inputs[input];
-      if (operand && !operand->matrix_id && !operand->region && !operand->lent) left.push_back(input);
+      if (operand && !operand->matrix_id && !operand->region && !operand->lent)
+        left.push_back(input);
     }
     return left;
   }
@@ -176,9 +177,9 @@ class JobCall::Attempts {
     PackTheRest();
 
     Tally tally(retry_.session()->settings().meter, to_send, to_fetch);
-    const auto lending = to_send + to_fetch > 0
-                             ? std::make_shared<Lending>(std::move(sources), std::move(sinks), tally)
-                             : nullptr;
+    const auto lending = to_send + to_fetch > 0 ? std::make_shared<Lending>(std::move(sources),
+                                                                            std::move(sinks), tally)
+                                                : nullptr;
     std::function<void()> detach;
     if (!written_.empty()) {
       detach = [this] {
@@ -222,7 +223,8 @@ class JobCall::Attempts {
                                     call_.results_[i].spec, SinkOf(i));
           }
         }
-        for (; !downloads_.empty(); downloads_.pop_front()) downloads_.front().Continue(link, retry_);
+        for (; !downloads_.empty(); downloads_.pop_front())
+          downloads_.front().Continue(link, retry_);
         transport_ = Transport::kStream;
         return computed_;
       });
@@ -353,10 +355,18 @@ JobCall::JobCall(Routine routine, std::span<const Operand> inputs, const Routine
     : timeout_(options.timeout), report_(options.report), info_(options.info) {
   CheckInputCount(routine, inputs.size());
   CheckTimeout();
-  message_.routine = {routine,          options.outputs,     options.triangle,
-                      options.side,     options.transpose_a, options.transpose_b,
-                      options.unit_diagonal, options.alpha,  options.beta,
-                      options.full,     options.columns,     options.rcond,
+  message_.routine = {routine,
+                      options.outputs,
+                      options.triangle,
+                      options.side,
+                      options.transpose_a,
+                      options.transpose_b,
+                      options.unit_diagonal,
+                      options.alpha,
+                      options.beta,
+                      options.full,
+                      options.columns,
+                      options.rcond,
                       options.info != nullptr};
   message_.priority = options.priority;
   std::vector<SizedView> views;
@@ -459,7 +469,8 @@ std::vector<StoredMatrix> JobCall::Keep(Fleet& fleet) const {
     kept.push_back(StoredAccess::Own(retry.session(), answer.outputs[i].matrix_id, results_[i].spec,
                                      array_shape_));
   }
-  fleet.DeleteElsewhere(name_, *retry.session(), answer.outputs.front().matrix_id, retry.deadline());
+  fleet.DeleteElsewhere(name_, *retry.session(), answer.outputs.front().matrix_id,
+                        retry.deadline());
   return kept;
 }
 

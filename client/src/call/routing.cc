@@ -53,8 +53,8 @@ Fleet::SessionPtr HolderOf(Fleet& fleet, const RemoteMatrix& matrix) {
 }
 
 Fleet::SessionPtr OnlyServerFor(Fleet& fleet, std::span<RemoteMatrix* const> stored,
-                                std::span<const std::string_view> names,
-                                const std::string& name, const std::string& request_id) {
+                                std::span<const std::string_view> names, const std::string& name,
+                                const std::string& request_id) {
   Fleet::SessionPtr only = name.empty() ? nullptr : fleet.HomeOf(name);
   std::string reason = only ? Cat("the name ", Quote(name), " belongs") : "";
   for (size_t input = 0; input < stored.size(); ++input) {

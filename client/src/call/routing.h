@@ -16,7 +16,7 @@ Fleet::SessionPtr HolderOf(Fleet& fleet, const RemoteMatrix& matrix);
 /// The server that an operation must go to, if any. Refuses one that would have to go to two.
 /// `stored` is null for each of the inputs called `names` that is not stored.
 Fleet::SessionPtr OnlyServerFor(Fleet& fleet, std::span<RemoteMatrix* const> stored,
-                                std::span<const std::string_view> names,
-                                const std::string& name, const std::string& request_id);
+                                std::span<const std::string_view> names, const std::string& name,
+                                const std::string& request_id);
 
 }  // namespace gemm

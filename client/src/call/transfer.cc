@@ -47,8 +47,7 @@ Error Upload::Explain(const Error& error, Retry& retry) {
 }
 
 void Download::Continue(Link& link, Retry& retry) {
-  const auto lending =
-      std::make_shared<Lending>(Lending::Sources(), Lending::Sinks{out_}, tally_);
+  const auto lending = std::make_shared<Lending>(Lending::Sources(), Lending::Sinks{out_}, tally_);
   try {
     link.Read(id_, view_, fetched_, lending);
   } catch (const Error&) {

@@ -68,7 +68,7 @@ class Link {
   /// These two send the time left until `deadline` as the job's timeout. `lending` may be null.
   /// `if_unanswered` is called if the daemon may still be at work when the call throws.
   Answer Run(const wire::JobMessage& job, std::shared_ptr<Lending> lending,
-                  const Deadline& deadline, std::function<void()> if_unanswered);
+             const Deadline& deadline, std::function<void()> if_unanswered);
   JobStatus SubmitJob(const wire::JobMessage& product, const wire::Submission& submission,
                       const Deadline& deadline);
 

@@ -78,7 +78,8 @@ class Lending {
   /// Waits for the copies that are under way. The memory is never touched again.
   void End();
 
-  /// Where the first gap in the one sink is, of those from `offset` on. For pieces that are one run.
+  /// Where the first gap in the one sink is, of those from `offset` on. For pieces that are one
+  /// run.
   int64_t WrittenUpTo(int64_t offset) const;
 
  private:

@@ -197,9 +197,8 @@ void WarmUpOpenBlas() {
   constexpr int kOther = 128;
   const std::vector<float> operand(static_cast<size_t>(rows) * kOther);
   std::vector<float> result(operand.size());
-  cblas_sgemm(CblasColMajor, CblasNoTrans, CblasNoTrans, rows, kOther,
-                                         kOther, 1, operand.data(), rows, operand.data(), kOther, 0,
-                                         result.data(), rows);
+  cblas_sgemm(CblasColMajor, CblasNoTrans, CblasNoTrans, rows, kOther, kOther, 1, operand.data(),
+              rows, operand.data(), kOther, 0, result.data(), rows);
 }
 
 }  // namespace
@@ -235,9 +234,8 @@ Completion RunOnCpu(const Operation& operation) {
 
 void CopyPartOnCpu(const PartCopy& op) {
   VisitSumType(op.to.view.type, [&]<class Value>(Value) {
-    ForEachElement(op.to.view.Transposed().shape, [&](const Shape& at) {
-      CopyPartElement<Value>(op, {0, at.cols, at.rows});
-    });
+    ForEachElement(op.to.view.Transposed().shape,
+                   [&](const Shape& at) { CopyPartElement<Value>(op, {0, at.cols, at.rows}); });
   });
 }
 

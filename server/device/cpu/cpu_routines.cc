@@ -14,7 +14,7 @@
 
 // OpenBLAS has no header for most of LAPACK. All of the arguments are addresses.
 // NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming): they declare names.
-#define GEMM_LAPACK(name, real, complex)                                        \
+#define GEMM_LAPACK(name, real, complex)                                                    \
   extern "C" void s##real##_(...), d##real##_(...), c##complex##_(...), z##complex##_(...); \
   constexpr std::array name = {s##real##_, d##real##_, c##complex##_, z##complex##_};
 
@@ -75,7 +75,8 @@ Tile TakeCounted(Workspace& space, ElementType type, int64_t count) {
   return space.Take(type, count);
 }
 
-constexpr ElementType kFortranInteger = sizeof(blasint) == 4 ? ElementType::kI32 : ElementType::kI64;
+constexpr ElementType kFortranInteger =
+    sizeof(blasint) == 4 ? ElementType::kI32 : ElementType::kI64;
 
 // LAPACK's own answers overflow or are rounded down, so workspaces follow its documented sizes,
 // with room for blocks of this width.
@@ -95,7 +96,8 @@ class OpenBlasRoutines final : public RoutineLibrary {
   double Largest(const Tile& tile) override {
     const int64_t bytes = TileCopy{tile, {}}.bytes();
     const auto scan = [&]<class Real>(Real largest) -> double {
-      for (const Real value : std::span(reinterpret_cast<Real*>(tile.first()), bytes / sizeof(Real))) {
+      for (const Real value :
+           std::span(reinterpret_cast<Real*>(tile.first()), bytes / sizeof(Real))) {
         if (std::isnan(value)) return value;
         largest = std::max(largest, std::abs(value));
       }
@@ -204,7 +206,8 @@ class OpenBlasRoutines final : public RoutineLibrary {
     const int64_t squares = vectors ? n * n : 0;
     const int64_t lines = (kPanel * n) + kPanelFactor;
     const Tile work = TakeCounted(space, type, ((IsComplex(type) ? 1 : 2) * squares) + lines);
-    const Tile reals = TakeCounted(space, RealType(type), IsComplex(type) ? (2 * squares) + lines : 0);
+    const Tile reals =
+        TakeCounted(space, RealType(type), IsComplex(type) ? (2 * squares) + lines : 0);
     const Tile integers = space.Take(kFortranInteger, (5 * n) + 3);
     if (space.rehearsing()) return 0;
     const auto call = [&](const auto&... more) {
@@ -221,7 +224,8 @@ class OpenBlasRoutines final : public RoutineLibrary {
     const int64_t squares = vectors ? n * n : 0;
     const int64_t lines = (2 * kPanel * n) + kPanelFactor;
     const Tile work = TakeCounted(space, type, ((IsComplex(type) ? 1 : 4) * squares) + lines);
-    const Tile reals = TakeCounted(space, RealType(type), IsComplex(type) ? (5 * squares) + lines : 0);
+    const Tile reals =
+        TakeCounted(space, RealType(type), IsComplex(type) ? (5 * squares) + lines : 0);
     const Tile integers = space.Take(kFortranInteger, 8 * n);
     if (space.rehearsing()) return 0;
     const auto call = [&](const auto&... more) {

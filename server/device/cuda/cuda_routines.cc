@@ -164,7 +164,8 @@ class CudaRoutines final : public RoutineLibrary {
     // Only the call itself takes the pivots.
     const auto call = [&](auto handle, auto params, auto m, auto n, auto type, void* matrix,
                           auto lda, auto... rest) {
-      return solver().cusolverDnXgetrf(handle, params, m, n, type, matrix, lda, At(pivots), rest...);
+      return solver().cusolverDnXgetrf(handle, params, m, n, type, matrix, lda, At(pivots),
+                                       rest...);
     };
     return Generic("getrf", solver().cusolverDnXgetrf_bufferSize, call, space, RowsOf(a), ColsOf(a),
                    DataTypeOf(a), At(a), LeadingOf(a), DataTypeOf(a));
@@ -216,8 +217,8 @@ class CudaRoutines final : public RoutineLibrary {
 
   static const SolverLibrary& solver() { return Loaded<SolverLibrary>(); }
 
-  // The SVD by way of the polar decomposition is several times faster. But it perturbs a matrix that
-  // is nearly singular, and its singular values are then less accurate than LAPACK's.
+  // The SVD by way of the polar decomposition is several times faster. But it perturbs a matrix
+  // that is nearly singular, and its singular values are then less accurate than LAPACK's.
   bool TryPolarSvd(const Tile& a, const Tile& u, const Tile& values, const Tile& vt,
                    Workspace space) {
     const int64_t n = RowsOf(a);
@@ -226,11 +227,12 @@ class CudaRoutines final : public RoutineLibrary {
     const Tile v = space.Take(a.view.type, n, n);
     if (!space.rehearsing()) Copy({copy, a});
     double perturbation = 0;
-    const auto call = [&](auto... all) { return solver().cusolverDnXgesvdp(all..., &perturbation); };
-    const int64_t info =
-        Generic("gesvdp", solver().cusolverDnXgesvdp_bufferSize, call, space, ModeOfVectors(true), 1,
-                n, n, type, At(copy), n, DataTypeOf(values), At(values), type, At(u), n, type, At(v),
-                n, type);
+    const auto call = [&](auto... all) {
+      return solver().cusolverDnXgesvdp(all..., &perturbation);
+    };
+    const int64_t info = Generic(
+        "gesvdp", solver().cusolverDnXgesvdp_bufferSize, call, space, ModeOfVectors(true), 1, n, n,
+        type, At(copy), n, DataTypeOf(values), At(values), type, At(u), n, type, At(v), n, type);
     if (space.rehearsing() || info != 0 || perturbation != 0) return false;
     Copy({.to = vt, .from = v.Transposed(), .conjugate = true});
     return std::isfinite(Largest(u) + Largest(values) + Largest(vt));
@@ -265,7 +267,8 @@ class CudaRoutines final : public RoutineLibrary {
     const Tile work = space.Take(of_type.view.type, count);
     if (space.rehearsing()) return;
     Clear(work);
-    CheckSolver(CallForm(forms, of_type, handle, arguments..., At(work), count, ClearedWord()), name);
+    CheckSolver(CallForm(forms, of_type, handle, arguments..., At(work), count, ClearedWord()),
+                name);
     ReadInfo(name);
   }
 

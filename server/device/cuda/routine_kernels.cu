@@ -63,9 +63,11 @@ cudaError_t LaunchLargest(const Tile& tile, double* largest, cudaStream_t stream
   const auto blocks = static_cast<unsigned>(std::min<int64_t>(CeilDiv(count, 4 * kThreads), 4096));
   auto* const bits = reinterpret_cast<unsigned long long*>(largest);
   if (real == ElementType::kF32) {
-    LargestKernel<<<blocks, kThreads, 0, stream>>>(reinterpret_cast<float*>(tile.first()), count, bits);
+    LargestKernel<<<blocks, kThreads, 0, stream>>>(reinterpret_cast<float*>(tile.first()), count,
+                                                   bits);
   } else {
-    LargestKernel<<<blocks, kThreads, 0, stream>>>(reinterpret_cast<double*>(tile.first()), count, bits);
+    LargestKernel<<<blocks, kThreads, 0, stream>>>(reinterpret_cast<double*>(tile.first()), count,
+                                                   bits);
   }
   return cudaGetLastError();
 }

@@ -12,10 +12,10 @@
 // NOLINTBEGIN(bugprone-macro-parentheses): they paste names.
 #define GEMM_TEXT_OF(name) #name
 #define GEMM_FOUND(name) reinterpret_cast<decltype(&::name)>(Find(GEMM_TEXT_OF(name)))
-#define GEMM_FORMS(member, prefix, real, complex)                                               \
-  std::tuple<decltype(&::prefix##S##real), decltype(&::prefix##D##real),                        \
-             decltype(&::prefix##C##complex), decltype(&::prefix##Z##complex)>                  \
-      member = {GEMM_FOUND(prefix##S##real), GEMM_FOUND(prefix##D##real),                       \
+#define GEMM_FORMS(member, prefix, real, complex)                              \
+  std::tuple<decltype(&::prefix##S##real), decltype(&::prefix##D##real),       \
+             decltype(&::prefix##C##complex), decltype(&::prefix##Z##complex)> \
+      member = {GEMM_FOUND(prefix##S##real), GEMM_FOUND(prefix##D##real),      \
                 GEMM_FOUND(prefix##C##complex), GEMM_FOUND(prefix##Z##complex)}
 // NOLINTEND(bugprone-macro-parentheses)
 

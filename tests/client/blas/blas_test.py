@@ -372,7 +372,11 @@ def test_with_a_sender_that_cannot_be_loaded(daemon, callers, tmp_path):
 @pytest.mark.parametrize("program", ["own", "alone"])
 def test_a_forked_child_goes_on_sending(daemon, callers, program):
     ended = run([callers / program, "good", "fork", "good"], preloaded(daemon.address))
-    assert (ended.stdout, counts(ended.stderr), warnings_in(ended.stderr)) == (3 * GOOD, [(3, 0)], [])
+    assert (ended.stdout, counts(ended.stderr), warnings_in(ended.stderr)) == (
+        3 * GOOD,
+        [(3, 0)],
+        [],
+    )
 
 
 def test_over_tcp_a_forked_child_keeps_its_calls(start, callers):

@@ -59,8 +59,10 @@ def test_a_threshold_overrides_them(daemon, cache):
 
 def test_each_server_has_its_own_and_programs_that_start_together_share_them(daemon, start, cache):
     other = start(address="127.0.0.1:0")
-    commands = [["env", *(f"{k}={v}" for k, v in preloaded(one.address, "").items()), *PROGRAM]
-                for one in (daemon, daemon, daemon, other)]
+    commands = [
+        ["env", *(f"{k}={v}" for k, v in preloaded(one.address, "").items()), *PROGRAM]
+        for one in (daemon, daemon, daemon, other)
+    ]
     programs = [subprocess.Popen(command, stderr=-1, text=True) for command in commands]
     found = [routines(program.communicate()[1]) for program in programs]
     assert found[0] == found[1] == found[2] != {}

@@ -27,7 +27,9 @@ def test_it_reports_once_over_all_children_however_they_end(daemon, tmp_path):
     command = [CLIENT, "--server", daemon.address, "run", "--", "sh", "-c", shell]
     ended = run(command, env, status=7, cwd=tmp_path)
     assert (ended.stdout, counts(ended.stderr)) == ("done\n", [(2, 2)])
-    line = r"dgesv 2 sent, 2 kept; [\d.]+ s through gemmd; [\d.]+ s here: 2 below GEMM_BLAS_MIN_FLOPS"
+    line = (
+        r"dgesv 2 sent, 2 kept; [\d.]+ s through gemmd; [\d.]+ s here: 2 below GEMM_BLAS_MIN_FLOPS"
+    )
     assert re.fullmatch(line, ended.stderr.splitlines()[-1])
     assert os.listdir(tmp_path) == ["work.py"]
 

@@ -73,7 +73,7 @@ TEST_F(LifecycleTest, AnUploadGoesOnToItsProductAndItsResult) {
   EXPECT_FALSE(lifecycle_.idle());
   Expected<JobResult> result;
   frontend_.Run(ServiceRig::Call(ids[0], ids[0], {.outputs = {{.matrix_id = ids[1]}}}), {},
-                     result.reply());
+                result.reply());
   result.Get();
   EXPECT_FALSE(lifecycle_.idle());
   EXPECT_EQ(rig_.Collect(ids[1]), small_ * small_);

@@ -18,8 +18,8 @@ class LifetimesTest : public testing::Test {
     rig_.clock().Pass(2s);
   }
   // `a` times x_, in a job that ends with its session.
-  std::string SubmitTied(const Owner& owner, ServiceRig::Source a,
-                         wire::JobMessage settings = {}, const std::string& retry_id = "") {
+  std::string SubmitTied(const Owner& owner, ServiceRig::Source a, wire::JobMessage settings = {},
+                         const std::string& retry_id = "") {
     IncomingJob call = ServiceRig::Call(std::move(a), x_, std::move(settings));
     call.owner = owner;
     call.submission = {.retry_id = retry_id, .ends_with_session = true};

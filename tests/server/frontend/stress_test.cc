@@ -80,7 +80,8 @@ class StressClient {
       rig_.PutAs(name_, named_, owner_.caller);
       return;
     }
-    const std::string id = rig_.Submit(named_, named_, {.outputs = {{.name = name_}}}, owner_.caller);
+    const std::string id =
+        rig_.Submit(named_, named_, {.outputs = {{.name = name_}}}, owner_.caller);
     rig_.frontend().Delete(owner_.caller, id);
     named_ = named_ * named_;
   }
@@ -101,7 +102,8 @@ class StressClient {
     Expected<JobResult> reply;
     rig_.frontend().Run(ServiceRig::Call(a, "@common", {}, owner_.caller), {}, reply.reply());
     const JobResult result = reply.Get();
-    const Ints got = Ints::Of(View({result.outputs.at(0).data->data(), a.view().bytes().size()}, result.outputs.at(0).view));
+    const Ints got = Ints::Of(View({result.outputs.at(0).data->data(), a.view().bytes().size()},
+                                   result.outputs.at(0).view));
     int matches = 0;
     for (int32_t factor = 1; factor <= Common::kVersions; ++factor) {
       matches += got == a * common_.Version(factor) ? 1 : 0;

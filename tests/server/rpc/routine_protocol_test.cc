@@ -18,8 +18,8 @@ std::vector<double> DoublesIn(const std::string& data) {
 }
 
 TEST_F(ProtocolTest, ComputeGivesEachOutputInlineOrStored) {
-  const auto found = Ask(&Stub::Compute, "routine: ROUTINE_EIGH outputs {} outputs { name: 'v' }",
-                         kIndefinite);
+  const auto found =
+      Ask(&Stub::Compute, "routine: ROUTINE_EIGH outputs {} outputs { name: 'v' }", kIndefinite);
   ASSERT_EQ(found.results_size(), 2);
   EXPECT_THAT(DoublesIn(found.results(0).data()),
               testing::Pointwise(testing::DoubleNear(1e-15), {-1, 3}));
@@ -30,10 +30,12 @@ TEST_F(ProtocolTest, ComputeGivesEachOutputInlineOrStored) {
 }
 
 TEST_F(ProtocolTest, ComputeFailsOnABreakdownUnlessItReturnsInfo) {
-  EXPECT_THAT(Try(&Stub::Compute, "routine: ROUTINE_CHOLESKY outputs { name: 'l' }", kIndefinite),
-              testing::StartsWith("9 REASON_NUMERICAL false: cholesky: A is not positive definite"));
+  EXPECT_THAT(
+      Try(&Stub::Compute, "routine: ROUTINE_CHOLESKY outputs { name: 'l' }", kIndefinite),
+      testing::StartsWith("9 REASON_NUMERICAL false: cholesky: A is not positive definite"));
   EXPECT_THAT(Try(&Stub::GetMatrix, "matrix_id: '@l'"), HasSubstr("NOT_FOUND"));
-  EXPECT_EQ(Ask(&Stub::Compute, "routine: ROUTINE_CHOLESKY return_info: true ", kIndefinite).info(), 2);
+  EXPECT_EQ(Ask(&Stub::Compute, "routine: ROUTINE_CHOLESKY return_info: true ", kIndefinite).info(),
+            2);
 }
 
 TEST_F(ProtocolTest, ComputeNamesMistakes) {
