@@ -65,15 +65,19 @@ Word Arguments::PassTo(void* routine) const {
   return std::apply(call, words_);
 }
 
-double Arguments::AskForWork(void* routine) const {
+void Arguments::Query(void* routine, void* work) const {
   const int64_t query = -1;
   int64_t info = 0;
-  std::array<double, 2> answer{};
   Arguments asking = *this;
   asking.words_[WordOf(Role::kLwork)] = reinterpret_cast<Word>(&query);
-  asking.words_[WordOf(Role::kWork)] = reinterpret_cast<Word>(answer.data());
+  asking.words_[WordOf(Role::kWork)] = reinterpret_cast<Word>(work);
   asking.words_[WordOf(Role::kInfo)] = reinterpret_cast<Word>(&info);
   asking.PassTo(routine);
+}
+
+double Arguments::AskForWork(void* routine) const {
+  std::array<double, 2> answer{};
+  Query(routine, answer.data());
   if (form_.real_type() == ElementType::kF64) return answer[0];
   return std::bit_cast<std::array<float, 2>>(answer[0])[0];
 }

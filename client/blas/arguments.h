@@ -30,7 +30,11 @@ class Arguments {
   /// Calls the program's own routine with them.
   Word PassTo(void* routine) const;
 
-  /// What `routine` answers to a query for the size of `work`.
+  /// Has `routine` put the best size of each workspace in its first element, as LAPACK does at the
+  /// end of every call. `work` takes the place of the first workspace.
+  void Query(void* routine, void* work) const;
+
+  /// The best size of the first workspace.
   double AskForWork(void* routine) const;
 
   bool Has(Role role) const { return PositionOf(role) != 0; }

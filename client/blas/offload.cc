@@ -28,7 +28,8 @@ double min_flops = kLeastWeighedFlops;
 bool has_threshold = false;
 
 std::atomic<bool> warned = false;
-std::atomic<int64_t> resting_until = 0;
+// For gemm, the other BLAS routines and LAPACK, since a daemon may lack the library for just one.
+std::array<std::atomic<int64_t>, 3> rests_end{};
 std::atomic<decltype(&GemmBlasSend)> sender = nullptr;
 
 // The reference's CBLAS calls its Fortran routine, and so comes here a second time.
@@ -92,6 +93,7 @@ Outcome TrySending(const Call& call, const OwnRoutine& name, const void* routine
     return has_threshold ? Outcome::kBelowThreshold : Outcome::kFasterHere;
   FloatEnvironment environment;
   if (!environment.is_ordinary()) return Outcome::kMode;
+  std::atomic<int64_t>& resting_until = rests_end[(call.routine ? 1 : 0) + (call.info ? 1 : 0)];
   const int64_t began = Nanoseconds();
   if (began < resting_until) return Outcome::kFailed;
   const Alternative alternative{
@@ -142,15 +144,13 @@ void CheckWorkspaces(Arguments& arguments, const Description& description, void*
   }
 }
 
-// LAPACK leaves a size that serves in the first element of each.
-void TellWorkspaces(const Arguments& arguments, const Description& description, bool is_query) {
+// For a program with no other routine of that name. LAPACK leaves a size that serves in the first
+// element of each workspace.
+void TellWorkspaces(const Arguments& arguments, const Description& description) {
   for (size_t i = 0; i < kWorkspaces.size(); ++i) {
     const auto [array, size] = kWorkspaces[i];
-    if (arguments.Has(size)) {
-      arguments.Store(array, is_query ? description.workspaces[i] : arguments.Integer(size));
-    } else if (is_query && arguments.form().routine() == Routine::kLstsq && arguments.Has(array)) {
-      arguments.Store(array, 1);
-    }
+    const bool always = arguments.form().routine() == Routine::kLstsq && arguments.Has(array);
+    if (always || arguments.Has(size)) arguments.Store(array, description.workspaces[i]);
   }
 }
 
@@ -174,7 +174,7 @@ Word Serve(OwnRoutine& name, Interface interface, const void* caller,
   }
   if (is_query) {
     arguments.Store(Role::kInfo, 0);
-    TellWorkspaces(arguments, description, true);
+    TellWorkspaces(arguments, description);
     return 0;
   }
 
@@ -184,8 +184,10 @@ Word Serve(OwnRoutine& name, Interface interface, const void* caller,
       own != nullptr ? TrySending(description.call, name, own) : SendOrExit(description.call);
   counted.Count(outcome);
   Word result = 0;
-  if (WasSent(outcome)) {
-    TellWorkspaces(arguments, description, false);
+  if (own == nullptr) {
+    TellWorkspaces(arguments, description);
+  } else if (WasSent(outcome)) {
+    if (arguments.Has(Role::kLwork)) arguments.Query(own, arguments.Address(Role::kWork));
   } else {
     inside_own_cblas = interface == Interface::kCblas;
     result = arguments.PassTo(own);

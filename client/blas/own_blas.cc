@@ -14,6 +14,8 @@
 #include "client/blas/forks.h"
 #include "client/blas/libraries.h"
 
+extern "C" [[gnu::visibility("default")]] void gemm_blas_is_here() {}
+
 namespace gemm::blas {
 namespace {
 
@@ -75,6 +77,8 @@ Integers ProbeLapack(void* ilaver) {
 // and ?trsm. Many programs carry a copy of i?amax, which came with LINPACK, so that is no sign.
 Integers IntegersOf(const void* routine, const Spelling& name) {
   if (routine == nullptr) return name.says_64() ? Integers::k64 : Integers::k32;
+  // Another copy of this library, which then gets the call.
+  if (FindBeside(routine, "gemm_blas_is_here") != nullptr) return Integers::kUnknown;
   if (name.form.is_lapack()) {
     void* const ilaver = FindBeside(routine, name.Sibling("", "ilaver", '\0').data());
     if (ilaver != nullptr) return ProbeLapack(ilaver);

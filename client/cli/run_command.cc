@@ -81,6 +81,35 @@ void SetVariable(std::vector<std::string>& environment, std::string_view name,
   environment.push_back(lead + value);
 }
 
+std::string OrVariable(const std::string& flag, const char* name) {
+  const char* const value = std::getenv(name);
+  return flag.empty() && value != nullptr ? value : flag;
+}
+
+// Each with a colon after it. They stay first, as a sanitizer's must.
+std::string OtherPreloads() {
+  std::string all = OrVariable("", "LD_PRELOAD");
+  std::ranges::replace(all, ' ', ':');
+  std::string others;
+  for (const std::string_view one : Split(all, ':')) {
+    if (!one.empty() && fs::path(one).filename() != "libgemm_blas.so") others += Cat(one, ":");
+  }
+  return others;
+}
+
+std::string WithWholePaths(const std::string& servers) {
+  constexpr std::string_view kScheme = "unix:";
+  std::string whole;
+  for (std::string_view server : Split(servers, ',')) {
+    server = Trim(server);
+    whole += whole.empty() ? "" : ",";
+    whole += server.starts_with(kScheme)
+                 ? Cat(kScheme, fs::absolute(server.substr(kScheme.size())).string())
+                 : Cat(server);
+  }
+  return whole;
+}
+
 std::vector<char*> PointersTo(std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
@@ -142,14 +171,16 @@ ExitStatus RunProgram(const Arguments& arguments) {
   const CountsFile file;
 
   std::vector<std::string> environment = arguments.environment;
-  const char* const earlier = std::getenv("LD_PRELOAD");  // A sanitizer's must come first.
-  SetVariable(environment, "LD_PRELOAD", earlier != nullptr ? Cat(earlier, ":", preload) : preload);
+  SetVariable(environment, "LD_PRELOAD", OtherPreloads() + preload);
   SetVariable(environment, blas::kCountsVariable, fs::absolute(file.path()).string());
-  SetVariable(environment, "GEMM_SERVER", private_address.value_or(options.server));
-  for (const auto& [name, path] : {std::pair{"GEMM_TLS_CA", options.tls_ca},
+  // The program may change its folder.
+  SetVariable(environment, "GEMM_SERVER",
+              private_address.value_or(WithWholePaths(OrVariable(options.server, "GEMM_SERVER"))));
+  for (const auto& [name, flag] : {std::pair{"GEMM_TLS_CA", options.tls_ca},
                                    {"GEMM_TLS_CERT", options.tls_cert},
                                    {"GEMM_TLS_KEY", options.tls_key},
                                    {"GEMM_TOKEN_FILE", options.token_file}}) {
+    const std::string path = OrVariable(flag, name);
     if (!path.empty()) SetVariable(environment, name, fs::absolute(path).string());
   }
   if (const int failure = StartProgram(arguments.program, environment)) {

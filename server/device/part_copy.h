@@ -1,4 +1,4 @@
-// The one elementwise operation of the routines, shared by the CPU's loop and the CUDA kernel.
+// What the routines do to single elements, shared by the CPU's loops and the CUDA kernels.
 #pragma once
 
 #include <cmath>
@@ -17,8 +17,25 @@ struct PartCopy {
   bool keeps_rest = false;
   bool conjugate = false;
   int exponent = 0;  ///< Of a power of two to multiply by.
-  Tile factors{};    ///< More to multiply by, broadcast to the shape.
+  Tile exponents{};  ///< Are added to that. Like the next, they are broadcast to the shape.
+  Tile factors{};    ///< More to multiply by.
 };
+
+enum class ColumnMeasure { kSquaredNorm, kLargestPart };
+
+/// Adds an element, or the measure of some, to the measure of others.
+GEMM_HOST_DEVICE inline double Merge(ColumnMeasure measure, double one, double other) {
+  return measure == ColumnMeasure::kSquaredNorm ? one + other : std::fmax(one, other);
+}
+GEMM_HOST_DEVICE inline double Merge(ColumnMeasure measure, double one, const Tile& tile,
+                                     const Shape& at) {
+  const auto [real, imag] =
+      LoadElement<Complex<double>>(tile.view.type, tile.base, tile.view.Index(at));
+  const auto size = [=](double part) {
+    return measure == ColumnMeasure::kSquaredNorm ? part * part : std::fabs(part);
+  };
+  return Merge(measure, one, Merge(measure, size(real), size(imag)));
+}
 
 template <class Value>
 GEMM_HOST_DEVICE void CopyPartElement(const PartCopy& op, const Shape& at) {
@@ -32,14 +49,17 @@ GEMM_HOST_DEVICE void CopyPartElement(const PartCopy& op, const Shape& at) {
   Value value = Convert<Value>(diagonal == Part::Diagonal::kUnit ? 1 : 0);
   if (inside && op.from) {
     value = load(op.from);
+    const Tile& more = op.exponents;
+    [[maybe_unused]] const int exponent =
+        op.exponent + (more ? reinterpret_cast<int32_t*>(more.base)[more.view.Index(at)] : 0);
     if constexpr (kIsComplex<Value>) {
       if (diagonal == Part::Diagonal::kReal) value.imag = 0;
       if (op.conjugate) value.imag = -value.imag;
-      if (op.exponent != 0) {
-        value = {std::ldexp(value.real, op.exponent), std::ldexp(value.imag, op.exponent)};
+      if (exponent != 0) {
+        value = {std::ldexp(value.real, exponent), std::ldexp(value.imag, exponent)};
       }
     } else if constexpr (std::is_floating_point_v<Value>) {
-      if (op.exponent != 0) value = std::ldexp(value, op.exponent);
+      if (exponent != 0) value = std::ldexp(value, exponent);
     }
     if (op.factors) value = Times(load(op.factors), value);
   }

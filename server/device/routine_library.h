@@ -73,7 +73,8 @@ class RoutineLibrary {
   /// The largest magnitude of a real or an imaginary part. It is NaN if any is.
   virtual double Largest(const Tile& tile) = 0;
 
-  virtual void SquareColumnNorms(const Tile& to, const Tile& from) = 0;
+  /// `to` is a packed vector.
+  virtual void MeasureColumns(ColumnMeasure measure, const Tile& to, const Tile& from) = 0;
   virtual void Blas(const BlasCall& call) = 0;
   virtual void Getrs(Transpose transpose, const Tile& lu, const Tile& pivots, const Tile& b) = 0;
 

@@ -20,7 +20,7 @@ Tile Corner(const Tile& tile, int64_t rows, int64_t cols) {
   return tile.Block({}, {1, rows, cols});
 }
 
-// `vector` in each column of a matrix like `model`.
+// A column or a row, repeated to fill a matrix like `model`.
 Tile Spread(const Tile& vector, const Tile& model) {
   return {vector.base, vector.view.BroadcastTo(model.view.shape)};
 }
@@ -36,7 +36,7 @@ class RoutineRun {
         space_(space),
         in_(step.inputs),
         out_(step.outputs),
-        exponents_(in_.size()) {}
+        largest_(in_.size()) {}
 
   int64_t Run() {
     TakeInputs();
@@ -62,12 +62,13 @@ class RoutineRun {
   void Copy(const PartCopy& op) {
     const bool changes_nothing = op.from && op.to.base == op.from.base && op.part.whole &&
                                  op.to.view.offset == op.from.view.offset && !op.factors &&
-                                 op.exponent == 0;
+                                 !op.exponents && op.exponent == 0;
     if (!Skips(op.to) && !changes_nothing) library_.Copy(op);
   }
 
-  void Unscale(const Tile& tile, int exponent, Part part = {}) {
-    if (exponent != 0) Copy({tile, tile, part, true, false, exponent});
+  void Scale(const Tile& tile, int exponent, const Tile& of_columns = {}, Part part = {}) {
+    if (exponent == 0 && !of_columns) return;
+    Copy({tile, tile, part, true, false, exponent, Spread(of_columns.Transposed(), tile)});
   }
 
   // `values` has the tile's number of elements.
@@ -92,12 +93,35 @@ class RoutineRun {
     return values;
   }
 
-  // Sums of squares must neither overflow nor vanish, so as in LAPACK these scale extreme inputs.
-  int SafeExponent(double largest) const {
-    const Routine r = settings_.routine;
+  // Sums of squares must neither overflow nor vanish. Scaling down goes no further than it must,
+  // since small elements could be lost.
+  int ExcessExponent(double largest) const {
     const int most = RealType(type()) == ElementType::kF32 ? 20 : 200;
-    const bool squares = r == kQr || r == kGeqrf || r == kEigh || r == kSvd || r == kLstsq;
-    return squares && largest > 0 && std::abs(std::ilogb(largest)) > most ? std::ilogb(largest) : 0;
+    const int exponent = largest > 0 ? std::ilogb(largest) : 0;
+    return exponent < -most ? exponent : std::max(exponent - most, 0);
+  }
+
+  // Divides A by a power of two, and gives its exponent.
+  int ScaleWhole() {
+    const int exponent = ExcessExponent(largest_[0]);
+    Scale(in_[0], -exponent);
+    return exponent;
+  }
+
+  // Likewise for each column, where those are independent. It is absent if all are 0.
+  Tile ScaleColumns(const Tile& matrix) {
+    const Tile largest = space_.Take(ElementType::kF64, ColsOf(matrix));
+    const Tile exponents = space_.Take(ElementType::kI32, ColsOf(matrix));
+    if (Skips(matrix)) return {};
+    library_.MeasureColumns(ColumnMeasure::kLargestPart, largest, matrix);
+    std::vector<Complex<double>> values = Read(largest);
+    for (Complex<double>& value : values) value.real = -ExcessExponent(value.real);
+    if (std::ranges::count(values, 0.0, &Complex<double>::real) == std::ssize(values)) return {};
+    Write(exponents, values);
+    Scale(matrix, 0, exponents);
+    for (Complex<double>& value : values) value.real = -value.real;
+    Write(exponents, values);
+    return exponents;
   }
 
   // Every element gets a value, since the memory holds what other jobs have left.
@@ -109,12 +133,10 @@ class RoutineRun {
         CheckPivots(in_[i]);
         continue;
       }
-      const double largest = library_.Largest(in_[i]);
-      if (!std::isfinite(largest)) {
+      largest_[i] = library_.Largest(in_[i]);
+      if (!std::isfinite(largest_[i])) {
         Fail(ErrorCode::kNumerical, InputNames(settings_.routine)[i], " has an infinity or a NaN");
       }
-      exponents_[i] = SafeExponent(largest);
-      Unscale(in_[i], -exponents_[i]);
     }
     for (size_t i = 0; i < out_.size(); ++i) {
       if (problem_.outputs[i].replaces) continue;
@@ -178,22 +200,23 @@ class RoutineRun {
         info = FirstZeroOnDiagonal(a);
         if (info == 0) Trsm(settings_.transpose_a, last);
         break;
-      case kGeqrf:
-        Geqrf(a, out_[1]);
-        Unscale(a, exponents_[0], kUpperPart);
-        break;
+      case kGeqrf: ScaledGeqrf(out_[1]); break;
       case kOrgqr: Orgqr(out_[0], a, in_[1]); break;
       case kOrmqr: Ormqr(settings_.side, settings_.transpose_a, a, in_[1], last); break;
       case kQr: Qr(); break;
-      case kEigh:
+      case kEigh: {
         if (IsEmpty(a)) break;
+        const int exponent = ScaleWhole();
         CheckConverged(library_.Syevd(Wanted(1), settings_.triangle, a, out_[0], space_));
-        Unscale(out_[0], exponents_[0]);
+        Scale(out_[0], exponent);
         break;
-      case kSvd:
+      }
+      case kSvd: {
+        const int exponent = ScaleWhole();
         Svd(a, out_[0], out_[1], out_[2]);
-        Unscale(out_[1], exponents_[0]);
+        Scale(out_[1], exponent);
         break;
+      }
       case kLstsq: Lstsq(); break;
       default: Level3();
     }
@@ -313,6 +336,13 @@ class RoutineRun {
     if (!IsEmpty(a)) library_.Geqrf(a, tau, space_);
   }
 
+  // The reflectors do not depend on the columns' scales.
+  void ScaledGeqrf(const Tile& tau) {
+    const Tile exponents = ScaleColumns(in_[0]);
+    Geqrf(in_[0], tau);
+    Scale(in_[0], 0, exponents, kUpperPart);
+  }
+
   void Orgqr(const Tile& q, const Tile& reflectors, const Tile& tau) {
     Copy({q, {}, kIdentity});
     if (IsEmpty(q) || IsEmpty(tau)) return;
@@ -327,11 +357,8 @@ class RoutineRun {
   void Qr() {
     const Tile& a = in_[0];
     const Tile tau = space_.Take(type(), std::min(RowsOf(a), ColsOf(a)));
-    Geqrf(a, tau);
-    Copy({.to = out_[1],
-          .from = Corner(a, RowsOf(out_[1]), ColsOf(a)),
-          .part = kUpperPart,
-          .exponent = exponents_[0]});
+    ScaledGeqrf(tau);
+    Copy({out_[1], Corner(a, RowsOf(out_[1]), ColsOf(a)), kUpperPart});
     Orgqr(out_[0], a, tau);
   }
 
@@ -399,14 +426,16 @@ class RoutineRun {
     const Tile& values = out_[3];
     const Tile& rest = out_[4];
     const int64_t least = RowsOf(values);
+    const int of_a = ScaleWhole();
+    const Tile of_b = ScaleColumns(b);
     Tile a = in_[0];
     if (RowsOf(a) > least) {
       const Tile tau = space_.Take(type(), least);
       a = ReduceToSquare(in_[0], tau);
       Ormqr(Side::kLeft, kAdjoint, in_[0], tau, b);
-      Copy(
-          {.to = rest, .from = b.Block({0, least, 0}, rest.view.shape), .exponent = exponents_[1]});
-      if (!Skips(rest)) library_.SquareColumnNorms(out_[1], rest);
+      Copy({rest, b.Block({0, least, 0}, rest.view.shape)});
+      Scale(rest, 0, of_b);
+      if (!Skips(rest)) library_.MeasureColumns(ColumnMeasure::kSquaredNorm, out_[1], rest);
     }
     const Tile u = space_.Take(type(), least, least);
     const Tile vt = TakeLike(a);
@@ -421,8 +450,8 @@ class RoutineRun {
           .c = y});
     Copy({.to = y, .from = y, .factors = Spread(reciprocals, y)});
     Blas({.routine = kGemmt, .transpose_a = kAdjoint, .a = vt, .b = y, .c = x});
-    Unscale(x, exponents_[1] - exponents_[0]);
-    Unscale(values, exponents_[0]);
+    Scale(x, -of_a, of_b);
+    Scale(values, of_a);
   }
 
   const RoutineStep& step_;
@@ -432,7 +461,7 @@ class RoutineRun {
   Workspace space_;
   const std::vector<Tile>& in_;
   std::vector<Tile> out_;
-  std::vector<int> exponents_;  // Of the power of two that each input has been divided by.
+  std::vector<double> largest_;  // Of each input, if it has been checked.
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "client/blas/sender/execution.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <vector>
 
@@ -119,6 +120,8 @@ void Compute(const Client& client, const Call& call, const Operands& operands) {
                          .info = &info};
   if (call.beta) options.beta = operands.beta;
   if (call.rcond) options.rcond = NumberAt(call.rcond).real();
+  if (call.rcond && std::isnan(*options.rcond))
+    Fail(ErrorCode::kNumerical, "rcond is not a number");
   if (routine == Routine::kOrgqr) options.columns = call.outputs[0].cols;
   std::vector<Operand> inputs;
   for (const Array& array : operands.arrays) inputs.emplace_back(ViewOf(array));

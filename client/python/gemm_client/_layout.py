@@ -119,7 +119,7 @@ def _position(part: object, axis: int, extent: int) -> int:
     is_array = getattr(part, "shape", ()) != ()
     if is_array or isinstance(part, bool) or not isinstance(part, SupportsIndex):
         raise IndexError(
-            "a stored matrix takes integers, slices, None and ... as indices; for others, "
+            "a stored matrix takes integers, slices, arrays, None and ... as indices; for others, "
             "fetch it with numpy.asarray"
         )
     position = operator.index(part)

@@ -2,8 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Collection, Iterator
-from typing import Any, NoReturn, Unpack, cast
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NoReturn, Unpack, cast, overload
 
 import numpy
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -19,6 +19,7 @@ from ._remote import RemoteArray
 from ._types import Array, DType
 
 _METHODS_THAT_WRITE = (
+    "byteswap",
     "fill",
     "itemset",
     "partition",
@@ -28,6 +29,22 @@ _METHODS_THAT_WRITE = (
     "setflags",
     "sort",
 )
+
+
+class _OnClassAlone:
+    """A method that an instance seems to lack.
+
+    NumPy looks for `__array_function__` on the class. xarray and Dask look on the instance, and would
+    keep a stored matrix that had it in place of an array, where they are to fetch it.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
+        if instance is not None:
+            raise AttributeError(self._method.__name__)
+        return self._method
 
 
 class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
@@ -63,8 +80,14 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
         """
         return 5000 if self.ndim > 1 else 0
 
-    def __getitem__(self, key: Index | tuple[Index, ...]) -> "StoredMatrix":
+    @overload
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> "StoredMatrix": ...
+    @overload
+    def __getitem__(self, key: Any) -> Any: ...
+    def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(part, list | tuple) or getattr(part, "ndim", 0) for part in parts):
+            return self._fetch()[_all_fetched(key)]  # No view can be that.
         layout = self._layout.select(parts)
         labels = _labels.select(self._gemm_labels, self._layout.expand(parts))
         return self._viewed(layout, labels)._or_number()
@@ -111,6 +134,7 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
         options = {key: _fetched(value) for key, value in options.items()}
         return getattr(ufunc, method)(*map(_fetched, inputs), **options)
 
+    @_OnClassAlone
     def __array_function__(
         self, function: Any, types: Collection[type], args: Any, kwargs: Any
     ) -> Any:
@@ -118,7 +142,8 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
 
         usual = (type(self).__array_function__, numpy.ndarray.__array_function__)
         if any(getattr(kind, "__array_function__", None) not in usual for kind in types):
-            return NotImplemented  # Another library's arrays, such as Dask's, take the call.
+            # Another library's arrays, such as Dask's, take the call.
+            return function(*_all_fetched(args), **{k: _all_fetched(v) for k, v in kwargs.items()})
         try:
             result = ON_SERVER.get(function, lambda *_, **__: NotImplemented)(*args, **kwargs)
             if result is not NotImplemented:
@@ -131,7 +156,7 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
         """What else an ndarray has, apart from what would tell of its memory or change it."""
         if name in ("real", "imag", "flat"):
             array = self._fetch()
-            array.flags.writeable = name != "flat"
+            array.flags.writeable = False
             return getattr(array, name)
         if name in ("itemsize", "nbytes"):
             return self.dtype.itemsize * (self.size if name == "nbytes" else 1)
@@ -241,6 +266,12 @@ def _is_scalar(value: object) -> bool:
 
 def _fetched(value: Any) -> Any:
     return value._fetch() if isinstance(value, StoredMatrix) else value
+
+
+def _all_fetched(value: Any) -> Any:
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | range):
+        return (tuple if isinstance(value, tuple) else list)(map(_all_fetched, value))
+    return _fetched(value)
 
 
 def keep(connection: Connection, product: Product) -> StoredMatrix:

@@ -106,13 +106,11 @@ class OpenBlasRoutines final : public RoutineLibrary {
     return RealType(tile.view.type) == ElementType::kF32 ? scan(0.0F) : scan(0.0);
   }
 
-  void SquareColumnNorms(const Tile& to, const Tile& from) override {
+  void MeasureColumns(ColumnMeasure measure, const Tile& to, const Tile& from) override {
     for (int64_t col = 0; col < ColsOf(from); ++col) {
       double sum = 0;
       for (int64_t row = 0; row < RowsOf(from); ++row) {
-        const auto [real, imag] =
-            LoadElement<Complex<double>>(from.view.type, from.base, from.view.Index({0, row, col}));
-        sum += (real * real) + (imag * imag);
+        sum = Merge(measure, sum, from, {0, row, col});
       }
       StoreElement(to.view.type, to.first(), col, sum);
     }

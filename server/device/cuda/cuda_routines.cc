@@ -97,8 +97,8 @@ class CudaRoutines final : public RoutineLibrary {
     return ReadWord<double>();
   }
 
-  void SquareColumnNorms(const Tile& to, const Tile& from) override {
-    Check(LaunchSquareColumnNorms(to, from, stream_), "the norm kernel");
+  void MeasureColumns(ColumnMeasure measure, const Tile& to, const Tile& from) override {
+    Check(LaunchMeasureColumns(measure, to, from, stream_), "the column kernel");
   }
 
   void Blas(const BlasCall& call) override {
@@ -204,6 +204,9 @@ class CudaRoutines final : public RoutineLibrary {
   int64_t Svd(bool vectors, const Tile& a, const Tile& u, const Tile& values, const Tile& vt,
               Workspace space) override {
     const int64_t n = RowsOf(a);
+    if (n > kMostForSvd) {
+      Fail(ErrorCode::kTooLarge, "on a GPU, A's shorter side may be at most ", kMostForSvd);
+    }
     if (vectors && n >= kLeastForPolar && TryPolarSvd(a, u, values, vt, space)) return 0;
     const signed char job = vectors ? 'A' : 'N';
     const cudaDataType type = DataTypeOf(a);
@@ -214,6 +217,8 @@ class CudaRoutines final : public RoutineLibrary {
 
  private:
   static constexpr int64_t kLeastForPolar = 128;
+  // From 19000 on, gesvd is reported to give wrong values and no error: CuPy's issue 7611.
+  static constexpr int64_t kMostForSvd = 18900;
 
   static const SolverLibrary& solver() { return Loaded<SolverLibrary>(); }
 

@@ -18,7 +18,8 @@ cudaError_t LaunchRealign(const Repack& op, cudaStream_t stream);
 /// See RoutineLibrary. `largest` is on the device, and starts as 0.
 cudaError_t LaunchPartCopy(const PartCopy& op, cudaStream_t stream);
 cudaError_t LaunchLargest(const Tile& tile, double* largest, cudaStream_t stream);
-cudaError_t LaunchSquareColumnNorms(const Tile& to, const Tile& from, cudaStream_t stream);
+cudaError_t LaunchMeasureColumns(ColumnMeasure measure, const Tile& to, const Tile& from,
+                                 cudaStream_t stream);
 
 /// For i32 and i64, in any layout and size.
 cudaError_t LaunchIntegerMultiply(const Multiply& op, int multiprocessors, cudaStream_t stream);

@@ -31,18 +31,16 @@ __global__ void LargestKernel(const Real* values, int64_t count, unsigned long l
 }
 
 // One block for each column.
-__global__ void ColumnNormKernel(const Tile to, const Tile from) {
+__global__ void ColumnKernel(const ColumnMeasure measure, const Tile to, const Tile from) {
   __shared__ double sums[kThreads];
   double sum = 0;
   for (int64_t row = threadIdx.x; row < from.view.shape.rows; row += kThreads) {
-    const auto [real, imag] = LoadElement<Complex<double>>(from.view.type, from.base,
-                                                           from.view.Index({0, row, blockIdx.x}));
-    sum += (real * real) + (imag * imag);
+    sum = Merge(measure, sum, from, {0, row, blockIdx.x});
   }
   sums[threadIdx.x] = sum;
   __syncthreads();
   if (threadIdx.x > 0) return;
-  for (int i = 1; i < kThreads; ++i) sum += sums[i];
+  for (int i = 1; i < kThreads; ++i) sum = Merge(measure, sum, sums[i]);
   StoreElement(to.view.type, to.first(), blockIdx.x, sum);
 }
 
@@ -72,8 +70,10 @@ cudaError_t LaunchLargest(const Tile& tile, double* largest, cudaStream_t stream
   return cudaGetLastError();
 }
 
-cudaError_t LaunchSquareColumnNorms(const Tile& to, const Tile& from, cudaStream_t stream) {
-  ColumnNormKernel<<<static_cast<unsigned>(from.view.shape.cols), kThreads, 0, stream>>>(to, from);
+cudaError_t LaunchMeasureColumns(ColumnMeasure measure, const Tile& to, const Tile& from,
+                                 cudaStream_t stream) {
+  ColumnKernel<<<static_cast<unsigned>(from.view.shape.cols), kThreads, 0, stream>>>(measure, to,
+                                                                                     from);
   return cudaGetLastError();
 }
 

@@ -181,6 +181,22 @@ def test_cholesky_leaves_the_part_before_a_failure_as_lapack_does(daemon):
     assert sent_by(daemon, source) == {"dpotrf"}
 
 
+def test_a_call_that_is_sent_tells_the_best_workspace(daemon):
+    source = "print(lapack.dgeqrf(matrix(200, 200), lwork=200)[2][0])"
+    ended = run(script(source), preloaded(daemon.address))
+    assert (ended.stdout, counts(ended.stderr)) == (run(script(source)).stdout, [(1, 0)])
+
+
+def test_a_routine_that_the_daemon_fails_does_not_hold_up_products(daemon):
+    source = """
+        scipy.linalg.lu_solve((eye(3), array([0, 1, -1])), numpy.ones((9, 1))[3:6], overwrite_b=True)
+        eye(3) @ numpy.ones((3, 3))
+    """
+    ended = run(script(source), preloaded(daemon.address))
+    assert routines(ended.stderr) == {"dgetrs": (0, 1), "dgemm": (1, 0)}
+    assert "a pivot is 0" in ended.stderr
+
+
 def test_a_job_that_leaves_nan_on_the_device_spoils_no_other(daemon):
     source = """
         n = 500
@@ -221,6 +237,9 @@ def test_extreme_scales_lose_nothing(daemon):
             near(numpy.linalg.qr(a * scale).R / scale, numpy.linalg.qr(a).R)
             near(numpy.linalg.eigvalsh(a[:30] * scale) / scale, numpy.linalg.eigvalsh(a[:30]))
             near(numpy.linalg.lstsq(a * scale, b)[0] * scale, numpy.linalg.lstsq(a, b)[0])
+        scales = 2.0 ** array([900, 0, -900] * 10)
+        near(numpy.linalg.qr(a * scales).R / scales, numpy.linalg.qr(a).R)
+        near(numpy.linalg.lstsq(a, b * scales[1:3])[0] / scales[1:3], numpy.linalg.lstsq(a, b)[0])
     """
     assert sent_by(daemon, source) == {"dgesdd", "dgeqrf", "dorgqr", "dsyevd", "dgelsd"}
 

@@ -37,6 +37,10 @@ def test_the_references_cblas_is_counted_once_when_kept(daemon, tmp_path):
     assert routines(ended.stderr)["dgemm"] == (0, 2 * int(passed[1]))
 
 
+# They repeat their tests for five block sizes, which only netlib's own routines use.
+ONE_BLOCK = {"NB": "20", "NX": "1"}
+
+
 def shortened(settings, lists):
     """With other values for each list that is named, and for the count on the line before it."""
     lines = settings.splitlines()
@@ -52,18 +56,15 @@ def linear_settings(letter, path):
     lines = (NETLIB_LAPACK / f"{letter}test.in").read_text().splitlines(keepends=True)
     settings = "".join(x for x in lines if not x[0].isalpha() or x[1] == " " or x[:4] == "Data")
     settings += next(x for x in lines if x.startswith(letter.upper() + path))
-    quick = {"M": "0 2 7", "N": "1 7", "NRHS": "2", "NB": "3", "NX": "1"}
-    return settings if FULL else shortened(settings, quick)
+    quick = {"M": "0 2 7", "N": "1 7", "NRHS": "2"}
+    return shortened(settings, ONE_BLOCK | ({} if FULL else quick))
 
 
 def eigen_settings(path):
     settings = (NETLIB_LAPACK / f"{path.lower()}.in").read_text()
-    blocks = {"NB": "3", "NBMIN": "2", "NX": "0"}
-    if path == "SEP":
-        quick = blocks | {"N": "0 1 6"}
-    else:
-        quick = blocks | {"M": "0 1 3 9 4", "N": "1 1 8 4 4", "NRHS": "1"}
-    return settings if FULL else shortened(settings, quick)
+    one = ONE_BLOCK | {"NBMIN": "2"} | ({"NRHS": "2"} if path == "SVD" else {})
+    quick = {"N": "0 1 6"} if path == "SEP" else {"M": "0 1 3 9 4", "N": "1 1 8 4 4"}
+    return shortened(settings, one | ({} if FULL else quick))
 
 
 STEMS = {

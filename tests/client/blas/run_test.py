@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from daemons import BACKEND, BIN, eventually, python, run
-from preload import counts, routines
+from preload import SHIM, counts, preloaded, routines
 
 CLIENT = BIN / "gemm-client"
 SEND_ALL = {"GEMM_BLAS_MIN_FLOPS": "1e4", "GEMMD_BACKEND": BACKEND}
@@ -73,3 +74,19 @@ def test_a_signal_reaches_the_program(daemon):
 )
 def test_mistakes(daemon, words, status, message):
     assert message in run([CLIENT, "run", *words], {"GEMM_SERVER": daemon.address}, status).stderr
+
+
+def test_another_copy_of_the_library_does_no_harm(daemon, tmp_path):
+    copy = shutil.copy(SHIM, tmp_path)
+    program = python("import numpy; numpy.linalg.inv(numpy.eye(50)); numpy.eye(2) @ numpy.eye(2)")
+    ended = run([CLIENT, "run", *program], preloaded(daemon.address, "1e4") | {"LD_PRELOAD": copy})
+    assert routines(ended.stderr) == {"dgesv": (1, 0), "dgemm": (0, 1)}
+    ended = run(program, preloaded(daemon.address, "1e4") | {"LD_PRELOAD": f"{copy}:{SHIM}"})
+    assert routines(ended.stderr) == {"dgesv": (1, 0), "dgemm": (0, 1)}
+
+
+def test_a_relative_socket_holds_when_the_program_changes_its_folder(daemon):
+    socket = Path(daemon.address.removeprefix("unix:"))
+    source = "import numpy, os; os.chdir('/'); numpy.linalg.inv(numpy.eye(50))"
+    command = [CLIENT, "--server", f"unix:{socket.name}", "run", *python(source)]
+    assert routines(run(command, SEND_ALL, cwd=socket.parent).stderr) == {"dgesv": (1, 0)}

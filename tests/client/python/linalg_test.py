@@ -1,7 +1,9 @@
 """numpy.linalg on stored matrices."""
 
+import dask.array
 import numpy
 import pytest
+import xarray
 from numpy import linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -114,5 +116,22 @@ def test_a_result_has_the_methods_of_an_array(client):
     for change in (lambda: x.fill(0), lambda: x.sort(), lambda: x.__setitem__(0, 1)):
         with pytest.raises((AttributeError, TypeError), match=r"numpy\.asarray"):
             change()
+    with pytest.raises(ValueError, match="read-only"):
+        x.real[0, 0] = 9
     assert x[0, 0] == 1
     assert not hasattr(x, "nonsense")
+
+
+def test_lists_and_masks_as_indices_fetch_it(client):
+    values, vectors = linalg.eigh(client.put(numpy.diag([1.0, 2, 4])))
+    assert_array_equal(values[values > 1], [2.0, 4], strict=True)
+    assert_array_equal(abs(vectors[:, numpy.argsort(values)[::-1]]), numpy.eye(3)[:, ::-1])
+    assert_array_equal(values[client.put(numpy.array([2, 0]))], [4, 1])
+
+
+def test_other_libraries_still_take_it_for_an_array(client):
+    x = numpy.arange(4.0)
+    assert type(xarray.DataArray(client.put(x)).data) is numpy.ndarray
+    mixed = numpy.where(dask.array.from_array(x) > 1, client.put(x), 0)
+    assert_array_equal(mixed.compute(scheduler="sync"), [0, 0, 2, 3])
+    assert numpy.concatenate([dask.array.from_array(x), client.put(x)]).shape == (8,)

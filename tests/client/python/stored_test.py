@@ -104,7 +104,7 @@ def test_other_functions_work_on_a_fetched_copy(client):
         numpy.add.at(w, 0, 1)
     with pytest.raises(TypeError, match="name"):
         pickle.dumps(w)
-    for key in ([0], True, numpy.array([0]), 5, (0, 0, 0), 1.0):
+    for key in ([9], True, 5, (0, 0, 0), 1.0):
         with pytest.raises(IndexError):
             w[key]
 
