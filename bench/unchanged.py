@@ -28,7 +28,7 @@ CALL_TARGETS = {
     "dgesv": 1.2,
     "dsyevd": 1.2,
 }
-SMALL_RUNS = 3
+SMALL_RUNS = 4
 
 
 class Bench:

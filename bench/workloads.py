@@ -80,7 +80,7 @@ LARGE = {
 # These make many small calls, and must not get slower.
 SMALL = {
     "kmeans": Workload(
-        100000,
+        20000,
         256,
         "sklearn.cluster",
         lambda sk, x: sk.KMeans(1000, init="random", max_iter=10, random_state=0).fit(x).inertia_,

@@ -11,7 +11,8 @@ set_target_properties(gemm_blas PROPERTIES
 
 # It has its own, hidden copy of what it uses of common/.
 add_library(gemm_blas_sender MODULE
-  sender/execution.cc sender/sender.cc sender/speed_file.cc sender/speeds.cc sender/value_range.cc)
+  sender/choice.cc sender/execution.cc sender/sender.cc sender/speed_file.cc sender/speeds.cc
+  sender/value_range.cc)
 target_link_libraries(gemm_blas_sender PRIVATE gemm_common gemm::client)
 target_link_options(gemm_blas_sender PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 add_dependencies(gemm_blas gemm_blas_sender)

@@ -10,6 +10,7 @@ endif()
 
 add_library(gemm_kernels STATIC cuda/copy_kernel.cu cuda/elementwise_kernels.cu
   cuda/integer_kernel.cu cuda/plane_kernel.cu cuda/realign_kernel.cu cuda/routine_kernels.cu)
+set_target_properties(gemm_kernels PROPERTIES UNITY_BUILD OFF) # CMake 3.31 would join them too.
 target_link_libraries(gemm_kernels PRIVATE gemm_common)
 target_compile_options(gemm_kernels PRIVATE --expt-relaxed-constexpr
   --Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror)

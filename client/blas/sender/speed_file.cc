@@ -1,5 +1,6 @@
 #include "client/blas/sender/speed_file.h"
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -14,10 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kSpeedFields = {
-    std::pair{"own_flops", &Speeds::own_flops}, std::pair{"server_flops", &Speeds::server_flops},
-    std::pair{"link_bytes", &Speeds::link_bytes}, std::pair{"call_seconds", &Speeds::call_seconds}};
-
 fs::path SpeedFolder() {
   const char* const cache = std::getenv("XDG_CACHE_HOME");
   if (cache != nullptr && *cache == '/') return fs::path(cache) / "gemmd/speeds";
@@ -27,50 +24,52 @@ fs::path SpeedFolder() {
 }
 
 // Nothing if the file is missing or damaged.
-std::optional<Speeds> ReadSpeeds(const fs::path& path, const std::string& subject) {
+std::optional<Figures> ReadFigures(const fs::path& path, const std::string& subject,
+                                   Figures figures) {
   std::ifstream file(path);
   file.imbue(std::locale::classic());
   std::string text;
   if (!std::getline(file, text) || text != subject) return std::nullopt;
-  Speeds speeds;
-  for (const auto& [name, field] : kSpeedFields) {
-    if (!(file >> text >> speeds.*field) || text != name || speeds.*field <= 0) return std::nullopt;
+  for (auto& [name, value] : figures) {
+    if (!(file >> text >> value) || text != name || value <= 0) return std::nullopt;
   }
-  return file.eof() ? std::nullopt
-                    : std::optional(speeds);  // It may end in the middle of a number.
+  return file.eof() ? std::nullopt : std::optional(figures);  // It may end inside a number.
 }
 
-void WriteSpeeds(const fs::path& path, const std::string& subject, const Speeds& speeds) {
+void WriteFigures(const fs::path& path, const std::string& subject, const Figures& figures) {
   fs::create_directories(path.parent_path());
   const fs::path draft = path.string() + "." + RandomName();
   std::ofstream file(draft);
   file.imbue(std::locale::classic());
   file << subject << '\n';
-  for (const auto& [name, field] : kSpeedFields) file << name << ' ' << speeds.*field << '\n';
+  for (const auto& [name, value] : figures) file << name << ' ' << value << '\n';
   file.close();
   std::error_code taken;
   if (file) fs::create_hard_link(draft, path, taken);
-  if (taken && !ReadSpeeds(path, subject)) fs::rename(draft, path);
+  if (taken && !ReadFigures(path, subject, figures)) fs::rename(draft, path);
   fs::remove(draft);
 }
 
 }  // namespace
 
-Speeds KeptSpeeds(const std::string& subject, const std::function<Speeds()>& measure) {
+Figures KeptFigures(const std::string& subject, const Figures& wanted,
+                    const std::function<Figures()>& measure) {
   const auto path = [&] { return SpeedFolder() / Cat(std::hash<std::string>()(subject)); };
   try {
-    if (const std::optional<Speeds> kept = ReadSpeeds(path(), subject)) return *kept;
+    if (const auto kept = ReadFigures(path(), subject, wanted)) return *kept;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): writing fails likewise, and says so.
   }
-  const Speeds speeds = measure();
+  Figures figures = measure();
   try {
-    WriteSpeeds(path(), subject, speeds);
-    if (const std::optional<Speeds> kept = ReadSpeeds(path(), subject)) return *kept;
+    WriteFigures(path(), subject, figures);
+    if (const auto kept = ReadFigures(path(), subject, wanted)) return *kept;
     Refuse(Quote(path().string()), " cannot be written");
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "gemm_blas: each run must measure the speeds again: %s\n", error.what());
+    if (static std::atomic<bool> warned = false; !warned.exchange(true)) {
+      std::fprintf(stderr, "gemm_blas: each run must measure the speeds again: %s\n", error.what());
+    }
   }
-  return speeds;
+  return figures;
 }
 
 }  // namespace gemm::blas

@@ -2,15 +2,18 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
-
-#include "client/blas/sender/speeds.h"
 
 namespace gemm::blas {
 
-/// The speeds that are kept for `subject`, which is one line. If there are none, it keeps what
-/// `measure` gives; of processes that do so at once, all get the first one's. If they cannot be
-/// kept, it says so on standard error.
-Speeds KeptSpeeds(const std::string& subject, const std::function<Speeds()>& measure);
+/// Positive numbers, by their names.
+using Figures = std::map<std::string, double>;
+
+/// The figures that are kept for `subject`, with the same names as `wanted`. If there are none, it
+/// keeps what `measure` gives; of processes that do so at once, all get the first one's. If they
+/// cannot be kept, it says so on standard error.
+Figures KeptFigures(const std::string& subject, const Figures& wanted,
+                    const std::function<Figures()>& measure);
 
 }  // namespace gemm::blas

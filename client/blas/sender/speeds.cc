@@ -10,7 +10,7 @@
 namespace gemm::blas {
 namespace {
 
-// Products grow until one takes this long, or has the largest edge.
+// Products grow until one takes about this long, or has the largest edge.
 constexpr double kLongEnough = 0.01;
 constexpr int64_t kLargestEdge = 2048;
 
@@ -125,43 +125,55 @@ double MeasureOwnLibrary(const OwnLibrary& library, ElementType type) {
   return flops;
 }
 
-Speeds MeasureServer(const Client& client, ElementType type) {
-  constexpr int kRuns = 3;
+// A daemon pins memory when a client connects, and so can be slow for a while. A time that would
+// end the series therefore counts only once it has persisted.
+ServerSpeeds MeasureServer(const Client& client, ElementType type) {
+  constexpr double kPatience = 0.3;
   const auto seconds_in = [](std::chrono::nanoseconds time) {
     return std::max(std::chrono::duration<double>(time).count(), 1e-6);
   };
-  Speeds speeds;
-  for (int64_t edge = 16; edge <= kLargestEdge; edge = std::max<int64_t>(2 * edge, 256)) {
-    const Trial trial(type, edge);
+  struct Times {
     double whole = INFINITY;
     double computing = INFINITY;
-    for (int run = 0; run < kRuns && (run < 2 || whole < kLongEnough); ++run) {
+  };
+  const auto best_of = [&](const Trial& trial, int runs, double good_enough) {
+    Times best;
+    double spent = 0;
+    for (int run = 0; run < 2 || (spent < kPatience && (run < runs || best.whole > good_enough));
+         ++run) {
       Report report;
       const double seconds = SecondsOf([&] { Execute(client, trial.call, true, &report); });
-      whole = std::min(whole, std::max(seconds - seconds_in(report.timings.queued), 1e-6));
-      computing = std::min(computing, seconds_in(report.timings.computing));
+      best.whole =
+          std::min(best.whole, std::max(seconds - seconds_in(report.timings.queued), 1e-6));
+      best.computing = std::min(best.computing, seconds_in(report.timings.computing));
+      spent += seconds;
     }
-    if (speeds.call_seconds == 0) {
-      speeds.call_seconds = whole;
-      continue;
-    }
+    return best;
+  };
+  ServerSpeeds speeds{.call_seconds = best_of(Trial(type, 16), 8, kLongEnough / 10).whole};
+  for (int64_t edge = kLargestEdge / 16; edge <= kLargestEdge; edge *= 4) {
+    const Trial trial(type, edge);
+    const double too_long =
+        speeds.call_seconds + (kLongEnough / 2);  // The next takes 16 times that.
+    const auto [whole, computing] =
+        best_of(trial, 3, edge < kLargestEdge ? too_long : 5 * kLongEnough);
     // Copies overlap the arithmetic, so what is left of the whole can be next to nothing.
-    const double moving = std::max(whole - computing - speeds.call_seconds, whole / 8);
-    speeds.server_flops = std::max(speeds.server_flops, trial.call.flops / computing);
-    speeds.link_bytes = BytesIn(trial.call) / moving;
-    if (whole - speeds.call_seconds > kLongEnough) break;
+    const double moving = std::max(whole - computing - speeds.call_seconds, whole / 4);
+    speeds.flops = std::max(speeds.flops, trial.call.flops / computing);
+    speeds.link_bytes = std::max(speeds.link_bytes, BytesIn(trial.call) / moving);
+    if (whole > too_long) break;
   }
   return speeds;
 }
 
-bool IsWorthSending(const Call& call, const Speeds& speeds, bool on_gpu, int callers) {
+double BreakEvenFlops(const Call& call, const ServerSpeeds& speeds, bool on_gpu) {
   constexpr double kMargin = 1.5;  // The estimates are rough, and keeping a call costs nothing.
   const auto [share, seconds_per_column] = EfficiencyOf(call.routine);
   const auto columns = static_cast<double>(std::min(call.inputs[0].rows, call.inputs[0].cols));
   const double sending = speeds.call_seconds + (BytesIn(call) / speeds.link_bytes) +
-                         (call.flops / (share * speeds.server_flops)) +
+                         (call.flops / (share * speeds.flops)) +
                          (on_gpu ? columns * seconds_per_column : 0);
-  return kMargin * callers * sending < call.flops / (share * speeds.own_flops);
+  return call.flops / (share * kMargin * sending);
 }
 
 }  // namespace gemm::blas

@@ -7,18 +7,17 @@
 namespace gemm::blas {
 
 /// For one precision. All are positive.
-struct Speeds {
-  double own_flops = 0;  ///< A second, in gemm.
-  double server_flops = 0;
+struct ServerSpeeds {
+  double flops = 0;         ///< A second, in gemm.
   double link_bytes = 0;    ///< A second, with all the copying that a call needs.
   double call_seconds = 0;  ///< That even the smallest takes.
 };
 
-/// These two take some tens of milliseconds. `type` is f32 or f64.
+/// These two take about a tenth of a second. `type` is f32 or f64.
+ServerSpeeds MeasureServer(const Client& client, ElementType type);
 double MeasureOwnLibrary(const OwnLibrary& library, ElementType type);
-Speeds MeasureServer(const Client& client, ElementType type);
 
-/// `callers` is how many threads of the program may be making such calls at once. Pure.
-bool IsWorthSending(const Call& call, const Speeds& speeds, bool on_gpu, int callers);
+/// The call is worth sending if the program's own gemm does fewer operations a second. Pure.
+double BreakEvenFlops(const Call& call, const ServerSpeeds& speeds, bool on_gpu);
 
 }  // namespace gemm::blas

@@ -22,10 +22,16 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "gemmd" / "speeds"
 
 
-def set_speeds(file, **speeds):
-    subject = file.read_text().splitlines()[0]
+def set_speeds(cache, **speeds):
     usual = {"own_flops": 1e11, "server_flops": 5e13, "link_bytes": 2e10, "call_seconds": 2e-4}
-    file.write_text("\n".join([subject, *(f"{k} {v}" for k, v in (usual | speeds).items()), ""]))
+    for file in cache.iterdir():
+        subject, *lines = file.read_text().splitlines()
+        names = [line.split()[0] for line in lines]
+        file.write_text("\n".join([subject, *(f"{x} {(usual | speeds)[x]}" for x in names), ""]))
+
+
+def contents(cache):
+    return {file.name: file.read_text() for file in cache.iterdir()}
 
 
 @pytest.mark.parametrize(
@@ -41,13 +47,12 @@ def set_speeds(file, **speeds):
 def test_the_kept_speeds_decide(daemon, cache, speeds, gemm, gesv):
     env = preloaded(daemon.address, "") | {"OPENBLAS_NUM_THREADS": "2"}
     assert warnings_in(run(PROGRAM, env).stderr) == []
-    (file,) = cache.iterdir()
-    set_speeds(file, **speeds)
-    before = file.read_text()
+    set_speeds(cache, **speeds)
+    before = contents(cache)
     ended = run(PROGRAM, env)
     assert routines(ended.stderr) == {"dgemm": gemm, "dgesv": gesv}
     assert f"{gemm[1]} faster here" in ended.stderr
-    assert file.read_text() == before
+    assert contents(cache) == before
 
 
 def test_a_threshold_overrides_them(daemon, cache):
@@ -66,17 +71,19 @@ def test_each_server_has_its_own_and_programs_that_start_together_share_them(dae
     programs = [subprocess.Popen(command, stderr=-1, text=True) for command in commands]
     found = [routines(program.communicate()[1]) for program in programs]
     assert found[0] == found[1] == found[2] != {}
-    assert len(list(cache.iterdir())) == 2
+    assert len(list(cache.iterdir())) == 3  # And one is of NumPy's library.
 
 
 @pytest.mark.parametrize("damage", ["", "nonsense", "{whole}x", "{cut}"])
 def test_a_damaged_file_is_measured_again(daemon, cache, damage):
     run(PROGRAM, preloaded(daemon.address, ""))
-    (file,) = cache.iterdir()
+    (file,) = (one for one in cache.iterdir() if "link_bytes" in one.read_text())
     whole = file.read_text()
-    file.write_text(damage.format(whole=whole.replace("own_flops ", "own_flops -"), cut=whole[:-2]))
+    file.write_text(
+        damage.format(whole=whole.replace("link_bytes ", "link_bytes -"), cut=whole[:-2])
+    )
     assert warnings_in(run(PROGRAM, preloaded(daemon.address, "")).stderr) == []
-    assert re.fullmatch(r".+\n(\w+ \d\S*\n){4}", file.read_text())
+    assert re.fullmatch(r".+\n(\w+ \d\S*\n){3}", file.read_text())
 
 
 def test_it_says_so_if_they_cannot_be_kept(daemon, cache):

@@ -132,7 +132,9 @@ def test_singular_values_of_matrices_that_lack_rank(daemon, dtype):
             assert found == rank
             near(x, inverse @ b, t, 1000)
             q, r = scipy.linalg.qr(a, mode="economic")
-            near(q.conj().T @ q, eye(n), t, 1000), near(q @ r, a, t, 1000)
+            ratio = lambda error: numpy.linalg.norm(error, 1) / (len(a) * eps)  # As in netlib's tests.
+            assert ratio(q.conj().T @ q - eye(n)) < 30
+            assert ratio(q @ r - a) < 30 * numpy.linalg.norm(a, 1)
     """
     ended = run(script(source), preloaded(daemon.address))
     letter = "sdcz"["fdFD".index(dtype)]
