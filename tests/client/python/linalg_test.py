@@ -1,9 +1,8 @@
 """numpy.linalg on stored matrices."""
 
-import dask.array
 import numpy
 import pytest
-import xarray
+
 from numpy import linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -130,8 +129,9 @@ def test_lists_and_masks_as_indices_fetch_it(client):
 
 
 def test_other_libraries_still_take_it_for_an_array(client):
+    xarray, lazy = pytest.importorskip("xarray"), pytest.importorskip("dask.array")
     x = numpy.arange(4.0)
     assert type(xarray.DataArray(client.put(x)).data) is numpy.ndarray
-    mixed = numpy.where(dask.array.from_array(x) > 1, client.put(x), 0)
+    mixed = numpy.where(lazy.from_array(x) > 1, client.put(x), 0)
     assert_array_equal(mixed.compute(scheduler="sync"), [0, 0, 2, 3])
-    assert numpy.concatenate([dask.array.from_array(x), client.put(x)]).shape == (8,)
+    assert numpy.concatenate([lazy.from_array(x), client.put(x)]).shape == (8,)
