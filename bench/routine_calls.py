@@ -64,7 +64,7 @@ def main(subject: str, edge: str) -> None:
         seconds = []
         for _ in range(1 + RUNS):
             a[...], b[...] = given
-            result = None  # Freeing the last one is not timed.
+            result: Any = None  # Freeing the last one is not timed.
             start = time.perf_counter()
             result = call(a, b)
             seconds.append(time.perf_counter() - start)

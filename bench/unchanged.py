@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Times unchanged programs under `gemm-client run` and without it, and checks their results.
 
-It runs the programs in GEMM_BIN, or else in build/bin. The daemon is new, and no speeds are kept from
-earlier runs, so the first programs pay for measuring those. It exits with 1 if results differ, or if
-a run on the GPU at full size misses a target.
+It runs the programs in GEMM_BIN, or else in build/bin. The daemon is new, and no speeds are kept
+from earlier runs, so the first programs pay for measuring those. It exits with 1 if results differ,
+or if a run on the GPU at full size misses a target.
 """
 
 import argparse

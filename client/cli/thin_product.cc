@@ -101,12 +101,12 @@ void Vectors<T>::Load(int64_t index, const HostFactor& row) {
 template <class T>
 Vectors<T> Vectors<T>::Times(const HostFactor& matrix) const {
   Vectors product(matrix.view.shape.rows, count);
-  const auto add = count == kMost ? AddProduct<kMost, T> : AddProduct<0, T>;
   InParallel(product.length, kTileRows, [&](int64_t first_row, int64_t /*rows*/) {
     Tile<T> tile;
     for (Shape origin{0, first_row, 0}; origin.cols < length; origin.cols += kTileCols) {
       tile.Load(matrix, origin);
-      add(tile, origin, *this, product);
+      count == kMost ? AddProduct<kMost>(tile, origin, *this, product)
+                     : AddProduct<0>(tile, origin, *this, product);
     }
   });
   return product;

@@ -40,7 +40,7 @@ class UnauthenticatedError(PermissionError, Error):
 
 
 class NumericalError(LinAlgError, Error):
-    """A matrix is singular, not positive definite or not finite, or an iteration did not converge."""
+    """A matrix is singular, not positive definite or not finite, or it did not converge."""
 
 
 _KINDS: dict[str, type[Error]] = {

@@ -21,7 +21,7 @@ _F64, _C128 = _types.TYPES["f64"], _types.TYPES["c128"]
 
 
 class _Call:
-    """NumPy works in double precision whatever it is given, and rounds the results. So does this."""
+    """Like NumPy, it always works in double precision, and then rounds the results."""
 
     def __init__(self, *given: Any) -> None:
         stored = [x for x in given if isinstance(x, StoredMatrix)]

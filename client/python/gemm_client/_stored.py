@@ -34,8 +34,8 @@ _METHODS_THAT_WRITE = (
 class _OnClassAlone:
     """A method that an instance seems to lack.
 
-    NumPy looks for `__array_function__` on the class. xarray and Dask look on the instance, and would
-    keep a stored matrix that had it in place of an array, where they are to fetch it.
+    NumPy looks for `__array_function__` on the class. xarray and Dask look on the instance, and
+    would keep a stored matrix that had it in place of an array, where they are to fetch it.
     """
 
     def __init__(self, method: Callable[..., Any]) -> None:
@@ -51,8 +51,8 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
     """An array on the server, which never changes. `numpy.asarray` fetches it.
 
     `@`, `.T`, slicing, `*` and `/` by a number, and numpy.linalg's solvers and factorisations give
-    another one, and do not fetch it. Any other operator, function or method of an ndarray works on a
-    fetched copy. Without a name, it is freed with its last view.
+    another one, and do not fetch it. Any other operator, function or method of an ndarray works on
+    a fetched copy. Without a name, it is freed with its last view.
     It has at least one axis: a single number is fetched at once, as a NumPy scalar.
     """
 
@@ -138,14 +138,16 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
     def __array_function__(
         self, function: Any, types: Collection[type], args: Any, kwargs: Any
     ) -> Any:
-        from ._linalg import ON_SERVER  # noqa: PLC0415 (It is built on this class.)
+        from ._linalg import ON_SERVER  # It is built on this class.
 
         usual = (type(self).__array_function__, numpy.ndarray.__array_function__)
         if any(getattr(kind, "__array_function__", None) not in usual for kind in types):
             # Another library's arrays, such as Dask's, take the call.
             return function(*_all_fetched(args), **{k: _all_fetched(v) for k, v in kwargs.items()})
         try:
-            result = ON_SERVER.get(function, lambda *_, **__: NotImplemented)(*args, **kwargs)
+            result = (
+                ON_SERVER[function](*args, **kwargs) if function in ON_SERVER else NotImplemented
+            )
             if result is not NotImplemented:
                 return result
         except TooLargeError as error:

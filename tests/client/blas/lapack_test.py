@@ -132,7 +132,7 @@ def test_singular_values_of_matrices_that_lack_rank(daemon, dtype):
             assert found == rank
             near(x, inverse @ b, t, 1000)
             q, r = scipy.linalg.qr(a, mode="economic")
-            ratio = lambda error: numpy.linalg.norm(error, 1) / (len(a) * eps)  # As in netlib's tests.
+            ratio = lambda error: numpy.linalg.norm(error, 1) / (len(a) * eps)  # netlib's.
             assert ratio(q.conj().T @ q - eye(n)) < 30
             assert ratio(q @ r - a) < 30 * numpy.linalg.norm(a, 1)
     """
@@ -158,9 +158,11 @@ def test_lapacks_contract(daemon, name):
         assert call(name("dtrtri"), "U", "N", 3, a, 3) == 2
         assert_array_equal(a, [[2, 2, 2], [1, 0, 0], [1, 0, 0]])
 
-        a, w, work, counts = array([[2.0, 1], [1, 2]]), numpy.zeros(2), numpy.zeros(999), pivots.repeat(9)
+        a, w = array([[2.0, 1], [1, 2]]), numpy.zeros(2)
+        work, counts = numpy.zeros(999), numpy.zeros(99, integer)
         assert call(name("dsyevd"), "V", "L", 2, a, 2, w, work, -1, counts, -1) == 0
-        assert call(name("dsyevd"), "V", "L", 2, a, 2, w, work, int(work[0]), counts, int(counts[0])) == 0
+        spaces = work, int(work[0]), counts, int(counts[0])
+        assert call(name("dsyevd"), "V", "L", 2, a, 2, w, *spaces) == 0
         near(w, array([1, 3])), near(abs(a), numpy.full((2, 2), 0.5**0.5))
     """
     ended = run(script(source), preloaded(daemon.address))
@@ -191,7 +193,8 @@ def test_a_call_that_is_sent_tells_the_best_workspace(daemon):
 
 def test_a_routine_that_the_daemon_fails_does_not_hold_up_products(daemon):
     source = """
-        scipy.linalg.lu_solve((eye(3), array([0, 1, -1])), numpy.ones((9, 1))[3:6], overwrite_b=True)
+        within = numpy.ones((9, 1))[3:6]  # The program's LAPACK follows that pivot.
+        scipy.linalg.lu_solve((eye(3), array([0, 1, -1])), within, overwrite_b=True)
         eye(3) @ numpy.ones((3, 3))
     """
     ended = run(script(source), preloaded(daemon.address))
@@ -260,7 +263,8 @@ def test_gemmt(daemon, order):
             arrays = [array(2j), undo(a, ta), undo(b, tb), array(3 + 0j), c]
             alpha, pa, pb, beta, pc = (ctypes.c_void_p(x.ctypes.data) for x in arrays)
             lda, ldb = (max(x.strides) // 16 for x in arrays[1:3])
-            ctypes.CDLL(None).cblas_zgemmt({order}, uplo, ta, tb, 5, 3, alpha, pa, lda, pb, ldb, beta, pc, 5)
+            gemmt = ctypes.CDLL(None).cblas_zgemmt
+            gemmt({order}, uplo, ta, tb, 5, 3, alpha, pa, lda, pb, ldb, beta, pc, 5)
             near(c, expected)
     """
     assert sent_by(daemon, source) == {"zgemmt"}
@@ -322,8 +326,8 @@ def test_a_daemon_that_inherits_the_preload_runs_its_own_lapack(start, sockets):
 
 R_SCRIPT = """
 set.seed(1); x <- matrix(rnorm(300 * 120), 300); h <- crossprod(x); e <- eigen(h); s <- svd(x)
-cat(format(c(sum(h), sum(solve(h)), sum(chol(h)), e$values, sum(abs(e$vectors)), s$d, sum(abs(s$u))),
-           digits = 15))
+sums <- c(sum(h), sum(solve(h)), sum(chol(h)), sum(abs(e$vectors)), sum(abs(s$u)))
+cat(format(c(sums, e$values, s$d), digits = 15))
 """
 OCTAVE_SCRIPT = """
 randn("state", 1); x = randn(300, 120); h = x' * x; [v, w] = eig(h); [u, s, ~] = svd(x, 0);

@@ -1,4 +1,4 @@
-"""netlib's own testers, with every call sent. GEMM_TEST_HUGE=1 runs LAPACK's at their full sizes."""
+"""netlib's own testers, with every call sent. GEMM_TEST_HUGE=1 runs LAPACK's at all sizes."""
 
 import os
 import re

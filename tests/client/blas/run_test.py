@@ -1,6 +1,5 @@
 """gemm-client run."""
 
-import os
 import re
 import shutil
 import signal
@@ -32,7 +31,7 @@ def test_it_reports_once_over_all_children_however_they_end(daemon, tmp_path):
         r"dgesv 2 sent, 2 kept; [\d.]+ s through gemmd; [\d.]+ s here: 2 below GEMM_BLAS_MIN_FLOPS"
     )
     assert re.fullmatch(line, ended.stderr.splitlines()[-1])
-    assert os.listdir(tmp_path) == ["work.py"]
+    assert [path.name for path in tmp_path.iterdir()] == ["work.py"]
 
 
 @pytest.mark.usefixtures("default_address")

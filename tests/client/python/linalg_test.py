@@ -2,7 +2,6 @@
 
 import numpy
 import pytest
-
 from numpy import linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
