@@ -251,8 +251,11 @@ class Describer {
             vectors(job_vt, kC, job_vt == 'A' ? n_ : least, n_)};
     call_.full = (tall ? job_u : job_vt) == 'A';
     other_ = out_[0] && (tall || !out_[2]) ? out_[0] : out_[2];
+    NeedWorkForSvd(job);
+  }
 
-    const int64_t q = Capped(least);
+  void NeedWorkForSvd(char job) {
+    const int64_t q = Capped(std::min(m_, n_));
     const int64_t p = Capped(std::max(m_, n_));
     description_.less_may_do = true;
     if (Has(kJobVt) || job == 'N') {

@@ -49,8 +49,9 @@ void PrintForm(Form form, Counts::OfForm& counts) {
   }
   if (sent + kept == 0) return;
   ReportLine line;
-  line.Add("%c%s %" PRId64 " sent, %" PRId64 " kept", form.letter(), form.stem().data(), sent,
-           kept);
+  const std::string_view stem = form.stem();
+  line.Add("%c%.*s %" PRId64 " sent, %" PRId64 " kept", form.letter(),
+           static_cast<int>(stem.size()), stem.data(), sent, kept);
   if (sent > 0) line.AddTime("; ", counts.sent_ns.exchange(0), "through gemmd");
   if (kept > 0) line.AddTime("; ", counts.kept_ns.exchange(0), "here");
   const char* separator = ":";

@@ -38,6 +38,17 @@ GEMM_HOST_DEVICE inline double Merge(ColumnMeasure measure, double one, const Ti
 }
 
 template <class Value>
+GEMM_HOST_DEVICE Value TimesPowerOfTwo(Value value, int exponent) {
+  if constexpr (kIsComplex<Value>) {
+    return {std::ldexp(value.real, exponent), std::ldexp(value.imag, exponent)};
+  } else if constexpr (std::is_floating_point_v<Value>) {
+    return std::ldexp(value, exponent);
+  } else {
+    return value;  // Pivots are never scaled.
+  }
+}
+
+template <class Value>
 GEMM_HOST_DEVICE void CopyPartElement(const PartCopy& op, const Shape& at) {
   const auto load = [&](const Tile& tile) {
     return LoadElement<Value>(tile.view.type, tile.base, tile.view.Index(at));
@@ -46,21 +57,17 @@ GEMM_HOST_DEVICE void CopyPartElement(const PartCopy& op, const Shape& at) {
   const bool inside = at.rows >= begin && at.rows < end;
   if (!inside && op.keeps_rest) return;
   const Part::Diagonal diagonal = at.rows == at.cols ? op.part.diagonal : Part::Diagonal::kAny;
-  Value value = Convert<Value>(diagonal == Part::Diagonal::kUnit ? 1 : 0);
+  auto value = Convert<Value>(diagonal == Part::Diagonal::kUnit ? 1 : 0);
   if (inside && op.from) {
     value = load(op.from);
-    const Tile& more = op.exponents;
-    [[maybe_unused]] const int exponent =
-        op.exponent + (more ? reinterpret_cast<int32_t*>(more.base)[more.view.Index(at)] : 0);
     if constexpr (kIsComplex<Value>) {
       if (diagonal == Part::Diagonal::kReal) value.imag = 0;
       if (op.conjugate) value.imag = -value.imag;
-      if (exponent != 0) {
-        value = {std::ldexp(value.real, exponent), std::ldexp(value.imag, exponent)};
-      }
-    } else if constexpr (std::is_floating_point_v<Value>) {
-      if (exponent != 0) value = std::ldexp(value, exponent);
     }
+    const Tile& more = op.exponents;
+    const int exponent =
+        op.exponent + (more ? reinterpret_cast<int32_t*>(more.base)[more.view.Index(at)] : 0);
+    if (exponent != 0) value = TimesPowerOfTwo(value, exponent);
     if (op.factors) value = Times(load(op.factors), value);
   }
   reinterpret_cast<Value*>(op.to.base)[op.to.view.Index(at)] = value;

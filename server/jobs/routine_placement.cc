@@ -33,6 +33,30 @@ struct RoutineNeeds {
   int64_t bytes = 0;
 };
 
+Placement PlaceRoutine(const JobRequest& job, RoutineNeeds needs,
+                       std::unique_ptr<DeviceMemory::Grant> grant, const DeviceTraits& traits) {
+  Placement placement{.bytes = needs.bytes};
+  for (size_t i = 0, replica = 0; i < needs.buffers.size(); ++i) {
+    const BufferPtr& buffer = needs.buffers[i];
+    RoutinePlace& place = needs.places[i];
+    if (place.has_replica) {
+      place.replica = grant->replica(replica);
+      if (i >= job.inputs.size()) {
+        placement.kept.push_back(buffer);
+      } else if (grant->must_fill(replica)) {
+        place.bytes_to_fill = buffer->size();
+      }
+      ++replica;
+    }
+    const bool copied = buffer && (!place.has_replica || place.bytes_to_fill > 0);
+    placement.ports.push_back(copied ? PortOf(buffer) : nullptr);
+  }
+  placement.steps =
+      RoutineSteps(job.routine, needs.places, grant->scratch(), traits.most_step_bytes);
+  placement.grant = std::move(grant);
+  return placement;
+}
+
 }  // namespace
 
 PlacementAttempt TryPlaceRoutine(const JobRequest& job, const DeviceTraits& traits,
@@ -60,26 +84,7 @@ PlacementAttempt TryPlaceRoutine(const JobRequest& job, const DeviceTraits& trai
   auto [grant, first] = memory.TryGrant(needs.scratch_bytes, needs.replicated, claim.urgent);
   if (!grant) return {.first = std::move(first)};
 
-  Placement placement{.bytes = needs.bytes};
-  for (size_t i = 0, replica = 0; i < needs.buffers.size(); ++i) {
-    const BufferPtr& buffer = needs.buffers[i];
-    RoutinePlace& place = needs.places[i];
-    if (place.has_replica) {
-      place.replica = grant->replica(replica);
-      if (i >= job.inputs.size()) {
-        placement.kept.push_back(buffer);
-      } else if (grant->must_fill(replica)) {
-        place.bytes_to_fill = buffer->size();
-      }
-      ++replica;
-    }
-    const bool copied = buffer && (!place.has_replica || place.bytes_to_fill > 0);
-    placement.ports.push_back(copied ? PortOf(buffer) : nullptr);
-  }
-  placement.steps =
-      RoutineSteps(job.routine, needs.places, grant->scratch(), traits.most_step_bytes);
-  placement.grant = std::move(grant);
-  return {.placement = std::move(placement)};
+  return {.placement = PlaceRoutine(job, std::move(needs), std::move(grant), traits)};
 }
 
 }  // namespace gemm

@@ -76,7 +76,7 @@ struct Knowledge {
 };
 
 template <class Map, class Make>
-const typename Map::mapped_type& Known(Map& map, const typename Map::key_type& key, Make make) {
+const auto& Known(Map& map, const typename Map::key_type& key, Make make) {
   const auto found = map.find(key);
   return (found != map.end() ? found : map.emplace(key, make()).first)->second;
 }

@@ -124,6 +124,7 @@ void Compute(const Client& client, const Call& call, const Operands& operands) {
     Fail(ErrorCode::kNumerical, "rcond is not a number");
   if (routine == Routine::kOrgqr) options.columns = call.outputs[0].cols;
   std::vector<Operand> inputs;
+  inputs.reserve(call.inputs.size());
   for (const Array& array : operands.arrays) inputs.emplace_back(ViewOf(array));
   if (operands.c) inputs.emplace_back(ViewOf(*operands.c));
 

@@ -275,6 +275,17 @@ def test_without_a_library_of_its_own_it_reports_bad_arguments(daemon):
     assert "parameter number 4 of dpotrf had an illegal value" in ended.stderr
 
 
+@pytest.mark.skipif(BACKEND != "cuda", reason="needs a GPU")
+def test_without_cusolver_products_still_work(start, tmp_path):
+    for version in (11, 12):
+        (tmp_path / f"libcusolver.so.{version}").write_text("damaged")
+    daemon = start(env={"LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"})
+    source = "a = numpy.linalg.inv(2 * eye(9)); near(a @ a.T @ a.copy(), eye(9) / 8)"
+    ended = run(script(source), preloaded(daemon.address))
+    assert routines(ended.stderr) == {"dgesv": (0, 1), "dsyrk": (1, 0), "dgemm": (1, 0)}
+    assert "cuSOLVER cannot be loaded" in ended.stderr
+
+
 def test_a_matrix_that_is_too_large_is_kept(start):
     source = "near(numpy.linalg.inv(2 * eye(500)), eye(500) / 2); numpy.linalg.inv(eye(9))"
     ended = run(script(source), preloaded(start("--device-memory", "2MiB").address))
