@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <span>
 
 #include "client/blas/forks.h"
 
@@ -78,13 +79,23 @@ uint64_t LibraryChanges() {
   return changes;
 }
 
+// dladdr would also search the library's symbols, which takes far longer.
 int LibraryAt(const void* address) {
-  Dl_info info{};
-  void* map = nullptr;
-  if (dladdr1(address, &info, &map, RTLD_DL_LINKMAP) == 0) return -1;
-  int library = -1;
-  WithLibraries([&](const dl_phdr_info&) { library = NumberOf(static_cast<link_map*>(map)); });
-  return library;
+  struct Search {
+    uintptr_t address;
+    int library = 0;
+  } search{reinterpret_cast<uintptr_t>(address)};
+  const auto visit = [](dl_phdr_info* info, size_t /*size*/, void* data) {
+    auto& same = *static_cast<Search*>(data);
+    for (const auto& part : std::span(info->dlpi_phdr, info->dlpi_phnum)) {
+      if (part.p_type == PT_LOAD && same.address - info->dlpi_addr - part.p_vaddr < part.p_memsz)
+        return 1;
+    }
+    ++same.library;
+    return 0;
+  };
+  const ForkBarrier lock;
+  return dl_iterate_phdr(visit, &search) != 0 ? search.library : -1;
 }
 
 bool PathOf(int library, Path& path) {

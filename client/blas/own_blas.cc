@@ -135,8 +135,8 @@ Binding Bind(const char* name, Form form, const void* caller) {
   Binding::Reach reach = global != nullptr ? kEveryCaller : kUntilLibrariesChange;
   Path path;
   for (int library = 1; library < first_global && PathOf(library, path); ++library) {
-    void* const routine = RootOf(library) == library ? FindIn(library, name) : nullptr;
-    if (routine == nullptr || routine == own.routine) continue;
+    void* const routine = FindIn(library, name);
+    if (routine == nullptr || routine == own.routine || RootOf(library) != library) continue;
     if (callers != nullptr) return {own, kThisCaller};
     const Own other = Inspect(routine, name, form);
     if (own.routine == nullptr) {
