@@ -4,7 +4,7 @@
 >>> d = client.matmul(a, b)
 """
 
-from . import _native
+from . import _linalg, _native  # noqa: F401 (The first adds itself to StoredMatrix.)
 from ._client import Client
 from ._connection import ServerInfo
 from ._errors import (

@@ -143,7 +143,7 @@ def _lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
     return call.like_b(x), residuals, rank, values[:, 0]
 
 
-ON_SERVER: dict[Any, Callable[..., Any]] = {
+_stored.ON_SERVER |= {
     numpy.linalg.solve: _solve,
     numpy.linalg.inv: _inv,
     numpy.linalg.cholesky: _cholesky,

@@ -18,6 +18,9 @@ from ._product import OperandLike, Options, Product
 from ._remote import RemoteArray
 from ._types import Array, DType
 
+# NumPy's functions that have a counterpart on the server. The modules with those add them.
+ON_SERVER: dict[Any, Callable[..., Any]] = {}
+
 _METHODS_THAT_WRITE = (
     "byteswap",
     "fill",
@@ -138,8 +141,6 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
     def __array_function__(
         self, function: Any, types: Collection[type], args: Any, kwargs: Any
     ) -> Any:
-        from ._linalg import ON_SERVER  # It is built on this class.
-
         usual = (type(self).__array_function__, numpy.ndarray.__array_function__)
         if any(getattr(kind, "__array_function__", None) not in usual for kind in types):
             # Another library's arrays, such as Dask's, take the call.

@@ -42,6 +42,7 @@ TEST_F(CliHelp, FitsATerminalAndHasExamplesThatWork) {
     for (const std::string_view line : Split(help, '\n')) EXPECT_LE(line.size(), 80) << line;
     EXPECT_THAT(help, HasSubstr("Examples:\n  # "));
     if (topic.name == "bench") continue;  // It takes seconds.
+    if (topic.name == "run") continue;    // run_test.py has it, since it needs Python.
     for (const Example& example : ExamplesOf(topic.name)) script += Cat(example.lines, "\n");
   }
   const Ended ended = Bash(script);
