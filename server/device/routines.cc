@@ -35,8 +35,7 @@ class RoutineRun {
         library_(library),
         space_(space),
         in_(step.inputs),
-        out_(step.outputs),
-        largest_(in_.size()) {}
+        out_(step.outputs) {}
 
   int64_t Run() {
     TakeInputs();
@@ -103,7 +102,7 @@ class RoutineRun {
 
   // Divides A by a power of two, and gives its exponent.
   int ScaleWhole() {
-    const int exponent = ExcessExponent(largest_[0]);
+    const int exponent = ExcessExponent(largest_of_a_);
     Scale(in_[0], -exponent);
     return exponent;
   }
@@ -133,8 +132,9 @@ class RoutineRun {
         CheckPivots(in_[i]);
         continue;
       }
-      largest_[i] = library_.Largest(in_[i]);
-      if (!std::isfinite(largest_[i])) {
+      const double largest = library_.Largest(in_[i]);
+      if (i == 0) largest_of_a_ = largest;
+      if (!std::isfinite(largest)) {
         Fail(ErrorCode::kNumerical, InputNames(settings_.routine)[i], " has an infinity or a NaN");
       }
     }
@@ -461,7 +461,7 @@ class RoutineRun {
   Workspace space_;
   const std::vector<Tile>& in_;
   std::vector<Tile> out_;
-  std::vector<double> largest_;  // Of each input, if it has been checked.
+  double largest_of_a_ = 0;  // Once it has been checked.
 };
 
 }  // namespace

@@ -173,8 +173,7 @@ PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const Devic
   for (const Input input : kInputs) {
     residency.inputs[input] = inputs[input] || in_place(job.inputs[input]);
     const BufferPtr& buffer = job.inputs[input];
-    if (!buffer || buffer->on_host()) continue;
-    if (!inputs[input] || memory.AddressOf(*buffer) == nullptr) to_save.push_back(buffer);
+    if (MustBeSavedFirst(buffer, inputs[input].has_value(), memory)) to_save.push_back(buffer);
   }
   if (!to_save.empty()) return {.first = {std::move(to_save)}};
 
@@ -214,6 +213,10 @@ ResidentBytes FindResident(const JobRequest& job, const DeviceMemory& memory) {
 int64_t PassingAllowance(const DeviceMemory& memory) {
   const int64_t limit = memory.Limit(false);
   return std::min(limit / 8, limit - kLeastDeviceBudget);
+}
+
+bool MustBeSavedFirst(const BufferPtr& input, bool has_replica, const DeviceMemory& memory) {
+  return input && !input->on_host() && (!has_replica || memory.AddressOf(*input) == nullptr);
 }
 
 PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,

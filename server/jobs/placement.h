@@ -53,4 +53,8 @@ int64_t PassingAllowance(const DeviceMemory& memory);
 PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,
                           const Claim& claim);
 
+/// Whether an input, which may be absent, has to reach the host before a job can read it on this
+/// device. `has_replica` says that the job would keep it in a replica here.
+bool MustBeSavedFirst(const BufferPtr& input, bool has_replica, const DeviceMemory& memory);
+
 }  // namespace gemm

@@ -75,9 +75,7 @@ PlacementAttempt TryPlaceRoutine(const JobRequest& job, const DeviceTraits& trai
   std::vector<BufferPtr> to_save;
   for (size_t i = 0; i < job.inputs.size(); ++i) {
     const BufferPtr& buffer = job.inputs[i];
-    if (!buffer || buffer->on_host()) continue;
-    if (!needs.places[i].has_replica || memory.AddressOf(*buffer) == nullptr)
-      to_save.push_back(buffer);
+    if (MustBeSavedFirst(buffer, needs.places[i].has_replica, memory)) to_save.push_back(buffer);
   }
   if (!to_save.empty()) return {.first = {std::move(to_save)}};
   if (needs.bytes > claim.allowance.value_or(needs.bytes)) return {};

@@ -8,6 +8,7 @@
 
 #include "common/base/arithmetic.h"
 #include "common/matrix/view_check.h"
+#include "common/ops/routine.h"
 #include "common/os/parallel.h"
 
 namespace gemm::blas {
@@ -16,7 +17,7 @@ namespace {
 // For the sums within a complex product, and for rounding upwards along the way.
 constexpr int kSpareBits = 4;
 
-bool IsSingle(ElementType type) { return type == ElementType::kF32 || type == ElementType::kC64; }
+bool IsSingle(ElementType type) { return RealType(type) == ElementType::kF32; }
 
 // The extremes of some numbers, found from their bits, which have the order of their magnitudes.
 template <class Real, class Bits>
