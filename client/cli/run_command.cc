@@ -118,17 +118,32 @@ std::vector<char*> PointersTo(std::vector<std::string>& words) {
 
 std::atomic<pid_t> running_program = 0;
 
-// A terminal sends its signals to the program too. Those from a process are meant for it.
+std::atomic<unsigned> signals_to_pass = 0;  // One bit for each. They wait until there is a program.
+
+void PassWaitingSignals() {
+  const pid_t program = running_program;
+  const unsigned waiting = program > 0 ? signals_to_pass.exchange(0) : 0;
+  for (unsigned number = 1; (waiting >> number) != 0; ++number) {
+    if (((waiting >> number) & 1U) != 0) kill(program, static_cast<int>(number));
+  }
+}
+
+// A terminal sends its signals to the program too. Those from a process are meant for it. Until it
+// has started, one that is ignored stays so, for the program to inherit that.
 void PassSignalsOn() {
   struct sigaction action{};
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   action.sa_sigaction = [](int number, siginfo_t* info, void*) {
-    const pid_t program = running_program;
-    if (program > 0 && info->si_code == SI_USER && info->si_pid != program) kill(program, number);
+    if (info->si_code != SI_USER || (info->si_pid != 0 && info->si_pid == running_program)) return;
+    signals_to_pass |= 1U << static_cast<unsigned>(number);
+    PassWaitingSignals();
   };
   for (const int number : {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
-    sigaction(number, &action, nullptr);
+    struct sigaction before{};
+    sigaction(number, nullptr, &before);
+    if (running_program > 0 || before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
   }
+  PassWaitingSignals();
 }
 
 // Gives an errno value, or 0.
@@ -183,6 +198,7 @@ ExitStatus RunProgram(const Arguments& arguments) {
     const std::string path = OrVariable(flag, name);
     if (!path.empty()) SetVariable(environment, name, fs::absolute(path).string());
   }
+  PassSignalsOn();
   if (const int failure = StartProgram(arguments.program, environment)) {
     Say(Cat("cannot run ", Quote(arguments.program.front()), ": ", SystemMessage(failure)));
     return static_cast<ExitStatus>(failure == ENOENT ? kNoSuchProgram : kNotRunnable);
