@@ -1,7 +1,7 @@
 # The library's code. The CLI and the Python module have it in them, and the tests reach into it.
 add_library(gemm_client_static STATIC
   # Includes point only down this list.
-  src/api/client.cc src/api/job.cc src/api/matrix.cc src/api/matrix_memory.cc
+  src/api/client.cc src/api/job.cc src/api/matrix.cc src/api/matrix_memory.cc src/api/rows.cc
   src/call/job_call.cc src/call/retry.cc src/call/routing.cc src/call/transfer.cc
   src/cluster/daemon_process.cc src/cluster/fleet.cc src/cluster/locator.cc src/cluster/roster.cc
   src/session/allocation.cc src/session/calls.cc src/session/link.cc src/session/session.cc

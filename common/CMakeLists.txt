@@ -1,6 +1,6 @@
 # Includes point only down this list.
 add_library(gemm_common STATIC
-  ops/product.cc ops/routine.cc
+  ops/product.cc ops/routine.cc ops/row_copy.cc ops/search.cc
   matrix/labels.cc matrix/packing.cc matrix/runs.cc matrix/strided.cc matrix/type_rules.cc matrix/view.cc
   matrix/view_check.cc
   os/address.cc os/clock.cc os/fork.cc os/frame_socket.cc os/mapping.cc os/pages.cc os/parallel.cc os/process_limits.cc

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the tests that need a GPU, and fails if there is none.
 #
-#   scripts/gpu-test.sh [tests] [clients] [huge] [sanitizer] [bench] [unchanged] [capped] [soak]
+#   scripts/gpu-test.sh [tests] [clients] [huge] [sanitizer] [bench] [unchanged] [nearest] [capped] [soak]
 #   (default: all)
 #
 # tests      the product tests, in the engine and through a real gemmd
@@ -10,6 +10,7 @@
 # sanitizer  the small cases under compute-sanitizer
 # bench      gemmd against its peers; the figures go to GEMM_BENCH_OUT, or build/compare.json
 # unchanged  ordinary programs with and without the drop-in BLAS
+# nearest    similarity search against PyTorch
 # capped     a product larger than the device's budget, and urgent products beside it
 # soak       64 clients for two minutes
 #
@@ -51,17 +52,18 @@ run() {
       # own can fault under that tool on Hopper. So it does without gemmd, which starts by trying those.
       sanitize memcheck service_tests 'SweepTest*Gpu*:ProductTest*Gpu*' &&
         sanitize racecheck core_tests 'GpuPlanes.*:SweepTest*/EngineGpu*_i32:SweepTest*/EngineGpu*_i64-*Pipelined*:*Cramped*' &&
-        sanitize memcheck core_tests 'SweepTest*/EngineGpuInPlanes_*'
+        sanitize memcheck core_tests 'SweepTest*/EngineGpuInPlanes_*:SearchTest.*/Gpu:RowCopyTest.*/Gpu'
       ;;
     bench) mkdir -p build && bench/compare.py --out "${GEMM_BENCH_OUT:-build/compare.json}" ;;
     unchanged) bench/unchanged.py ;;
+    nearest) bench/nearest.py ;;
     capped) GEMMD_BACKEND=cuda "$bin/capped_bench" ;;
     soak) "$bin/soak" --seconds 120 -- --backend cuda ;;
-    *) echo "gpu-test.sh: $1 is not tests, clients, huge, sanitizer, bench, unchanged, capped or soak" >&2 && exit 2 ;;
+    *) echo "gpu-test.sh: $1 is not tests, clients, huge, sanitizer, bench, unchanged, nearest, capped or soak" >&2 && exit 2 ;;
   esac
 }
 
-(($# > 0)) || set -- tests clients huge sanitizer bench unchanged capped soak
+(($# > 0)) || set -- tests clients huge sanitizer bench unchanged nearest capped soak
 failed=()
 for part in "$@"; do
   echo "== $part"

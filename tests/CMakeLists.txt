@@ -33,7 +33,7 @@ endfunction()
 # All that needs no gRPC, which ThreadSanitizer cannot see into.
 gemm_find_tests(files common fuzz server/device server/engine server/frontend server/jobs server/store)
 gemm_add_tests(core_tests core ${files}
-  products/engine_targets.cc server/engine/plan_checker.cc
+  products/engine_targets.cc server/engine/plan_checker.cc support/test_search.cc
   fuzz/any_request.cc fuzz/plan_fuzz.cc fuzz/step_checker.cc)
 add_subdirectory(fuzz)
 

@@ -6,6 +6,7 @@
 #include "client/cli/progress.h"
 #include "client/cli/terminal.h"
 #include "client/formats/binary_array.h"
+#include "client/formats/convert.h"
 #include "common/base/text.h"
 #include "common/matrix/labels.h"
 #include "common/matrix/view_check.h"
@@ -79,6 +80,19 @@ Array OpenArray(const Client& client, std::string_view text, const OperandOption
   const Loaded loaded = quiet ? load() : WithProgress("reading", load);
   for (const std::string& note : loaded.notes) Say(Cat(Quote(text), ": ", note));
   return Array::Of(loaded);
+}
+
+void ConvertArray(std::string_view text, Array& array, ElementType type) {
+  const ViewSpec& spec = array.sized.view;
+  if (spec.type == type) return;
+  if (array.is_stored()) {
+    Refuse(Quote(text), " is stored as ", spec.type, ", but must be ", type,
+           "; convert it with put --dtype ", type);
+  }
+  const View view(std::get<Loaded>(array.source).view.bytes(), spec);
+  const ProgressBar bar("rounding");
+  Matrix converted = About(Quote(text), [&] { return ConvertMatrix(view, type); });
+  array = Array::Of(Loaded::Own(std::move(converted), array.extents));
 }
 
 Selection SelectStored(const Client& client, std::string_view text) {

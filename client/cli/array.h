@@ -45,6 +45,9 @@ struct Array {
 /// fetches none of it. A tensor's scale is left for the caller to apply. Throws Error.
 Array OpenArray(const Client& client, std::string_view text, const OperandOptions& options);
 
+/// Rounds a local array to `type`. Throws kInvalidArgument for a stored one of another type.
+void ConvertArray(std::string_view text, Array& array, ElementType type);
+
 /// What is to be fetched of a stored matrix.
 struct Selection {
   StoredMatrix matrix;

@@ -30,7 +30,7 @@ template <class Record>
 void Deliver(const Arguments& arguments, ResultWriter& writer, const Matrix& result,
              const Record& record) {
   if (arguments.json && arguments.output.is_standard_output()) {
-    PrintWithValues(ToJson(record), result, writer.extents());
+    PrintWithValues(ToJson(record), {{"values", result.view()}}, writer.extents());
   } else {
     writer.Write(result);
     PrintIfJson(arguments, record);

@@ -28,10 +28,14 @@ struct Arguments {
   Destination output;
   MultiplyOptions options;  ///< Without those that are operands.
   bool verify = false;
+  int64_t k = 0;
+  Metric metric = Metric::kDot;
+  std::optional<Destination> scores;
   std::string job;
   std::optional<std::chrono::nanoseconds> wait_for;
   std::optional<ElementType> stored_type;
   bool shared = false;
+  bool append = false;
   std::vector<std::string> to_remove;
   BenchOptions bench;
   std::vector<std::string> program;      ///< For run, with its arguments.
@@ -45,8 +49,12 @@ using Command = ExitStatus (*)(const Arguments&);
 /// The gemmd beside this program, which was built with it; else the one on the PATH.
 std::string DaemonProgram();
 
+/// With a private daemon to fall back on, unless an operand or a result is stored.
+Client ClientFor(const Arguments& arguments);
+
 ExitStatus RunMultiply(const Arguments& arguments);
 ExitStatus RunSubmit(const Arguments& arguments);
+ExitStatus RunNearest(const Arguments& arguments);
 
 ExitStatus RunWait(const Arguments& arguments);
 ExitStatus RunStatus(const Arguments& arguments);

@@ -11,6 +11,7 @@
 #include "client/formats/number.h"
 #include "common/base/text.h"
 #include "common/matrix/labels.h"
+#include "common/ops/search.h"
 #include "common/os/command_line.h"
 
 namespace gemm {
@@ -32,6 +33,12 @@ Activation ParseActivation(const std::string& text) {
   const auto* name = std::find(kActivationNames.begin() + 1, kActivationNames.end(), text);
   if (name == kActivationNames.end()) Refuse(Quote(text), " is not relu, gelu, gelu_erf or silu");
   return static_cast<Activation>(name - kActivationNames.begin());
+}
+
+Metric ParseMetric(const std::string& text) {
+  const auto* name = std::ranges::find(kMetricNames, text);
+  if (name == kMetricNames.end()) Refuse(Quote(text), " is not dot, cosine or l2");
+  return static_cast<Metric>(name - kMetricNames.begin());
 }
 
 Priority ParsePriority(const std::string& text) {
@@ -110,6 +117,13 @@ void AddScale(CLI::App& command, const std::string& flag, std::optional<std::str
   Add(command, flag, "OPERAND", operand, parse, help);
 }
 
+void AddUrgency(CLI::App& command, MultiplyOptions& options) {
+  Add(command, "--priority", "low|normal|high", options.priority, ParsePriority,
+      "Its place in the queue; default: normal");
+  Add(command, "--timeout", "TIME", options.timeout, ParseDuration,
+      "The job's deadline, such as 30s");
+}
+
 void AddProduct(CLI::App& command, Arguments& arguments) {
   auto& operands = arguments.operands;
   MultiplyOptions& options = arguments.options;
@@ -137,12 +151,33 @@ void AddProduct(CLI::App& command, Arguments& arguments) {
       "Compute in this type, and read text as it");
   add("--out-dtype", "TYPE", options.result_type, ParseElementType, "The result's type");
   command.add_flag("--tf32", options.tf32, "Allow f32 to be rounded to TF32, for speed");
-  add("--priority", "low|normal|high", options.priority, ParsePriority,
-      "Its place in the queue; default: normal");
-  add("--timeout", "TIME", options.timeout, ParseDuration, "The job's deadline, such as 30s");
+  AddUrgency(command, options);
   command.add_flag("--reproducible", options.reproducible, "Give the same bits each time");
   command.add_flag("--verify", arguments.verify,
                    "Wait for the result and check it here; exit with 1 if it is wrong");
+  AddReadFlags(command, arguments.reading);
+}
+
+void AddSearch(CLI::App& command, Arguments& arguments) {
+  auto& operands = arguments.operands;
+  MultiplyOptions& options = arguments.options;
+  Add(command, "QUERIES", "OPERAND", operands[kA], AsIs, "A vector, or one in each row")
+      ->required();
+  Add(command, "CORPUS", "OPERAND", operands[kB], AsIs, "One vector in each row")->required();
+  Add(command, "-k,--count", "K", arguments.k, ParseInteger, "How many rows to find for each query")
+      ->required();
+  Add(command, "--metric", "dot|cosine|l2", arguments.metric, ParseMetric,
+      "l2 is the squared distance; default: dot");
+  Add(command, "-o,--output", "OUT", arguments.output, Destination::Parse,
+      "For the indices, which count from 0: a file or @NAME; default: standard output");
+  Add(command, "--scores", "OUT", arguments.scores, Destination::Parse, "Likewise for the scores");
+  AddScale(command, "--scale-a", operands[kScaleA], options.scale_a,
+           "A number, or a vector with one for each query; replaces the queries' own scale");
+  AddScale(command, "--scale-b", operands[kScaleB], options.scale_b,
+           "Likewise for the rows of the corpus");
+  Add(command, "--dtype", "TYPE", options.compute_type, ParseElementType,
+      "Convert files to this type, and read text as it");
+  AddUrgency(command, options);
   AddReadFlags(command, arguments.reading);
 }
 
@@ -155,6 +190,9 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
       add("multiply", RunMultiply, "Compute activation(alpha A B + beta C + bias)");
   AddOutput(multiply, arguments);
   AddProduct(multiply, arguments);
+
+  AddSearch(add("nearest", RunNearest, "Find the k best rows of a corpus for each query"),
+            arguments);
 
   CLI::App& submit = add("submit", RunSubmit, "Start a product as a job, and print its id");
   Add(submit, "-o,--output", "@NAME", arguments.options.name, ParseName, "A name for the result");
@@ -177,6 +215,8 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
   Add(put, "NAME", "@NAME", arguments.output.name, ParseName, "Its name, after an @")->required();
   Add(put, "--dtype", "TYPE", arguments.stored_type, ParseElementType, "Convert it to this type");
   put.add_flag("--shared", arguments.shared, "Let every caller read it, as @OWNER/NAME");
+  put.add_flag("--append", arguments.append, "Add it as rows below the matrix that has the name")
+      ->excludes("--shared");
   AddReadFlags(put, arguments.reading);
 
   CLI::App& get = add("get", RunGet, "Fetch a stored matrix");

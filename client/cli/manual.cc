@@ -25,6 +25,10 @@ gemm-client multiply x.npy model.safetensors:fc.weight --trans-b \
 gemm-client multiply a.npy b.csv --scale-a 0.5 --scale-b "[2 4]")"},
     {"multiply", "Skip a header and a column of row numbers in A alone", R"(
 gemm-client multiply index.csv b.csv --skip-lines a=1 --row-names a=yes)"},
+    {"nearest", "Find the two rows that are closest to a point", R"(
+gemm-client nearest "[1 1]" "[0 0; 1 2; 5 5]" -k 2 --metric l2)"},
+    {"nearest", "Search a stored matrix, and save the indices and the scores", R"(
+gemm-client nearest x.npy @w -k 2 --metric cosine -o rows.npy --scores cos.npy)"},
     {"submit", "Start a product, and fetch it later", R"(
 id=$(gemm-client submit a.npy b.csv)
 gemm-client wait "$id" -o d.npy)"},
@@ -43,6 +47,8 @@ gemm-client cancel "$id")"},
 gemm-client jobs)"},
     {"put", "Store a tensor as bf16", R"(
 gemm-client put model.safetensors:fc.weight @half --dtype bf16)"},
+    {"put", "Add rows to a stored matrix, and send only those", R"(
+gemm-client put x.npy @half --append --dtype bf16)"},
     {"get", "Look at a corner", R"(
 gemm-client get "@w[:2,:2]")"},
     {"get", "Save all of it", R"(
@@ -89,7 +95,7 @@ Section Environment() {
   return {"Environment",
           {{"GEMM_SERVER",
             "The default of --server. Without either it is your default socket, and if no daemon "
-            "is there, multiply and run start one for themselves."},
+            "is there, multiply, nearest and run start one for themselves."},
            {"GEMM_TLS_CA, GEMM_TLS_CERT, GEMM_TLS_KEY, GEMM_TOKEN_FILE",
             "The defaults of the flags with these names"}}};
 }

@@ -3,6 +3,7 @@
 #include "client/cli/quantised.h"
 #include "client/cli/terminal.h"
 #include "client/formats/convert.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm {
 namespace {
@@ -20,6 +21,43 @@ Loaded Load(const Client& client, const Arguments& arguments) {
       OpenArray(client, text, arguments.reading.For(kA, arguments.operands, arguments.stored_type));
   MultiplyOut(text, array, arguments.stored_type);  // Stored matrices carry no scales.
   return array.Load(client);
+}
+
+// The new rows, with the type of the matrix that they go below.
+Array OpenRows(const Client& client, const Arguments& arguments, const StoredMatrix& old) {
+  const std::string& text = *arguments.operands[kA];
+  const ElementType type = old.spec().type;
+  const std::string name = "@" + arguments.output.name;
+  if (arguments.stored_type.value_or(type) != type) {
+    Refuse(name, " is ", type, ", so --dtype must be that");
+  }
+  arguments.reading.Check(arguments.operands);
+  Array rows = OpenArray(client, text, arguments.reading.For(kA, arguments.operands, type));
+  MultiplyOut(text, rows, arguments.stored_type);
+  ViewSpec& view = rows.sized.view;
+  if (!arguments.stored_type && !rows.is_stored() && !Holds(type, view.type)) {
+    Refuse(Quote(text), " is ", view.type, ", but ", name, " is ", type, "; pass --dtype ", type,
+           " to convert the rows");
+  }
+  ConvertArray(text, rows, type);
+  if (old.array_shape() && old.array_shape()->size() == 1 && view.rows == 1) {
+    view = view.Transposed();
+  }
+  return rows;
+}
+
+ExitStatus AppendRows(const Client& client, const Arguments& arguments) {
+  const std::string& name = arguments.output.name;
+  const Array rows = OpenRows(client, arguments, client.Find(name));
+  std::chrono::nanoseconds time{};
+  const StoredMatrix grown =
+      Timed("sending", client, time, [&] { return client.Append(name, rows.operand()); });
+  const ArrayRecord record{ExtentsOf(grown.spec(), grown.array_shape()), grown.spec().type};
+  PrintIfJson(arguments, record);
+  const int64_t added = rows.sized.view.rows;
+  PrintSummary(Summary(record, Cat("stored as @", name, " with ", added, " more row",
+                                   added == 1 ? "" : "s", ", in ", FormatDuration(time))));
+  return kSuccess;
 }
 
 // False if there was nothing to remove.
@@ -41,6 +79,7 @@ bool Remove(const Client& client, const std::string& text) {
 
 ExitStatus RunPut(const Arguments& arguments) {
   const Client client(arguments.client);
+  if (arguments.append) return AppendRows(client, arguments);
   const std::string& text = *arguments.operands[kA];
   Loaded loaded = Load(client, arguments);
   const ArrayRecord record{loaded.extents, arguments.stored_type.value_or(loaded.view.spec().type)};

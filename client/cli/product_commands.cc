@@ -60,12 +60,6 @@ struct Request {
   ProductSettings settings;
 };
 
-// A private daemon would have no stored operand, and would take a stored result with it.
-bool NeedsLastingDaemon(const Arguments& arguments) {
-  const auto is_stored = [](const auto& text) { return text && IsStored(*text); };
-  return !arguments.output.name.empty() || std::ranges::any_of(arguments.operands, is_stored);
-}
-
 Matrix FetchToVerify(const Client& client, const StoredMatrix& result) {
   const ProgressBar bar("fetching", &client);
   return client.Get(result);
@@ -73,14 +67,23 @@ Matrix FetchToVerify(const Client& client, const StoredMatrix& result) {
 
 }  // namespace
 
+// A private daemon would have no stored operand, and would take a stored result with it.
+Client ClientFor(const Arguments& arguments) {
+  const auto is_stored = [](const auto& text) { return text && IsStored(*text); };
+  ClientOptions options = arguments.client;
+  if (arguments.output.name.empty() && (!arguments.scores || arguments.scores->name.empty()) &&
+      std::ranges::none_of(arguments.operands, is_stored)) {
+    options.private_daemon = DaemonProgram();
+  }
+  return Client(options);
+}
+
 ExitStatus RunMultiply(const Arguments& arguments) {
-  ClientOptions client_options = arguments.client;
-  if (!NeedsLastingDaemon(arguments)) client_options.private_daemon = DaemonProgram();
-  const Client client(client_options);
+  const Client client = ClientFor(arguments);
   Request request(client, arguments);
   ResultWriter writer(client, arguments.output, request.result, request.extents);
 
-  ServerInfo server = client.Info();  // Connects, so that the time below is the product's.
+  const ServerInfo server = client.Info();  // Connects, so that the time below is the product's.
   ProductRecord record{};
   record.result = {request.extents, request.result.type};
   record.operations = request.Operations();
@@ -106,10 +109,6 @@ ExitStatus RunMultiply(const Arguments& arguments) {
     Deliver(arguments, writer, result, record);
   }
 
-  if (record.report.server != server.address) {
-    server.backend = record.report.backend;
-    server.backend_note.clear();
-  }
   PrintSummary(Summary(record, server));
   return kSuccess;
 }

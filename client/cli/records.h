@@ -64,7 +64,7 @@ std::string Describe(const ServerInfo& info);
 std::string Describe(const BenchRecord& bench);
 
 /// The line that sums up a command, for standard error.
-std::string Summary(const ProductRecord& product, const ServerInfo& server);
+std::string Summary(const ProductRecord& product, ServerInfo server);
 std::string Summary(const JobStatus& job, const ServerInfo& server, const std::string& details);
 std::string Summary(const ArrayRecord& array, const std::string& details);
 

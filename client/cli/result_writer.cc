@@ -52,11 +52,15 @@ void ResultWriter::WriteRowMajor(const Matrix& matrix) {
   }
 }
 
-void PrintWithValues(std::string record, const Matrix& matrix, const Extents& extents) {
+void PrintWithValues(std::string record, const std::vector<std::pair<std::string_view, View>>& keys,
+                     const Extents& extents) {
   StandardOutput standard_output;
   record.pop_back();
-  standard_output.Write(record + ",\"values\":");
-  WriteJsonLists(matrix.view(), extents, standard_output);
+  standard_output.Write(record);
+  for (const auto& [key, matrix] : keys) {
+    standard_output.Write(Cat(",\"", key, "\":"));
+    WriteJsonLists(matrix, extents, standard_output);
+  }
   standard_output.Write("}\n");
 }
 

@@ -2,6 +2,8 @@
 
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "client/cli/axes.h"
 #include "client/formats/format.h"
@@ -40,8 +42,9 @@ class ResultWriter {
   std::optional<MatrixFile> file_;
 };
 
-/// Prints the JSON object `record` with one more key: the elements, in lists nested as `extents`
-/// are.
-void PrintWithValues(std::string record, const Matrix& matrix, const Extents& extents);
+/// Prints the JSON object `record` with more keys: each has the elements of a matrix, in lists
+/// nested as `extents` are.
+void PrintWithValues(std::string record, const std::vector<std::pair<std::string_view, View>>& keys,
+                     const Extents& extents);
 
 }  // namespace gemm

@@ -166,7 +166,11 @@ std::string Summary(const ArrayRecord& array, const std::string& details) {
   return Cat(ShapeText(array.extents), " ", array.type, " ", EscapeWhole(details), "\n");
 }
 
-std::string Summary(const ProductRecord& product, const ServerInfo& server) {
+std::string Summary(const ProductRecord& product, ServerInfo server) {
+  if (product.report.server != server.address) {
+    server.backend = product.report.backend;
+    server.backend_note.clear();
+  }
   return Summary(
       product.result,
       Cat("on ", server.backend, " in ", FormatDuration(product.total), ", ",

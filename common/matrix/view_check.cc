@@ -90,6 +90,21 @@ void CheckWritable(std::string_view name, const Strided& view) {
   }
 }
 
+Strided CheckOutput(std::string_view name, const Strided& result, Layout layout,
+                    const SizedView& given) {
+  const Strided view = CheckView(name, given.view, given.buffer_bytes);
+  if (view.type != result.type || view.shape != result.shape) {
+    Refuse(name, " is ", view.shape, " ", view.type, ", but must be ", result.shape, " ",
+           result.type);
+  }
+  if (given.view.layout != layout) {
+    Refuse(name, layout == Layout::kColMajor ? " is row-major, but must be column-major"
+                                             : " is column-major, but must be row-major");
+  }
+  CheckWritable(name, view);
+  return view;
+}
+
 ViewSpec PackedSpec(const ViewSpec& view) {
   return {.type = view.type,
           .rows = view.rows,

@@ -26,6 +26,10 @@ Strided CheckView(std::string_view name, const ViewSpec& view, int64_t buffer_by
 /// Checks that no two elements of a view that is to be written share a place.
 void CheckWritable(std::string_view name, const Strided& view);
 
+/// Checks `given` as the place for a result that has the type and shape of `result`.
+Strided CheckOutput(std::string_view name, const Strided& result, Layout layout,
+                    const SizedView& given);
+
 /// The same type, shape and layout with no gaps.
 ViewSpec PackedSpec(const ViewSpec& view);
 

@@ -50,18 +50,29 @@ struct ProductSettings {
   std::optional<Scalar> scale_b{};
 };
 
+/// An optional scale's number, if it is one and no matrix.
+template <class OptionalScale>
+std::optional<Scalar> NumberIn(const OptionalScale& scale) {
+  const Scalar* given = scale ? std::get_if<Scalar>(&*scale) : nullptr;
+  return given != nullptr ? std::optional(*given) : std::nullopt;
+}
+
 /// Those fields of `options`, which has them under the same names.
 template <class Options>
 ProductSettings SettingsOf(const Options& options) {
-  const auto number = [](const auto& scale) -> std::optional<Scalar> {
-    const Scalar* given = scale ? std::get_if<Scalar>(&*scale) : nullptr;
-    return given != nullptr ? std::optional(*given) : std::nullopt;
-  };
-  return {options.alpha,          options.beta,         options.transpose_a,
-          options.transpose_b,    options.conjugate_a,  options.conjugate_b,
-          options.activation,     options.compute_type, options.result_type,
-          options.result_layout,  options.tf32,         number(options.scale_a),
-          number(options.scale_b)};
+  return {options.alpha,
+          options.beta,
+          options.transpose_a,
+          options.transpose_b,
+          options.conjugate_a,
+          options.conjugate_b,
+          options.activation,
+          options.compute_type,
+          options.result_type,
+          options.result_layout,
+          options.tf32,
+          NumberIn(options.scale_a),
+          NumberIn(options.scale_b)};
 }
 
 struct ProductRequest {

@@ -356,18 +356,8 @@ RoutineProblem Canonicalize(const RoutineSettings& settings, std::span<const Siz
 }
 
 Strided CheckOutput(const RoutineProblem& problem, size_t index, const SizedView& given) {
-  const std::string name = Cat(Name(problem.settings.routine), ": output ", index);
-  const Strided& working = problem.outputs.at(index).working;
-  const Strided view = CheckView(name, given.view, given.buffer_bytes);
-  if (view.type != working.type || view.shape != working.shape) {
-    Refuse(name, " is ", view.shape, " ", view.type, ", but must be ", working.shape, " ",
-           working.type);
-  }
-  if (given.view.layout != Layout::kColMajor) {
-    Refuse(name, " is row-major, but must be column-major");
-  }
-  CheckWritable(name, view);
-  return view;
+  return CheckOutput(Cat(Name(problem.settings.routine), ": output ", index),
+                     problem.outputs.at(index).working, Layout::kColMajor, given);
 }
 
 }  // namespace gemm

@@ -29,7 +29,7 @@ struct EnumMap {
   }
   std::optional<Ours> OptionalFromProto(Theirs value, std::string_view field) const {
     if (value == Theirs{}) return std::nullopt;
-    return FromProto(value, "the product", field);
+    return FromProto(value, "the request", field);
   }
 };
 
@@ -62,6 +62,11 @@ constexpr EnumMap<Transpose, v1::Transpose, 3> kTransposes{{{
     {Transpose::kNone, v1::TRANSPOSE_UNSPECIFIED},
     {Transpose::kTranspose, v1::TRANSPOSE_PLAIN},
     {Transpose::kConjugateTranspose, v1::TRANSPOSE_CONJUGATE},
+}}};
+constexpr EnumMap<Metric, v1::Metric, 3> kMetrics{{{
+    {Metric::kDot, v1::METRIC_DOT},
+    {Metric::kCosine, v1::METRIC_COSINE},
+    {Metric::kL2, v1::METRIC_L2},
 }}};
 // The two lists have one order.
 static_assert(v1::Routine_MAX == kRoutines);
@@ -428,6 +433,74 @@ JobMessage FromProto(const v1::ComputeRequest& request) {
     job.inputs.emplace_back(OperandFromProto(input, job.input_names()[job.inputs.size()]));
   }
   for (const v1::Output& output : request.outputs()) job.outputs.push_back(OutputFromProto(output));
+  ReadUrgency(request, job);
+  return job;
+}
+
+v1::NearestRequest SearchToProto(const JobMessage& job) {
+  const auto& [k, metric, scales] = job.search.value();
+  v1::NearestRequest message;
+  *message.mutable_queries() = OperandToProto(job.inputs[kQueries].value());
+  *message.mutable_corpus() = OperandToProto(job.inputs[kCorpus].value());
+  message.set_k(k);
+  message.set_metric(kMetrics.ToProto(metric));
+  for (const size_t side : {kQueries, kCorpus}) {
+    const std::optional<OperandMessage>& matrix = job.inputs[kQueryScale + side];
+    if (!scales.at(side) && !matrix) continue;
+    *(side == kQueries ? message.mutable_scale_a() : message.mutable_scale_b()) =
+        ScaleToProto(scales.at(side), matrix);
+  }
+  for (const OutputMessage& output : job.outputs) *message.add_outputs() = OutputToProto(output);
+  SetUrgency(message, job);
+  return message;
+}
+
+JobMessage FromProto(const v1::NearestRequest& request) {
+  if (request.outputs_size() != 0 && request.outputs_size() != 2) {
+    Refuse("the request has ", request.outputs_size(), " outputs, but must have two or none");
+  }
+  SearchSettings settings{
+      request.k(), kMetrics.OptionalFromProto(request.metric(), "metric").value_or(Metric::kDot)};
+  const auto& names = kSearchInputNames;
+  JobMessage job{.inputs = decltype(job.inputs)(names.size()), .outputs = {{}, {}}};
+  auto& inputs = job.inputs;
+  if (request.has_queries())
+    inputs[kQueries] = OperandFromProto(request.queries(), names[kQueries]);
+  if (request.has_corpus()) inputs[kCorpus] = OperandFromProto(request.corpus(), names[kCorpus]);
+  if (request.has_scale_a()) {
+    ReadScale(request.scale_a(), names[kQueryScale], settings.scales[0], inputs[kQueryScale]);
+  }
+  if (request.has_scale_b()) {
+    ReadScale(request.scale_b(), names[kCorpusScale], settings.scales[1], inputs[kCorpusScale]);
+  }
+  job.search = settings;
+  std::ranges::transform(request.outputs(), job.outputs.begin(), OutputFromProto);
+  ReadUrgency(request, job);
+  return job;
+}
+
+v1::CopyRowsRequest RowCopyToProto(const JobMessage& job) {
+  const auto& [indices, appends] = job.row_copy.value();
+  v1::CopyRowsRequest message;
+  for (const auto& input : job.inputs) *message.add_inputs() = OperandToProto(input.value());
+  if (indices) message.mutable_indices()->mutable_rows()->Assign(indices->begin(), indices->end());
+  *message.mutable_output() = OutputToProto(job.outputs.front());
+  message.set_appends(appends);
+  SetUrgency(message, job);
+  return message;
+}
+
+JobMessage FromProto(const v1::CopyRowsRequest& request) {
+  CheckRowCopyInputCount(request.inputs_size());
+  RowCopySettings settings{.appends = request.appends()};
+  const auto& rows = request.indices().rows();
+  if (request.has_indices()) settings.indices.emplace(rows.begin(), rows.end());
+  JobMessage job{.inputs = {},
+                 .row_copy = std::move(settings),
+                 .outputs = {OutputFromProto(request.output())}};
+  for (const v1::Operand& input : request.inputs()) {
+    job.inputs.emplace_back(OperandFromProto(input, job.input_names()[job.inputs.size()]));
+  }
   ReadUrgency(request, job);
   return job;
 }

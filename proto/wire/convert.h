@@ -26,9 +26,13 @@ v1::MultiplyStreamRequest DoneWith(const Piece& piece, bool dropped);
 
 v1::Product ToProto(const JobMessage& product);
 v1::ComputeRequest RoutineToProto(const JobMessage& job);
-/// These two borrow the inline data.
+v1::NearestRequest SearchToProto(const JobMessage& job);
+v1::CopyRowsRequest RowCopyToProto(const JobMessage& job);
+/// These borrow the inline data.
 JobMessage FromProto(const v1::Product& product);
 JobMessage FromProto(const v1::ComputeRequest& request);
+JobMessage FromProto(const v1::NearestRequest& request);
+JobMessage FromProto(const v1::CopyRowsRequest& request);
 
 v1::Timings ToProto(const Timings& timings);
 Timings FromProto(const v1::Timings& timings);

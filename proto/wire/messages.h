@@ -15,6 +15,8 @@
 #include "common/matrix/runs.h"
 #include "common/ops/product.h"
 #include "common/ops/routine.h"
+#include "common/ops/row_copy.h"
+#include "common/ops/search.h"
 #include "gemm/job_status.h"
 #include "gemm/listing.h"
 
@@ -66,26 +68,34 @@ struct OutputMessage {
   bool only_triangle = false;
 };
 
-/// A product or a routine.
+/// A product, or else one of the three other operations.
 struct JobMessage {
   std::vector<std::optional<OperandMessage>> inputs =
       std::vector<std::optional<OperandMessage>>(kInputs.size());
   ProductSettings settings{};
-  std::optional<RoutineSettings> routine{};  ///< In place of those. It has no absent input.
+  std::optional<RoutineSettings> routine{};  ///< Neither this nor a row copy has an absent input.
+  std::optional<SearchSettings> search{};
+  std::optional<RowCopySettings> row_copy{};
   std::vector<OutputMessage> outputs = std::vector<OutputMessage>(1);  ///< A routine may have none.
   Priority priority = Priority::kNormal;
   std::optional<std::chrono::nanoseconds> timeout{};
   bool reproducible = false;
 
+  bool is_product() const { return !routine && !search && !row_copy; }
+
   std::span<const std::string_view> input_names() const {
-    return routine ? InputNames(routine->routine) : kInputNames;
+    if (routine) return InputNames(routine->routine);
+    if (search) return kSearchInputNames;
+    return row_copy ? kRowCopyInputNames : kInputNames;
   }
 
   /// What pieces call its matrices. A product's scales come after its result there.
   int NumberOfInput(size_t index) const {
-    return static_cast<int>(routine || index < kScaleA ? index : index + 1);
+    return static_cast<int>(is_product() && index >= kScaleA ? index + 1 : index);
   }
-  int NumberOfOutput(size_t index) const { return static_cast<int>(routine ? 3 + index : kScaleA); }
+  int NumberOfOutput(size_t index) const {
+    return static_cast<int>(is_product() ? kScaleA : kInputs.size() + index);
+  }
 };
 
 inline int64_t InlineBytes(const JobMessage& job) {

@@ -97,11 +97,15 @@ GEMM_HOST_DEVICE inline double LargestPart(Complex<double> value) {
   return std::fmax(std::abs(value.real), std::abs(value.imag));
 }
 
-GEMM_HOST_DEVICE inline double TimesTwoTo(double value, int power) {
-  return std::ldexp(value, power);
-}
-GEMM_HOST_DEVICE inline Complex<double> TimesTwoTo(Complex<double> value, int power) {
-  return {std::ldexp(value.real, power), std::ldexp(value.imag, power)};
+template <class Value>
+GEMM_HOST_DEVICE Value TimesTwoTo(Value value, int power) {
+  if constexpr (kIsComplex<Value>) {
+    return {std::ldexp(value.real, power), std::ldexp(value.imag, power)};
+  } else if constexpr (std::is_floating_point_v<Value>) {
+    return std::ldexp(value, power);
+  } else {
+    return value;  // Integers are never scaled.
+  }
 }
 
 /// No factor takes a sum out of range before another brings it back: f32 is multiplied in f64, and

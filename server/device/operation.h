@@ -1,6 +1,7 @@
 // The things that a device can do. Every job is a sequence of them.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -11,6 +12,7 @@
 #include "common/matrix/strided.h"
 #include "common/ops/routine.h"
 #include "gemm/activation.h"
+#include "gemm/metric.h"
 #include "gemm/scalar.h"
 
 namespace gemm {
@@ -22,6 +24,7 @@ struct Tile {
 
   constexpr explicit operator bool() const { return base != nullptr; }
   constexpr std::byte* first() const { return base + (view.offset * SizeOf(view.type)); }
+  constexpr int64_t bytes() const { return view.shape.elements() * SizeOf(view.type); }
   Tile Block(const Shape& origin, const Shape& extent) const {
     return {base, view.Block(origin, extent)};
   }
@@ -48,7 +51,7 @@ struct TileCopy {
   Tile to;
   Tile from;
 
-  int64_t bytes() const { return to.view.shape.elements() * SizeOf(to.view.type); }
+  int64_t bytes() const { return to.bytes(); }
 };
 
 /// One or more copies of a few MiB at most, at the cost of one: to the device, from it or the host.
@@ -123,7 +126,63 @@ struct RoutineStep {
   std::span<std::byte> workspace{};
 };
 
+/// Writes the norm of each row, as ranking.h has it. `norms` is a packed column of f32 or f64.
+struct MeasureRows {
+  Tile norms;
+  Tile rows;
+};
+
+/// A search looks at the rows of a tile in groups of this many.
+inline constexpr int64_t kRowsInGroup = 32;
+
+/// Each row of a search's sums has room for a multiple of this many.
+inline constexpr int64_t kSumsMultiple = 128;
+
+/// How many rows of a tile are scored first, and how many candidates may wait to be.
+constexpr int64_t FavouritesFor(int64_t k) { return k + (k / 32) + 1; }
+constexpr int64_t RoomFor(int64_t k) { return (2 * FavouritesFor(k)) + 512; }
+
+/// For each of some queries: the k best rows so far in no order, room for candidates, and last the
+/// worst of those k. An entry is twice as large as `real_type`.
+struct Shortlists {
+  static constexpr int64_t StrideFor(int64_t k, int64_t rows_in_tile) {
+    return k + std::min(RoomFor(k), rows_in_tile) + 1;
+  }
+
+  std::byte* base = nullptr;
+  int64_t stride = 0;  ///< Entries.
+  int64_t k = 0;
+  Metric metric = Metric::kDot;
+  ElementType real_type = ElementType::kF64;  ///< Of the norms and the maxima too.
+  ElementType score_type = ElementType::kF64;
+};
+
+/// Some of the queries or of the corpus, as they were given.
+struct SearchSide {
+  Tile rows;
+  Tile norms;
+  Tile scales{};  ///< A column. If it is absent, every row has `scale`.
+  double scale = 1;
+};
+
+/// Adds some rows of the corpus to the shortlists, which have seen all those before `first_row`.
+struct SelectRows {
+  Shortlists lists;
+  SearchSide queries;
+  SearchSide corpus;
+  int64_t first_row = 0;
+  Tile sums;    ///< The queries times the corpus transposed, row-major and without the scales.
+  Tile maxima;  ///< Room for a number for each query and group.
+};
+
+/// Writes the shortlists out, best first. Fails if an integer score is beyond its type's range.
+struct RankRows {
+  Shortlists lists;
+  Tile scores;
+  Tile indices;
+};
+
 using Operation = std::variant<Upload, Download, Gather, Scatter, Repack, SplitPlanes, Multiply,
-                               Finish, RoutineStep>;
+                               Finish, RoutineStep, MeasureRows, SelectRows, RankRows>;
 
 }  // namespace gemm

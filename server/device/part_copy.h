@@ -38,17 +38,6 @@ GEMM_HOST_DEVICE inline double Merge(ColumnMeasure measure, double one, const Ti
 }
 
 template <class Value>
-GEMM_HOST_DEVICE Value TimesPowerOfTwo(Value value, int exponent) {
-  if constexpr (kIsComplex<Value>) {
-    return {std::ldexp(value.real, exponent), std::ldexp(value.imag, exponent)};
-  } else if constexpr (std::is_floating_point_v<Value>) {
-    return std::ldexp(value, exponent);
-  } else {
-    return value;  // Pivots are never scaled.
-  }
-}
-
-template <class Value>
 GEMM_HOST_DEVICE void CopyPartElement(const PartCopy& op, const Shape& at) {
   const auto load = [&](const Tile& tile) {
     return LoadElement<Value>(tile.view.type, tile.base, tile.view.Index(at));
@@ -67,7 +56,7 @@ GEMM_HOST_DEVICE void CopyPartElement(const PartCopy& op, const Shape& at) {
     const Tile& more = op.exponents;
     const int exponent =
         op.exponent + (more ? reinterpret_cast<int32_t*>(more.base)[more.view.Index(at)] : 0);
-    if (exponent != 0) value = TimesPowerOfTwo(value, exponent);
+    if (exponent != 0) value = TimesTwoTo(value, exponent);
     if (op.factors) value = Times(load(op.factors), value);
   }
   reinterpret_cast<Value*>(op.to.base)[op.to.view.Index(at)] = value;

@@ -56,6 +56,16 @@ struct BlasCall {
   int64_t k() const {
     return transpose_a == Transpose::kNone ? a.view.shape.cols : a.view.shape.rows;
   }
+
+  /// alpha and beta, each beginning with its value in C's type. A real one may be read from there.
+  std::array<Complex<double>, 2> Factors() const {
+    std::array<Complex<double>, 2> factors{};
+    for (size_t i = 0; i < factors.size(); ++i) {
+      StoreElement(c.view.type, reinterpret_cast<std::byte*>(&factors.at(i)), 0,
+                   ScalarAs<Complex<double>>(i == 0 ? alpha : beta));
+    }
+    return factors;
+  }
 };
 
 /// Tiles are column-major, on the device, and not empty. Pivots are i64. Calls take effect in their

@@ -5,12 +5,6 @@
 
 namespace gemm {
 
-/// Copies that go before and after a plan. It may use what they touch on its compute queue only.
-struct Envelope {
-  Gather before{};
-  Scatter after{};
-};
-
 /// The plan's steps in their envelope. If any matrix goes in pieces, `tiling` is no single piece.
 Steps ProductSteps(const Tiling& tiling, const Addresses& addresses, Envelope envelope);
 

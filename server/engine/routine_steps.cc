@@ -51,7 +51,7 @@ class RoutineLayout {
 
  private:
   Tile Take(const Strided& view) {
-    const int64_t size = RoundUp(TileCopy{{nullptr, view}, {}}.bytes(), Allocator::kAlignment);
+    const int64_t size = RoundUp(Tile{nullptr, view}.bytes(), Allocator::kAlignment);
     const int64_t offset = std::exchange(bytes, bytes + size);
     return {scratch_ != nullptr ? scratch_ + offset : nullptr, view};
   }

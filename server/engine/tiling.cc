@@ -300,11 +300,8 @@ class Tiler {
   }
 
   Area NewArea(int slots, int64_t slot_bytes) {
-    const Area area{.offset = tiling_.scratch_bytes,
-                    .slot_bytes = RoundUp(slot_bytes, Allocator::kAlignment),
-                    .slots = tiling_.single_piece ? std::min(slots, 1) : slots};
-    tiling_.scratch_bytes += area.slots * area.slot_bytes;
-    return area;
+    return Area::Append(tiling_.scratch_bytes, tiling_.single_piece ? std::min(slots, 1) : slots,
+                        slot_bytes);
   }
 
   Tiling tiling_;

@@ -12,6 +12,7 @@
 
 #include "common/ops/product.h"
 #include "server/device/traits.h"
+#include "server/engine/place.h"
 #include "server/store/form.h"
 
 namespace gemm {
@@ -34,15 +35,6 @@ inline double Elements(const Shape& shape) {
 
 /// About how many products share the cost of making a form.
 inline constexpr double kUsesOfAForm = 8;
-
-/// Equal slots in a job's scratch memory, used in turn.
-struct Area {
-  int64_t offset = 0;  ///< Bytes.
-  int64_t slot_bytes = 0;
-  int slots = 0;
-
-  int64_t OffsetOf(int64_t slot) const { return offset + (slot * slot_bytes); }
-};
 
 /// A, or B transposed: both are batch x edge x k.
 struct Factor {

@@ -94,7 +94,7 @@ void Frontend::Run(IncomingJob call, std::stop_token cancel, Reply<JobResult> re
             JobResult collected{{}, outcome.timings, outcome.info};
             int64_t inline_room = wire::kMaxInlineBytes;
             try {
-              for (auto& [output, view, matrix] : taken) {
+              for (auto& [output, view, matrix, shared_by] : taken) {
                 collected.outputs.push_back(Collect(owner, output, std::move(matrix), inline_room));
               }
             } catch (const Error&) {

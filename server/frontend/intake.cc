@@ -38,7 +38,7 @@ std::string RepeatKey(const wire::Submission& submission) {
 std::vector<BufferPtr> ClaimOutputs(const std::vector<Resolution::Result>& results) {
   std::vector<BufferPtr> outputs;
   try {
-    for (const auto& [output, view, matrix] : results) {
+    for (const auto& [output, view, matrix, shared_by] : results) {
       const auto claim = [&same = *matrix] { return same.ClaimAsOutput(); };
       outputs.push_back(output.matrix_id
                             ? About(Cat("the output: ", Describe(*output.matrix_id)), claim)
@@ -156,7 +156,7 @@ void Intake::Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
     preparation.data.push_back(call.job.inputs[input].value().data);
     specs.push_back({std::ssize(preparation.data.back())});
   }
-  for (const auto& [output, view, matrix] : admitted.results) {
+  for (const auto& [output, view, matrix, shared_by] : admitted.results) {
     const bool reusable = !blocking || output.keep || output.name;
     if (!matrix) specs.push_back({PackedBytes("the result", view), reusable});
   }
@@ -168,11 +168,11 @@ void Intake::Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
 
   auto buffer = preparation.buffers.begin();
   for (const size_t input : admitted.inline_inputs) admitted.job.inputs[input] = *buffer++;
-  for (auto& [output, view, matrix] : admitted.results) {
+  for (auto& [output, view, matrix, shared_by] : admitted.results) {
     if (matrix) continue;
     // An empty result is read without waiting for its job, so it gets its block before anyone can.
     if ((*buffer)->size() == 0) (*buffer)->Allocate();
-    matrix = std::make_shared<MatrixEntry>(view, output.array_shape, *buffer++);
+    matrix = std::make_shared<MatrixEntry>(view, output.array_shape, *buffer++, shared_by);
   }
   preparation.routine = std::move(admitted.routine);
   preparation.devices = devices_;
@@ -202,7 +202,7 @@ JobStatus Intake::Queue(const IncomingJob& call, Admitted admitted, Fingerprint 
   for (const MatrixPtr& matrix : admitted.stored) {
     if (IsSingleUseOperand(matrix)) matrix->buffer().delivery().Finish();
   }
-  for (const auto& [output, view, matrix] : admitted.results) {
+  for (const auto& [output, view, matrix, shared_by] : admitted.results) {
     if (blocking && !output.matrix_id) continue;
     matrix->buffer().delivery().Expect(lifecycle.NewErrand(), matrix->size());
   }
@@ -229,7 +229,7 @@ JobStatus Intake::Queue(const IncomingJob& call, Admitted admitted, Fingerprint 
       jobs.NotePassedOn(*operand->matrix_id);
     }
   }
-  for (const auto& [output, view, matrix] : admitted.results) {
+  for (const auto& [output, view, matrix, shared_by] : admitted.results) {
     if (output.name) holdings_.names.Bind(call.owner.caller, *output.name, matrix);
   }
   job.on_start = [&jobs, number](Duration queued) { jobs.Start(number, queued); };

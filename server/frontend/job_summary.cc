@@ -30,9 +30,20 @@ JobSummary::JobSummary(std::string job_id, const JobRequest& job, bool is_blocki
       flops((IsComplex(type) ? 8 : 2) * static_cast<double>(shape.elements()) *
             static_cast<double>(k)),
       blocking(is_blocking) {
+  if (job.search) {
+    operation = "nearest";
+    shape = job.search->view(kCorpus).shape;
+    type = job.search->compute_type;
+    flops =
+        2 * static_cast<double>(shape.elements()) * static_cast<double>(job.search->rows(kQueries));
+  } else if (job.row_copy) {
+    operation = "copy of rows";
+    shape = job.row_copy->output.shape;
+    type = job.row_copy->output.type;
+  }
   if (!job.routine) return;
   const RoutineProblem& problem = job.routine->problem;
-  routine = problem.settings.routine;
+  operation = Name(problem.settings.routine);
   shape = problem.inputs.front().working.shape;
   type = problem.type;
   flops = problem.flops;
@@ -45,7 +56,7 @@ void JobSummary::Log(const JobOutcome& outcome) const {
   const Timings& times = outcome.timings;
   spdlog::log(level, "job {} of {} {}: {} {}, {}; queued {}, computing {}{}", id, Quote(caller),
               Name(outcome.state()), ToText(shape), Name(type),
-              routine ? Cat(Name(*routine)) : Cat("k = ", k), FormatDuration(times.queued),
+              operation.empty() ? Cat("k = ", k) : Cat(operation), FormatDuration(times.queued),
               FormatDuration(times.computing),
               outcome.error ? Cat("; ", outcome.error->what()) : "");
 }

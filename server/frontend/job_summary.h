@@ -14,8 +14,8 @@ struct JobSummary {
 
   std::string id;
   std::string caller;
-  std::optional<Routine> routine;
-  Shape shape;  ///< Of a product's result, or of a routine's first input.
+  std::string_view operation;  ///< Empty for a product.
+  Shape shape;  ///< Of the result, of a routine's first input, or of a search's corpus.
   int64_t k = 0;
   ElementType type;
   double flops;

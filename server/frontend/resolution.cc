@@ -53,7 +53,10 @@ class Resolver {
       resolved_.results.push_back(
           {output, {}, About("the output", [&] { return FindOutput(output); })});
     }
-    message_.routine ? ResolveRoutine() : ResolveProduct();
+    if (message_.is_product()) ResolveProduct();
+    if (message_.routine) ResolveRoutine();
+    if (message_.search) ResolveSearch();
+    if (message_.row_copy) ResolveRowCopy();
 
     for (size_t i = 0; i < resolved_.results.size(); ++i) {
       Resolution::Result& result = resolved_.results[i];
@@ -125,7 +128,6 @@ class Resolver {
 
   void ResolveProduct() {
     Resolution::Result& result = resolved_.results.front();
-    if (result.output.only_triangle) Refuse("the output: only_triangle is for a routine");
     ProductRequest request{.settings = message_.settings};
     std::ranges::copy(views_, request.inputs.begin());
     if (result.matrix) request.output = {result.matrix->view(), result.matrix->size()};
@@ -134,12 +136,57 @@ class Resolver {
     for (const Input input : kInputs) Use(input, product.inputs[input].has_value());
   }
 
-  void ResolveRoutine() {
+  std::vector<SizedView> AllViews() const {
     std::vector<SizedView> views;
     views.reserve(views_.size());
     for (const std::optional<SizedView>& view : views_) views.push_back(view.value());
-    const auto routine =
-        std::make_shared<RoutineJob>(RoutineJob{Canonicalize(message_.routine.value(), views)});
+    return views;
+  }
+
+  // Where a row-major output goes: to the place that the caller gave, or else to `packed`.
+  Strided PlaceOutput(size_t index, const Strided& packed) {
+    Resolution::Result& result = resolved_.results[index];
+    result.view = {.type = packed.type, .rows = packed.shape.rows, .cols = packed.shape.cols};
+    if (!result.matrix) return packed;
+    result.view = result.matrix->view();
+    return CheckOutput(Cat("output ", index), packed, Layout::kRowMajor,
+                       {result.view, result.matrix->size()});
+  }
+
+  void ResolveSearch() {
+    Search search = Canonicalize(message_.search.value(), views_);
+    for (const size_t output : {kScores, kIndices}) {
+      search.views.at(output) = PlaceOutput(output - kScores, search.view(output));
+    }
+    for (size_t i = 0; i < views_.size(); ++i) Use(i, views_[i] && search.rows(kQueries) > 0);
+    resolved_.job.search = std::make_shared<Search>(search);
+  }
+
+  void ResolveRowCopy() {
+    RowCopy copy = Canonicalize(message_.row_copy.value(), AllViews());
+    copy.output = PlaceOutput(0, copy.output);
+    if (message_.row_copy->appends) ResolveAppend(resolved_.results.front());
+    for (size_t i = 0; i < views_.size(); ++i) {
+      Use(i, std::ranges::count(copy.ranges, i, &RowCopy::Range::input) > 0);
+    }
+    resolved_.job.row_copy = std::make_shared<RowCopy>(std::move(copy));
+  }
+
+  void ResolveAppend(Resolution::Result& result) {
+    if (!result.output.name || result.matrix || !message_.inputs.front().value().matrix_id) {
+      Refuse("to append, the first input must be stored, and the output a new matrix with a name");
+    }
+    const MatrixPtr named = holdings_.names.Find(call_.owner.caller, *result.output.name);
+    if (named != resolved_.stored.front()) {
+      Fail(ErrorCode::kNotFound, "the name ", Quote(*result.output.name),
+           " has gone to another matrix than the first input");
+    }
+    result.shared_by = named->shared_by();
+  }
+
+  void ResolveRoutine() {
+    const auto routine = std::make_shared<RoutineJob>(
+        RoutineJob{Canonicalize(message_.routine.value(), AllViews())});
     const RoutineProblem& problem = routine->problem;
     const std::vector<int>& wanted = problem.settings.outputs;
     std::vector<Resolution::Result>& results = resolved_.results;
@@ -170,8 +217,8 @@ class Resolver {
 
 void CheckCall(const IncomingJob& call, bool blocking) {
   if (const int64_t bytes = InlineBytes(call.job); bytes > wire::kMaxInlineBytes) {
-    Fail(ErrorCode::kTooLarge, call.job.routine ? "the routine" : "the product", " has ", bytes,
-         " bytes inline, but at most ", wire::kMaxInlineBytes,
+    Fail(ErrorCode::kTooLarge, call.job.is_product() ? "the product" : "the request", " has ",
+         bytes, " bytes inline, but at most ", wire::kMaxInlineBytes,
          " may be; send operands with CreateMatrix and WriteMatrix");
   }
   const wire::Submission& submission = call.submission;
@@ -185,6 +232,9 @@ void CheckCall(const IncomingJob& call, bool blocking) {
   }
   for (const wire::OutputMessage& output : call.job.outputs) {
     About("the output", [&] { CheckOutputMessage(output, blocking); });
+    if (output.only_triangle && !call.job.routine) {
+      Refuse("the output: only_triangle is for a routine");
+    }
   }
   if (Lends(call.job) && !call.loan) {
     Refuse("only a multiply on a MultiplyStream can lend a matrix, or a compute there");

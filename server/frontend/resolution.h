@@ -26,7 +26,8 @@ struct Resolution {
   struct Result {
     wire::OutputMessage output;
     ViewSpec view{};
-    MatrixPtr matrix{};  ///< Null while a new one has yet to be reserved.
+    MatrixPtr matrix{};       ///< Null while a new one has yet to be reserved.
+    std::string shared_by{};  ///< For that one.
   };
 
   JobRequest job{};  ///< It lacks its outputs, and the inputs that came inline.

@@ -319,20 +319,17 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
   Placement& placement = *attempt.memory.product.placement;
   const Work& first = *attempt.members.front();
   Task& task = tasks_[first.id];
-  if (!placement.steps) {
-    placement.steps =
-        ProductSteps(placement.tiling, placement.addresses, std::move(attempt.memory.block.copies));
-  }
-  task.run.emplace(std::move(placement.steps), std::move(placement.ports),
-                   devices_[device]->traits().steps_in_flight, post_,
+  auto& [block, copies] = attempt.memory.block;
+  task.run.emplace(placement.steps(block ? block->scratch() : nullptr, std::move(copies)),
+                   std::move(placement.ports), devices_[device]->traits().steps_in_flight, post_,
                    [this, &task] { Changed(task); });
   task.members = std::move(attempt.members);
   task.wanted_by = std::ssize(task.members);
   task.device = device;
   task.grant = std::move(placement.grant);
-  task.block = std::move(attempt.memory.block.grant);
+  task.block = std::move(block);
   task.kept = std::move(placement.kept);
-  if (placement.tiling.kernel.planes) task.splitting = Splitting::kSplit;
+  if (placement.splits) task.splitting = Splitting::kSplit;
   if (!first.ways.empty() && first.ways.front().shares_much) {
     task.shares_much = first.ways.front().key;
   }
@@ -343,7 +340,7 @@ Dispatcher::Task& Dispatcher::Start(size_t device, Attempt attempt) {
     StopSeekingPartners(*member);
     member->task = &task;
     member->queued = now - member->submitted;
-    if (task.block) member->weight = member->request->product.d.shape.elements();
+    if (task.block) member->weight = WeightInGroup(*member->request);
     task.weight += member->weight;
     shares_.Start(member->key, member->id);
     if (member->request->on_start) member->request->on_start(member->queued);

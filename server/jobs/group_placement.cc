@@ -15,40 +15,34 @@ std::byte* ReplicaOf(const Buffer& buffer, const DeviceMemory& memory) {
 }  // namespace
 
 bool CanGather(const JobRequest& job, JoinAxis axis, const DeviceMemory& memory) {
-  return std::ranges::all_of(kInputs, [&](Input input) {
-    const BufferPtr& buffer = job.inputs[input];
-    return !buffer || input == SharedInput(axis) || (buffer->on_host() && buffer->reachable()) ||
-           ReplicaOf(*buffer, memory) != nullptr;
-  });
+  for (size_t input = 0; input < job.inputs.size(); ++input) {
+    if (!IsOwnInput(job, axis, input)) continue;
+    const Buffer& buffer = *job.inputs[input];
+    if (!(buffer.on_host() && buffer.reachable()) && ReplicaOf(buffer, memory) == nullptr) {
+      return false;
+    }
+  }
+  return true;
 }
 
 GroupAttempt TryPlaceGroup(std::span<const JobRequest* const> members, JoinAxis axis,
                            const DeviceTraits& traits, DeviceMemory& memory, const Claim& claim) {
-  const JoinedProduct joined = Join(members, axis);
-  const std::optional<Input> shared = SharedInput(axis);
-  JobRequest request{.product = joined.product,
-                     .may_split = std::ranges::all_of(members, &JobRequest::may_split)};
-  if (shared) request.inputs[*shared] = members.front()->inputs[*shared];
+  const JoinedJob joined = Join(members, axis);
   // First, so that making room for the block cannot evict the shared matrix.
-  PlacementAttempt attempt = TryPlace(request, traits, memory, claim);
+  PlacementAttempt attempt = TryPlace(joined.request, traits, memory, claim);
   if (!attempt.placement) return {std::move(attempt)};
 
   Envelope copies;
   std::vector<BufferPtr> replicated;
-  for (size_t i = 0; i < members.size(); ++i) {
-    const JobRequest& member = *members[i];
-    const JoinedProduct::Part& part = joined.parts[i];
-    for (const Input input : kInputs) {
-      if (!part.inputs[input]) continue;
-      const BufferPtr& buffer = member.inputs[input];
-      std::byte* const replica = ReplicaOf(*buffer, memory);
-      if (replica == nullptr && !buffer->reachable()) return {};  // It made way just now.
-      if (replica != nullptr) replicated.push_back(buffer);
-      copies.before.copies.push_back(
-          {{nullptr, *part.inputs[input]},
-           {replica != nullptr ? replica : buffer->data(), *member.product.inputs[input]}});
-    }
-    copies.after.copies.push_back({{member.result()->data(), member.product.d}, {nullptr, part.d}});
+  for (const auto& [buffer, own, in_block] : joined.inputs) {
+    std::byte* const replica = ReplicaOf(*buffer, memory);
+    if (replica == nullptr && !buffer->reachable()) return {};  // It made way just now.
+    if (replica != nullptr) replicated.push_back(buffer);
+    copies.before.copies.push_back(
+        {{nullptr, in_block}, {replica != nullptr ? replica : buffer->data(), own}});
+  }
+  for (const auto& [buffer, own, in_block] : joined.outputs) {
+    copies.after.copies.push_back({{buffer->data(), own}, {nullptr, in_block}});
   }
   // Groups come in all sizes, and the pool would keep a block for each.
   const auto bytes = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(joined.block_bytes)));
@@ -59,11 +53,6 @@ GroupAttempt TryPlaceGroup(std::span<const JobRequest* const> members, JoinAxis 
   std::byte* const block = grant->scratch();
   for (TileCopy& copy : copies.before.copies) copy.to.base = block;
   for (TileCopy& copy : copies.after.copies) copy.from.base = block;
-  Addresses& addresses = attempt.placement->addresses;
-  addresses.output = block;
-  for (const Input input : kInputs) {
-    if (joined.parts.front().inputs[input]) addresses.inputs[input].device = block;
-  }
   return {std::move(attempt), {std::move(grant), std::move(copies)}};
 }
 

@@ -4,7 +4,6 @@
 #include <memory>
 #include <span>
 
-#include "server/engine/product_steps.h"
 #include "server/jobs/join.h"
 #include "server/jobs/placement.h"
 

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "common/ops/product.h"
+#include "common/ops/row_copy.h"
+#include "common/ops/search.h"
 #include "common/os/clock.h"
 #include "gemm/error.h"
 #include "gemm/job_status.h"
@@ -28,7 +30,10 @@ struct JobRequest {
   Owner owner{};             ///< Whose share of the devices it uses.
   std::string connection{};  ///< Stands in for a session, if it was submitted without one.
   Product product{};
-  std::shared_ptr<const RoutineJob> routine{};  ///< If there is one, `product` is empty.
+  /// If it has one of these three, `product` is empty.
+  std::shared_ptr<const RoutineJob> routine{};
+  std::shared_ptr<const Search> search{};
+  std::shared_ptr<const RowCopy> row_copy{};
   /// Null where one is absent. Each is ready, or is pending on `prepared` or on a job that was
   /// submitted earlier.
   std::vector<BufferPtr> inputs = std::vector<BufferPtr>(kInputs.size());

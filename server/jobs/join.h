@@ -1,4 +1,4 @@
-// Which small jobs can be computed as one product, and what that product is. Pure.
+// Which small jobs can be computed as one, and what that job is. Pure.
 #pragma once
 
 #include <array>
@@ -14,13 +14,16 @@ namespace gemm {
 
 /// The dimension of D along which the members' results follow each other.
 enum class JoinAxis {
-  kRows,   ///< They share B.
+  kRows,   ///< They share B; or they are searches, and share the corpus and its scale.
   kCols,   ///< They share A.
   kBatch,  ///< They share only their shapes.
 };
 
-/// The input that a group reads where it lies. All others are the members' own.
+/// The factor that a group of products reads where it lies.
 std::optional<Input> SharedInput(JoinAxis axis);
+
+/// Whether a group takes this input from each of its members, and not once for all.
+bool IsOwnInput(const JobRequest& job, JoinAxis axis, size_t input);
 
 /// Jobs can be joined if they have a key in common. A key holds the address of a shared buffer, so
 /// it means nothing once its job is gone.
@@ -42,19 +45,25 @@ std::vector<WayToJoin> WaysToJoin(const JobRequest& job, const DeviceTraits& tra
 inline constexpr int64_t kMostMembers = 256;
 int64_t MostGroupBytes(const DeviceTraits& traits);
 
-struct JoinedProduct {
-  /// Where one member's matrices lie in the block. Each has the shape of the member's own view.
+/// A member's part in what its group pays.
+int64_t WeightInGroup(const JobRequest& job);
+
+struct JoinedJob {
+  /// One member's own matrix.
   struct Part {
-    PerInput<std::optional<Strided>> inputs{};
-    Strided d;
+    BufferPtr buffer;
+    Strided own;
+    Strided in_block;
   };
 
-  Product product;  ///< All of its views look into the block, except for the shared input's.
+  /// It has buffers for the shared inputs alone. All of its other views look into the block.
+  JobRequest request;
   int64_t block_bytes = 0;
-  std::vector<Part> parts{};
+  std::vector<Part> inputs{};
+  std::vector<Part> outputs{};
 };
 
 /// `members` have a key for `axis` in common. No element of the result depends on two of them.
-JoinedProduct Join(std::span<const JobRequest* const> members, JoinAxis axis);
+JoinedJob Join(std::span<const JobRequest* const> members, JoinAxis axis);
 
 }  // namespace gemm

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/base/text.h"
+#include "server/engine/product_steps.h"
 #include "server/engine/route.h"
+#include "server/engine/row_copy_steps.h"
+#include "server/engine/search_steps.h"
+#include "server/jobs/fitting.h"
 #include "server/jobs/routine_placement.h"
 
 namespace gemm {
@@ -12,189 +15,151 @@ namespace {
 
 using Presence = DeviceMemory::Presence;
 
-// Which buffers get replicas. They leave a quarter of the room for tiles.
-class Replicas {
- public:
-  // If `room` is what other jobs leave, the replicas that they hold are paid for.
-  Replicas(const DeviceMemory& memory, int64_t room, bool left_by_others)
-      : memory_(&memory),
-        left_(room),
-        least_left_(std::max(room / 4, kLeastDeviceBudget)),
-        left_by_others_(left_by_others) {}
+// The factors are a job's first two inputs. A reproducible job must not depend on what others have
+// found.
+bool MaySplit(const JobRequest& job, const DeviceTraits& traits, const Fitting& fitting) {
+  const auto known_not_to = [&](size_t input) {
+    return job.inputs[input] && job.inputs[input]->unsplittable();
+  };
+  return job.may_split && (job.reproducible || !(known_not_to(0) || known_not_to(1))) &&
+         fitting.scratch_budget() >= traits.least_split_budget;
+}
 
-  // Its index among buffers().
-  std::optional<size_t> TryAdd(const BufferPtr& buffer) {
-    if (!TryPay(*buffer, std::nullopt, std::ranges::count(buffers_, buffer) > 0)) return {};
-    buffers_.push_back(buffer);
-    return buffers_.size() - 1;
+// Adds a replica for the one output, if `view` is all of that.
+void AddOutput(const JobRequest& job, const Strided& view, Fitting& fitting) {
+  if (job.result() && !view.shape.empty() && Tile{nullptr, view}.bytes() == job.result()->size()) {
+    fitting.Add(job.inputs.size());
   }
-
-  // Its index among the grant's replicas. Forms are added after all the buffers.
-  std::optional<size_t> TryAdd(const DeviceMemory::BufferForm& form) {
-    if (!TryPay(*form.buffer, form.form, std::ranges::count(forms_, form) > 0)) return {};
-    forms_.push_back(form);
-    return buffers_.size() + forms_.size() - 1;
-  }
-
-  const std::vector<BufferPtr>& buffers() const { return buffers_; }
-  const std::vector<DeviceMemory::BufferForm>& forms() const { return forms_; }
-  int64_t bytes() const { return bytes_; }
-
-  // Tiles leave a quarter of the rest, so that another caller's job can start beside this one.
-  int64_t scratch_budget() const {
-    return Pool::LargestWithin(std::max(left_ - (left_ / 4), kLeastDeviceBudget));
-  }
-
- private:
-  // A replica that another job is filling just now cannot be had.
-  bool TryPay(const Buffer& buffer, const std::optional<Form>& form, bool named_before) {
-    const Presence presence = memory_->PresenceOf(buffer, form);
-    if (!buffer.reusable() || presence == Presence::kFilling) return false;
-    const bool paid = named_before || (left_by_others_ && presence == Presence::kInUse);
-    const int64_t bytes = Pool::BlockSize(form ? form->bytes() : buffer.size());
-    const int64_t cost = paid ? 0 : bytes;
-    if (left_ - cost < least_left_) return false;
-    left_ -= cost;
-    bytes_ += bytes;
-    return true;
-  }
-
-  const DeviceMemory* memory_;
-  int64_t bytes_ = 0;
-  int64_t left_;
-  int64_t least_left_;
-  bool left_by_others_;
-  std::vector<BufferPtr> buffers_;
-  std::vector<DeviceMemory::BufferForm> forms_;
-};
-
-// Places among a grant's replicas.
-using Indexes = PerInput<std::optional<size_t>>;
-
-// What is there already comes first.
-Indexes AddInputs(const JobRequest& job, const DeviceMemory& memory, Replicas& replicas) {
-  Indexes indexes;
-  for (const bool absent : {false, true}) {
-    for (const Input input : kInputs) {
-      const BufferPtr& buffer = job.inputs[input];
-      if (buffer && (memory.PresenceOf(*buffer) == Presence::kAbsent) == absent) {
-        indexes[input] = replicas.TryAdd(buffer);
-      }
-    }
-  }
-  return indexes;
 }
 
 // Adds the forms that the factors want, and leaves in `residency` which of them may have one.
-Indexes AddForms(const JobRequest& job, const DeviceTraits& traits, Residency& residency,
-                 Replicas& replicas) {
+PerInput<std::optional<size_t>> AddForms(const JobRequest& job, const DeviceTraits& traits,
+                                         Residency& residency, Fitting& fitting) {
   PerInput<bool>& keeps = residency.keeps_form;
   for (const Input input : {kA, kB}) {
     keeps[input] = residency.inputs[input] && job.inputs[input] && job.inputs[input]->reusable();
   }
   // Without its form, one factor may change what pays for the other, so both are asked again.
   while (keeps[kA] || keeps[kB]) {
-    Replicas trial = replicas;
-    Indexes indexes;
+    Fitting trial = fitting;
+    PerInput<std::optional<size_t>> indexes;
     bool fit = true;
     const Tiling routes = ChooseRoutes(job.product, traits, residency);
     for (const Factor& factor : routes.factors) {
       if (!factor.form) continue;
-      indexes[factor.input] =
-          trial.TryAdd(DeviceMemory::BufferForm{job.inputs[factor.input], *factor.form});
+      indexes[factor.input] = trial.AddForm(factor.input, *factor.form);
       if (!indexes[factor.input]) fit = keeps[factor.input] = false;
     }
     if (!fit) continue;
-    replicas = std::move(trial);
+    fitting = std::move(trial);
     return indexes;
   }
   return {};
 }
 
-// A reproducible job must not depend on what others have found.
-bool MayFitInPlanes(const JobRequest& job) {
-  const auto known_not_to = [&](Input input) {
-    return job.inputs[input] && job.inputs[input]->unsplittable();
-  };
-  return job.may_split && (job.reproducible || !(known_not_to(kA) || known_not_to(kB)));
-}
+PlacementAttempt PlaceProduct(const JobRequest& job, const DeviceTraits& traits, Fitting& fitting,
+                              const Claim& claim) {
+  Residency residency{.output = fitting.resident(kResult),
+                      .may_split = MaySplit(job, traits, fitting)};
+  for (const Input input : kInputs) residency.inputs[input] = fitting.resident(input);
+  PerInput<std::optional<size_t>> forms;
+  if (!job.reproducible) forms = AddForms(job, traits, residency, fitting);
+  Tiling tiling = ChooseTiling(job.product, traits, residency, fitting.scratch_budget());
+  PlacementAttempt attempt = fitting.Take(tiling.scratch_bytes, claim);
+  if (!attempt.placement) return attempt;
 
-bool FillsOutput(const JobRequest& job) {
-  const Strided& d = job.product.d;
-  return job.result() && !d.shape.empty() &&
-         d.shape.elements() * SizeOf(d.type) == job.result()->size();
-}
-
-Addresses AddressesOf(const JobRequest& job, const DeviceMemory::Grant& grant,
-                      const Indexes& inputs, const Indexes& forms, std::optional<size_t> output) {
-  Addresses addresses{.scratch = grant.scratch()};
-  if (job.result()) addresses.output = output ? grant.replica(*output) : job.result()->data();
+  Placement& placement = *attempt.placement;
+  const std::vector<Place> places = fitting.PlacesIn(placement);
+  if (std::ranges::any_of(places, &Place::has_port)) tiling.single_piece = false;
+  const Place& output = places[kResult];
+  Addresses addresses{.output = residency.output ? output.device : output.host,
+                      .scratch = placement.grant->scratch()};
   for (const Input input : kInputs) {
-    Addresses::Source& source = addresses.inputs[input];
-    if (job.inputs[input]) source.host = job.inputs[input]->data();
-    if (const std::optional<size_t> form = forms[input]) {
-      source.form = grant.replica(*form);
-      source.must_make_form = grant.must_fill(*form);
+    const auto [form, must_make] = Fitting::FormAt(placement, forms[input]);
+    const Place& place = places[input];
+    addresses.inputs[input] = {place.host, place.device, place.bytes_to_fill, form, must_make};
+  }
+  PerInput<bool> in_block{};
+  for (const Input input : kInputs) in_block[input] = !job.inputs[input];
+  placement.splits = tiling.kernel.planes;
+  placement.steps = [tiling, addresses, in_block](std::byte* block, Envelope envelope) mutable {
+    if (block != nullptr) addresses.output = block;
+    for (const Input input : kInputs) {
+      if (in_block[input]) addresses.inputs[input].device = block;
     }
-    if (!inputs[input]) continue;
-    source.device = grant.replica(*inputs[input]);
-    source.bytes_to_fill = grant.must_fill(*inputs[input]) ? job.inputs[input]->size() : 0;
-  }
-  return addresses;
-}
-
-// Of the matrices that are copied from or to the host.
-Ports PortsOf(const JobRequest& job, const Addresses& addresses, const Residency& residency) {
-  Ports ports(kResult + 1);
-  for (const Input input : kInputs) {
-    const bool copied = !residency.inputs[input] || addresses.inputs[input].bytes_to_fill > 0;
-    if (copied) ports[input] = PortOf(job.inputs[input]);
-  }
-  if (!residency.output) ports[kResult] = PortOf(job.result());
-  return ports;
-}
-
-PlacementAttempt TryWithin(Replicas replicas, const JobRequest& job, const DeviceTraits& traits,
-                           DeviceMemory& memory, const Claim& claim) {
-  Indexes inputs;
-  std::optional<size_t> output;
-  if (!traits.shares_host_memory && !job.reproducible) {
-    inputs = AddInputs(job, memory, replicas);
-    if (FillsOutput(job)) output = replicas.TryAdd(job.result());
-  }
-  // A reproducible job is cut up as if its matrices were lent, since next time they may be.
-  const auto in_place = [&](const BufferPtr& buffer) {
-    return !buffer || (traits.shares_host_memory && !buffer->lent() && !job.reproducible);
+    return ProductSteps(tiling, addresses, std::move(envelope));
   };
-  Residency residency{
-      .output = output || in_place(job.result()),
-      .may_split = MayFitInPlanes(job) && replicas.scratch_budget() >= traits.least_split_budget};
-  std::vector<BufferPtr> to_save;
-  for (const Input input : kInputs) {
-    residency.inputs[input] = inputs[input] || in_place(job.inputs[input]);
+  return attempt;
+}
+
+PlacementAttempt PlaceSearch(const JobRequest& job, const DeviceTraits& traits, Fitting& fitting,
+                             const Claim& claim) {
+  std::array<bool, kIndices + 1> resident{};
+  for (size_t matrix = 0; matrix < resident.size(); ++matrix) {
+    resident.at(matrix) = fitting.resident(matrix);
+  }
+  SearchTiling tiling = RouteSearch(*job.search, traits, resident, MaySplit(job, traits, fitting));
+  const auto keep = [&](std::optional<Form>& form) {
+    const std::optional<size_t> index = form ? fitting.AddForm(kCorpus, *form) : std::nullopt;
+    if (!index) form.reset();
+    return index;
+  };
+  const std::optional<size_t> norms = keep(tiling.norms_form);
+  const std::optional<size_t> repacked = keep(tiling.repacked_form);
+  SizeTiles(tiling, traits, fitting.scratch_budget());
+  PlacementAttempt attempt = fitting.Take(tiling.scratch_bytes, claim);
+  if (!attempt.placement) return attempt;
+
+  Placement& placement = *attempt.placement;
+  SearchAddresses addresses{fitting.PlacesIn(placement), Fitting::FormAt(placement, norms),
+                            Fitting::FormAt(placement, repacked), placement.grant->scratch()};
+  placement.splits = tiling.kernel.planes;
+  placement.steps = [tiling, addresses, &traits](std::byte* block, Envelope envelope) mutable {
+    for (size_t matrix = 0; matrix < tiling.resident.size(); ++matrix) {
+      Place& place = addresses.places[matrix];
+      if (tiling.resident.at(matrix) && place.device == nullptr) place.device = block;
+    }
+    return SearchSteps(tiling, addresses, traits, std::move(envelope));
+  };
+  return attempt;
+}
+
+// An input that is not on the device goes there whole only if many separate rows are wanted.
+void AddRowCopyInputs(const JobRequest& job, const DeviceMemory& memory, Fitting& fitting) {
+  constexpr int64_t kBytesInTheTimeOfAPiece = 256 * kKiB;
+  for (size_t input = 0; input < job.inputs.size(); ++input) {
     const BufferPtr& buffer = job.inputs[input];
-    if (MustBeSavedFirst(buffer, inputs[input].has_value(), memory)) to_save.push_back(buffer);
+    const int64_t ranges = std::ranges::count(job.row_copy->ranges, input, &RowCopy::Range::input);
+    if (buffer && (memory.PresenceOf(*buffer) != Presence::kAbsent ||
+                   (!buffer->reachable() && ranges > buffer->size() / kBytesInTheTimeOfAPiece))) {
+      fitting.Add(input);
+    }
   }
-  if (!to_save.empty()) return {.first = {std::move(to_save)}};
+}
 
-  const Indexes forms = job.reproducible ? Indexes() : AddForms(job, traits, residency, replicas);
-  Tiling tiling = ChooseTiling(job.product, traits, residency, replicas.scratch_budget());
-  const int64_t bytes =
-      replicas.bytes() + (tiling.scratch_bytes > 0 ? Pool::BlockSize(tiling.scratch_bytes) : 0);
-  if (job.reproducible && bytes > memory.Limit(false)) {
-    Fail(ErrorCode::kOverloaded, "the device has run out of memory, and a reproducible job cannot ",
-         "take smaller tiles than its ", FormatSize(bytes));
+PlacementAttempt PlaceRowCopy(const JobRequest& job, const DeviceTraits& traits,
+                              const Fitting& fitting, const Claim& claim) {
+  const int64_t slot_bytes = RowCopySlotBytes(*job.row_copy, traits, fitting.scratch_budget());
+  PlacementAttempt attempt = fitting.Take(kRowCopySlots * slot_bytes, claim);
+  if (!attempt.placement) return attempt;
+  Placement& placement = *attempt.placement;
+  placement.steps = [steps = RowCopySteps(job.row_copy, fitting.PlacesIn(placement),
+                                          placement.grant->scratch(), slot_bytes,
+                                          traits)](auto...) { return steps; };
+  return attempt;
+}
+
+PlacementAttempt TryWithin(int64_t room, bool left_by_others, const JobRequest& job,
+                           const DeviceTraits& traits, DeviceMemory& memory, const Claim& claim) {
+  Fitting fitting(job, traits, memory, room, left_by_others);
+  job.row_copy ? AddRowCopyInputs(job, memory, fitting) : fitting.AddInputs();
+  if (!job.search) AddOutput(job, job.row_copy ? job.row_copy->output : job.product.d, fitting);
+  if (std::vector<BufferPtr> to_save = fitting.ToSave(); !to_save.empty()) {
+    return {.first = {std::move(to_save)}};
   }
-  if (bytes > claim.allowance.value_or(bytes)) return {};
-  auto [grant, first] =
-      memory.TryGrant(tiling.scratch_bytes, replicas.buffers(), claim.urgent, replicas.forms());
-  if (!grant) return {.first = std::move(first)};
-
-  const Addresses addresses = AddressesOf(job, *grant, inputs, forms, output);
-  Ports ports = PortsOf(job, addresses, residency);
-  if (std::ranges::count(ports, nullptr) < std::ssize(ports)) tiling.single_piece = false;
-  return {.placement = Placement{nullptr, tiling, addresses, std::move(ports), std::move(grant),
-                                 output ? job.outputs : std::vector<BufferPtr>(), bytes}};
+  if (job.search) return PlaceSearch(job, traits, fitting, claim);
+  return job.row_copy ? PlaceRowCopy(job, traits, fitting, claim)
+                      : PlaceProduct(job, traits, fitting, claim);
 }
 
 }  // namespace
@@ -224,13 +189,13 @@ PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, Dev
   if (job.routine) return TryPlaceRoutine(job, traits, memory, claim);
   // The plan does not depend on the priority, and never counts on the memory for urgent jobs.
   const int64_t limit = job.reproducible ? memory.ConfiguredLimit() : memory.Limit(false);
-  PlacementAttempt attempt = TryWithin({memory, limit, false}, job, traits, memory, claim);
+  PlacementAttempt attempt = TryWithin(limit, false, job, traits, memory, claim);
   if (!attempt.blocked() || !claim.may_squeeze || job.reproducible) {
     return attempt;
   }
   const int64_t room = std::min(memory.Room(claim.urgent), claim.allowance.value_or(INT64_MAX));
   if (room < memory.LeastRoom()) return {};
-  return TryWithin({memory, room, !claim.allowance}, job, traits, memory, claim);
+  return TryWithin(room, !claim.allowance, job, traits, memory, claim);
 }
 
 }  // namespace gemm

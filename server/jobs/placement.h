@@ -1,23 +1,22 @@
 // Fitting one job onto one device.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "server/engine/plan.h"
+#include "server/engine/place.h"
 #include "server/engine/run.h"
-#include "server/engine/tiling.h"
 #include "server/jobs/job.h"
 #include "server/store/device_memory.h"
 
 namespace gemm {
 
 struct Placement {
-  /// If there are none, they follow from the two below: a group adds to its product's first.
-  Steps steps{};
-  Tiling tiling{};
-  Addresses addresses{};
+  /// Matrices without a buffer lie in `block`. Call it once.
+  std::function<Steps(std::byte* block, Envelope envelope)> steps{};
+  bool splits = false;  ///< It multiplies planes.
   Ports ports{};
   std::unique_ptr<DeviceMemory::Grant> grant{};
   std::vector<BufferPtr> kept{};  ///< The outputs that go into a replica, and not to the host.
@@ -49,7 +48,7 @@ ResidentBytes FindResident(const JobRequest& job, const DeviceMemory& memory);
 int64_t PassingAllowance(const DeviceMemory& memory);
 
 /// Plans the job and takes all of its device memory. It never has to wait for an idle device.
-/// A matrix without a buffer counts as being on the device, and the caller fills in its address.
+/// A matrix without a buffer counts as being on the device.
 PlacementAttempt TryPlace(const JobRequest& job, const DeviceTraits& traits, DeviceMemory& memory,
                           const Claim& claim);
 

@@ -51,8 +51,10 @@ Placement PlaceRoutine(const JobRequest& job, RoutineNeeds needs,
     const bool copied = buffer && (!place.has_replica || place.bytes_to_fill > 0);
     placement.ports.push_back(copied ? PortOf(buffer) : nullptr);
   }
-  placement.steps =
-      RoutineSteps(job.routine, needs.places, grant->scratch(), traits.most_step_bytes);
+  placement.steps = [steps = RoutineSteps(job.routine, needs.places, grant->scratch(),
+                                          traits.most_step_bytes)](auto...) mutable {
+    return std::move(steps);
+  };
   placement.grant = std::move(grant);
   return placement;
 }

@@ -43,6 +43,8 @@ class Handler {
     switch (request.call_case()) {
       case StreamRequest::kMultiply: Multiply(request.multiply()); break;
       case StreamRequest::kCompute: Compute(request.compute()); break;
+      case StreamRequest::kNearest: Compute(request.nearest()); break;
+      case StreamRequest::kCopyRows: Compute(request.copy_rows()); break;
       case StreamRequest::kSubmitJob: Submit(request.submit_job()); break;
       case StreamRequest::kWaitJob: Wait(request.wait_job()); break;
       case StreamRequest::kGetJob: GetJob(request.get_job()); break;
@@ -84,7 +86,8 @@ class Handler {
            });
   }
 
-  void Compute(const v1::ComputeRequest& request) {
+  template <class Request>
+  void Compute(const Request& request) {
     RunJob(ToIncoming(request.session_id(), request),
            [](const JobResult& result, StreamResponse& tagged) {
              v1::ComputeResponse& response = *tagged.mutable_compute();

@@ -54,7 +54,8 @@ struct With<First, Rest...> {
 };
 using RawService =
     With<v1::Gemm::WithRawCallbackMethod_Multiply, v1::Gemm::WithRawCallbackMethod_MultiplyStream,
-         v1::Gemm::WithRawCallbackMethod_Compute, v1::Gemm::WithRawCallbackMethod_SubmitJob,
+         v1::Gemm::WithRawCallbackMethod_Compute, v1::Gemm::WithRawCallbackMethod_Nearest,
+         v1::Gemm::WithRawCallbackMethod_CopyRows, v1::Gemm::WithRawCallbackMethod_SubmitJob,
          v1::Gemm::WithRawCallbackMethod_GetJob, v1::Gemm::WithRawCallbackMethod_HoldJob,
          v1::Gemm::WithRawCallbackMethod_WaitJob, v1::Gemm::WithRawCallbackMethod_CancelJob,
          v1::Gemm::WithRawCallbackMethod_ListJobs, v1::Gemm::WithRawCallbackMethod_GetMatrix,
@@ -81,6 +82,16 @@ class Service final : public RawService {
 
   UnaryCall* Compute(Context* context, const Bytes* in, Bytes* out) override {
     return Unary(*context, *in, *out, &Request::mutable_compute, &Response::compute,
+                 wire::kMaxDataMessageBytes);
+  }
+
+  UnaryCall* Nearest(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_nearest, &Response::compute,
+                 wire::kMaxDataMessageBytes);
+  }
+
+  UnaryCall* CopyRows(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_copy_rows, &Response::compute,
                  wire::kMaxDataMessageBytes);
   }
 

@@ -6,14 +6,15 @@
 
 namespace gemm {
 
-/// What a repacked replica holds: one view of its buffer, as Repack or SplitPlanes writes it to
-/// another.
+/// What a repacked replica holds: one view of its buffer, as Repack, SplitPlanes or MeasureRows
+/// writes it to another.
 struct Form {
   Strided from;
   Strided to;  ///< Packed by rows, and padded with zeros where it is larger.
   ElementType round_to = ElementType::kF64;
   bool conjugate = false;
   bool planes = false;  ///< Of `round_to`.
+  bool norms = false;   ///< Of its rows.
 
   int64_t bytes() const { return to.shape.batch * to.shape.rows * to.row_stride * SizeOf(to.type); }
 
@@ -23,7 +24,8 @@ struct Form {
                       view.col_stride);
     };
     return fields(from) == fields(other.from) && fields(to) == fields(other.to) &&
-           round_to == other.round_to && conjugate == other.conjugate && planes == other.planes;
+           round_to == other.round_to && conjugate == other.conjugate && planes == other.planes &&
+           norms == other.norms;
   }
 };
 

@@ -74,14 +74,30 @@ std::future<JobOutcome> Rig::Submit(JobRequest request) {
   return future;
 }
 
-JobOutcome Rig::Run(JobRequest request, TestProduct& product) {
+std::vector<std::future<JobOutcome>> Rig::SubmitTogether(std::vector<JobRequest> requests) {
+  const auto stopped = std::make_shared<std::promise<void>>();
+  std::promise<void> go;
+  scheduler_.BringToHost(requests.back().result(),
+                         [stopped, went = go.get_future().share()](const auto&) {
+                           stopped->set_value();
+                           went.wait();
+                         });
+  stopped->get_future().wait();
+  std::vector<std::future<JobOutcome>> outcomes;
+  outcomes.reserve(requests.size());
+  for (JobRequest& request : requests) outcomes.push_back(Submit(std::move(request)));
+  go.set_value();
+  return outcomes;
+}
+
+JobOutcome Rig::Run(JobRequest request, TestMatrix& out) {
   const BufferPtr output = request.result();
   JobOutcome outcome = Submit(std::move(request)).get();
   if (outcome.error) throw Error(*outcome.error);
   const auto copied = std::make_shared<std::promise<std::optional<Error>>>();
   scheduler_.BringToHost(output, [copied](const auto& error) { copied->set_value(error); });
   if (const std::optional<Error> error = copied->get_future().get()) throw Error(*error);
-  CopyOut(*output, product.out);
+  CopyOut(*output, out);
   return outcome;
 }
 

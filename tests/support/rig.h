@@ -58,8 +58,14 @@ class Rig {
   JobRequest Prepare(const TestProduct& product);
   std::future<JobOutcome> Submit(JobRequest request);
 
-  /// Runs the job and copies its output into `product.out`. Throws the job's error.
-  JobOutcome Run(JobRequest request, TestProduct& product);
+  /// The scheduler sees all of them before it starts any.
+  std::vector<std::future<JobOutcome>> SubmitTogether(std::vector<JobRequest> requests);
+
+  /// Runs the job and copies its output into `out`. Throws the job's error.
+  JobOutcome Run(JobRequest request, TestMatrix& out);
+  JobOutcome Run(JobRequest request, TestProduct& product) {
+    return Run(std::move(request), product.out);
+  }
   JobOutcome Run(TestProduct& product) { return Run(Prepare(product), product); }
 
   /// Bytes that jobs and buffers hold, on the host and all devices.

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,6 +19,7 @@
 #include "gemm/job_status.h"
 #include "gemm/listing.h"
 #include "gemm/matrix.h"
+#include "gemm/metric.h"
 #include "gemm/operand.h"
 #include "gemm/routine.h"
 #include "gemm/scalar.h"
@@ -106,6 +108,29 @@ struct RoutineOptions {
 };
 
 /// Fields are only ever appended.
+struct NearestOptions {
+  Metric metric = Metric::kDot;
+  std::optional<Scale> scale_a{};  ///< Multiplies the queries: one value, or one for each.
+  std::optional<Scale> scale_b{};  ///< Likewise for the rows of the corpus.
+  Report* report = nullptr;        ///< This and the next two are as in MultiplyOptions.
+  Priority priority = Priority::kNormal;
+  std::optional<std::chrono::nanoseconds> timeout{};
+};
+
+/// Both are row-major, with a row of k for each query. The best comes first, the lower index first
+/// among equals, and NaN last.
+struct Neighbours {
+  Matrix scores;   ///< In the sum type; or in floating point, for a cosine or with a scale.
+  Matrix indices;  ///< i64, counting from 0.
+};
+
+/// For a new matrix that is made of rows. Fields are only ever appended.
+struct RowsOptions {
+  std::string name{};  ///< These are as in PutOptions.
+  ArrayShape array_shape{};
+};
+
+/// Fields are only ever appended.
 struct PutOptions {
   /// A named matrix stays until the name is deleted or given to another, or the daemon stops.
   std::string name{};
@@ -189,6 +214,21 @@ class Client {
   /// Leaves the outputs with the daemon.
   std::vector<StoredMatrix> ComputeAndKeep(Routine routine, const std::vector<Operand>& inputs,
                                            const RoutineOptions& options = {}) const;
+
+  /// Finds the k best rows of `corpus` for each row of `queries`, exactly. Both are real. Throws
+  /// kNumerical if an integer score does not fit in its type.
+  Neighbours Nearest(const Operand& queries, const Operand& corpus, int64_t k,
+                     const NearestOptions& options = {}) const;
+
+  /// These two make a new row-major matrix in the daemon, and fetch nothing. The indices count from
+  /// 0, and may repeat. The matrices have one type, and go one below another.
+  StoredMatrix TakeRows(const Operand& matrix, std::span<const int64_t> indices,
+                        const RowsOptions& options = {}) const;
+  StoredMatrix Concatenate(std::vector<Operand> matrices, const RowsOptions& options = {}) const;
+
+  /// Gives the name to its matrix with `rows` below it, and returns that. If others append at the
+  /// same time, no rows are lost. It stays shared if it was. A vector counts as a column.
+  StoredMatrix Append(std::string_view name, const Operand& rows) const;
 
   /// Room for the type, shape and layout of `spec`, in memory that a local daemon reads and writes
   /// in place, through any view of it. Do not change it while a job uses it. Where there is no such

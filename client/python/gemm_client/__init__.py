@@ -18,6 +18,7 @@ from ._errors import (
     UnavailableError,
 )
 from ._future import Future
+from ._search import Neighbours
 from ._stored import StoredMatrix
 
 __version__ = _native.version
@@ -28,6 +29,7 @@ __all__ = [
     "Error",
     "Future",
     "InvalidArgumentError",
+    "Neighbours",
     "NotFoundError",
     "NumericalError",
     "ServerInfo",

@@ -9,11 +9,12 @@ from typing import Any, Literal, NoReturn, Self, SupportsIndex, Unpack, overload
 import numpy
 from numpy.typing import DTypeLike
 
-from . import _host, _labels, _native, _stored, _types
+from . import _host, _labels, _native, _rows, _search, _stored, _types
 from ._connection import Connection, ServerInfo
 from ._future import Future
 from ._layout import Layout, Spec
 from ._product import OperandLike, Options, Product, nanoseconds, unpack
+from ._search import Neighbours
 from ._stored import StoredMatrix
 from ._types import Array
 
@@ -182,6 +183,31 @@ class Client:
         result = _stored.result_of(self._connection, product, job.result())
         return Future(job, result, None if stays else to_array)
 
+    def nearest(
+        self,
+        queries: OperandLike,
+        corpus: OperandLike,
+        k: SupportsIndex,
+        metric: Literal["dot", "cosine", "l2"] = "dot",
+        *,
+        scale_a: OperandLike | None = None,
+        scale_b: OperandLike | None = None,
+        priority: Literal["low", "normal", "high"] = "normal",
+        timeout: float | None = None,
+    ) -> Neighbours:
+        """The scores and the indices of the k best rows of `corpus`, for each query.
+
+        The corpus has the shape (n, d), the queries (d,) or (..., d), and the results (k,) or
+        (..., k). Either operand may be stored. The best comes first: the largest dot product or
+        cosine, or the smallest squared distance. Of equals, the lower index does. NaN is last.
+
+        scale_a  Multiplies the queries: a number, or one for each.
+        scale_b  Likewise for the rows of the corpus.
+        """
+        given = {"queries": queries, "corpus": corpus, "scale_a": scale_a, "scale_b": scale_b}
+        k = operator.index(k)
+        return _search.nearest(self._connection, given, k, metric, priority, timeout)
+
     def put(
         self, array: OperandLike, name: str | None = None, *, shared: bool = False
     ) -> StoredMatrix:
@@ -194,6 +220,14 @@ class Client:
         values = _host.as_array("array", given)
         name = "" if name is None else _name("name", name)
         return _stored.put(self._connection, values, _labels.of(array), name, bool(shared))
+
+    def append(self, name: str, rows: OperandLike) -> StoredMatrix:
+        """Gives the name to its matrix with `rows` below it. Only the new rows are sent.
+
+        The matrix's type must hold their values. If others append at once, no rows are lost.
+        """
+        given = rows.result() if isinstance(rows, Future) else rows
+        return _rows.append(self._connection, _name("name", name), given)
 
     def matrix(self, name: str) -> StoredMatrix:
         """What has this name now, or with "OWNER/NAME" what another caller has shared."""

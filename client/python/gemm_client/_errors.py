@@ -40,7 +40,10 @@ class UnauthenticatedError(PermissionError, Error):
 
 
 class NumericalError(LinAlgError, Error):
-    """A matrix is singular, not positive definite or not finite, or it did not converge."""
+    """A matrix is singular, not positive definite or not finite, or it did not converge.
+
+    Or an integer score of `nearest` does not fit in its type.
+    """
 
 
 _KINDS: dict[str, type[Error]] = {

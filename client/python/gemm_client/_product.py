@@ -23,6 +23,7 @@ OperandLike = ArrayLike | SupportsDLPack | RemoteArray | PendingArray
 Operand = Array | RemoteArray
 
 _ACTIVATIONS = (None, "relu", "gelu", "silu", "gelu_erf")
+PRIORITIES = ("low", "normal", "high")
 
 
 class Options(TypedDict, total=False):
@@ -76,12 +77,12 @@ class Product:
         given = {
             role: x._operand() if isinstance(x, PendingArray) else x for role, x in given.items()
         }
-        operands = {role: _operand(role, given[role]) for role in ("a", "b")}
+        operands = {role: as_operand(role, given[role]) for role in ("a", "b")}
         dtype, out_dtype = options.get("dtype"), options.get("out_dtype")
         dtype = None if dtype is None else _types.checked("dtype", dtype)
         out_dtype = None if out_dtype is None else _types.checked("out_dtype", out_dtype)
         types: tuple[_types.DType, ...] = (operands["a"].dtype, operands["b"].dtype)
-        scales = {role: _scale(role, given[role]) for role in SCALES if given[role] is not None}
+        scales = {role: as_scale(role, given[role]) for role in SCALES if given[role] is not None}
         factors = _types.resolve(types, None, None)[0] if dtype is None else dtype
         integral = _types.kind(factors) in "biu"
         dequantizes = integral and any(map(_is_floating, scales.values()))
@@ -99,7 +100,7 @@ class Product:
                 operands[role] = numpy.array(added, held)
                 types += (weak,)
             elif added is not None:
-                operands[role] = _operand(role, added)
+                operands[role] = as_operand(role, added)
                 types += (operands[role].dtype,)
         self._compute, self.dtype = resolve(types, dtype, out_dtype)
         layouts = tuple((role, _layout_of(operand)) for role, operand in operands.items())
@@ -123,13 +124,11 @@ class Product:
             sent.get(f"scale_{self.geometry.right}"),
             alpha=_number("alpha", options.get("alpha", 1)),
             beta=None if beta is None else _number("beta", beta),
-            activation=_choice("activation", options.get("activation"), _ACTIVATIONS),
+            activation=choice("activation", options.get("activation"), _ACTIVATIONS),
             compute_type=None if dequantizes else _types.NAMES[compute],
             result_type=_types.NAMES[self.carrier],
             tf32=bool(options.get("tf32")),
-            priority=_choice(
-                "priority", options.get("priority", "normal"), ("low", "normal", "high")
-            ),
+            priority=choice("priority", options.get("priority", "normal"), PRIORITIES),
             timeout_ns=None if timeout is None else nanoseconds("timeout", timeout),
             reproducible=bool(options.get("reproducible")),
             name=name,
@@ -208,15 +207,15 @@ def nanoseconds(what: str, seconds: float) -> int:
     return round(min(seconds, 1e9) * 1e9)
 
 
-def _operand(role: str, given: object) -> Operand:
+def as_operand(role: str, given: object) -> Operand:
     return given if isinstance(given, RemoteArray) else _host.as_array(role, given)
 
 
-def _scale(role: str, given: Any) -> Operand | float:
+def as_scale(role: str, given: Any) -> Operand | float:
     """A number where it can be one: gemmd then folds it into alpha."""
     if isinstance(given, int):
         return int(given)
-    scale = _operand(role, given)
+    scale = as_operand(role, given)
     if _types.kind(scale.dtype) == "c":
         raise TypeError(f"{role} is {scale.dtype}, but must be real")
     if isinstance(scale, numpy.ndarray) and scale.ndim == 0 and _is_floating(scale):
@@ -244,7 +243,7 @@ def _number(what: str, given: Any) -> complex:
     return complex(given)
 
 
-def _choice(what: str, given: str | None, choices: tuple[str | None, ...]) -> int:
+def choice(what: str, given: str | None, choices: tuple[str | None, ...]) -> int:
     """The choices are in the order of the C++ enumeration."""
     if given not in choices:
         raise ValueError(f"{what} is {given!r}, but must be one of {choices}")

@@ -53,9 +53,10 @@ class _OnClassAlone:
 class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
     """An array on the server, which never changes. `numpy.asarray` fetches it.
 
-    `@`, `.T`, slicing, `*` and `/` by a number, and numpy.linalg's solvers and factorisations give
-    another one, and do not fetch it. Any other operator, function or method of an ndarray works on
-    a fetched copy. Without a name, it is freed with its last view.
+    `@`, `.T`, slicing, indexing by one array, `*` and `/` by a number, numpy.concatenate, and
+    numpy.linalg's solvers and factorisations give another one, and do not fetch it. Any other
+    operator, function or method of an ndarray works on a fetched copy.
+    Without a name, it is freed with its last view.
     It has at least one axis: a single number is fetched at once, as a NumPy scalar.
     """
 
@@ -90,10 +91,16 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
         if any(isinstance(part, list | tuple) or getattr(part, "ndim", 0) for part in parts):
-            return self._fetch()[_all_fetched(key)]  # No view can be that.
+            taken = self._take_by(parts)
+            return self._fetch()[_all_fetched(key)] if taken is NotImplemented else taken
         layout = self._layout.select(parts)
         labels = _labels.select(self._gemm_labels, self._layout.expand(parts))
         return self._viewed(layout, labels)._or_number()
+
+    def take(self, *args: Any, **options: Any) -> Any:
+        """As numpy.take."""
+        taken = ON_SERVER[numpy.take](self, *args, **options)
+        return self._fetch().take(*args, **options) if taken is NotImplemented else taken
 
     def __iter__(self) -> Iterator[Any]:
         """Without it, pandas would take a stored matrix for one value."""
@@ -221,6 +228,22 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a stored matrix cannot be pickled; give it a name, and pass that on")
+
+    def _take_by(self, parts: tuple[Any, ...]) -> Any:
+        """NotImplemented unless the key is one array among slices."""
+        arrays = [i for i, x in enumerate(parts) if x is not ... and not isinstance(x, slice)]
+        if len(arrays) != 1:
+            return NotImplemented
+        (at,) = arrays
+        indices = numpy.asarray(parts[at])
+        is_mask = indices.dtype == bool
+        if is_mask and indices.ndim != 1:
+            return NotImplemented
+        view = self[(*parts[:at], slice(None), *parts[at + 1 :])]
+        axis = at - len(parts) if any(x is ... for x in parts[:at]) else at
+        if is_mask and len(indices) != view.shape[axis]:
+            return NotImplemented
+        return ON_SERVER[numpy.take](view, indices.nonzero()[0] if is_mask else indices, axis)
 
     def _or_number(self) -> "StoredMatrix":
         """What users get. pandas would take one without axes for an object, and store that."""

@@ -26,11 +26,6 @@ Scalar ScalarOf(nb::handle number) {
   return nb::cast<std::complex<double>>(number);
 }
 
-std::optional<Scale> ScaleOf(nb::handle scale) {
-  if (scale.is_none()) return std::nullopt;
-  return nb::isinstance<nb::tuple>(scale) ? Scale(OperandOf(scale)) : Scale(ScalarOf(scale));
-}
-
 const char* NameBeyondNumpy(const nb::dlpack::dtype& type) {
   using enum nb::dlpack::dtype_code;
   switch (static_cast<nb::dlpack::dtype_code>(type.code)) {
@@ -70,6 +65,11 @@ Request::Request(nb::handle request)
   options.reproducible = Field<bool>(request, "reproducible");
   options.name = Field<std::string>(request, "name");
   options.array_shape = Field<ArrayShape>(request, "array_shape");
+}
+
+std::optional<Scale> ScaleOf(nb::handle scale) {
+  if (scale.is_none()) return std::nullopt;
+  return nb::isinstance<nb::tuple>(scale) ? Scale(OperandOf(scale)) : Scale(ScalarOf(scale));
 }
 
 Operand OperandOf(nb::handle place) {

@@ -31,6 +31,9 @@ StoredMatrix StoredOf(nb::handle place);
 /// From either.
 Operand OperandOf(nb::handle place);
 
+/// From either, a number or None.
+std::optional<Scale> ScaleOf(nb::handle scale);
+
 /// A NumPy array of bytes that owns the matrix.
 nb::object BytesOf(Matrix matrix);
 

@@ -1,5 +1,6 @@
 // gemm_client._native: the C++ client, call for call. _native.pyi describes it.
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -52,12 +53,39 @@ PyJob Submit(const PyClient& client, nb::handle given) {
   return PyJob(Blocking([&] { return client->Submit(request.a, request.b, request.options); }));
 }
 
+std::vector<Operand> OperandsOf(const nb::list& places) {
+  std::vector<Operand> operands;
+  for (const nb::handle place : places) operands.push_back(OperandOf(place));
+  return operands;
+}
+
+nb::tuple Nearest(const PyClient& client, nb::handle queries, nb::handle corpus, int64_t k,
+                  int metric, const nb::tuple& scales, int priority,
+                  std::optional<int64_t> timeout_ns) {
+  const Operand a = OperandOf(queries);
+  const Operand b = OperandOf(corpus);
+  NearestOptions options{.metric = static_cast<Metric>(metric),
+                         .scale_a = ScaleOf(scales[0]),
+                         .scale_b = ScaleOf(scales[1]),
+                         .priority = static_cast<Priority>(priority)};
+  if (timeout_ns) options.timeout = std::chrono::nanoseconds(*timeout_ns);
+  auto [scores, indices] = Blocking([&] { return client->Nearest(a, b, k, options); });
+  const std::string type(Name(scores.type()));
+  return nb::make_tuple(type, BytesOf(std::move(scores)), BytesOf(std::move(indices)));
+}
+
+PyStored TakeRows(const PyClient& client, nb::handle place,
+                  const nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig>& indices) {
+  const Operand matrix = OperandOf(place);
+  return PyStored(
+      Blocking([&] { return client->TakeRows(matrix, {indices.data(), indices.size()}); }));
+}
+
 nb::list Compute(const PyClient& client, const std::string& name, const nb::list& places,
                  const std::vector<int>& outputs, const nb::dict& settings) {
   auto routine = Routine::kSolve;
   while (Name(routine) != name) routine = static_cast<Routine>(static_cast<int>(routine) + 1);
-  std::vector<Operand> inputs;
-  for (const nb::handle place : places) inputs.push_back(OperandOf(place));
+  const std::vector<Operand> inputs = OperandsOf(places);
   const RoutineOptions options{
       .outputs = outputs,
       .triangle = nb::cast<bool>(settings["upper"]) ? Triangle::kUpper : Triangle::kLower,
@@ -78,6 +106,18 @@ void BindClient(const nb::module_& module) {
       .def("private_address", PrivateAddress)
       .def("submit", Submit)
       .def("compute", Compute)
+      .def("nearest", Nearest)
+      .def("take_rows", TakeRows)
+      .def("concatenate",
+           [](const PyClient& client, const nb::list& places) {
+             const std::vector<Operand> parts = OperandsOf(places);
+             return PyStored(Blocking([&] { return client->Concatenate(parts); }));
+           })
+      .def("append",
+           [](const PyClient& client, const std::string& name, nb::handle place) {
+             const Operand rows = OperandOf(place);
+             return PyStored(Blocking([&] { return client->Append(name, rows); }));
+           })
       .def("multiply",
            [](const PyClient& client, nb::handle given) {
              const Request r(given);

@@ -74,6 +74,12 @@ std::vector<StoredMatrix> Client::ComputeAndKeep(Routine routine,
   return JobCall(routine, inputs, options).Keep(*fleet_);
 }
 
+Neighbours Client::Nearest(const Operand& queries, const Operand& corpus, int64_t k,
+                           const NearestOptions& options) const {
+  std::vector<Matrix> found = JobCall(queries, corpus, k, options).Fetch(*fleet_);
+  return {std::move(found.front()), std::move(found.back())};
+}
+
 Matrix Client::Allocate(const ViewSpec& spec) const {
   CheckView("the matrix", PackedSpec(spec));
   const int64_t bytes = PackedBytes("the matrix", spec);
@@ -86,13 +92,13 @@ Matrix Client::Allocate(const ViewSpec& spec) const {
 
 Job Client::FindJob(std::string_view id) const {
   wire::HeldJob held;
-  SessionPtr holder = Search(*fleet_, [&](Link& link) { held = link.HoldJob(std::string(id)); });
+  SessionPtr holder = AskInTurn(*fleet_, [&](Link& link) { held = link.HoldJob(std::string(id)); });
   return StoredAccess::MakeJob(std::move(holder), held);
 }
 
 JobStatus Client::StatusOfJob(std::string_view id) const {
   JobStatus status;
-  Search(*fleet_, [&](Link& link) { status = link.GetJob(std::string(id)); });
+  AskInTurn(*fleet_, [&](Link& link) { status = link.GetJob(std::string(id)); });
   return status;
 }
 

@@ -66,7 +66,7 @@ class JobCall::Attempts {
     Begin(link, !call_.message_.reproducible);
     // What was lent is lost with its connection. If that happens to a session that lives on, the
     // link may never last for a whole job, so the daemon is made to hold the matrices.
-    const bool resumes = lent_in_ == link.session_id() && !link.is_local();
+    const bool resumes = lent_in_ == link.session_id() && !link.is_local() && !call_.appends();
     Link::Answer answer = resumes ? RunHeld(link) : RunLent(link);
     if (link.backend() == "cuda") AdaptSpinTime(answer.timings);
     if (call_.info_ != nullptr) *call_.info_ = answer.info;
@@ -384,6 +384,35 @@ JobCall::JobCall(Routine routine, std::span<const Operand> inputs, const Routine
   }
 }
 
+JobCall::JobCall(const Operand& queries, const Operand& corpus, int64_t k,
+                 const NearestOptions& options)
+    : timeout_(options.timeout), report_(options.report) {
+  CheckTimeout();
+  message_.search = {k, options.metric, {NumberIn(options.scale_a), NumberIn(options.scale_b)}};
+  message_.priority = options.priority;
+  const std::array views = {AddInput(&queries), AddInput(&corpus),
+                            AddInput(MatrixOf(options.scale_a)),
+                            AddInput(MatrixOf(options.scale_b))};
+  const Search search = Canonicalize(*message_.search, views);
+  for (const size_t output : {kScores, kIndices}) {
+    results_.push_back(
+        {{.type = search.view(output).type, .rows = search.rows(output), .cols = k}});
+  }
+}
+
+JobCall::JobCall(std::span<const Operand> inputs, RowCopySettings settings,
+                 const RowsOptions& options)
+    : name_(options.name), array_shape_(options.array_shape) {
+  CheckRowCopyInputCount(inputs.size());
+  message_.row_copy = std::move(settings);
+  std::vector<SizedView> views;
+  for (const Operand& input : inputs) views.push_back(AddInput(&input).value());
+  const Strided output = Canonicalize(*message_.row_copy, views).output;
+  results_.push_back({{.type = output.type, .rows = output.shape.rows, .cols = output.shape.cols}});
+  if (!name_.empty()) CheckName(name_);
+  CheckArrayShape(array_shape_, results_.front().spec);
+}
+
 std::optional<SizedView> JobCall::AddInput(const Operand* operand) {
   const std::string_view name = message_.input_names()[message_.inputs.size()];
   std::optional<wire::OperandMessage>& message = message_.inputs.emplace_back();
@@ -462,7 +491,19 @@ std::vector<StoredMatrix> JobCall::Keep(Fleet& fleet) const {
   RefuseRequestId();
   Retry retry = NewRetry(fleet, Fleet::Preference::kSameAsBefore);
   Attempts attempts(*this, retry, {});
-  const Link::Answer answer = retry.Run([&](const auto& link) { return attempts.Run(*link); });
+  bool unanswered = false;
+  const Link::Answer answer = retry.Run([&](const auto& link) {
+    try {
+      return attempts.Run(*link);
+    } catch (const Error& error) {
+      if (unanswered && appends() && error.code() == ErrorCode::kNotFound) {
+        Fail(ErrorCode::kSystem,
+             "the connection broke, and the rows may have been appended: ", error.what());
+      }
+      unanswered = unanswered || !link->alive();
+      throw;
+    }
+  });
   std::vector<StoredMatrix> kept;
   kept.reserve(results_.size());
   for (size_t i = 0; i < results_.size(); ++i) {

@@ -9,15 +9,17 @@
 
 namespace gemm {
 
-/// One product or routine, on its way to the daemon and back. It borrows its operands.
+/// One job, on its way to the daemon and back. It borrows its operands.
 class JobCall {
  public:
-  /// These two check the request, before anything is sent. `out` is empty, or has a view for each
+  /// These check the request, before anything is sent. `out` is empty, or has a view for each
   /// result.
   JobCall(const Operand& a, const Operand& b, const MultiplyOptions& options,
           std::span<const MutableView> out = {});
   JobCall(Routine routine, std::span<const Operand> inputs, const RoutineOptions& options,
           std::span<const MutableView> out = {});
+  JobCall(const Operand& queries, const Operand& corpus, int64_t k, const NearestOptions& options);
+  JobCall(std::span<const Operand> inputs, RowCopySettings settings, const RowsOptions& options);
 
   std::vector<Matrix> Fetch(Fleet& fleet) const;
 
@@ -25,6 +27,7 @@ class JobCall {
   /// written only when all of the results are there.
   void FetchInto(Fleet& fleet, std::span<const MutableView> out) const;
 
+  /// An append that may have been made before its connection broke never throws kNotFound.
   std::vector<StoredMatrix> Keep(Fleet& fleet) const;
   Job Submit(Fleet& fleet) const;
 
@@ -37,6 +40,7 @@ class JobCall {
   };
 
   std::optional<SizedView> AddInput(const Operand* operand);
+  bool appends() const { return message_.row_copy && message_.row_copy->appends; }
   void CheckTimeout() const;
   bool Reads(const View& out) const;
   void Receive(Fleet& fleet, std::span<const MutableView> out) const;

@@ -18,7 +18,7 @@ bool Holds(const Fleet::SessionPtr& session, const RemoteMatrix& matrix) {
 
 }  // namespace
 
-Fleet::SessionPtr Search(Fleet& fleet, const std::function<void(Link&)>& ask) {
+Fleet::SessionPtr AskInTurn(Fleet& fleet, const std::function<void(Link&)>& ask) {
   if (Fleet::SessionPtr only = fleet.OnlyOne()) {
     return CallOn(only, [&](Link& link) {
       ask(link);
@@ -48,7 +48,7 @@ Fleet::SessionPtr Search(Fleet& fleet, const std::function<void(Link&)>& ask) {
 Fleet::SessionPtr HolderOf(Fleet& fleet, const RemoteMatrix& matrix) {
   if (&matrix.session()->settings() == &fleet.settings()) return matrix.session();
   if (Fleet::SessionPtr only = fleet.OnlyOne()) return only;
-  return Search(
+  return AskInTurn(
       fleet, [&](Link& link) { link.GetMatrix(matrix.id(), false); });  // It is another client's.
 }
 

@@ -9,7 +9,7 @@
 namespace gemm {
 
 /// The server on which `ask` does not throw kServerRestarted, since an id in it is from there.
-Fleet::SessionPtr Search(Fleet& fleet, const std::function<void(Link&)>& ask);
+Fleet::SessionPtr AskInTurn(Fleet& fleet, const std::function<void(Link&)>& ask);
 
 Fleet::SessionPtr HolderOf(Fleet& fleet, const RemoteMatrix& matrix);
 

@@ -107,10 +107,16 @@ bool Link::alive() const { return calls_->alive(); }
 Link::Answer Link::Run(const wire::JobMessage& job, std::shared_ptr<Lending> lending,
                        const Deadline& deadline, std::function<void()> if_unanswered) {
   Request request;
+  const auto complete = [&](auto& message) {
+    if (const auto left = TimeLeft(deadline)) message.set_timeout_ns(left->count());
+    message.set_session_id(session_id_);
+  };
   if (job.routine) {
-    v1::ComputeRequest& compute = *request.mutable_compute() = wire::RoutineToProto(job);
-    if (const auto left = TimeLeft(deadline)) compute.set_timeout_ns(left->count());
-    compute.set_session_id(session_id_);
+    complete(*request.mutable_compute() = wire::RoutineToProto(job));
+  } else if (job.search) {
+    complete(*request.mutable_nearest() = wire::SearchToProto(job));
+  } else if (job.row_copy) {
+    complete(*request.mutable_copy_rows() = wire::RowCopyToProto(job));
   } else {
     SetProduct(*request.mutable_multiply(), job, session_id_, deadline);
   }
@@ -122,7 +128,7 @@ Link::Answer Link::Run(const wire::JobMessage& job, std::shared_ptr<Lending> len
                           result.matrix_id()};
   };
   Answer answer;
-  if (job.routine) {
+  if (!job.is_product()) {
     v1::ComputeResponse& response = *reply.message.mutable_compute();
     for (auto& result : *response.mutable_results()) answer.outputs.push_back(output_of(result));
     answer.timings = wire::FromProto(response.timings());

@@ -105,7 +105,7 @@ class CpuLane final : public Lane {
     const auto* const upload = std::get_if<Upload>(&operation);
     const auto* const download = std::get_if<Download>(&operation);
     if (upload == nullptr && download == nullptr) return false;
-    return TileCopy{upload != nullptr ? upload->to : download->to, {}}.bytes() > kSmallCopyBytes;
+    return (upload != nullptr ? upload->to : download->to).bytes() > kSmallCopyBytes;
   }
 
   static Completion Run(const Operation& operation) {

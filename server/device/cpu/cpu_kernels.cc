@@ -15,6 +15,7 @@
 #include "common/os/process_limits.h"
 #include "server/device/cpu/cpu_planes.h"
 #include "server/device/cpu/cpu_routines.h"
+#include "server/device/cpu/cpu_search.h"
 #include "server/device/routines.h"
 
 // OpenBLAS reads its settings as it is loaded. With these, where a build has them, it does so
@@ -47,29 +48,14 @@ std::unique_lock<std::mutex> TakeTurnAtOpenBlas() {
 // Calls body(origin, end) for blocks that cover `shape`, on several threads if `work` repays them.
 template <class Body>
 void ForEachBlock(const Shape& shape, int64_t work, const Body& body) {
-  constexpr int64_t kWorkPerThread = int64_t{1} << 17;
   const int64_t down = CeilDiv(shape.rows, kBlockEdge);
   const int64_t across = CeilDiv(shape.cols, kBlockEdge);
   const int64_t blocks = shape.batch * down * across;
-  const int64_t threads =
-      std::clamp<int64_t>(work / kWorkPerThread, 1, std::min<int64_t>(blocks, CpuCores()));
-  const auto run_share = [&](int64_t share) {
-    for (int64_t i = blocks * share / threads; i < blocks * (share + 1) / threads; ++i) {
-      const Shape origin{i / across / down, i / across % down * kBlockEdge,
-                         i % across * kBlockEdge};
-      body(origin, Shape{origin.batch + 1, std::min(origin.rows + kBlockEdge, shape.rows),
-                         std::min(origin.cols + kBlockEdge, shape.cols)});
-    }
-  };
-  std::vector<std::jthread> helpers;
-  for (int64_t share = 1; share < threads; ++share) {
-    try {
-      helpers.emplace_back(run_share, share);
-    } catch (const std::exception&) {
-      run_share(share);  // Later steps are queued already, and count on this one's output.
-    }
-  }
-  run_share(0);
+  ShareOut(blocks, ThreadsFor(blocks, work), [&](int64_t /*thread*/, int64_t i) {
+    const Shape origin{i / across / down, i / across % down * kBlockEdge, i % across * kBlockEdge};
+    body(origin, Shape{origin.batch + 1, std::min(origin.rows + kBlockEdge, shape.rows),
+                       std::min(origin.cols + kBlockEdge, shape.cols)});
+  });
 }
 
 template <class Body>
@@ -203,6 +189,27 @@ void WarmUpOpenBlas() {
 
 }  // namespace
 
+int64_t ThreadsFor(int64_t tasks, int64_t work) {
+  constexpr int64_t kWorkPerThread = int64_t{1} << 17;
+  return std::clamp<int64_t>(work / kWorkPerThread, 1, std::min<int64_t>(tasks, CpuCores()));
+}
+
+void ShareOut(int64_t tasks, int64_t threads, const std::function<void(int64_t, int64_t)>& body) {
+  const auto run_share = [&](int64_t share) {
+    for (int64_t i = tasks * share / threads; i < tasks * (share + 1) / threads; ++i)
+      body(share, i);
+  };
+  std::vector<std::jthread> helpers;
+  for (int64_t share = 1; share < threads; ++share) {
+    try {
+      helpers.emplace_back(run_share, share);
+    } catch (const std::exception&) {
+      run_share(share);  // Later steps are queued already, and count on this one's output.
+    }
+  }
+  run_share(0);
+}
+
 void CheckOpenBlasFits() {
   const std::optional<int64_t> limit = AddressSpaceLimit();
   const int threads = openblas_get_num_threads();
@@ -224,6 +231,8 @@ Completion RunOnCpu(const Operation& operation) {
         } else if constexpr (std::is_same_v<Op, RoutineStep>) {
           const std::unique_lock turn = TakeTurnAtOpenBlas();
           completion.info = RunRoutine(op, CpuRoutines());
+        } else if constexpr (requires { SearchOnCpu(op); }) {
+          SearchOnCpu(op);
         } else {
           Run(op);
         }

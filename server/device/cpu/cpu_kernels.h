@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <string>
 
 #include "server/device/device.h"
@@ -11,6 +13,12 @@ namespace gemm {
 Completion RunOnCpu(const Operation& operation);
 
 void CopyPartOnCpu(const PartCopy& op);
+
+/// How many threads repay their start, for `work` in simple operations on elements.
+int64_t ThreadsFor(int64_t tasks, int64_t work);
+
+/// Calls body(thread, task) for each task. `body` must not throw.
+void ShareOut(int64_t tasks, int64_t threads, const std::function<void(int64_t, int64_t)>& body);
 
 /// Throws kSystem if the limit on address space is too low for OpenBLAS's threads and buffers.
 void CheckOpenBlasFits();

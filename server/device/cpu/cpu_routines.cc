@@ -86,15 +86,13 @@ constexpr int64_t kPanelFactor = (kPanel + 1) * kPanel;
 class OpenBlasRoutines final : public RoutineLibrary {
  public:
   void Copy(const PartCopy& op) override { CopyPartOnCpu(op); }
-  void Read(void* to, const Tile& from) override {
-    std::memcpy(to, from.first(), TileCopy{from, {}}.bytes());
-  }
+  void Read(void* to, const Tile& from) override { std::memcpy(to, from.first(), from.bytes()); }
   void Write(const Tile& to, const void* from) override {
-    std::memcpy(to.first(), from, TileCopy{to, {}}.bytes());
+    std::memcpy(to.first(), from, to.bytes());
   }
 
   double Largest(const Tile& tile) override {
-    const int64_t bytes = TileCopy{tile, {}}.bytes();
+    const int64_t bytes = tile.bytes();
     const auto scan = [&]<class Real>(Real largest) -> double {
       for (const Real value :
            std::span(reinterpret_cast<Real*>(tile.first()), bytes / sizeof(Real))) {
@@ -119,15 +117,9 @@ class OpenBlasRoutines final : public RoutineLibrary {
   void Blas(const BlasCall& call) override {
     const auto& [routine, triangle, side, transpose_a, transpose_b, unit, alpha, a, b, beta, c] =
         call;
-    // A real factor is the first half of a complex one.
-    std::array<Complex<double>, 2> factors{};
-    const auto factor = [&, type = c.view.type](size_t index, const Scalar& value) {
-      auto* const place = reinterpret_cast<std::byte*>(&factors.at(index));
-      StoreElement(type, place, 0, ScalarAs<Complex<double>>(value));
-      return static_cast<const void*>(place);
-    };
-    const void* const x = factor(0, alpha);
-    const void* const y = factor(1, beta);
+    const auto [first, second] = call.Factors();
+    const void* const x = &first;
+    const void* const y = &second;
     const int64_t m = RowsOf(c);
     const int64_t n = ColsOf(c);
     using enum Routine;

@@ -31,6 +31,6 @@ struct CublasLibrary : SharedLibrary {
 };
 
 /// Throws kDeviceFailure, with the loader's reason, if it cannot be loaded.
-const CublasLibrary& Cublas();
+inline const CublasLibrary& Cublas() { return Loaded<CublasLibrary>(); }
 
 }  // namespace gemm

@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "server/device/cuda/copy_kernel.h"
 #include "server/device/cuda/kernels.h"
+#include "server/device/ranking.h"
 #include "server/device/routines.h"
 
 namespace gemm {
@@ -35,7 +36,9 @@ CudaLane::CudaLane(const GpuInfo& gpu, const Workarounds& workarounds, bool urge
       on_enqueued_(std::move(on_enqueued)),
       streams_{NewStream(urgent), NewStream(urgent), NewStream(urgent)},
       blas_(streams_[kComputeQueue].get(), workarounds),
-      planes_(streams_[kComputeQueue].get(), gpu) {
+      planes_(streams_[kComputeQueue].get(), gpu),
+      flags_(Make<decltype(flags_)>("cudaHostAlloc", cudaHostAlloc, kFlags * sizeof(int),
+                                    cudaHostAllocDefault)) {
   // Now and then a new event takes milliseconds, so it has as many as a large job needs.
   constexpr size_t kEvents = 128;
   std::vector<Event> events;
@@ -64,6 +67,8 @@ Ticket CudaLane::Enqueue(Queue queue, const Operation& operation, std::span<cons
     if (!follows || !after.empty()) entry.start = Record(stream);
     Launch(stream, operation, ticket.number);
     entry.splits = std::holds_alternative<SplitPlanes>(operation);
+    if (const auto* rank = std::get_if<RankRows>(&operation))
+      entry.ranks_as = rank->lists.score_type;
     entry.end = Record(stream);
     end_recorded_at_[queue] = steady_clock::now();
   } catch (const std::exception&) {
@@ -130,9 +135,15 @@ void CudaLane::Launch(cudaStream_t stream, const Operation& operation, uint64_t 
   } else if (const auto* repack = std::get_if<Repack>(&operation)) {
     Check(LaunchRepack(*repack, stream), "the repack kernel");
   } else if (const auto* split = std::get_if<SplitPlanes>(&operation)) {
-    planes_.Run(*split, number);
+    planes_.Run(*split, &(FlagOf(number) = 0));
   } else if (const auto* finish = std::get_if<Finish>(&operation)) {
     Check(LaunchFinish(*finish, stream), "the finish kernel");
+  } else if (const auto* measure = std::get_if<MeasureRows>(&operation)) {
+    Check(LaunchMeasureRows(*measure, stream), "the norm kernel");
+  } else if (const auto* select = std::get_if<SelectRows>(&operation)) {
+    Check(LaunchSelectRows(*select, multiprocessors_, stream), "the selection kernels");
+  } else if (const auto* rank = std::get_if<RankRows>(&operation)) {
+    Check(LaunchRankRows(*rank, &(FlagOf(number) = 0), stream), "the ranking kernel");
   } else {
     const auto& multiply = std::get<Multiply>(operation);
     const ElementType type = multiply.a.view.type;
@@ -208,10 +219,12 @@ bool CudaLane::CompleteOldest(Queue queue) {
       oldest.end ? cudaEventQuery(oldest.end.get()) : cudaStreamQuery(streams_[queue].get());
   if (status == cudaErrorNotReady) return false;
   Completion completion{.error = oldest.error,
-                        .unsplittable = oldest.splits && !planes_.WasExact(oldest.number)};
+                        .unsplittable = oldest.splits && FlagOf(oldest.number) != 0};
+  if (completion.unsplittable) planes_.NoteInexact();
   if (!completion.error) {
     try {
       Check(status, "an operation on the GPU");
+      if (oldest.ranks_as && FlagOf(oldest.number) != 0) throw ScoreOutOfRange(*oldest.ranks_as);
       float milliseconds = 0;
       const Event& start = oldest.start ? oldest.start : latest_end_[queue];
       Check(cudaEventElapsedTime(&milliseconds, start.get(), oldest.end.get()),

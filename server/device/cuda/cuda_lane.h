@@ -36,11 +36,18 @@ class CudaLane final : public Lane {
   struct InFlight {
     uint64_t number = 0;
     bool splits = false;
-    Event start;  // Null if the end of the operation before it serves.
-    Event end;    // Null if it could not be recorded; the stream itself is then polled.
+    std::optional<ElementType> ranks_as;  // The type of its scores, for a RankRows.
+    Event start;                          // Null if the end of the operation before it serves.
+    Event end;  // Null if it could not be recorded; the stream itself is then polled.
     std::optional<Error> error;
     std::function<void(Completion)> done;
   };
+
+  /// Far more than the steps that a lane has in flight.
+  static constexpr uint64_t kFlags = 1024;
+
+  /// What a kernel of the compute queue's operation with this number sets, if values were bad.
+  int& FlagOf(uint64_t number) const { return static_cast<int*>(flags_.get())[number % kFlags]; }
 
   Completion RunAndWait(const RoutineStep& step);
   Event Record(cudaStream_t stream);
@@ -57,6 +64,7 @@ class CudaLane final : public Lane {
   std::array<Stream, kQueues> streams_;
   Blas blas_;
   PlaneProducts planes_;
+  Owned<void*, cudaFreeHost> flags_;
   std::array<uint64_t, kQueues> issued_{};
   std::array<std::chrono::steady_clock::time_point, kQueues> end_recorded_at_{};
   std::array<Event, kQueues> latest_end_;  // Of the operations that have completed. The poller's.

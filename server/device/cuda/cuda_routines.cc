@@ -11,13 +11,6 @@
 namespace gemm {
 namespace {
 
-// If it cannot be loaded, the next call tries again.
-template <class Library>
-const Library& Loaded() {
-  static const Library kLibrary;
-  return kLibrary;
-}
-
 void CheckSolver(cusolverStatus_t status, std::string_view call) {
   if (status == CUSOLVER_STATUS_SUCCESS) return;
   Check(cudaStreamQuery(cudaStreamPerThread), call);  // CUDA names the cause of a sticky error.
@@ -85,12 +78,8 @@ class CudaRoutines final : public RoutineLibrary {
   explicit CudaRoutines(cudaStream_t stream) : stream_(stream) {}
 
   void Copy(const PartCopy& op) override { Check(LaunchPartCopy(op, stream_), "the part kernel"); }
-  void Read(void* to, const Tile& from) override {
-    Transfer(to, from.first(), TileCopy{from, {}}.bytes());
-  }
-  void Write(const Tile& to, const void* from) override {
-    Transfer(to.first(), from, TileCopy{to, {}}.bytes());
-  }
+  void Read(void* to, const Tile& from) override { Transfer(to, from.first(), from.bytes()); }
+  void Write(const Tile& to, const void* from) override { Transfer(to.first(), from, to.bytes()); }
 
   double Largest(const Tile& tile) override {
     Check(LaunchLargest(tile, ClearedWord(), stream_), "the magnitude kernel");
@@ -104,15 +93,9 @@ class CudaRoutines final : public RoutineLibrary {
   void Blas(const BlasCall& call) override {
     const auto& [routine, triangle, side, transpose_a, transpose_b, unit, alpha, a, b, beta, c] =
         call;
-    // A real factor is the first half of a complex one.
-    alignas(16) std::array<Complex<double>, 2> factors{};
-    const auto factor = [&, type = c.view.type](size_t index, const Scalar& value) {
-      auto* const place = reinterpret_cast<std::byte*>(&factors.at(index));
-      StoreElement(type, place, 0, ScalarAs<Complex<double>>(value));
-      return AnyPointer{place};
-    };
-    const AnyPointer x = factor(0, alpha);
-    const AnyPointer y = factor(1, beta);
+    alignas(16) auto factors = call.Factors();
+    const AnyPointer x{factors.data()};
+    const AnyPointer y{&factors[1]};
     const int m = Narrow(RowsOf(c));
     const int n = Narrow(ColsOf(c));
     const int k = Narrow(call.k());
@@ -279,7 +262,7 @@ class CudaRoutines final : public RoutineLibrary {
 
   // So that nothing which another job has left can show in a result, not even after a breakdown.
   void Clear(const Tile& work) {
-    Check(cudaMemsetAsync(At(work), 0, TileCopy{work, {}}.bytes(), stream_), "cudaMemsetAsync");
+    Check(cudaMemsetAsync(At(work), 0, work.bytes(), stream_), "cudaMemsetAsync");
   }
 
   void Transfer(void* to, const void* from, int64_t bytes) {

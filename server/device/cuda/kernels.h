@@ -21,6 +21,11 @@ cudaError_t LaunchLargest(const Tile& tile, double* largest, cudaStream_t stream
 cudaError_t LaunchMeasureColumns(ColumnMeasure measure, const Tile& to, const Tile& from,
                                  cudaStream_t stream);
 
+/// `out_of_range` is on the host, and is set to 1 if an integer score does not fit in its type.
+cudaError_t LaunchMeasureRows(const MeasureRows& op, cudaStream_t stream);
+cudaError_t LaunchSelectRows(const SelectRows& op, int multiprocessors, cudaStream_t stream);
+cudaError_t LaunchRankRows(const RankRows& op, int* out_of_range, cudaStream_t stream);
+
 /// For i32 and i64, in any layout and size.
 cudaError_t LaunchIntegerMultiply(const Multiply& op, int multiprocessors, cudaStream_t stream);
 

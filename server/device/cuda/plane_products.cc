@@ -9,26 +9,16 @@ namespace gemm {
 PlaneProducts::PlaneProducts(cudaStream_t stream, GpuInfo gpu)
     : stream_(stream),
       gpu_(std::move(gpu)),
-      spoiled_(Make<decltype(spoiled_)>("cudaMalloc", cudaMalloc, sizeof(int))),
-      reports_(Make<decltype(reports_)>("cudaHostAlloc", cudaHostAlloc, kReports * sizeof(int),
-                                        cudaHostAllocDefault)) {}
+      spoiled_(Make<decltype(spoiled_)>("cudaMalloc", cudaMalloc, sizeof(int))) {}
 
-void PlaneProducts::Run(const SplitPlanes& op, uint64_t number) {
-  *ReportOf(number) = 0;
+void PlaneProducts::Run(const SplitPlanes& op, int* inexact) {
   ClearIfReported();
-  Check(LaunchSplit(op, {.on_device = spoiled(), .on_host = ReportOf(number)}, stream_),
-        "the split kernel");
+  Check(LaunchSplit(op, {.on_device = spoiled(), .on_host = inexact}, stream_), "the split kernel");
 }
 
 void PlaneProducts::Run(const Multiply& op) {
   ClearIfReported();
   Check(LaunchPlaneMultiply(op, gpu_, spoiled(), stream_), "the plane kernel");
-}
-
-bool PlaneProducts::WasExact(uint64_t number) {
-  if (*ReportOf(number) == 0) return true;
-  must_clear_ = true;
-  return false;
 }
 
 // A lane passes to another job only when all of its operations have been reported.

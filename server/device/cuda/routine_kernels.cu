@@ -57,7 +57,7 @@ cudaError_t LaunchPartCopy(const PartCopy& op, cudaStream_t stream) {
 
 cudaError_t LaunchLargest(const Tile& tile, double* largest, cudaStream_t stream) {
   const ElementType real = RealType(tile.view.type);
-  const int64_t count = TileCopy{tile, {}}.bytes() / SizeOf(real);
+  const int64_t count = tile.bytes() / SizeOf(real);
   const auto blocks = static_cast<unsigned>(std::min<int64_t>(CeilDiv(count, 4 * kThreads), 4096));
   auto* const bits = reinterpret_cast<unsigned long long*>(largest);
   if (real == ElementType::kF32) {

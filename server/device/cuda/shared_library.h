@@ -13,12 +13,12 @@ namespace gemm {
 class SharedLibrary {
  public:
   SharedLibrary(const char* title, const std::string& file)
-      : title_(title), handle_(Loaded(dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL))) {}
+      : title_(title), handle_(Checked(dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL))) {}
 
-  void* Find(const char* name) const { return Loaded(dlsym(handle_, name)); }
+  void* Find(const char* name) const { return Checked(dlsym(handle_, name)); }
 
  private:
-  void* Loaded(void* found) const {
+  void* Checked(void* found) const {
     if (found == nullptr) Fail(ErrorCode::kDeviceFailure, title_, " cannot be loaded: ", dlerror());
     return found;
   }
@@ -26,6 +26,13 @@ class SharedLibrary {
   const char* title_;
   void* handle_;
 };
+
+/// If it cannot be loaded, the next call tries again.
+template <class Library>
+const Library& Loaded() {
+  static const Library kLibrary;
+  return kLibrary;
+}
 
 }  // namespace gemm
 

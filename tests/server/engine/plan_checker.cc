@@ -82,9 +82,8 @@ void PlanChecker::Follow(const Step& step) {
         } else if constexpr (std::is_same_v<Op, SplitPlanes>) {
           Touch(op.from, false);
           Touch(BytesOfPlanes(op.to, op.type, op.of_b), true);
-        } else if constexpr (std::is_same_v<Op, Gather> || std::is_same_v<Op, Scatter> ||
-                             std::is_same_v<Op, RoutineStep>) {
-          ADD_FAILURE() << "a plan has no table of copies, and no routine";
+        } else if constexpr (!requires { op.to; }) {
+          ADD_FAILURE() << "a product's plan has no such operation";
         } else {
           if (!std::is_same_v<Op, Repack>) {
             EXPECT_EQ(op.to.view.shape, op.from.view.shape);

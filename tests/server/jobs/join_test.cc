@@ -37,18 +37,9 @@ class Jobs {
 
   // The scheduler sees all that were added before it starts any.
   void Submit() {
-    const auto stopped = std::make_shared<std::promise<void>>();
-    std::promise<void> go;
-    rig_.scheduler().BringToHost(outputs_.back(),
-                                 [stopped, went = go.get_future().share()](const auto&) {
-                                   stopped->set_value();
-                                   went.wait();
-                                 });
-    stopped->get_future().wait();
-    for (JobRequest& request : std::exchange(requests_, {})) {
-      outcomes_.push_back(rig_.Submit(std::move(request)).share());
+    for (auto& outcome : rig_.SubmitTogether(std::exchange(requests_, {}))) {
+      outcomes_.push_back(outcome.share());
     }
-    go.set_value();
   }
 
   const JobOutcome& Wait(size_t index) const { return outcomes_.at(index).get(); }

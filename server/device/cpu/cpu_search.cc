@@ -1,0 +1,164 @@
+#include "server/device/cpu/cpu_search.h"
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <vector>
+
+#include "server/device/cpu/cpu_kernels.h"
+#include "server/device/selection.h"
+
+namespace gemm {
+namespace {
+
+struct OneLane {
+  static constexpr int kCount = 1;
+  static int64_t index() { return 0; }
+  template <class T>
+  static T Sum(T value) {
+    return value;
+  }
+};
+
+// A Team of selection.h.
+template <class Entry>
+class OneThread {
+ public:
+  // It allocates here alone, where a failure can still be thrown.
+  explicit OneThread(int64_t most) { some_.reserve(most); }
+
+  template <class At>
+  Entry Kth(int64_t count, int64_t wanted, Entry floor, const At& at) {
+    some_.clear();
+    for (int64_t i = 0; i < count; ++i) {
+      if (const Entry entry = at(i); entry > floor) some_.push_back(entry);
+    }
+    if (std::ssize(some_) < wanted) return 0;
+    std::ranges::nth_element(some_, some_.begin() + wanted - 1, std::greater());
+    return some_[wanted - 1];
+  }
+
+  template <class At>
+  Entry AtMostKth(int64_t count, int64_t wanted, Entry floor, const At& at) {
+    return Kth(count, wanted, floor, at);
+  }
+
+  static void Keep(Entry* entries, int64_t count, Entry least) {
+    std::partition(entries, entries + count, [=](Entry entry) { return entry >= least; });
+  }
+
+  template <class TileOfOneQuery, class Full>
+  static void Collect(const TileOfOneQuery& tile, Sieve<Entry>& sieve, const Full& full) {
+    for (int64_t group = 0; group < tile.groups(); ++group) {
+      if (tile.Group(group) <= sieve.floor) continue;
+      const int64_t end = std::min((group + 1) * kRowsInGroup, tile.rows());
+      for (int64_t row = group * kRowsInGroup; row < end; ++row) {
+        const Entry entry = tile.Row(row, tile.sums[row]);
+        if (entry > sieve.floor && entry < sieve.roof) sieve.found[sieve.count++] = entry;
+      }
+      if (sieve.count >= sieve.enough && !full()) return;
+    }
+  }
+
+  template <class Body>
+  static void ForEachRow(int64_t count, const Body& body) {
+    for (int64_t i = 0; i < count; ++i) body(OneLane(), i);
+  }
+
+ private:
+  std::vector<Entry> some_;
+};
+
+// The terms of a group's rows, laid out for vector instructions.
+template <class Real>
+struct GroupTerms {
+  GroupTerms(const SelectRows& op, int64_t group) {
+    for (int64_t i = 0, row = group * kRowsInGroup; i < kRowsInGroup; ++i, ++row) {
+      const auto terms =
+          row < op.sums.view.shape.cols ? TermsOf<Real>(op, op.corpus, row) : RowTerms<Real>();
+      factor[i] = terms.factor;
+      size[i] = terms.size;
+      offset[i] = terms.offset;
+      most[i] = terms.most;
+    }
+  }
+
+  template <class Sum>
+  Real Maximum(const RowTerms<Real>& query, const Sum* sums) const {
+    std::array<Real, kRowsInGroup> best;
+    for (size_t i = 0; i < best.size(); ++i) {
+      best[i] =
+          Ceiling(query, {factor[i], size[i], offset[i], most[i]}, static_cast<Real>(sums[i]));
+    }
+    const auto fold = [&](size_t half) {
+      for (size_t i = 0; i < half; ++i) best[i] = std::max(best[i], best[i + half]);
+    };
+    fold(16), fold(8), fold(4), fold(2), fold(1);
+    static_assert(kRowsInGroup == 32);
+    return best[0];
+  }
+
+  std::array<Real, kRowsInGroup> factor;
+  std::array<Real, kRowsInGroup> size;
+  std::array<Real, kRowsInGroup> offset;
+  std::array<Real, kRowsInGroup> most;
+};
+
+template <class Real, class Sum>
+void SelectOnCpu(const SelectRows& op) {
+  const Shape& shape = op.sums.view.shape;
+  const int64_t groups = op.maxima.view.shape.cols;
+  std::vector<GroupTerms<Real>> terms;
+  terms.reserve(groups);
+  for (int64_t group = 0; group < groups; ++group) terms.emplace_back(op, group);
+  const int64_t scored = std::min(op.lists.k, shape.cols) * op.corpus.rows.view.shape.cols;
+  const int64_t threads = ThreadsFor(shape.rows, shape.elements() + (shape.rows * scored));
+  std::vector<OneThread<EntryOf<Real>>> teams;
+  teams.reserve(threads);
+  for (int64_t i = 0; i < threads; ++i) teams.emplace_back(std::max(groups, op.lists.stride));
+
+  ShareOut(shape.rows, threads, [&](int64_t thread, int64_t query) {
+    const TileOfQuery<Real, Sum> tile(op, query);
+    Real* const maxima =
+        reinterpret_cast<Real*>(op.maxima.base) + op.maxima.view.Index({0, query, 0});
+    for (int64_t group = 0; group < groups; ++group) {
+      maxima[group] = terms[group].Maximum(tile.terms, tile.sums + (group * kRowsInGroup));
+    }
+    Selection<Real, Sum, OneThread<EntryOf<Real>>>(teams[thread], op, query).Run();
+  });
+}
+
+}  // namespace
+
+void SearchOnCpu(const MeasureRows& op) {
+  const Shape& shape = op.rows.view.shape;
+  VisitRealType(op.norms.view.type, [&]<class Real>(Real) {
+    ShareOut(shape.rows, ThreadsFor(shape.rows, shape.elements()), [&](int64_t, int64_t row) {
+      reinterpret_cast<Real*>(op.norms.first())[row] = NormOf<Real>(OneLane(), op.rows, row);
+    });
+  });
+}
+
+void SearchOnCpu(const SelectRows& op) {
+  VisitEstimateTypes(op.sums.view.type,
+                     [&]<class Real, class Sum>(Real, Sum) { SelectOnCpu<Real, Sum>(op); });
+}
+
+void SearchOnCpu(const RankRows& op) {
+  const Shape& shape = op.scores.view.shape;
+  std::atomic<bool> in_range = true;
+  VisitRealType(op.lists.real_type, [&]<class Real>(Real) {
+    ShareOut(shape.rows, ThreadsFor(shape.rows, 16 * shape.elements()),
+             [&](int64_t, int64_t query) {
+               auto* const list =
+                   reinterpret_cast<EntryOf<Real>*>(op.lists.base) + (query * op.lists.stride);
+               std::sort(list, list + shape.cols, std::greater());
+               for (int64_t place = 0; place < shape.cols; ++place) {
+                 if (!WriteRanked<Real>(op, {0, query, place}, list[place])) in_range = false;
+               }
+             });
+  });
+  if (!in_range) throw ScoreOutOfRange(op.lists.score_type);
+}
+
+}  // namespace gemm
