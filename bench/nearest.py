@@ -148,7 +148,7 @@ def search_on_cpu(table: Table, address: str) -> None:
         ("dot", "dot", rows, queries, 0.8),
         ("l2", "l2", rows, queries, 0.8),
         ("sorted rows, dot", "dot", rising, abs(queries), None),
-        ("equal rows, l2", "l2", rows[[0] * len(rows)], queries, None),
+        ("equal rows, l2", "l2", rows[[0] * len(rows)], rows[0] + queries / 4, None),
     ):
         index = (faiss.IndexFlatL2 if metric == "l2" else faiss.IndexFlatIP)(128)
         index.add(corpus)

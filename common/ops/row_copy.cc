@@ -27,8 +27,9 @@ void CheckRowCopyInputCount(size_t count) {
 void CheckStackable(const ViewSpec& first, const ViewSpec& other, size_t index) {
   if (other.batch != 1) Refuse("matrix ", index + 1, " is a batch of ", other.batch);
   if (other.type == first.type && other.cols == first.cols) return;
-  Refuse("the rows to add have ", other.cols, " columns of ", other.type, " (matrix ", index + 1,
-         "), but must have ", first.cols, " of ", first.type, " like the first");
+  Refuse("rows with ", other.cols, other.cols == 1 ? " column of " : " columns of ", other.type,
+         " cannot go below rows with ", first.cols, " of ", first.type,
+         index > 1 ? Cat(", in matrix ", index + 1) : "");
 }
 
 RowCopy Canonicalize(const RowCopySettings& settings, std::span<const SizedView> inputs) {

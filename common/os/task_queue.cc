@@ -14,25 +14,40 @@ namespace gemm {
 struct TaskQueue::Shared {
   SpinTimer spin = nullptr;
 
-  std::mutex mutex;  // Guards tasks, closed and spinning.
+  std::mutex mutex;  // Guards all but has_tasks.
   std::condition_variable changed;
   std::deque<std::function<void()>> tasks;
   bool closed = false;
   bool spinning = false;
+  int sleeping = 0;
+  bool waking = false;
   std::atomic<bool> has_tasks = false;  // For the thread that spins.
 
   void Work() {
     while (true) {
       std::unique_lock lock(mutex);
       if (spin != nullptr && tasks.empty() && !closed && !spinning) Spin(spin(), lock);
-      changed.wait(lock, [this] { return closed || !tasks.empty(); });
+      while (!closed && tasks.empty()) {
+        ++sleeping;
+        changed.wait(lock);
+        --sleeping;
+        waking = false;
+      }
       if (tasks.empty()) return;
       const std::function<void()> task = std::move(tasks.front());
       tasks.pop_front();
       has_tasks = !tasks.empty();
-      lock.unlock();
+      UnlockAndWake(lock);
       task();
     }
+  }
+
+  // One thread is woken at a time, and wakes the next. So a burst costs its poster one system call.
+  void UnlockAndWake(std::unique_lock<std::mutex>& lock) {
+    const bool wakes = !tasks.empty() && sleeping > 0 && !spinning && !waking;
+    waking = waking || wakes;
+    lock.unlock();
+    if (wakes) changed.notify_one();
   }
 
   void Spin(std::chrono::nanoseconds time, std::unique_lock<std::mutex>& lock) {
@@ -61,14 +76,11 @@ void TaskQueue::AddThread() {
 void TaskQueue::Post(std::function<void()> task) {
   // The task may be what lets the owner destroy this queue.
   const std::shared_ptr<Shared> shared = shared_;
-  {
-    const std::lock_guard lock(shared->mutex);
-    if (shared->closed) return;
-    shared->tasks.push_back(std::move(task));
-    shared->has_tasks = true;
-    if (shared->spinning && shared->tasks.size() == 1) return;
-  }
-  shared->changed.notify_one();
+  std::unique_lock lock(shared->mutex);
+  if (shared->closed) return;
+  shared->tasks.push_back(std::move(task));
+  shared->has_tasks = true;
+  shared->UnlockAndWake(lock);
 }
 
 void TaskQueue::Close() {

@@ -126,9 +126,10 @@ struct RoutineStep {
   std::span<std::byte> workspace{};
 };
 
-/// Writes the norm of each row, as ranking.h has it. `norms` is a packed column of f32 or f64.
+/// Writes the norm of each row to the first column of `measures`, which is f64. If there is a second,
+/// that gets the bits of a hash, by which copies of a row are known.
 struct MeasureRows {
-  Tile norms;
+  Tile measures;
   Tile rows;
 };
 
@@ -153,14 +154,14 @@ struct Shortlists {
   int64_t stride = 0;  ///< Entries.
   int64_t k = 0;
   Metric metric = Metric::kDot;
-  ElementType real_type = ElementType::kF64;  ///< Of the norms and the maxima too.
+  ElementType real_type = ElementType::kF64;  ///< Of the maxima too.
   ElementType score_type = ElementType::kF64;
 };
 
 /// Some of the queries or of the corpus, as they were given.
 struct SearchSide {
   Tile rows;
-  Tile norms;
+  Tile measures;
   Tile scales{};  ///< A column. If it is absent, every row has `scale`.
   double scale = 1;
 };
@@ -173,6 +174,7 @@ struct SelectRows {
   int64_t first_row = 0;
   Tile sums;    ///< The queries times the corpus transposed, row-major and without the scales.
   Tile maxima;  ///< Room for a number for each query and group.
+  Tile uniform;  ///< Room for an i8 for each group: whether its rows are copies of each other.
 };
 
 /// Writes the shortlists out, best first. Fails if an integer score is beyond its type's range.

@@ -7,6 +7,7 @@
 // Real is the type of the ceilings: float if the product's sums are, and otherwise double.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -119,16 +120,50 @@ GEMM_HOST_DEVICE inline double ScaleOf(const SearchSide& side, int64_t row) {
   return base != nullptr ? LoadScale(view.type, base, view.Index({0, row, 0})) : side.scale;
 }
 
+/// 0 for zeros alone, and NaN if the row has a NaN.
+GEMM_HOST_DEVICE inline double& NormIn(const Tile& measures, int64_t row) {
+  return reinterpret_cast<double*>(measures.base)[measures.view.Index({0, row, 0})];
+}
+
+GEMM_HOST_DEVICE inline uint64_t& HashIn(const Tile& measures, int64_t row) {
+  return reinterpret_cast<uint64_t*>(measures.base)[measures.view.Index({0, row, 1})];
+}
+
+/// A row of the corpus, to compare others with. Its copies have its score for every query.
+struct Original {
+  GEMM_HOST_DEVICE static Original At(const SelectRows& op, int64_t row) {
+    return {row, HashIn(op.corpus.measures, row), ScaleOf(op.corpus, row)};
+  }
+
+  GEMM_HOST_DEVICE bool HasLaterCopyAt(const SelectRows& op, int64_t other) const {
+    return other > row && HashIn(op.corpus.measures, other) == hash &&
+           ScaleOf(op.corpus, other) == scale;
+  }
+
+  int64_t row = INT64_MAX;
+  uint64_t hash = 0;
+  double scale = 0;
+};
+
+GEMM_HOST_DEVICE inline void NoteIfUniform(const SelectRows& op, int64_t group) {
+  const Original first = Original::At(op, group * kRowsInGroup);
+  const int64_t end = std::min(first.row + kRowsInGroup, op.sums.view.shape.cols);
+  int64_t row = first.row + 1;
+  while (row < end && first.HasLaterCopyAt(op, row)) ++row;
+  op.uniform.base[op.uniform.view.offset + group] = static_cast<std::byte>(row == end);
+}
+
 template <class Real>
 GEMM_HOST_DEVICE RowTerms<Real> TermsOf(const SelectRows& op, const SearchSide& side, int64_t row) {
   const Metric metric = op.lists.metric;
-  const Real norm = reinterpret_cast<const Real*>(side.norms.base)[side.norms.view.offset + row];
+  const double measured = NormIn(side.measures, row);
+  const Real norm = IsOrdinary<Real>(measured) ? static_cast<Real>(measured) : kInfinite<Real>;
   const double given = ScaleOf(side, row);
   const auto scale = static_cast<Real>(given);
   const Real size = (scale < 0 ? -scale : scale) * norm;
   const Real most = metric == Metric::kL2 ? 0 : kInfinite<Real>;
-  if (std::isnan(norm) || std::isnan(scale)) return {};
-  if (norm == 0 || given == 0) return {.most = most};
+  if (std::isnan(measured) || std::isnan(scale)) return {};
+  if (measured == 0 || given == 0) return {.most = most};
   if (!IsOrdinary<Real>(size)) return {std::numeric_limits<Real>::quiet_NaN(), 0, 0, most};
   if (metric == Metric::kCosine) return {(scale < 0 ? -1 : 1) / norm, 1, 0, most};
   const Real offset = metric == Metric::kL2 ? size * size * (1 - RelativeError<Real>(op)) : 0;

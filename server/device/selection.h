@@ -6,8 +6,7 @@
 //   AtMostKth(the same)              That, or any smaller of them that is quicker to find.
 //   Keep(entries, count, least)      Moves those that are at least `least` to the front.
 //   Collect(tile, sieve, full)       Appends the rows that pass the sieve, group by group in their
-//                                    order. Whenever it has enough it calls `full`, and stops if
-//                                    that gives false.
+//                                    order. Whenever it has enough it calls `full`.
 //   ForEachRow(count, body)          Calls body(lanes, i) for each i below `count`.
 //
 // All threads of a team make the same calls, and then see each other's writes.
@@ -36,20 +35,36 @@ struct TileOfQuery {
   constexpr int64_t rows() const { return op.sums.view.shape.cols; }
   constexpr int64_t groups() const { return op.maxima.view.shape.cols; }
 
+  /// 0 for a row that has no chance.
   GEMM_HOST_DEVICE C::Entry Row(int64_t row, Sum sum) const {
-    const Real ceiling = Ceiling(terms, TermsOf<Real>(op, op.corpus, row), static_cast<Real>(sum));
-    return C::Make(C::KeyOf(ceiling), op.first_row + row);
+    if (beaten.HasLaterCopyAt(op, row)) return 0;
+    return At(row, Ceiling(terms, TermsOf<Real>(op, op.corpus, row), static_cast<Real>(sum)));
   }
 
   /// None of the group's rows is better.
-  constexpr C::Entry Group(int64_t group) const {
-    return C::Make(C::KeyOf(maxima[group]), op.first_row + (group * kRowsInGroup));
+  GEMM_HOST_DEVICE C::Entry Group(int64_t group) const {
+    const int64_t first = group * kRowsInGroup;
+    if (beaten.HasLaterCopyAt(op, first) &&
+        op.uniform.base[op.uniform.view.offset + group] != std::byte{0}) {
+      return 0;
+    }
+    return At(first, maxima[group]);
+  }
+
+  // A ceiling is rounded as the scores are, so that it can tie with one.
+  GEMM_HOST_DEVICE C::Entry At(int64_t row, Real ceiling) const {
+    if constexpr (std::is_same_v<Real, double>) {
+      if (HasIntegerScores(op.lists)) ceiling = std::floor(ceiling);
+      if (op.lists.score_type == ElementType::kF32) ceiling = static_cast<float>(ceiling);
+    }
+    return C::Make(C::KeyOf(ceiling), op.first_row + row);
   }
 
   const SelectRows& op;
   const RowTerms<Real> terms;
   const Sum* const sums;
   const Real* const maxima;
+  Original beaten;  ///< A row that is no better than the worst of the query's k.
 };
 
 /// Which rows Collect takes, and where it puts them.
@@ -122,47 +137,37 @@ class Selection {
     }
     team_.Collect(tile_, sieve_, [&] {
       sieve_.floor = KeepBest(sieve_.found, sieve_.count, wanted);
-      return true;
     });
     return KeepBest(sieve_.found, sieve_.count, wanted);
   }
 
-  GEMM_HOST_DEVICE void ScoreAndMerge() {
+  // Gives one of the rows that it has scored.
+  GEMM_HOST_DEVICE Entry ScoreAndMerge() {
     team_.ForEachRow(sieve_.count, [this](const auto& lanes, int64_t i) {
       const Entry entry = Scored<Real>(lanes, op_, query_, C::IndexOf(sieve_.found[i]));
       if (lanes.index() == 0) sieve_.found[i] = entry;
     });
+    const Entry one = sieve_.found[sieve_.count - 1];
     held_ += sieve_.count;
     last_ = KeepBest(list_, held_, k_);
     sieve_.floor = Bar();
     sieve_.found = list_ + held_;
     sieve_.count = 0;
+    return one;
   }
 
-  // In their order, so that the first of many equal rows are among those that are scored.
+  // Scores all that still have a chance. No bound tells equal rows apart, so a row that has lost
+  // takes its later copies with it.
   GEMM_HOST_DEVICE void SettleDoubts(Entry cut) {
     sieve_.roof = cut;
     sieve_.enough = k_ + kRowsInGroup;
     sieve_.spare_groups = 0;
     team_.Collect(tile_, sieve_, [&] {
-      ScoreAndMerge();
+      const Entry one = ScoreAndMerge();
+      if (one <= last_) tile_.beaten = Original::At(op_, C::IndexOf(one) - op_.first_row);
       sieve_.enough = RoomFor(k_) - kRowsInGroup;
-      return !IsATie(cut);
     });
     if (sieve_.count > 0) ScoreAndMerge();
-  }
-
-  // Whether no row below `cut` can beat the list by more than the error that a plain sum in the
-  // type of the scores could have.
-  GEMM_HOST_DEVICE bool IsATie(Entry cut) const {
-    const Real merit = C::MeritOf(Bar());
-    const int64_t row = C::IndexOf(cut) - op_.first_row;
-    const Real tolerance = op_.lists.metric == Metric::kL2
-                               ? -16 * RelativeError<Real>(op_) * merit
-                               : 3 * tile_.terms.size * TermsOf<Real>(op_, op_.corpus, row).size;
-    if (!std::isfinite(merit)) return false;
-    if (!HasIntegerScores(op_.lists)) return C::MeritOf(cut) - merit <= tolerance;
-    return C::MeritOf(cut) - merit < 1;
   }
 
   static constexpr int64_t kSpareGroups = 8;
@@ -170,7 +175,7 @@ class Selection {
   Team& team_;
   const SelectRows& op_;
   const int64_t query_;
-  const TileOfQuery<Real, Sum> tile_;
+  TileOfQuery<Real, Sum> tile_;
   const int64_t k_;
   Entry* const list_;
   int64_t held_;

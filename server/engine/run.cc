@@ -261,7 +261,6 @@ void Run::Enqueue(Lane& lane, Active& active, const Operation& operation, Ring::
     mailbox->Send(
         [&active, then = std::exchange(then, nullptr), end = std::move(completion)](Run& run) {
           run.timings_.*PhaseOf(active.step.operation) += end.busy;
-          if (static const bool kProf = getenv("T_PROF"); kProf) fprintf(stderr, "op %zu %ld\n", active.step.operation.index(), end.busy.count()); // TEMP
           --active.unfinished;
           if (end.info != 0) run.info_ = end.info;
           if (end.error) run.Stop(*end.error);

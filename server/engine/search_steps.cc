@@ -70,7 +70,7 @@ class SearchPlan {
     const auto bring = [&](size_t matrix) {
       return writer.Bring(matrix, RowsOf(matrix, part), boxes_.at(matrix));
     };
-    part.given = {.rows = bring(index), .norms = {}, .scale = search_.scales.at(index)};
+    part.given = {.rows = bring(index), .measures = {}, .scale = search_.scales.at(index)};
     if (search_.views.at(kQueryScale + index)) part.given.scales = bring(kQueryScale + index);
 
     // The first block makes the corpus's forms, a panel at a time.
@@ -80,10 +80,9 @@ class SearchPlan {
       return std::pair(Tile{kept.device, form->to.Block({0, part.first, 0}, in_scratch.shape)},
                        kept.must_make && next_[kQueries] == 0);
     };
-    std::tie(part.given.norms, part.must_measure) =
-        destination(t_.norms_form, addresses_.norms,
-                    Strided::Packed(t_.real_type, {1, part.count, 1}, Layout::kRowMajor,
-                                    side.norms.offset / SizeOf(t_.real_type)));
+    std::tie(part.given.measures, part.must_measure) =
+        destination(t_.measures_form, addresses_.measures,
+                    MeasuresView(index, part.count, side.measures.offset));
     part.operand = part.given.rows;
     if (!side.repacks && part.count % side.multiple == 0) return;
     const auto [operand, must_make] =
@@ -111,10 +110,11 @@ class SearchPlan {
   void PlanTile() {
     const auto& [block, panel] = parts_;
     const int64_t width = RoundUp(panel.count, kSumsMultiple);
-    const auto in_scratch = [&](const Area& area, ElementType type, int64_t cols) {
-      return writer.InScratch(area.offset, {type, {1, block.count, cols}}, Layout::kRowMajor);
+    const int64_t groups = CeilDiv(panel.count, kRowsInGroup);
+    const auto in_scratch = [&](const Area& area, ElementType type, int64_t rows, int64_t cols) {
+      return writer.InScratch(area.offset, {type, {1, rows, cols}}, Layout::kRowMajor);
     };
-    const Tile sums = in_scratch(t_.sums, SumType(search_.compute_type), width);
+    const Tile sums = in_scratch(t_.sums, SumType(search_.compute_type), block.count, width);
     const Shape shape{1, block.count, panel.count};
     const Shape padded{1, block.operand.view.shape.rows, panel.operand.view.shape.rows};
     writer.Compute(Multiply{.d = sums.Block({}, t_.kernel.planes ? shape : padded),
@@ -123,7 +123,7 @@ class SearchPlan {
                             .planes = t_.kernel.planes});
     for (Part& part : parts_) {
       if (std::exchange(part.must_measure, false)) {
-        writer.Compute(MeasureRows{part.given.norms, part.given.rows});
+        writer.Compute(MeasureRows{part.given.measures, part.given.rows});
       }
     }
     const int64_t selected = writer.Compute(SelectRows{
@@ -132,7 +132,8 @@ class SearchPlan {
         .corpus = panel.given,
         .first_row = panel.first,
         .sums = sums.Block({}, shape),
-        .maxima = in_scratch(t_.maxima, t_.real_type, CeilDiv(panel.count, kRowsInGroup))});
+        .maxima = in_scratch(t_.maxima, t_.real_type, block.count, groups),
+        .uniform = in_scratch(t_.uniform, ElementType::kI8, 1, groups)});
     for (const size_t input : {kQueries, kCorpus, kQueryScale, kCorpusScale}) {
       boxes_.at(input).last_reader() = selected;
     }

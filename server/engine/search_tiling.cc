@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "common/base/text.h"
 #include "server/device/planes.h"
@@ -39,16 +38,12 @@ class SearchTiler {
         search_(tiling.search),
         traits_(traits),
         sum_bytes_(SizeOf(SumType(search_.compute_type))),
-        tile_bytes_(traits.most_step_bytes * traits.local_speedup / 4 * Tune("T_TILE", 4) / 4) {}
-
-  static int64_t Tune(const char* name, int64_t usual) {
-    const char* text = std::getenv(name);
-    return text != nullptr ? std::atoll(text) : usual;
-  }
+        tile_bytes_(traits.most_step_bytes * traits.local_speedup / 4) {}
 
   void Size(int64_t budget) {
-    // With this many queries, a panel takes longer to multiply than to read.
-    const int64_t kEnoughQueries = Tune("T_QUERIES", 1024);
+    // With this many queries, a panel takes longer to multiply than to read. Fewer make the panels
+    // longer, and then fewer rows are scored only to be beaten later.
+    const int64_t enough_queries = search_.k > 256 ? 256 : 512;
     const int64_t elements = std::max<int64_t>(
         std::min(tile_bytes_ / sum_bytes_, 2 * t_.kernel.step_work / t_.padded_depth), 1);
     const int64_t most_queries = std::min(MostRows(kQueries), tile_bytes_ / ListBytes(INT64_MAX));
@@ -57,11 +52,11 @@ class SearchTiler {
     // Each block moves the corpus again, if that has to be moved.
     const auto square = static_cast<int64_t>(std::sqrt(static_cast<double>(elements)));
     block = PartOf(kQueries, std::min(most_queries,
-                                      Moves(kCorpus) ? square : std::min(square, kEnoughQueries)));
+                                      Moves(kCorpus) ? square : std::min(square, enough_queries)));
     panel = PartOf(kCorpus, std::min(MostRows(kCorpus), elements / block));
     block = PartOf(kQueries, std::min(most_queries, elements / RoundUp(panel, kSumsMultiple)));
     while (LayOut() > budget) {
-      const bool block_is_least = block <= t_.sides[kQueries].multiple;
+      const bool block_is_least = block == 1;
       const bool panel_is_least = panel <= t_.sides[kCorpus].multiple;
       if (block_is_least && panel_is_least) {
         Fail(ErrorCode::kTooLarge, "a search with k = ", search_.k, " and ", search_.depth(),
@@ -98,7 +93,8 @@ class SearchTiler {
   // Of nearly equal parts with at most `most` rows, or with the fewest that they can have.
   int64_t PartOf(size_t side, int64_t most) const {
     const int64_t rows = search_.rows(side);
-    const int64_t unit = most >= 4 * kSumsMultiple ? kSumsMultiple : t_.sides.at(side).multiple;
+    int64_t unit = most >= 4 * kSumsMultiple ? kSumsMultiple : t_.sides.at(side).multiple;
+    if (side == kQueries && most < unit) unit = 1;
     if (rows <= most) return rows;
     const int64_t parts = CeilDiv(rows, std::max(RoundDown(most, unit), unit));
     return std::min(rows, RoundUp(CeilDiv(rows, parts), unit));
@@ -110,6 +106,8 @@ class SearchTiler {
   }
 
   int64_t LayOut() {
+    auto& [queries, corpus] = t_.sides;
+    if (queries.part % queries.multiple != 0) queries.repacks = true;
     int64_t& bytes = t_.scratch_bytes = 0;
     for (size_t matrix = 0; matrix < t_.boxes.size(); ++matrix) {
       if (!search_.views.at(matrix) || t_.resident.at(matrix)) continue;
@@ -120,19 +118,19 @@ class SearchTiler {
     }
     for (const size_t index : {kQueries, kCorpus}) {
       SearchTiling::Side& side = t_.sides.at(index);
-      const bool corpus = index == kCorpus;
+      const bool keeps = index == kCorpus;
       const int64_t repacked = side.repacks ? side.part : search_.rows(index) % side.multiple;
       side.repacked =
-          Area::Append(bytes, corpus && t_.repacked_form ? 0 : 1, RepackedBytes(index, repacked));
-      side.norms =
-          Area::Append(bytes, corpus && t_.norms_form ? 0 : 1, side.part * SizeOf(t_.real_type));
+          Area::Append(bytes, keeps && t_.repacked_form ? 0 : 1, RepackedBytes(index, repacked));
+      side.measures =
+          Area::Append(bytes, keeps && t_.measures_form ? 0 : 1, MeasuresView(index, side.part, 0).End() * SizeOf(ElementType::kF64));
     }
-    const auto& [queries, corpus] = t_.sides;
     const int64_t width = RoundUp(corpus.part, kSumsMultiple);
     const int64_t height = RoundUp(queries.part, t_.kernel.planes ? 1 : queries.multiple);
     t_.sums = Area::Append(bytes, 1, height * width * sum_bytes_);
     t_.maxima =
         Area::Append(bytes, 1, queries.part * (width / kRowsInGroup) * SizeOf(t_.real_type));
+    t_.uniform = Area::Append(bytes, 1, width / kRowsInGroup);
     t_.lists = Area::Append(bytes, 1, queries.part * ListBytes(corpus.part));
     return bytes;
   }
@@ -151,6 +149,12 @@ Strided SearchTiling::OperandView(size_t side, int64_t rows, int64_t offset) con
   const Shape padded{1, RoundUp(rows, sides.at(side).multiple), padded_depth};
   if (kernel.planes) return PlanesView(type, side == kCorpus, padded, offset);
   return Strided::Packed(type, padded, Layout::kRowMajor, offset / SizeOf(type));
+}
+
+Strided MeasuresView(size_t side, int64_t rows, int64_t offset) {
+  constexpr ElementType kType = ElementType::kF64;
+  return Strided::Packed(kType, {1, rows, side == kCorpus ? 2 : 1}, Layout::kRowMajor,
+                         offset / SizeOf(kType));
 }
 
 SearchTiling RouteSearch(const Search& search, const DeviceTraits& traits,
@@ -173,10 +177,10 @@ SearchTiling RouteSearch(const Search& search, const DeviceTraits& traits,
   corpus.repacks = !IsUsable(tiling, kCorpus, multiple);
 
   const Strided& rows = search.view(kCorpus);
-  tiling.norms_form = {
+  tiling.measures_form = {
       .from = rows,
-      .to = Strided::Packed(tiling.real_type, {1, rows.shape.rows, 1}, Layout::kRowMajor),
-      .norms = true};
+      .to = MeasuresView(kCorpus, rows.shape.rows, 0),
+      .measures = true};
   if (corpus.repacks && resident[kCorpus]) {
     tiling.repacked_form = {.from = rows,
                             .to = tiling.OperandView(kCorpus, rows.shape.rows, 0),

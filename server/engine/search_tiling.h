@@ -23,7 +23,7 @@ struct SearchTiling {
     bool repacks = false;  ///< Otherwise only the corpus's last rows are, if they are no multiple.
     int64_t part = 0;      ///< The rows in a block or a panel.
     Area repacked{};
-    Area norms{};
+    Area measures{};
   };
 
   Search search;
@@ -34,18 +34,22 @@ struct SearchTiling {
   std::array<Side, 2> sides{};
 
   /// What the corpus could keep for later searches. Clear those that it is not to keep.
-  std::optional<Form> norms_form{};
+  std::optional<Form> measures_form{};
   std::optional<Form> repacked_form{};
 
   std::array<Area, kIndices + 1> boxes{};  ///< For the matrices that are not resident.
   Area sums{};
   Area maxima{};
+  Area uniform{};
   Area lists{};
   int64_t scratch_bytes = 0;
 
   /// Packed room for `rows` of a side, as Multiply takes them. The offset is in bytes.
   Strided OperandView(size_t side, int64_t rows, int64_t offset) const;
 };
+
+/// Likewise for their measures. Only the corpus's rows are hashed.
+Strided MeasuresView(size_t side, int64_t rows, int64_t offset);
 
 /// Chooses the kernel, and what has to be repacked for it.
 SearchTiling RouteSearch(const Search& search, const DeviceTraits& traits,

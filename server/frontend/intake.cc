@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/matrix/labels.h"
 #include "common/matrix/view_check.h"
+#include "common/os/spin.h"
 #include "server/frontend/fingerprint.h"
 #include "server/frontend/job_summary.h"
 
@@ -101,12 +102,14 @@ JobStatus Intake::Accept(IncomingJob call, std::optional<Blocking> blocking) {
   const auto preparation = std::make_shared<Preparation>();
   preparation->storage = std::move(call.storage);
 
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock = LockSoon(mutex_);
   holdings_.catalog.CheckOwner(call.owner);
   if (auto repeat = holdings_.jobs.FindRepeat(call.owner.caller, key, fingerprint)) {
     return std::move(*repeat);
   }
   Admitted admitted{Resolve(call, holdings_)};
+  // The name moves now, and others may use it at once, so the caller's going must not undo that.
+  if (blocking && call.job.row_copy && call.job.row_copy->appends) blocking->cancel = {};
   holdings_.lifecycle.CheckAdmits(
       std::ranges::any_of(call.job.outputs,
                           [](const auto& output) { return output.matrix_id.has_value(); }) ||

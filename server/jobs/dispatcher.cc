@@ -94,6 +94,7 @@ std::vector<Dispatcher::Ended> Dispatcher::TakeEnded() {
     ended.push_back({id,
                      {work.failure ? work.failure : error, TimingsOf(work), splitting, info},
                      starts_over,
+ work.task != nullptr && work.task->spoiled_group,
                      work.OnDeviceAt(clock_.Now())});
     shares_.Remove(work.key, id);
     work_.erase(id);
@@ -423,6 +424,10 @@ void Dispatcher::Changed(Task& task) {
       return member->request->inputs[*input] == buffer;
     };
     if (std::ranges::all_of(task.members, has_it)) buffer->set_unsplittable();
+  }
+  if (const auto& error = task.run->error();
+      task.members.size() > 1 && error && error->code() == ErrorCode::kNumerical) {
+    task.starts_over = task.spoiled_group = true;
   }
   if (task.lane != nullptr && !task.run->in_flight()) {
     ChargeUsers();

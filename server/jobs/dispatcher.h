@@ -26,7 +26,7 @@ namespace gemm {
 /// A job takes all of its device memory when it starts, and keeps it to its end. It has a lane only
 /// while it has steps in flight, so it gives way by being given no more steps. One whose client
 /// stops answering for its pieces leaves, and can be added again to start over. So does one whose
-/// factors turn out not to fit in planes.
+/// factors turn out not to fit in planes, and so do the members of a group that the data of one of them fails.
 ///
 /// A small job that starts takes along the waiting ones that it can be joined with. They are one
 /// task on the device, which gets steps in the turn of any of them and is paid for by all.
@@ -37,6 +37,7 @@ class Dispatcher {
     JobId id = 0;
     JobOutcome outcome;
     bool starts_over = false;  ///< Its outcome's error is then void.
+    bool spoiled_group = false;  ///< Some member's data has failed the group that it was in.
     Duration on_device{};      ///< How long it has held device memory, over all of its starts.
   };
 
@@ -106,6 +107,7 @@ class Dispatcher {
     Time last_event{};
     Clock::Alarm watch{};  // If a client has lent it a matrix.
     bool starts_over = false;
+    bool spoiled_group = false;
   };
   // The jobs that are to start, and what they got.
   struct Attempt {

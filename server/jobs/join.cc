@@ -201,7 +201,7 @@ int64_t MostGroupBytes(const DeviceTraits& traits) { return 8 * traits.least_ste
 std::vector<WayToJoin> WaysToJoin(const JobRequest& job, const DeviceTraits& traits) {
   const Product& product = job.product;
   const auto is_lent = [](const BufferPtr& buffer) { return buffer && buffer->lent(); };
-  if (job.reproducible || std::ranges::any_of(job.inputs, is_lent) ||
+  if (job.reproducible || !job.may_join || std::ranges::any_of(job.inputs, is_lent) ||
       !std::ranges::all_of(job.outputs, &Buffer::reachable)) {
     return {};
   }

@@ -104,14 +104,14 @@ PlacementAttempt PlaceSearch(const JobRequest& job, const DeviceTraits& traits, 
     if (!index) form.reset();
     return index;
   };
-  const std::optional<size_t> norms = keep(tiling.norms_form);
+  const std::optional<size_t> measures = keep(tiling.measures_form);
   const std::optional<size_t> repacked = keep(tiling.repacked_form);
   SizeTiles(tiling, traits, fitting.scratch_budget());
   PlacementAttempt attempt = fitting.Take(tiling.scratch_bytes, claim);
   if (!attempt.placement) return attempt;
 
   Placement& placement = *attempt.placement;
-  SearchAddresses addresses{fitting.PlacesIn(placement), Fitting::FormAt(placement, norms),
+  SearchAddresses addresses{fitting.PlacesIn(placement), Fitting::FormAt(placement, measures),
                             Fitting::FormAt(placement, repacked), placement.grant->scratch()};
   placement.splits = tiling.kernel.planes;
   placement.steps = [tiling, addresses, &traits](std::byte* block, Envelope envelope) mutable {

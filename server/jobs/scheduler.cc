@@ -292,10 +292,11 @@ bool Scheduler::EndLeavers() {
   std::vector<Dispatcher::Ended> ended = dispatcher_.TakeEnded();
   // Telling the owners of a group takes long enough to give the device its next work first.
   if (ended.size() > 1) dispatcher_.Dispatch();
-  for (auto& [id, outcome, starts_over, on_device] : ended) {
+  for (auto& [id, outcome, starts_over, spoiled_group, on_device] : ended) {
     Job& job = *jobs_.at(id);
     if (spins_) AdaptSpinTime(outcome.timings);
     if (outcome.splitting == Splitting::kUnsplittable) job.request.may_split = false;
+    if (spoiled_group) job.request.may_join = false;
     starts_over ? StartOver(job, on_device) : End(job, std::move(outcome));
   }
   return !ended.empty();

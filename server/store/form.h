@@ -14,7 +14,7 @@ struct Form {
   ElementType round_to = ElementType::kF64;
   bool conjugate = false;
   bool planes = false;  ///< Of `round_to`.
-  bool norms = false;   ///< Of its rows.
+  bool measures = false;   ///< Of its rows.
 
   int64_t bytes() const { return to.shape.batch * to.shape.rows * to.row_stride * SizeOf(to.type); }
 
@@ -25,7 +25,7 @@ struct Form {
     };
     return fields(from) == fields(other.from) && fields(to) == fields(other.to) &&
            round_to == other.round_to && conjugate == other.conjugate && planes == other.planes &&
-           norms == other.norms;
+           measures == other.measures;
   }
 };
 

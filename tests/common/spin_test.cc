@@ -18,5 +18,14 @@ TEST(SpinTime, IsLongOnlyAfterAShortProductThatMostlyComputed) {
   }
 }
 
+TEST(SpinTime, AClientWhoseJobsQueueDoesNotSpinForAWhile) {
+  using namespace std::chrono_literals;
+  AdaptClientSpinTime({.queued = 300us, .computing = 500us});
+  AdaptClientSpinTime({.computing = 500us});
+  EXPECT_EQ(SpinTime(), 0us);
+  for (int call = 0; call < 20; ++call) AdaptClientSpinTime({.queued = 20us, .computing = 20us});
+  EXPECT_EQ(SpinTime(), kShortSpin);
+}
+
 }  // namespace
 }  // namespace gemm::test

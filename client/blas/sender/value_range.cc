@@ -9,6 +9,7 @@
 #include "common/base/arithmetic.h"
 #include "common/matrix/view_check.h"
 #include "common/ops/routine.h"
+#include "common/base/widest_vectors.h"
 #include "common/os/parallel.h"
 
 namespace gemm::blas {
@@ -57,13 +58,6 @@ struct Extremes {
             std::max(exponent(largest) + 1, 0)};
   }
 };
-
-// With x86-64's baseline instructions the loop is slower than the memory.
-#ifdef __x86_64__
-#define GEMM_WIDEST_VECTORS gnu::target_clones("avx512f", "avx2", "default")
-#else
-#define GEMM_WIDEST_VECTORS
-#endif
 
 [[GEMM_WIDEST_VECTORS]] void AddRun(Extremes<float, uint32_t>& to, const std::byte* numbers,
                                     int64_t count) {

@@ -129,6 +129,7 @@ def append(connection: Connection, name: str, given: Any) -> StoredMatrix:
         raise ValueError(f"rows has the shape {rows.shape}, but {name!r} has {old.shape}")
     in_place = isinstance(rows, StoredMatrix) and rows._exact and _as_rows(rows, 0, old.dtype)
     place = in_place or _as_rows(_held_by(old.dtype, numpy.asarray(rows), name), 0, old.dtype)
+    del old  # If another append comes first, this version would only take up memory.
     return _stored.whole(connection, connection.call(_native.Client.append, name, place))
 
 
@@ -136,7 +137,11 @@ def _held_by(dtype: DType, rows: Array, name: str) -> Array:
     _types.check_cast("rows", rows.dtype, dtype)
     with numpy.errstate(all="ignore"):
         converted = rows.astype(dtype, copy=False)
-        if converted is not rows and not ((converted == rows) | (rows != rows)).all():
+        if converted is rows:
+            return rows
+        # Each of the two comparisons misses something: NumPy compares int64 and float64 as floats.
+        back = (converted if rows.dtype.kind == "c" else converted.real).astype(rows.dtype)
+        if not ((converted == rows) & (back == rows) | (rows != rows)).all():
             raise TypeError(
                 f"{name!r} is {dtype}, which would change the rows; convert them with astype first"
             )

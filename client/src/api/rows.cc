@@ -14,6 +14,17 @@ ViewSpec SpecOfOperand(const Operand& operand) {
                     StoredAccess::Source(operand));
 }
 
+// A vector grows as a column.
+StoredMatrix RowsOf(std::string_view name, const StoredMatrix& named) {
+  const ArrayShape& shape = named.array_shape();
+  const ViewSpec& spec = named.spec();
+  if (shape && shape->size() == 1) return named.Viewed({spec.type, shape->front(), 1});
+  if (spec.batch != 1 || (shape && *shape != std::vector{spec.rows, spec.cols})) {
+    Refuse(Quote(name), " must be a matrix or a vector, for rows to be appended to it");
+  }
+  return named;
+}
+
 }  // namespace
 
 StoredMatrix Client::TakeRows(const Operand& matrix, std::span<const int64_t> indices,
@@ -61,19 +72,19 @@ StoredMatrix Client::Concatenate(std::vector<Operand> matrices, const RowsOption
 
 StoredMatrix Client::Append(std::string_view name, const Operand& rows) const {
   CheckName(name);
+  // The rows go to the name's server first. Once the name has moved, nobody waits for this process.
+  const StoredMatrix added = [&] {
+    const StoredMatrix old = RowsOf(name, Find(name));
+    return Concatenate({old.Block(0, 0, 0, old.spec().cols), rows});
+  }();
   constexpr int kMostAttempts = 1000;  // One that is repeated has lost to another append.
   for (int attempt = 1;; ++attempt) {
     const StoredMatrix old = Find(name);
-    const ArrayShape& shape = old.array_shape();
-    const bool is_vector = shape && shape->size() == 1;
-    const ViewSpec& spec = old.spec();
-    if (!is_vector && (spec.batch != 1 || (shape && *shape != std::vector{spec.rows, spec.cols}))) {
-      Refuse(Quote(name), " must be a matrix or a vector, for rows to be appended to it");
-    }
+    const std::array<Operand, 2> both = {RowsOf(name, old), added};
     RowsOptions options{.name = std::string(name)};
-    if (is_vector) options.array_shape = {{shape->front() + SpecOfOperand(rows).rows}};
-    const std::array<Operand, 2> both = {
-        is_vector ? old.Viewed({spec.type, shape->front(), 1}) : old, rows};
+    if (const ArrayShape& shape = old.array_shape(); shape && shape->size() == 1) {
+      options.array_shape = {{shape->front() + added.spec().rows}};
+    }
     try {
       return JobCall(both, {.appends = true}, options).Keep(*fleet_).front();
     } catch (const Error& error) {

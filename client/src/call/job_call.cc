@@ -17,6 +17,7 @@ constexpr int64_t kMostInlineOperands = 1 * kMiB;
 
 // From this size on, a matrix goes faster through the ring than in a message.
 constexpr int64_t kLeastLentBytes = 64 * kKiB;
+constexpr int64_t kLeastLentSearchResult = 512 * kKiB;
 
 // A job that brings down its daemon is not sent for ever.
 constexpr int kMostLosses = 3;
@@ -66,9 +67,9 @@ class JobCall::Attempts {
     Begin(link, !call_.message_.reproducible);
     // What was lent is lost with its connection. If that happens to a session that lives on, the
     // link may never last for a whole job, so the daemon is made to hold the matrices.
-    const bool resumes = lent_in_ == link.session_id() && !link.is_local() && !call_.appends();
+    const bool resumes = lent_in_ == link.session_id() && !link.is_local();
     Link::Answer answer = resumes ? RunHeld(link) : RunLent(link);
-    if (link.backend() == "cuda") AdaptSpinTime(answer.timings);
+    if (link.backend() == "cuda") AdaptClientSpinTime(answer.timings);
     if (call_.info_ != nullptr) *call_.info_ = answer.info;
     if (Report* const report = call_.report_) {
       *report = {link.backend(), in_place_.empty() ? transport_ : Transport::kSharedMemory,
@@ -156,7 +157,7 @@ class JobCall::Attempts {
   }
 
   Link::Answer RunLent(Link& link) {
-    const int64_t least = Lends(link) ? kLeastLentBytes : INT64_MAX;
+    int64_t least = Lends(link) ? kLeastLentBytes : INT64_MAX;
     Lending::Sources sources;
     int64_t to_send = 0;
     for (const size_t input : Left()) {
@@ -167,6 +168,8 @@ class JobCall::Attempts {
     }
     Lending::Sinks sinks;
     int64_t to_fetch = 0;
+    // A search's results come all at once at its end, when the threads on a piece's way sleep.
+    if (message_.search) least = std::max(least, kLeastLentSearchResult);
     for (size_t output = 0; output < out_.size(); ++output) {
       if (written_.contains(output) || SinkOf(output).size() < least) continue;
       sinks.resize(message_.NumberOfOutput(output) + 1);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "common/base/widest_vectors.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/selection.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 struct OneLane {
   static constexpr int kCount = 1;
-  static int64_t index() { return 0; }
+  static int index() { return 0; }
   template <class T>
   static T Sum(T value) {
     return value;
@@ -56,7 +57,7 @@ class OneThread {
         const Entry entry = tile.Row(row, tile.sums[row]);
         if (entry > sieve.floor && entry < sieve.roof) sieve.found[sieve.count++] = entry;
       }
-      if (sieve.count >= sieve.enough && !full()) return;
+      if (sieve.count >= sieve.enough) full();
     }
   }
 
@@ -84,17 +85,15 @@ struct GroupTerms {
   }
 
   template <class Sum>
-  Real Maximum(const RowTerms<Real>& query, const Sum* sums) const {
+  [[gnu::always_inline]] Real Maximum(const RowTerms<Real>& query, const Sum* sums) const {
     std::array<Real, kRowsInGroup> best;
-    for (size_t i = 0; i < best.size(); ++i) {
-      best[i] =
-          Ceiling(query, {factor[i], size[i], offset[i], most[i]}, static_cast<Real>(sums[i]));
+    for (size_t i = 0; i < kRowsInGroup; ++i) {
+      best[i] = Ceiling(query, {factor[i], size[i], offset[i], most[i]}, static_cast<Real>(sums[i]));
     }
-    const auto fold = [&](size_t half) {
-      for (size_t i = 0; i < half; ++i) best[i] = std::max(best[i], best[i + half]);
-    };
-    fold(16), fold(8), fold(4), fold(2), fold(1);
-    static_assert(kRowsInGroup == 32);
+#pragma GCC unroll 5
+    for (size_t half = kRowsInGroup / 2; half > 0; half /= 2) {
+      for (size_t i = 0; i < half; ++i) best[i] = best[i] > best[i + half] ? best[i] : best[i + half];
+    }
     return best[0];
   }
 
@@ -105,12 +104,26 @@ struct GroupTerms {
 };
 
 template <class Real, class Sum>
+[[GEMM_WIDEST_VECTORS]] void FindMaxima(const std::vector<GroupTerms<Real>>& groups,
+                                                    const TileOfQuery<Real, Sum>& tile, Real* maxima) {
+  const RowTerms<Real> query = tile.terms;
+  const Sum* sums = tile.sums;
+  for (const GroupTerms<Real>& group : groups) {
+    *maxima++ = group.Maximum(query, sums);
+    sums += kRowsInGroup;
+  }
+}
+
+template <class Real, class Sum>
 void SelectOnCpu(const SelectRows& op) {
   const Shape& shape = op.sums.view.shape;
   const int64_t groups = op.maxima.view.shape.cols;
   std::vector<GroupTerms<Real>> terms;
   terms.reserve(groups);
-  for (int64_t group = 0; group < groups; ++group) terms.emplace_back(op, group);
+  for (int64_t group = 0; group < groups; ++group) {
+    terms.emplace_back(op, group);
+    NoteIfUniform(op, group);
+  }
   const int64_t scored = std::min(op.lists.k, shape.cols) * op.corpus.rows.view.shape.cols;
   const int64_t threads = ThreadsFor(shape.rows, shape.elements() + (shape.rows * scored));
   std::vector<OneThread<EntryOf<Real>>> teams;
@@ -121,9 +134,7 @@ void SelectOnCpu(const SelectRows& op) {
     const TileOfQuery<Real, Sum> tile(op, query);
     Real* const maxima =
         reinterpret_cast<Real*>(op.maxima.base) + op.maxima.view.Index({0, query, 0});
-    for (int64_t group = 0; group < groups; ++group) {
-      maxima[group] = terms[group].Maximum(tile.terms, tile.sums + (group * kRowsInGroup));
-    }
+    FindMaxima(terms, tile, maxima);
     Selection<Real, Sum, OneThread<EntryOf<Real>>>(teams[thread], op, query).Run();
   });
 }
@@ -132,11 +143,8 @@ void SelectOnCpu(const SelectRows& op) {
 
 void SearchOnCpu(const MeasureRows& op) {
   const Shape& shape = op.rows.view.shape;
-  VisitRealType(op.norms.view.type, [&]<class Real>(Real) {
-    ShareOut(shape.rows, ThreadsFor(shape.rows, shape.elements()), [&](int64_t, int64_t row) {
-      reinterpret_cast<Real*>(op.norms.first())[row] = NormOf<Real>(OneLane(), op.rows, row);
-    });
-  });
+  ShareOut(shape.rows, ThreadsFor(shape.rows, shape.elements()),
+           [&](int64_t, int64_t row) { MeasureRow(OneLane(), op, row); });
 }
 
 void SearchOnCpu(const SelectRows& op) {

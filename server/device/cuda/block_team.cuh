@@ -13,7 +13,7 @@ inline constexpr int kWarpSize = 32;
 struct EightLanes {
   static constexpr int kCount = 8;
 
-  __device__ int64_t index() const { return threadIdx.x % kCount; }
+  __device__ int index() const { return threadIdx.x % kCount; }
 
   template <class T>
   __device__ T Sum(T value) const {
@@ -35,7 +35,7 @@ __device__ inline unsigned SumUpToLane(unsigned value) {
 template <class Entry>
 class BlockTeam {
  public:
-  static constexpr int kGroupsForAThread = 4;
+  static constexpr int kGroupsForAThread = 16;
   static constexpr int kDigits = 256;
 
   struct Shared {
@@ -120,7 +120,8 @@ class BlockTeam {
 
   template <class TileOfOneQuery, class Full>
   __device__ void Collect(const TileOfOneQuery& tile, Sieve<Entry>& sieve, const Full& full) {
-    for (int64_t first = 0; first < tile.groups(); first += kGroupsForAThread * blockDim.x) {
+    for (int64_t first = 0, next = 0; first < tile.groups(); first = next) {
+      next = first + (kGroupsForAThread * blockDim.x);
       const int live = ListLiveGroups(tile, first, sieve.floor);
       for (int done = 0; done < live;) {
         const int64_t room = CeilDiv(sieve.enough - sieve.count, kRowsInGroup) + sieve.spare_groups;
@@ -130,7 +131,10 @@ class BlockTeam {
         CollectFrom(tile, sieve, first, done, end);
         sieve.count += ReadTogether(shared_.count);
         done = end;
-        if (sieve.count >= sieve.enough && !full()) return;
+        if (sieve.count < sieve.enough) continue;
+        next = first + live_[done - 1] + 1;  // Fewer of the others may be live after this.
+        full();
+        break;
       }
     }
   }
@@ -171,24 +175,30 @@ class BlockTeam {
   // Lists the groups from `first` on that pass `floor`, in their order, and gives their number.
   template <class TileOfOneQuery>
   __device__ int ListLiveGroups(const TileOfOneQuery& tile, int64_t first, Entry floor) {
-    const int own = threadIdx.x * kGroupsForAThread;
+    const unsigned lane = threadIdx.x % kWarpSize;
+    const int own = ((threadIdx.x - lane) * kGroupsForAThread) + lane;
+    const auto left = static_cast<int>(tile.groups() - first - own);
+    const int turns = min((left + static_cast<int>(lane) + kWarpSize - 1) / kWarpSize, kGroupsForAThread);
     unsigned passed = 0;
-#pragma unroll
-    for (int i = 0; i < kGroupsForAThread; ++i) {
-      const int64_t group = first + own + i;
-      passed |= (tile.Group(std::min(group, tile.groups() - 1)) > floor && group < tile.groups())
-                << i;
+#pragma unroll 4
+    for (int i = 0; i < turns; ++i) {
+      const bool inside = i * kWarpSize < left;
+      const Entry group = tile.Group(inside ? first + own + (i * kWarpSize) : first);
+      passed |= unsigned{inside && group > floor} << i;
     }
     if (!__syncthreads_or(passed)) return 0;
-    unsigned place = SumUpToLane(__popc(passed));
-    if (threadIdx.x % kWarpSize == kWarpSize - 1) shared_.of_warp[threadIdx.x / kWarpSize] = place;
+    const unsigned in_warp = SumUpToLane(__popc(passed));
+    if (lane == kWarpSize - 1) shared_.of_warp[threadIdx.x / kWarpSize] = in_warp;
     __syncthreads();
-    const unsigned lane = threadIdx.x % kWarpSize;
     const unsigned of_warp = lane < blockDim.x / kWarpSize ? shared_.of_warp[lane] : 0;
     const unsigned up_to = SumUpToLane(of_warp);
-    place += __shfl_sync(~0U, up_to - of_warp, threadIdx.x / kWarpSize) - __popc(passed);
-    for (int i = 0; i < kGroupsForAThread; ++i) {
-      if (passed >> i & 1) live_[place++] = static_cast<uint16_t>(own + i);
+    unsigned place = __shfl_sync(~0U, up_to - of_warp, threadIdx.x / kWarpSize);
+    for (int i = 0; i < turns; ++i) {
+      const unsigned lanes = __ballot_sync(~0U, passed >> i & 1);
+      if (passed >> i & 1) {
+        live_[place + __popc(lanes % (1U << lane))] = static_cast<uint16_t>(own + (i * kWarpSize));
+      }
+      place += __popc(lanes);
     }
     return __shfl_sync(~0U, up_to, kWarpSize - 1);
   }

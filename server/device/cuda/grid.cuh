@@ -19,14 +19,14 @@ struct Grid {
             int64_t{blockIdx.x % across} * kWidth};
   }
 
-  /// The same in another order, in which the blocks that run together share more of their factors.
-  __device__ Shape OriginInBands() const {
+  /// Of any rectangle, in an order in which those near each other share more of their factors.
+  __device__ Shape OriginInBands(unsigned number) const {
     constexpr unsigned kBand = 8;
-    const unsigned id = blockIdx.x % (down * across);
+    const unsigned id = number % (down * across);
     const unsigned top = id / across / kBand * kBand;
     const unsigned height = min(kBand, down - top);
     const unsigned in_band = id - (top * across);
-    return {blockIdx.x / across / down, int64_t{top + (in_band % height)} * kHeight,
+    return {number / across / down, int64_t{top + (in_band % height)} * kHeight,
             int64_t{in_band / height} * kWidth};
   }
 

@@ -61,7 +61,8 @@ struct Stages {
   uint32_t first;
   Barrier* full;
   Barrier* empty;
-  int turns;
+  int turns;      // For one part of D.
+  int start = 0;  // The first turn of the present one.
 };
 
 template <class S>
@@ -81,7 +82,7 @@ __device__ void LoadStages(const Job<typename S::Value>& job, const Shape& origi
     next[band / kAtOnce] =
         from.ChunkAt({origin.batch, min(row, from.chunks.rows - kBandRows), 0}, 0);
   }
-  for (int turn = 0; turn < stages.turns; ++turn) {
+  for (int turn = stages.start; turn < stages.start + stages.turns; ++turn) {
     if (turn >= S::kStages) stages.empty[turn % S::kStages].Wait((turn / S::kStages) - 1);
     Barrier& full = stages.full[turn % S::kStages];
 #pragma unroll
@@ -93,7 +94,6 @@ __device__ void LoadStages(const Job<typename S::Value>& job, const Shape& origi
     }
     Loader::ArriveWhenCopied(full);
   }
-  Loader::End();
 }
 
 // A warp's 16 rows of one layer. For each 8 columns, a thread has two of them in two rows.
@@ -194,7 +194,7 @@ __device__ void MultiplyStages(const Job<typename S::Value>& job, const Shape& o
                                const Stages<S>& stages) {
   const auto row_of = [](int layer) { return 16 * ((layer * kWarps) + (threadIdx.x / 32)); };
   RowSums<S> layers[S::kLayers];
-  for (int turn = 0; turn < stages.turns; ++turn) {
+  for (int turn = stages.start; turn < stages.start + stages.turns; ++turn) {
     stages.full[turn % S::kStages].Wait(turn / S::kStages);
 #pragma unroll
     for (int layer = 0; layer < S::kLayers; ++layer) {
@@ -229,15 +229,22 @@ __global__ void __launch_bounds__(kThreads, 1)
     __syncthreads();
     // A spoiled product is to be repeated. Zeros hide what D's memory held before.
     const int turns = *job.spoiled != 0 ? 0 : job.a.chunks.cols / (2 * S::kPairs);
-    const Stages<S> stages{SharedAddress(shared), full, empty, turns};
+    Stages<S> stages{SharedAddress(shared), full, empty, turns};
+    const auto for_each_part = [&](auto body) {
+      for (unsigned part = blockIdx.x; part < grid.blocks; part += gridDim.x) {
+        body(grid.OriginInBands(part));
+        stages.start += turns;
+      }
+    };
     if (threadIdx.x >= 32 * kWarps) {
       Loader::Begin();
       if (threadIdx.x < (32 * kWarps) + Loader::kThreads) {
-        LoadStages(job, grid.OriginInBands(), stages);
+        for_each_part([&](const Shape& origin) { LoadStages(job, origin, stages); });
+        Loader::End();
       }
     } else {
       BeginMultiplying();
-      MultiplyStages(job, grid.OriginInBands(), stages);
+      for_each_part([&](const Shape& origin) { MultiplyStages(job, origin, stages); });
     }
   }
 #endif
@@ -252,13 +259,19 @@ bool IsCompiled() {
 }
 
 template <class S>
-cudaError_t Launch(const Job<typename S::Value>& job, cudaStream_t stream) {
+cudaError_t Launch(const Job<typename S::Value>& job, const GpuInfo& gpu, cudaStream_t stream) {
   constexpr int kSharedBytes = S::kStages * S::kStageBytes;
   const cudaError_t status = cudaFuncSetAttribute(
       PlaneKernel<S>, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
   if (status != cudaSuccess) return status;
   const Grid<S::kHeight, S::kWidth> grid(job.d.view.shape);
-  PlaneKernel<S><<<grid.blocks, kThreads, kSharedBytes, stream>>>(job, grid);
+  // With a short k a block takes several parts, and loads for the next while it writes one. Not
+  // more, since an urgent job waits for a block to end.
+  constexpr int kChunksForABlock = 256;
+  const int64_t parts = std::max<int64_t>(kChunksForABlock / job.a.chunks.cols, 1);
+  const auto blocks = static_cast<unsigned>(
+      std::min<int64_t>(grid.blocks, RoundUp(CeilDiv(grid.blocks, parts), gpu.multiprocessors)));
+  PlaneKernel<S><<<blocks, kThreads, kSharedBytes, stream>>>(job, grid);
   return cudaGetLastError();
 }
 
@@ -296,7 +309,7 @@ cudaError_t LaunchPlaneMultiply(const Multiply& op, const GpuInfo& gpu, const in
                          .accumulate = op.accumulate,
                          .spoiled = spoiled};
     if (gpu.plane_kernels != PlaneKernels::kHopper) {
-      return Launch<Scheme<Value, false>>(job, stream);
+      return Launch<Scheme<Value, false>>(job, gpu, stream);
     }
     using Low = Scheme<Value, true>;
     if constexpr (std::is_same_v<Value, float>) {
@@ -304,10 +317,10 @@ cudaError_t LaunchPlaneMultiply(const Multiply& op, const GpuInfo& gpu, const in
       using Tall = Scheme<Value, true, 2>;
       const Shape& d = job.d.view.shape;
       if (5 * RowsInTurn<Tall>(d, gpu) < 6 * RowsInTurn<Low>(d, gpu)) {
-        return Launch<Tall>(job, stream);
+        return Launch<Tall>(job, gpu, stream);
       }
     }
-    return Launch<Low>(job, stream);
+    return Launch<Low>(job, gpu, stream);
   });
 }
 

@@ -13,12 +13,10 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kMostThreads = 1024;
 
-template <class Real>
-__global__ void MeasureKernel(const __grid_constant__ MeasureRows op) {
+__global__ void __launch_bounds__(kThreads, 4)
+    MeasureKernel(const __grid_constant__ MeasureRows op) {
   const int64_t row = ((int64_t{blockIdx.x} * kThreads) + threadIdx.x) / EightLanes::kCount;
-  if (row >= op.rows.view.shape.rows) return;
-  const Real norm = NormOf<Real>(EightLanes(), op.rows, row);
-  if (EightLanes().index() == 0) reinterpret_cast<Real*>(op.norms.first())[row] = norm;
+  if (row < op.rows.view.shape.rows) MeasureRow(EightLanes(), op, row);
 }
 
 constexpr int kRowsForAThread = 4;
@@ -49,7 +47,7 @@ __global__ void __launch_bounds__(kThreads)
   if (origin.cols >= RoundUp(shape.cols, kSumsMultiple)) return;
 
   constexpr int kThreadsForAGroup = kRowsInGroup / kRowsForAThread;
-  constexpr int kAtOnce = 4;
+  constexpr int kAtOnce = 32 / sizeof(Real);
   const Sum* const sums = reinterpret_cast<const Sum*>(op.sums.base) + op.sums.view.Index(origin);
   Real* const maxima = reinterpret_cast<Real*>(op.maxima.base) +
                        op.maxima.view.Index({0, origin.rows, origin.cols / kRowsInGroup});
@@ -77,11 +75,12 @@ __global__ void __launch_bounds__(kThreads)
       if (writes) maxima[(first + j) * op.maxima.view.row_stride] = best;
     }
   }
+  if (writes && origin.rows == 0) NoteIfUniform(op, origin.cols / kRowsInGroup);
 }
 
-// One block for each query, here and below.
-template <class Real, class Sum, int kBound = kMostThreads>
-__global__ void __launch_bounds__(kBound)
+// One block for each query.
+template <class Real, class Sum>
+__global__ void __launch_bounds__(kMostThreads)
     SelectKernel(const __grid_constant__ SelectRows op) {
   using Team = BlockTeam<EntryOf<Real>>;
   __shared__ typename Team::Shared shared;
@@ -90,14 +89,16 @@ __global__ void __launch_bounds__(kBound)
   Selection<Real, Sum, Team>(team, op, blockIdx.x).Run();
 }
 
-// A bitonic network in which every exchange has the same direction, so k may be any number.
+// A bitonic network in which every exchange has the same direction, so k may be any number. Each
+// line of the block's threads has a query.
 template <class Real>
 __global__ void __launch_bounds__(kMostThreads)
     RankKernel(const __grid_constant__ RankRows op, int* out_of_range) {
   using Entry = EntryOf<Real>;
-  Entry* const list = reinterpret_cast<Entry*>(op.lists.base) + (blockIdx.x * op.lists.stride);
-  const int64_t k = op.lists.k;
-  for (int64_t half = 1; half < k; half *= 2) {
+  const int64_t query = (int64_t{blockIdx.x} * blockDim.y) + threadIdx.y;
+  Entry* const list = reinterpret_cast<Entry*>(op.lists.base) + (query * op.lists.stride);
+  const int64_t k = query < op.scores.view.shape.rows ? op.lists.k : 0;
+  for (int64_t half = 1; half < op.lists.k; half *= 2) {
     for (int64_t step = half; step > 0; step /= 2) {
       for (int64_t pair = threadIdx.x;; pair += blockDim.x) {
         const int64_t low = (2 * pair) - (pair & (step - 1));
@@ -112,13 +113,13 @@ __global__ void __launch_bounds__(kMostThreads)
     }
   }
   for (int64_t place = threadIdx.x; place < k; place += blockDim.x) {
-    if (!WriteRanked<Real>(op, {0, blockIdx.x, place}, list[place])) *out_of_range = 1;
+    if (!WriteRanked<Real>(op, {0, query, place}, list[place])) *out_of_range = 1;
   }
 }
 
-int WholeWarps(int64_t threads) {
-  return static_cast<int>(
-      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(threads, kWarpSize, kMostThreads))));
+int ThreadsWithin(int64_t wanted, int64_t least) {
+  const auto clamped = static_cast<uint64_t>(std::clamp<int64_t>(wanted, least, kMostThreads));
+  return static_cast<int>(std::bit_ceil(clamped));
 }
 
 }  // namespace
@@ -126,9 +127,7 @@ int WholeWarps(int64_t threads) {
 cudaError_t LaunchMeasureRows(const MeasureRows& op, cudaStream_t stream) {
   const auto blocks =
       static_cast<unsigned>(CeilDiv(op.rows.view.shape.rows * EightLanes::kCount, kThreads));
-  VisitRealType(op.norms.view.type, [&]<class Real>(Real) {
-    MeasureKernel<Real><<<blocks, kThreads, 0, stream>>>(op);
-  });
+  MeasureKernel<<<blocks, kThreads, 0, stream>>>(op);
   return cudaGetLastError();
 }
 
@@ -136,28 +135,23 @@ cudaError_t LaunchSelectRows(const SelectRows& op, int multiprocessors, cudaStre
   const Shape& shape = op.sums.view.shape;
   const MaximaGrid grid(shape);
   // The queries share the threads that the device can run at once.
-  const auto tune = [](const char* n, int v) { return getenv(n) ? atoi(getenv(n)) : v; }; // TEMP
-  static const int per_sm = tune("T_SM", 512), bound = tune("T_BOUND", 1024), prof = tune("T_PROF", 0);
-  const int threads = std::min(bound,
-      WholeWarps(std::min(int64_t{multiprocessors} * per_sm / shape.rows, shape.cols)));
+  constexpr int64_t kForAMultiprocessor = 512;
+  const int threads = ThreadsWithin(
+      std::min(multiprocessors * kForAMultiprocessor / shape.rows, shape.cols), kWarpSize);
   VisitEstimateTypes(op.sums.view.type, [&]<class Real, class Sum>(Real, Sum) {
-    cudaEvent_t e[2];
-    if (prof) { cudaEventCreate(e); cudaEventCreate(e + 1); cudaEventRecord(e[0], stream); }
     MaximaKernel<Real, Sum><<<grid.blocks, kThreads, 0, stream>>>(op, grid);
-    if (prof) cudaEventRecord(e[1], stream);
-    auto kernel = SelectKernel<Real, Sum>;
-    if constexpr (sizeof(Real) == 4) { if (bound == 512) kernel = SelectKernel<Real, Sum, 512>; }
-    kernel<<<static_cast<unsigned>(shape.rows), threads,
+    SelectKernel<Real, Sum><<<static_cast<unsigned>(shape.rows), threads,
                               BlockTeam<EntryOf<Real>>::SharedBytes(threads), stream>>>(op);
-    if (prof) { float ms; cudaEventSynchronize(e[1]); cudaEventElapsedTime(&ms, e[0], e[1]); fprintf(stderr, "op 99 %ld\n", long(ms * 1e6)); }
   });
   return cudaGetLastError();
 }
 
 cudaError_t LaunchRankRows(const RankRows& op, int* out_of_range, cudaStream_t stream) {
-  const auto queries = static_cast<unsigned>(op.scores.view.shape.rows);
+  const int across = ThreadsWithin(op.lists.k / 2, 1);
+  const dim3 threads(across, std::max(kThreads / across, 1));
+  const auto blocks = static_cast<unsigned>(CeilDiv(op.scores.view.shape.rows, threads.y));
   VisitRealType(op.lists.real_type, [&]<class Real>(Real) {
-    RankKernel<Real><<<queries, WholeWarps(op.lists.k / 2), 0, stream>>>(op, out_of_range);
+    RankKernel<Real><<<blocks, threads, 0, stream>>>(op, out_of_range);
   });
   return cudaGetLastError();
 }

@@ -1,12 +1,15 @@
 """Taking rows of stored matrices, and growing them, with nothing fetched."""
 
+import signal
+import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
 from numpy.testing import assert_array_equal
 
-from daemons import BIN, run
+from daemons import BIN, python, run
 from gemm_client import NotFoundError, StoredMatrix
 
 X = numpy.arange(7 * 5 * 3, dtype="float32").reshape(7, 5, 3)
@@ -91,11 +94,52 @@ def test_appends_at_once_lose_no_rows(daemon):
     assert "shared" in next(line for line in daemon.cli("ls").splitlines() if "log" in line)
 
 
+def test_appends_that_lose_hold_no_memory(start):
+    daemon = start("--host-memory", "64MiB")
+    daemon.client().put(numpy.zeros((3000, 1000), "float32"), name="big")
+
+    def add(i):
+        daemon.client().append("big", numpy.full(1000, i, "float32"))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(add, range(16)))
+    assert sorted(numpy.asarray(daemon.client().matrix("big")[3000:, 0])) == list(range(16))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGSTOP, signal.SIGKILL])
+def test_an_append_whose_process_stops_hinders_nobody(daemon, ending):
+    client = daemon.client()
+    script = python(f"""
+        import numpy, gemm_client
+        client = gemm_client.Client("{daemon.address}")
+        for _ in range(20):
+            client.append("growing", numpy.ones((1000, 500), "float32"))
+            print(flush=True)
+    """)
+    for delay in (0, 0.001, 0.003, 0.006):
+        client.put(numpy.zeros((10_000, 500), "float32"), name="growing")
+        with subprocess.Popen(script, stdout=subprocess.PIPE) as process:
+            try:
+                process.stdout.readline()
+                time.sleep(delay)
+                seen = client.matrix("growing")
+                process.send_signal(ending)
+                found = client.nearest(numpy.ones(500, "float32"), seen, 1, timeout=20)
+                assert found.indices.tolist() == [10_000]
+                client.append("growing", numpy.ones(500, "float32"))
+            finally:
+                process.kill()
+    client.delete("growing")
+
+
 def test_append_changes_no_value_and_makes_no_name(client):
     client.put(M[0].astype("float16"), name="scales")
     with pytest.raises(TypeError, match="would change the rows"):
         client.append("scales", [0.1])
     assert_array_equal(client.append("scales", [0.5, 2]), [*M[0], 0.5, 2])
+    client.put(numpy.zeros(1), name="wide")
+    with pytest.raises(TypeError, match="would change the rows"):
+        client.append("wide", [2**53 + 1])
     with pytest.raises(NotFoundError):
         client.append("no-such-name", M)
 

@@ -116,6 +116,10 @@ TEST_P(SearchTest, GivesTheKnownAnswers) {
                                      TestMatrix::Of(kF16, {{2048, 0.25}, {2048, 0.5}}),
                                      {2}});
   EXPECT_THAT(half.scores.Values(), ElementsAre(2048.5, 2048.25));
+
+  TestSearch overflowing{Column(kI8, {1}), Column(kI8, {1, 2, 3, 4, 5, 6, 7}), {2}};
+  overflowing.settings.scales = {1e30, 1e30};
+  EXPECT_THAT(RunSearch(rig, overflowing).indices.Values(), ElementsAre(0, 1));
 }
 
 TEST_P(SearchTest, DataFarFromTheOriginGivesTheSameRows) {
@@ -126,7 +130,36 @@ TEST_P(SearchTest, DataFarFromTheOriginGivesTheSameRows) {
                                     {ElementType::kF64, 1e12},
                                     {ElementType::kI32, 2e9},
                                     {ElementType::kI64, 1e15}}) {
-    ExpectBest(rig, {Uniform(type, 3, 8, shift), Uniform(type, 3000, 8, shift), {5, Metric::kL2}});
+    for (const Metric metric : {Metric::kL2, Metric::kCosine}) {
+      ExpectBest(rig, {Uniform(type, 3, 8, shift), Uniform(type, 3000, 8, shift), {5, metric}});
+    }
+  }
+}
+
+TEST_P(SearchTest, LongRowsDoNotHideAShortOneThatIsBetter) {
+  Rig rig(options());
+  TestMatrix corpus(ElementType::kF32, {1, 2000, 2});
+  corpus.Fill([](const Shape& at) { return at.cols == 0 ? 0 : at.rows < 2 ? 1e7 : 1; });
+  corpus.Set({0, 1500, 0}, 5.0);
+  const Found found = RunSearch(rig, {TestMatrix::Of(ElementType::kF32, {{1, 0}}), corpus, {1}});
+  EXPECT_THAT(found.indices.Values(), ElementsAre(1500));
+}
+
+// The few that differ do so by less than the product's error, in one element or in their scale.
+TEST_P(SearchTest, RowsThatAreAlmostCopiesAreToldFromCopies) {
+  Rig rig(options());
+  for (const ElementType type : {ElementType::kF32, ElementType::kF16, ElementType::kI32}) {
+    const double base = type == ElementType::kF16 ? 2000 : 1e7;
+    TestSearch search{TestMatrix(type, {1, 1, 67}), TestMatrix(type, {1, 5000, 67}), {6, Metric::kL2}};
+    search.queries.Fill([&](const Shape&) { return base + 1; });
+    search.corpus.Fill([&](const Shape&) { return base; });
+    for (const auto& [row, col] : {std::pair(1024, 0), {2047, 66}, {3001, 35}, {4999, 64}}) {
+      search.corpus.Set({0, row, col}, base + 1);
+    }
+    EXPECT_THAT(RunSearch(rig, search).indices.Values(), ElementsAre(1024, 2047, 3001, 4999, 0, 1));
+    search.scales[1] = Column(ElementType::kF32, std::vector<double>(5000, 1));
+    search.scales[1]->Set({0, 4000, 0}, 1 + 0x1p-23);
+    ExpectBest(rig, search);
   }
 }
 
@@ -178,6 +211,9 @@ TEST_P(SearchTest, AnIntegerScoreIsExactOrAnError) {
   Rig rig(options());
   const double big = 0x1p31 + 1;
   ExpectBest(rig, {TestMatrix::Of(kI64, {{big, 1}}), TestMatrix::Of(kI64, {{big, 0}, {big, 1}}), {2}});
+  const TestMatrix huge = TestMatrix::Of(kI64, {{0x1p62, 0x1p62, 4}});
+  EXPECT_THAT(RunSearch(rig, {huge, TestMatrix::Of(kI64, {{0x1p62, -0x1p62, -3}}), {1}}).scores.Values(), ElementsAre(-12));
+  EXPECT_ERROR(RunSearch(rig, {huge, TestMatrix::Of(kI64, {{0x1p62, -0x1p62, 0x1p62}}), {1}}), kNumerical, "does not fit");
   // A row that is not returned may be beyond the range, and does not wrap into the answer.
   for (const auto& [type, far] : {std::pair(kI32, 65536.0), {kI64, 0x1p32}}) {
     TestSearch search{Column(type, {0}), Column(type, {far, 5}), {1, Metric::kL2}};
@@ -245,6 +281,22 @@ TEST_P(SearchTest, WaitingQueriesShareOnePassAndGetTheirOwnRows) {
   }
   if (!options().tiny_steps && options().device_bytes > kMiB) {
     EXPECT_EQ(passes, 2);
+  }
+}
+
+TEST_P(SearchTest, AScoreThatDoesNotFitFailsNoOtherSearch) {
+  using enum ElementType;
+  Rig rig(options());
+  const TestSearch fits{Column(kI32, {0}), Column(kI32, {65536, 5}), {1, Metric::kL2}, {}, {false, true}};
+  TestSearch fails = fits;
+  fails.settings.k = 2;
+  std::vector<JobRequest> requests = {fits.Prepare(rig), fails.Prepare(rig), fits.Prepare(rig)};
+  for (JobRequest& request : requests) request.inputs[kCorpus] = requests.front().inputs[kCorpus];
+  auto outcomes = rig.SubmitTogether(requests);
+  EXPECT_EQ(outcomes[1].get().error.value().code(), ErrorCode::kNumerical);
+  for (const size_t i : {0, 2}) {
+    ASSERT_FALSE(outcomes[i].get().error);
+    EXPECT_THAT(Found(*requests[i].search, requests[i].outputs).scores.Values(), ElementsAre(25));
   }
 }
 
