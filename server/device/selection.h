@@ -43,12 +43,12 @@ struct TileOfQuery {
 
   /// None of the group's rows is better.
   GEMM_HOST_DEVICE C::Entry Group(int64_t group) const {
-    const int64_t first = group * kRowsInGroup;
-    if (beaten.HasLaterCopyAt(op, first) &&
-        op.uniform.base[op.uniform.view.offset + group] != std::byte{0}) {
-      return 0;
-    }
-    return At(first, maxima[group]);
+    return At(group * kRowsInGroup, maxima[group]);
+  }
+
+  GEMM_HOST_DEVICE bool HasOnlyCopiesOfBeaten(int64_t group) const {
+    return beaten.HasLaterCopyAt(op, group * kRowsInGroup) &&
+           op.uniform.base[op.uniform.view.offset + group] != std::byte{0};
   }
 
   // A ceiling is rounded as the scores are, so that it can tie with one.

@@ -51,7 +51,7 @@ class OneThread {
   template <class TileOfOneQuery, class Full>
   static void Collect(const TileOfOneQuery& tile, Sieve<Entry>& sieve, const Full& full) {
     for (int64_t group = 0; group < tile.groups(); ++group) {
-      if (tile.Group(group) <= sieve.floor) continue;
+      if (tile.Group(group) <= sieve.floor || tile.HasOnlyCopiesOfBeaten(group)) continue;
       const int64_t end = std::min((group + 1) * kRowsInGroup, tile.rows());
       for (int64_t row = group * kRowsInGroup; row < end; ++row) {
         const Entry entry = tile.Row(row, tile.sums[row]);

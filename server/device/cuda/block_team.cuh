@@ -102,7 +102,7 @@ class BlockTeam {
   __device__ Entry AtMostKth(int64_t count, int64_t wanted, Entry floor, const At& at) {
     if (4 * wanted > blockDim.x) return Kth(count, wanted, floor, at);
     Entry best = 0;
-#pragma unroll 8
+#pragma unroll 16
     for (int64_t i = threadIdx.x; i < count; i += blockDim.x) best = std::max(best, at(i));
     return Kth(blockDim.x, wanted, floor, [best](int64_t) { return best; });
   }
@@ -180,11 +180,15 @@ class BlockTeam {
     const auto left = static_cast<int>(tile.groups() - first - own);
     const int turns = min((left + static_cast<int>(lane) + kWarpSize - 1) / kWarpSize, kGroupsForAThread);
     unsigned passed = 0;
-#pragma unroll 4
+#pragma unroll 8
     for (int i = 0; i < turns; ++i) {
       const bool inside = i * kWarpSize < left;
       const Entry group = tile.Group(inside ? first + own + (i * kWarpSize) : first);
       passed |= unsigned{inside && group > floor} << i;
+    }
+    for (unsigned rest = passed; rest != 0; rest &= rest - 1) {
+      const int i = __ffs(rest) - 1;
+      if (tile.HasOnlyCopiesOfBeaten(first + own + (i * kWarpSize))) passed ^= 1U << i;
     }
     if (!__syncthreads_or(passed)) return 0;
     const unsigned in_warp = SumUpToLane(__popc(passed));

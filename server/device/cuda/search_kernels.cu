@@ -20,12 +20,12 @@ __global__ void __launch_bounds__(kThreads, 4)
 }
 
 constexpr int kRowsForAThread = 4;
-constexpr int kQueriesForABlock = 32;
+constexpr int kQueriesForABlock = 64;
 using MaximaGrid = Grid<kQueriesForABlock, kThreads * kRowsForAThread>;
 
 // The one pass over all of the sums. A thread keeps the terms of its rows for many queries.
 template <class Real, class Sum>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 16 / sizeof(Real))
     MaximaKernel(const __grid_constant__ SelectRows op, const MaximaGrid grid) {
   struct alignas(16) Sums {
     Sum at[kRowsForAThread];
