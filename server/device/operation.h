@@ -131,6 +131,7 @@ struct RoutineStep {
 struct MeasureRows {
   Tile measures;
   Tile rows;
+  Tile shrunk{};  ///< If present, a copy of `rows`. Each is scaled in place, to a norm just below 1.
 };
 
 /// A search looks at the rows of a tile in groups of this many.
@@ -172,7 +173,9 @@ struct SelectRows {
   SearchSide queries;
   SearchSide corpus;
   int64_t first_row = 0;
-  Tile sums;    ///< The queries times the corpus transposed, row-major and without the scales.
+  /// The queries times the corpus transposed, row-major and without the scales. If it is f16, the
+  /// queries were shrunk for it.
+  Tile sums;
   Tile maxima;  ///< Room for a number for each query and group.
   Tile uniform;  ///< Room for an i8 for each group: whether its rows are copies of each other.
 };

@@ -4,7 +4,7 @@
 // gives only a ceiling for each merit: an estimate, plus a bound on its error. Rows whose ceilings
 // are high enough are then scored from their elements: see scoring.h.
 //
-// Real is the type of the ceilings: float if the product's sums are, and otherwise double.
+// Real is the type of the ceilings: float if the product's sums are f32 or f16, and otherwise double.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +13,10 @@
 #include <cstdint>
 #include <limits>
 #include <type_traits>
+
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#endif
 
 #include "common/matrix/element.h"
 #include "server/device/operation.h"
@@ -73,6 +77,7 @@ constexpr auto VisitRealType(ElementType type, Visitor visit) {
 /// Calls `visit(Real{}, Sum{})` for a tile of sums.
 template <class Visitor>
 constexpr auto VisitEstimateTypes(ElementType sums, Visitor visit) {
+  if (sums == ElementType::kF16) return visit(float{}, F16{});
   if (sums == ElementType::kF32) return visit(float{}, float{});
   return sums == ElementType::kI32 ? visit(double{}, int32_t{}) : visit(double{}, double{});
 }
@@ -96,10 +101,14 @@ constexpr bool IsOrdinary(double norm) {
 template <class Real>
 constexpr Real RelativeError(const SelectRows& op) {
   const ElementType sums = op.sums.view.type;
+  const int64_t depth = op.corpus.rows.view.shape.cols;
+  int64_t units = sums == ElementType::kI32 ? 0 : depth;
   // In f64, the norms and the scores are as uncertain as the sums.
-  const int64_t for_a_term = sums == ElementType::kI32 ? 0 : SizeOf(sums) / 4;
+  if (sums == ElementType::kF64) units += depth;
+  // Shrinking rounds a query's smallest elements, by sqrt(depth) / 2 units in all.
+  if (sums == ElementType::kF16) units += (depth / 16) + 2;
   const Real epsilon = op.lists.score_type == ElementType::kF32 ? 0x1p-23F : 0x1p-52F;
-  return static_cast<Real>((for_a_term * op.corpus.rows.view.shape.cols) + 16) * epsilon;
+  return static_cast<Real>(units + 16) * epsilon;
 }
 
 /// What one row adds to the ceilings that it is a part of.
@@ -170,21 +179,52 @@ GEMM_HOST_DEVICE RowTerms<Real> TermsOf(const SelectRows& op, const SearchSide& 
   return {scale, size, offset, most};
 }
 
+/// The power of two that a row is divided by to shrink it. Its sum with another row is then below
+/// that one's norm, and so nearly always within f16's range.
+GEMM_HOST_DEVICE inline double ShrinkageFor(double norm) {
+  int exponent = 0;
+  if (std::isfinite(norm)) std::frexp(norm, &exponent);
+  return std::ldexp(1.0, exponent);
+}
+
+template <class Real>
+GEMM_HOST_DEVICE RowTerms<Real> TermsOfRow(const SelectRows& op, int64_t row) {
+  RowTerms<Real> terms = TermsOf<Real>(op, op.corpus, row);
+  if (op.sums.view.type == ElementType::kF16) {  // For a sum that is subnormal.
+    terms.size += std::abs(terms.factor) * (0x1p-24F / RelativeError<Real>(op));
+  }
+  return terms;
+}
+
 template <class Real>
 GEMM_HOST_DEVICE RowTerms<Real> TermsOfQuery(const SelectRows& op, int64_t query) {
   RowTerms<Real> terms = TermsOf<Real>(op, op.queries, query);
   const Real times = op.lists.metric == Metric::kL2 ? 2 : 1;
+  if (op.sums.view.type == ElementType::kF16) {
+    terms.factor *= static_cast<Real>(ShrinkageFor(NormIn(op.queries.measures, query)));
+  }
   terms.factor *= times;
   terms.size *= times * RelativeError<Real>(op);
   return terms;
 }
 
-/// It is never NaN. It must give the same bits wherever it is used, so nothing may be fused.
-template <class Real>
-constexpr Real Ceiling(const RowTerms<Real>& query, const RowTerms<Real>& row, Real sum) {
+template <class To, class T>
+GEMM_HOST_DEVICE To Widen(T value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, F16>) return __half2float(__ushort_as_half(value.bits()));
+  if constexpr (std::is_same_v<T, BF16>) return __uint_as_float(uint32_t{value.bits()} << 16);
+#endif
+  return Convert<To>(value);
+}
+
+/// It is never NaN. It must give the same bits wherever it is used, so the compiler may fuse nothing.
+template <class Real, class Sum>
+GEMM_HOST_DEVICE Real Ceiling(const RowTerms<Real>& query, const RowTerms<Real>& row, Sum sum) {
   const Real most = query.most < row.most ? query.most : row.most;
-  const Real ceiling =
-      (query.factor * (row.factor * sum)) + (query.size * row.size) - (query.offset + row.offset);
+  Real estimate = query.factor * (row.factor * Widen<Real>(sum));
+  // One that has overflowed, to either side, gives `most`.
+  if constexpr (std::is_same_v<Sum, F16>) estimate = std::fma(std::abs(estimate), 0x1p-11F, estimate);
+  const Real ceiling = estimate + (query.size * row.size) - (query.offset + row.offset);
   return ceiling < most ? ceiling : most;
 }
 

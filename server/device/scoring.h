@@ -9,9 +9,6 @@
 #include <cmath>
 #include <cstdint>
 
-#ifdef __CUDACC__
-#include <cuda_fp16.h>
-#endif
 #ifdef __CUDA_ARCH__
 #define GEMM_ROLLED _Pragma("unroll 1")
 #else
@@ -60,15 +57,6 @@ struct PairSums {
 /// The lanes take turns with runs of this many elements.
 inline constexpr int kRunLength = 8;
 
-template <class T>
-GEMM_HOST_DEVICE double Widen(T value) {
-#ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<T, F16>) return __half2float(__ushort_as_half(value.bits()));
-  if constexpr (std::is_same_v<T, BF16>) return __uint_as_float(uint32_t{value.bits()} << 16);
-#endif
-  return Convert<double>(value);
-}
-
 /// Adds whole runs of rows that have the type T and lie in order, and gives the column after them.
 template <class T, class Lanes>
 GEMM_HOST_DEVICE int AddAlignedRuns(PairSums& sums, Lanes lanes, Metric metric, int depth,
@@ -83,7 +71,7 @@ GEMM_HOST_DEVICE int AddAlignedRuns(PairSums& sums, Lanes lanes, Metric metric, 
   const auto* const of_b = reinterpret_cast<const Run*>(b.first);
   sums.AddAll(metric, [&](auto add) {
     const auto add_run = [&](const Run x, const Run y) {
-      for (int i = 0; i < kRunLength; ++i) add(a.times * Widen(x.at[i]), b.times * Widen(y.at[i]));
+      for (int i = 0; i < kRunLength; ++i) add(a.times * Widen<double>(x.at[i]), b.times * Widen<double>(y.at[i]));
     };
     // Several loads at once hide the wait for memory.
     constexpr int kAtOnce = sizeof(T) > 4 ? 1 : 8 / std::max<int>(sizeof(T), 2);
@@ -160,6 +148,13 @@ template <class Lanes>
 GEMM_HOST_DEVICE void MeasureRow(Lanes lanes, const MeasureRows& op, int64_t row) {
   const double norm = NormOf(lanes, op.rows, row);
   if (lanes.index() == 0) NormIn(op.measures, row) = norm;
+  if (const auto& [base, view] = op.shrunk; base != nullptr) {
+    const double times = 1 / ShrinkageFor(norm);
+    for (int64_t col = lanes.index(); col < op.rows.view.shape.cols; col += Lanes::kCount) {
+      const int64_t at = view.Index({0, row, col});
+      StoreElement(view.type, base, at, times * LoadElement<double>(view.type, base, at));
+    }
+  }
   if (op.measures.view.shape.cols == 1) return;
   const auto hash_as = [&]<class Bits>(Bits) {
     if (SizeOf(op.rows.view.type) != sizeof(Bits)) return;

@@ -38,7 +38,7 @@ struct TileOfQuery {
   /// 0 for a row that has no chance.
   GEMM_HOST_DEVICE C::Entry Row(int64_t row, Sum sum) const {
     if (beaten.HasLaterCopyAt(op, row)) return 0;
-    return At(row, Ceiling(terms, TermsOf<Real>(op, op.corpus, row), static_cast<Real>(sum)));
+    return At(row, Ceiling(terms, TermsOfRow<Real>(op, row), sum));
   }
 
   /// None of the group's rows is better.

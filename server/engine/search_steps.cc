@@ -96,6 +96,10 @@ class SearchPlan {
     } else {
       writer.Compute(Repack{operand, part.given.rows, search_.compute_type});
     }
+    if (index == kQueries && t_.sum_type == ElementType::kF16) {
+      writer.Compute(MeasureRows{part.given.measures, part.given.rows, operand});
+      part.must_measure = false;
+    }
   }
 
   Shortlists Lists() const {
@@ -114,7 +118,7 @@ class SearchPlan {
     const auto in_scratch = [&](const Area& area, ElementType type, int64_t rows, int64_t cols) {
       return writer.InScratch(area.offset, {type, {1, rows, cols}}, Layout::kRowMajor);
     };
-    const Tile sums = in_scratch(t_.sums, SumType(search_.compute_type), block.count, width);
+    const Tile sums = in_scratch(t_.sums, t_.sum_type, block.count, width);
     const Shape shape{1, block.count, panel.count};
     const Shape padded{1, block.operand.view.shape.rows, panel.operand.view.shape.rows};
     writer.Compute(Multiply{.d = sums.Block({}, t_.kernel.planes ? shape : padded),

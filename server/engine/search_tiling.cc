@@ -37,7 +37,7 @@ class SearchTiler {
       : t_(tiling),
         search_(tiling.search),
         traits_(traits),
-        sum_bytes_(SizeOf(SumType(search_.compute_type))),
+        sum_bytes_(SizeOf(tiling.sum_type)),
         tile_bytes_(traits.most_step_bytes * traits.local_speedup / 4) {}
 
   void Size(int64_t budget) {
@@ -166,12 +166,15 @@ SearchTiling RouteSearch(const Search& search, const DeviceTraits& traits,
   const Kernel& kernel = tiling.kernel;
   const int64_t multiple = std::max(kernel.multiple, kernel.fast_multiple);
   tiling.padded_depth = RoundUp(search.depth(), multiple);
+  // Sums only rule rows out, and with many queries moving them takes much of the time.
+  const bool narrow = kernel.narrow_type == ElementType::kF16 && search.rows(kQueries) >= 16;
+  tiling.sum_type = narrow ? ElementType::kF16 : SumType(type);
   tiling.real_type = SumType(type) == ElementType::kF32 ? ElementType::kF32 : ElementType::kF64;
 
   auto& [queries, corpus] = tiling.sides;
   queries.multiple = kernel.multiple;
   const bool by_rows = search.view(kQueries).layout() == Layout::kRowMajor;
-  queries.repacks = !IsUsable(tiling, kQueries, multiple) || (!by_rows && multiple > 1) ||
+  queries.repacks = narrow || !IsUsable(tiling, kQueries, multiple) || (!by_rows && multiple > 1) ||
                     search.rows(kQueries) % queries.multiple != 0;
   corpus.multiple = multiple;
   corpus.repacks = !IsUsable(tiling, kCorpus, multiple);

@@ -30,6 +30,7 @@ struct SearchTiling {
   std::array<bool, kIndices + 1> resident{};  ///< Whether the device works on it where it lies.
   Kernel kernel{};
   int64_t padded_depth = 0;
+  ElementType sum_type = ElementType::kF64;
   ElementType real_type = ElementType::kF64;
   std::array<Side, 2> sides{};
 

@@ -16,6 +16,7 @@ DeviceTraits CopyingTraits() {
     if (SizeOf(type) < 4) kernel.multiple = 16 / SizeOf(type);
     kernel.k_contiguous = SizeOf(type) == 1;
   }
+  traits.kernel(ElementType::kF16).narrow_type = ElementType::kF16;
   traits.kernel(ElementType::kF8E4M3).takes_scales = true;
   return traits;
 }

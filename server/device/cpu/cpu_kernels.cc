@@ -158,6 +158,14 @@ void Run(const Multiply& op) {
     MultiplyPlanesOnCpu(op);
     return;
   }
+  if (const ElementType type = SumType(op.a.view.type); op.d.view.type != type) {
+    std::vector<std::byte> sums(op.d.view.shape.elements() * SizeOf(type));
+    Multiply wide = op;
+    wide.d = {sums.data(), Strided::Packed(type, op.d.view.shape, Layout::kRowMajor)};
+    Run(wide);
+    Run(Repack{op.d, wide.d, type});
+    return;
+  }
   VisitSumType(op.a.view.type, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       ForEachBlock(

@@ -76,7 +76,7 @@ struct GroupTerms {
   GroupTerms(const SelectRows& op, int64_t group) {
     for (int64_t i = 0, row = group * kRowsInGroup; i < kRowsInGroup; ++i, ++row) {
       const auto terms =
-          row < op.sums.view.shape.cols ? TermsOf<Real>(op, op.corpus, row) : RowTerms<Real>();
+          row < op.sums.view.shape.cols ? TermsOfRow<Real>(op, row) : RowTerms<Real>();
       factor[i] = terms.factor;
       size[i] = terms.size;
       offset[i] = terms.offset;
@@ -88,7 +88,7 @@ struct GroupTerms {
   [[gnu::always_inline]] Real Maximum(const RowTerms<Real>& query, const Sum* sums) const {
     std::array<Real, kRowsInGroup> best;
     for (size_t i = 0; i < kRowsInGroup; ++i) {
-      best[i] = Ceiling(query, {factor[i], size[i], offset[i], most[i]}, static_cast<Real>(sums[i]));
+      best[i] = Ceiling(query, {factor[i], size[i], offset[i], most[i]}, sums[i]);
     }
 #pragma GCC unroll 5
     for (size_t half = kRowsInGroup / 2; half > 0; half /= 2) {

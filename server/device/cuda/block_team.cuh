@@ -222,7 +222,7 @@ class BlockTeam {
         const int place = next + (i * warps);
         rows[i] = place < end ? ((first + live_[place]) * kRowsInGroup) + (threadIdx.x % kWarpSize)
                               : tile.rows();
-        sums[i] = rows[i] < tile.rows() ? tile.sums[rows[i]] : 0;
+        sums[i] = rows[i] < tile.rows() ? tile.sums[rows[i]] : typename TileOfOneQuery::Element();
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {

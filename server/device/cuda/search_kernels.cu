@@ -27,7 +27,7 @@ using MaximaGrid = Grid<kQueriesForABlock, kThreads * kRowsForAThread>;
 template <class Real, class Sum>
 __global__ void __launch_bounds__(kThreads, 16 / sizeof(Real))
     MaximaKernel(const __grid_constant__ SelectRows op, const MaximaGrid grid) {
-  struct alignas(16) Sums {
+  struct alignas(sizeof(Sum) == 2 ? 8 : 16) Sums {
     Sum at[kRowsForAThread];
   };
   __shared__ Real shared[kQueriesForABlock][4];
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kThreads, 16 / sizeof(Real))
   RowTerms<Real> of_row[kRowsForAThread];
 #pragma unroll
   for (int i = 0; i < kRowsForAThread; ++i) {
-    if (origin.cols + i < shape.cols) of_row[i] = TermsOf<Real>(op, op.corpus, origin.cols + i);
+    if (origin.cols + i < shape.cols) of_row[i] = TermsOfRow<Real>(op, origin.cols + i);
   }
   __syncthreads();
   if (origin.cols >= RoundUp(shape.cols, kSumsMultiple)) return;
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kThreads, 16 / sizeof(Real))
       Real best = -kInfinite<Real>;
 #pragma unroll
       for (int i = 0; i < kRowsForAThread; ++i) {
-        best = fmax(best, Ceiling(terms, of_row[i], static_cast<Real>(loaded[j].at[i])));
+        best = fmax(best, Ceiling(terms, of_row[i], loaded[j].at[i]));
       }
 #pragma unroll
       for (int step = kThreadsForAGroup / 2; step > 0; step /= 2) {

@@ -206,6 +206,27 @@ TEST_P(SearchTest, HugeTinyAndNonFiniteRowsTakeTheirPlaces) {
   EXPECT_THAT(found.scores.Values(), ElementsAre(testing::DoubleEq(0.8), testing::DoubleEq(0.6)));
 }
 
+// With this many queries, a GPU keeps the sums in f16.
+TEST_P(SearchTest, HalvesOfAnySizeGiveTheBestRows) {
+  Rig rig(options());
+  const auto halves = [&](int64_t rows, double size, double spread) {
+    TestMatrix matrix(ElementType::kF16, {1, rows, 24});
+    matrix.Fill([&](const Shape& at) {
+      const double sign = rows < 100 && at.rows % 2 == 0 ? -1 : 1;
+      return sign * size * (1 - (spread * std::abs(random_.Real()))) / (at.cols == 5 ? 3e4 : 1);
+    });
+    return matrix;
+  };
+  // The sums overflow, are closer than f16 tells, or are subnormal.
+  for (const auto& [size, spread] : {std::pair(6e4, 0.5), {1.0, 0.004}, {3e-7, 1.0}}) {
+    for (const double size_of_queries : {6e4, 1e-6}) {
+      for (const Metric metric : kMetrics) {
+        ExpectBest(rig, {halves(16, size_of_queries, 1), halves(400, size, spread), {3, metric}});
+      }
+    }
+  }
+}
+
 TEST_P(SearchTest, AnIntegerScoreIsExactOrAnError) {
   using enum ElementType;
   Rig rig(options());
