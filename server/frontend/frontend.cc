@@ -81,13 +81,11 @@ Frontend::Frontend(const Backend& backend, Clock& clock, const FrontendOptions& 
       holdings_(backend.devices, WithRoomForJobs(options), clock, options.result_ttl,
                 options.max_jobs),
       scheduler_(backend.devices, holdings_.store, clock, options.max_jobs),
-      intake_(backend.devices, holdings_, scheduler_, metrics_, options.most_arriving) {}
+      intake_(backend.devices, holdings_, scheduler_, metrics_, workers_, options.most_arriving) {}
 
 void Frontend::Run(IncomingJob call, std::stop_token cancel, Reply<JobResult> reply) {
   auto done = [this, owner = call.owner, reply = std::move(reply)](
                   JobOutcome outcome, std::vector<Resolution::Result> results) {
-    workers_.Post(
-        [this, owner, reply, outcome = std::move(outcome), results = std::move(results)]() mutable {
           AnswerWith(reply, [&] {
             auto taken = std::move(results);  // Their memory is back before the client hears.
             if (outcome.error) throw Error(*outcome.error);
@@ -105,7 +103,6 @@ void Frontend::Run(IncomingJob call, std::stop_token cancel, Reply<JobResult> re
             }
             return collected;
           });
-        });
   };
   intake_.Accept(std::move(call), Intake::Blocking{std::move(cancel), std::move(done)});
 }

@@ -8,7 +8,6 @@
 #include "common/base/text.h"
 #include "common/matrix/labels.h"
 #include "common/matrix/view_check.h"
-#include "common/os/spin.h"
 #include "server/frontend/fingerprint.h"
 #include "server/frontend/job_summary.h"
 
@@ -102,22 +101,15 @@ JobStatus Intake::Accept(IncomingJob call, std::optional<Blocking> blocking) {
   const auto preparation = std::make_shared<Preparation>();
   preparation->storage = std::move(call.storage);
 
-  std::unique_lock lock = LockSoon(mutex_);
-  holdings_.catalog.CheckOwner(call.owner);
-  if (auto repeat = holdings_.jobs.FindRepeat(call.owner.caller, key, fingerprint)) {
-    return std::move(*repeat);
-  }
-  Admitted admitted{Resolve(call, holdings_)};
-  // The name moves now, and others may use it at once, so the caller's going must not undo that.
-  if (blocking && call.job.row_copy && call.job.row_copy->appends) blocking->cancel = {};
-  holdings_.lifecycle.CheckAdmits(
-      std::ranges::any_of(call.job.outputs,
-                          [](const auto& output) { return output.matrix_id.has_value(); }) ||
-      std::ranges::any_of(admitted.stored, IsSingleUseOperand));
-  if (!blocking) admitted.place_in_table = holdings_.jobs.TakePlace(call.owner.caller);
-  Reserve(call, blocking.has_value(), admitted, *preparation);
-  JobStatus status = Queue(call, std::move(admitted), fingerprint, std::move(blocking));
-  lock.unlock();
+  JobStatus status;
+  bool is_repeat = false;
+  in_order_.Run([&] {
+    holdings_.catalog.CheckOwner(call.owner);
+    auto repeat = holdings_.jobs.FindRepeat(call.owner.caller, key, fingerprint);
+    is_repeat = repeat.has_value();
+    status = repeat ? std::move(*repeat) : Admit(call, fingerprint, std::move(blocking), *preparation);
+  });
+  if (is_repeat) return status;
 
   metrics_.CountBytes(Metrics::kInline, Metrics::kIn, InlineBytes(call.job));
   for (const auto& operand : call.job.inputs) {
@@ -135,20 +127,33 @@ JobStatus Intake::Accept(IncomingJob call, std::optional<Blocking> blocking) {
 }
 
 void Intake::EndJobsOf(const std::string& session) {
-  const std::lock_guard lock(mutex_);
-  scheduler_.CancelUnlessAwaited(holdings_.jobs.EndSession(session));
+  in_order_.Run([&] { scheduler_.CancelUnlessAwaited(holdings_.jobs.EndSession(session)); });
 }
 
 bool Intake::Release(const std::string& caller, const std::string& retry_id) {
   if (retry_id.empty() || retry_id.size() > kLongestLabel) return false;
-  const std::lock_guard lock(mutex_);
-  return holdings_.jobs.Release(caller, RepeatKey({.retry_id = retry_id}));
+  bool found = false;
+  in_order_.Run([&] { found = holdings_.jobs.Release(caller, RepeatKey({.retry_id = retry_id})); });
+  return found;
 }
 
 void Intake::PostAllocation(std::span<const BufferPtr> buffers, std::function<void()> task) {
   const auto large = [](const BufferPtr& buffer) { return buffer->size() > wire::kMaxInlineBytes; };
   const bool slow = buffers.size() > kInputs.size() + 1 || std::ranges::any_of(buffers, large);
   (slow ? large_allocations_ : small_allocations_).Post(std::move(task));
+}
+
+JobStatus Intake::Admit(const IncomingJob& call, const Fingerprint& fingerprint, std::optional<Blocking> blocking, Preparation& preparation) {
+  Admitted admitted{Resolve(call, holdings_)};
+  // The name moves now, and others may use it at once, so the caller's going must not undo that.
+  if (blocking && call.job.row_copy && call.job.row_copy->appends) blocking->cancel = {};
+  holdings_.lifecycle.CheckAdmits(
+      std::ranges::any_of(call.job.outputs,
+                          [](const auto& output) { return output.matrix_id.has_value(); }) ||
+      std::ranges::any_of(admitted.stored, IsSingleUseOperand));
+  if (!blocking) admitted.place_in_table = holdings_.jobs.TakePlace(call.owner.caller);
+  Reserve(call, blocking.has_value(), admitted, preparation);
+  return Queue(call, std::move(admitted), fingerprint, std::move(blocking));
 }
 
 // Takes a place in the queue, and one reservation for the inline operands and the new results.
@@ -247,13 +252,23 @@ JobStatus Intake::Queue(const IncomingJob& call, Admitted admitted, Fingerprint 
   if (blocking) {
     auto abandoned = std::make_shared<std::stop_callback<std::function<void()>>>(
         blocking->cancel, [stop]() mutable { stop.request_stop(); });
-    done = [end = std::move(done), reply = std::move(blocking->done), abandoned,
-            results = std::move(admitted.results)](JobOutcome outcome) mutable {
+    std::vector<BufferPtr> inline_inputs;
+    for (const size_t input : admitted.inline_inputs) inline_inputs.push_back(job.inputs[input]);
+    // With many callers the scheduler's thread sets the pace, so a worker tidies up.
+    auto conclude = [end = std::move(done), reply = std::move(blocking->done), abandoned = std::move(abandoned),
+                     inputs = std::move(inline_inputs),
+                     results = std::move(admitted.results)](JobOutcome outcome) mutable {
+      inputs.clear();
       end(outcome);
       for (const Resolution::Result& result : results) {
         if (outcome.error) result.matrix->buffer().delivery().Finish();
       }
       reply(std::move(outcome), std::move(results));
+    };
+    done = [&workers = workers_, conclude = std::move(conclude)](JobOutcome outcome) mutable {
+      workers.Post([conclude = std::move(conclude), outcome = std::move(outcome)]() mutable {
+        conclude(std::move(outcome));
+      });
     };
   }
   admitted.stored.clear();

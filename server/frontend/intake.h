@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <stop_token>
 #include <string>
 
+#include "common/os/combiner.h"
 #include "common/os/task_queue.h"
 #include "server/frontend/metrics.h"
 #include "server/frontend/resolution.h"
@@ -22,17 +22,18 @@ class Intake {
   /// What a call that waits for its job adds.
   struct Blocking {
     std::stop_token cancel;
-    /// Called on the scheduler's thread, and must not block.
+    /// Called on a worker.
     std::function<void(JobOutcome outcome, std::vector<Resolution::Result> results)> done;
   };
 
   /// `most_arriving` bounds the inline data that waits while the pool grows.
-  Intake(Devices devices, Holdings& holdings, Scheduler& scheduler, Metrics& metrics,
+  Intake(Devices devices, Holdings& holdings, Scheduler& scheduler, Metrics& metrics, TaskQueue& workers,
          int64_t most_arriving)
       : devices_(devices),
         holdings_(holdings),
         scheduler_(scheduler),
         metrics_(metrics),
+        workers_(workers),
         arriving_(most_arriving) {}
 
   /// Queues the job, or throws and changes nothing. From its return on, the result is an operand.
@@ -51,6 +52,7 @@ class Intake {
   struct Admitted;
   struct Preparation;
 
+  JobStatus Admit(const IncomingJob& call, const Fingerprint& fingerprint, std::optional<Blocking> blocking, Preparation& preparation);
   void Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
                Preparation& preparation);
   JobStatus Queue(const IncomingJob& call, Admitted admitted, Fingerprint fingerprint,
@@ -60,11 +62,12 @@ class Intake {
   Holdings& holdings_;
   Scheduler& scheduler_;
   Metrics& metrics_;
+  TaskQueue& workers_;
   Budget arriving_;
-  // Held from resolving a job to queueing it, so that jobs depend only on earlier ones, names and
+  // Takes a job from resolving to queueing, so that jobs depend only on earlier ones, names and
   // request ids follow the same order, and none slips in behind its release or the end of its
   // session.
-  std::mutex mutex_;
+  Combiner in_order_;
   TaskQueue small_allocations_{2};
   TaskQueue large_allocations_{4};  // Growing a pinned pool can take seconds.
 };

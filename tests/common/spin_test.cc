@@ -18,13 +18,14 @@ TEST(SpinTime, IsLongOnlyAfterAShortProductThatMostlyComputed) {
   }
 }
 
-TEST(SpinTime, AClientWhoseJobsQueueDoesNotSpinForAWhile) {
+TEST(SpinTime, NobodyLooksOutForAWhileAfterAJobHasQueued) {
   using namespace std::chrono_literals;
-  AdaptClientSpinTime({.queued = 300us, .computing = 500us});
-  AdaptClientSpinTime({.computing = 500us});
-  EXPECT_EQ(SpinTime(), 0us);
-  for (int call = 0; call < 20; ++call) AdaptClientSpinTime({.queued = 20us, .computing = 20us});
-  EXPECT_EQ(SpinTime(), kShortSpin);
+  AdaptSpinTime({.queued = 300us, .computing = 500us});
+  AdaptSpinTime({.computing = 500us});
+  EXPECT_TRUE(IsInACrowd());
+  EXPECT_FALSE(LookOut([] { return true; }));
+  for (int call = 0; call < 20; ++call) AdaptSpinTime({.queued = 20us, .computing = 20us});
+  EXPECT_FALSE(IsInACrowd());
 }
 
 }  // namespace

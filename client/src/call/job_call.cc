@@ -69,7 +69,7 @@ class JobCall::Attempts {
     // link may never last for a whole job, so the daemon is made to hold the matrices.
     const bool resumes = lent_in_ == link.session_id() && !link.is_local();
     Link::Answer answer = resumes ? RunHeld(link) : RunLent(link);
-    if (link.backend() == "cuda") AdaptClientSpinTime(answer.timings);
+    if (link.backend() == "cuda") AdaptSpinTime(answer.timings);
     if (call_.info_ != nullptr) *call_.info_ = answer.info;
     if (Report* const report = call_.report_) {
       *report = {link.backend(), in_place_.empty() ? transport_ : Transport::kSharedMemory,
