@@ -169,7 +169,7 @@ TEST_F(CliMultiply, AWrongCallOrInputExitsWith2AndHarmsNoFile) {
   const std::string old = folder_.Write("old.npy", "old");
   const std::vector<std::pair<Words, std::string>> calls = {
       {{}, "name a command"},
-      {{"mul"}, "'mul' is not a command; use one of multiply, submit"},
+      {{"mul"}, "'mul' is not a command; use one of multiply, nearest, submit"},
       {{"multiply", "[1]", "[1]", "--dtype", "i64", "--alpha", "9007199254740993.0"}, "exact"},
       {{"multiply", "[1]"}, "B is required"},
       {{"multiply", "[1]", "[1]", "--clear\x1b[2J\n"}, "--clear\\x1b[2J\\x0a"},
