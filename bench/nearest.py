@@ -108,7 +108,9 @@ def search_embeddings(table: Table, address: str, with_callers: bool) -> None:
     compare("", 64, 10, None)
     if with_callers:
         alone = median_time(partial(torch_top, queries[:1], on_gpu, 10))
-        table.add(f"{CALLERS} callers, each query", time_for_a_query_of_many_callers(address), alone, 10)
+        table.add(
+            f"{CALLERS} callers, each query", time_for_a_query_of_many_callers(address), alone, 10
+        )
 
     # Every query finds each row better than those before it.
     queries = abs(queries)
@@ -152,7 +154,9 @@ def search_on_cpu(table: Table, address: str) -> None:
     ):
         index = (faiss.IndexFlatL2 if metric == "l2" else faiss.IndexFlatIP)(128)
         index.add(corpus)
-        ours = partial(client.nearest, asked, client.put(corpus), 10, "l2" if metric == "l2" else "dot")
+        ours = partial(
+            client.nearest, asked, client.put(corpus), 10, "l2" if metric == "l2" else "dot"
+        )
         table.compare(f"{work}, top 10 for 1000", ours, partial(index.search, asked, 10), target)
 
 

@@ -8,8 +8,9 @@
 namespace gemm {
 
 /// Runs critical sections one at a time, in order. A thread that finds another at work hands its
-/// section to that one, whose caches hold the shared state. With a mutex, each of many threads would
-/// have to be woken in turn and fetch that state, which takes several times as long as its work.
+/// section to that one, whose caches hold the shared state. With a mutex, each of many threads
+/// would have to be woken in turn and fetch that state, which takes several times as long as its
+/// work.
 class Combiner {
  public:
   /// Returns when `section` has run, on this thread or another, and throws what it threw.

@@ -54,8 +54,7 @@ inline void AdaptSpinTime(const Timings& last) {
   const bool pays = last.computing > kShortSpin / 2 && last.computing < 5ms &&
                     last.queued + last.uploading + last.downloading < last.computing;
   auto& state = ProcessWide<LookingOut>();
-  state.time =
-      pays ? std::max<std::chrono::nanoseconds>(2ms, last.computing * 5 / 4) : kShortSpin;
+  state.time = pays ? std::max<std::chrono::nanoseconds>(2ms, last.computing * 5 / 4) : kShortSpin;
   constexpr int kCallsRemembered = 16;
   const bool has_queued = last.queued > kShortSpin / 4 && last.queued > last.computing / 4;
   state.calls_in_a_crowd = has_queued ? kCallsRemembered : std::max(state.calls_in_a_crowd - 1, 0);

@@ -126,12 +126,13 @@ struct RoutineStep {
   std::span<std::byte> workspace{};
 };
 
-/// Writes the norm of each row to the first column of `measures`, which is f64. If there is a second,
-/// that gets the bits of a hash, by which copies of a row are known.
+/// Writes the norm of each row to the first column of `measures`, which is f64. If there is a
+/// second, that gets the bits of a hash, by which copies of a row are known.
 struct MeasureRows {
   Tile measures;
   Tile rows;
-  Tile shrunk{};  ///< If present, a copy of `rows`. Each is scaled in place, to a norm just below 1.
+  Tile
+      shrunk{};  ///< If present, a copy of `rows`. Each is scaled in place, to a norm just below 1.
 };
 
 /// A search looks at the rows of a tile in groups of this many.
@@ -176,7 +177,7 @@ struct SelectRows {
   /// The queries times the corpus transposed, row-major and without the scales. If it is f16, the
   /// queries were shrunk for it.
   Tile sums;
-  Tile maxima;  ///< Room for a number for each query and group.
+  Tile maxima;   ///< Room for a number for each query and group.
   Tile uniform;  ///< Room for an i8 for each group: whether its rows are copies of each other.
 };
 

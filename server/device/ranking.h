@@ -4,7 +4,8 @@
 // gives only a ceiling for each merit: an estimate, plus a bound on its error. Rows whose ceilings
 // are high enough are then scored from their elements: see scoring.h.
 //
-// Real is the type of the ceilings: float if the product's sums are f32 or f16, and otherwise double.
+// Real is the type of the ceilings: float if the product's sums are f32 or f16, and otherwise
+// double.
 #pragma once
 
 #include <algorithm>
@@ -217,13 +218,15 @@ GEMM_HOST_DEVICE To Widen(T value) {
   return Convert<To>(value);
 }
 
-/// It is never NaN. It must give the same bits wherever it is used, so the compiler may fuse nothing.
+/// It is never NaN. It must give the same bits wherever it is used, so the compiler may fuse
+/// nothing.
 template <class Real, class Sum>
 GEMM_HOST_DEVICE Real Ceiling(const RowTerms<Real>& query, const RowTerms<Real>& row, Sum sum) {
   const Real most = query.most < row.most ? query.most : row.most;
   Real estimate = query.factor * (row.factor * Widen<Real>(sum));
   // One that has overflowed, to either side, gives `most`.
-  if constexpr (std::is_same_v<Sum, F16>) estimate = std::fma(std::abs(estimate), 0x1p-11F, estimate);
+  if constexpr (std::is_same_v<Sum, F16>)
+    estimate = std::fma(std::abs(estimate), 0x1p-11F, estimate);
   const Real ceiling = estimate + (query.size * row.size) - (query.offset + row.offset);
   return ceiling < most ? ceiling : most;
 }

@@ -1,4 +1,5 @@
-// The measures and the scores of single rows, in f64. Shared by the CPU's loops and the CUDA kernels.
+// The measures and the scores of single rows, in f64. Shared by the CPU's loops and the CUDA
+// kernels.
 //
 // Lanes is the threads that work on one row together: it has kCount, index() and Sum(). The sums
 // have one order, so equal rows score equally.
@@ -71,7 +72,8 @@ GEMM_HOST_DEVICE int AddAlignedRuns(PairSums& sums, Lanes lanes, Metric metric, 
   const auto* const of_b = reinterpret_cast<const Run*>(b.first);
   sums.AddAll(metric, [&](auto add) {
     const auto add_run = [&](const Run x, const Run y) {
-      for (int i = 0; i < kRunLength; ++i) add(a.times * Widen<double>(x.at[i]), b.times * Widen<double>(y.at[i]));
+      for (int i = 0; i < kRunLength; ++i)
+        add(a.times * Widen<double>(x.at[i]), b.times * Widen<double>(y.at[i]));
     };
     // Several loads at once hide the wait for memory.
     constexpr int kAtOnce = sizeof(T) > 4 ? 1 : 8 / std::max<int>(sizeof(T), 2);
@@ -88,7 +90,8 @@ GEMM_HOST_DEVICE int AddAlignedRuns(PairSums& sums, Lanes lanes, Metric metric, 
 }
 
 template <class Lanes>
-GEMM_COMPILED_ONCE PairSums SumPair(Lanes lanes, Metric metric, int depth, ScaledRow a, ScaledRow b) {
+GEMM_COMPILED_ONCE PairSums SumPair(Lanes lanes, Metric metric, int depth, ScaledRow a,
+                                    ScaledRow b) {
   PairSums sums;
   int col = lanes.index() * kRunLength;
   const auto try_as = [&]<class T>(T) {

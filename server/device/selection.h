@@ -135,9 +135,8 @@ class Selection {
       const Entry past = C::Make(C::KeyOf(C::MeritOf(group)), C::IndexOf(group) + kRowsInGroup);
       sieve_.floor = std::max(sieve_.floor, past);
     }
-    team_.Collect(tile_, sieve_, [&] {
-      sieve_.floor = KeepBest(sieve_.found, sieve_.count, wanted);
-    });
+    team_.Collect(tile_, sieve_,
+                  [&] { sieve_.floor = KeepBest(sieve_.found, sieve_.count, wanted); });
     return KeepBest(sieve_.found, sieve_.count, wanted);
   }
 

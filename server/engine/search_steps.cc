@@ -130,14 +130,14 @@ class SearchPlan {
         writer.Compute(MeasureRows{part.given.measures, part.given.rows});
       }
     }
-    const int64_t selected = writer.Compute(SelectRows{
-        .lists = Lists(),
-        .queries = block.given,
-        .corpus = panel.given,
-        .first_row = panel.first,
-        .sums = sums.Block({}, shape),
-        .maxima = in_scratch(t_.maxima, t_.real_type, block.count, groups),
-        .uniform = in_scratch(t_.uniform, ElementType::kI8, 1, groups)});
+    const int64_t selected = writer.Compute(
+        SelectRows{.lists = Lists(),
+                   .queries = block.given,
+                   .corpus = panel.given,
+                   .first_row = panel.first,
+                   .sums = sums.Block({}, shape),
+                   .maxima = in_scratch(t_.maxima, t_.real_type, block.count, groups),
+                   .uniform = in_scratch(t_.uniform, ElementType::kI8, 1, groups)});
     for (const size_t input : {kQueries, kCorpus, kQueryScale, kCorpusScale}) {
       boxes_.at(input).last_reader() = selected;
     }

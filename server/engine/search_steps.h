@@ -9,7 +9,7 @@ namespace gemm {
 
 struct SearchAddresses {
   std::vector<Place> places{};  ///< By SearchMatrix.
-  FormPlace measures{};            ///< These two are of the corpus, if the tiling has them.
+  FormPlace measures{};         ///< These two are of the corpus, if the tiling has them.
   FormPlace repacked{};
   std::byte* scratch = nullptr;
 };

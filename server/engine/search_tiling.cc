@@ -123,7 +123,8 @@ class SearchTiler {
       side.repacked =
           Area::Append(bytes, keeps && t_.repacked_form ? 0 : 1, RepackedBytes(index, repacked));
       side.measures =
-          Area::Append(bytes, keeps && t_.measures_form ? 0 : 1, MeasuresView(index, side.part, 0).End() * SizeOf(ElementType::kF64));
+          Area::Append(bytes, keeps && t_.measures_form ? 0 : 1,
+                       MeasuresView(index, side.part, 0).End() * SizeOf(ElementType::kF64));
     }
     const int64_t width = RoundUp(corpus.part, kSumsMultiple);
     const int64_t height = RoundUp(queries.part, t_.kernel.planes ? 1 : queries.multiple);
@@ -181,9 +182,7 @@ SearchTiling RouteSearch(const Search& search, const DeviceTraits& traits,
 
   const Strided& rows = search.view(kCorpus);
   tiling.measures_form = {
-      .from = rows,
-      .to = MeasuresView(kCorpus, rows.shape.rows, 0),
-      .measures = true};
+      .from = rows, .to = MeasuresView(kCorpus, rows.shape.rows, 0), .measures = true};
   if (corpus.repacks && resident[kCorpus]) {
     tiling.repacked_form = {.from = rows,
                             .to = tiling.OperandView(kCorpus, rows.shape.rows, 0),

@@ -86,23 +86,23 @@ Frontend::Frontend(const Backend& backend, Clock& clock, const FrontendOptions& 
 void Frontend::Run(IncomingJob call, std::stop_token cancel, Reply<JobResult> reply) {
   auto done = [this, owner = call.owner, reply = std::move(reply)](
                   JobOutcome outcome, std::vector<Resolution::Result> results) {
-          AnswerWith(reply, [&] {
-            auto taken = std::move(results);  // Their memory is back before the client hears.
-            if (outcome.error) throw Error(*outcome.error);
-            JobResult collected{{}, outcome.timings, outcome.info};
-            int64_t inline_room = wire::kMaxInlineBytes;
-            try {
-              for (auto& [output, view, matrix, shared_by] : taken) {
-                collected.outputs.push_back(Collect(owner, output, std::move(matrix), inline_room));
-              }
-            } catch (const Error&) {
-              for (const JobResult::Output& made : collected.outputs) {
-                if (made.id_is_new) holdings_.Delete(owner.caller, made.matrix_id);
-              }
-              throw;
-            }
-            return collected;
-          });
+    AnswerWith(reply, [&] {
+      auto taken = std::move(results);  // Their memory is back before the client hears.
+      if (outcome.error) throw Error(*outcome.error);
+      JobResult collected{{}, outcome.timings, outcome.info};
+      int64_t inline_room = wire::kMaxInlineBytes;
+      try {
+        for (auto& [output, view, matrix, shared_by] : taken) {
+          collected.outputs.push_back(Collect(owner, output, std::move(matrix), inline_room));
+        }
+      } catch (const Error&) {
+        for (const JobResult::Output& made : collected.outputs) {
+          if (made.id_is_new) holdings_.Delete(owner.caller, made.matrix_id);
+        }
+        throw;
+      }
+      return collected;
+    });
   };
   intake_.Accept(std::move(call), Intake::Blocking{std::move(cancel), std::move(done)});
 }

@@ -107,7 +107,8 @@ JobStatus Intake::Accept(IncomingJob call, std::optional<Blocking> blocking) {
     holdings_.catalog.CheckOwner(call.owner);
     auto repeat = holdings_.jobs.FindRepeat(call.owner.caller, key, fingerprint);
     is_repeat = repeat.has_value();
-    status = repeat ? std::move(*repeat) : Admit(call, fingerprint, std::move(blocking), *preparation);
+    status =
+        repeat ? std::move(*repeat) : Admit(call, fingerprint, std::move(blocking), *preparation);
   });
   if (is_repeat) return status;
 
@@ -143,7 +144,8 @@ void Intake::PostAllocation(std::span<const BufferPtr> buffers, std::function<vo
   (slow ? large_allocations_ : small_allocations_).Post(std::move(task));
 }
 
-JobStatus Intake::Admit(const IncomingJob& call, const Fingerprint& fingerprint, std::optional<Blocking> blocking, Preparation& preparation) {
+JobStatus Intake::Admit(const IncomingJob& call, const Fingerprint& fingerprint,
+                        std::optional<Blocking> blocking, Preparation& preparation) {
   Admitted admitted{Resolve(call, holdings_)};
   // The name moves now, and others may use it at once, so the caller's going must not undo that.
   if (blocking && call.job.row_copy && call.job.row_copy->appends) blocking->cancel = {};
@@ -255,8 +257,8 @@ JobStatus Intake::Queue(const IncomingJob& call, Admitted admitted, Fingerprint 
     std::vector<BufferPtr> inline_inputs;
     for (const size_t input : admitted.inline_inputs) inline_inputs.push_back(job.inputs[input]);
     // With many callers the scheduler's thread sets the pace, so a worker tidies up.
-    auto conclude = [end = std::move(done), reply = std::move(blocking->done), abandoned = std::move(abandoned),
-                     inputs = std::move(inline_inputs),
+    auto conclude = [end = std::move(done), reply = std::move(blocking->done),
+                     abandoned = std::move(abandoned), inputs = std::move(inline_inputs),
                      results = std::move(admitted.results)](JobOutcome outcome) mutable {
       inputs.clear();
       end(outcome);

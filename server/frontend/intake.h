@@ -27,8 +27,8 @@ class Intake {
   };
 
   /// `most_arriving` bounds the inline data that waits while the pool grows.
-  Intake(Devices devices, Holdings& holdings, Scheduler& scheduler, Metrics& metrics, TaskQueue& workers,
-         int64_t most_arriving)
+  Intake(Devices devices, Holdings& holdings, Scheduler& scheduler, Metrics& metrics,
+         TaskQueue& workers, int64_t most_arriving)
       : devices_(devices),
         holdings_(holdings),
         scheduler_(scheduler),
@@ -52,7 +52,8 @@ class Intake {
   struct Admitted;
   struct Preparation;
 
-  JobStatus Admit(const IncomingJob& call, const Fingerprint& fingerprint, std::optional<Blocking> blocking, Preparation& preparation);
+  JobStatus Admit(const IncomingJob& call, const Fingerprint& fingerprint,
+                  std::optional<Blocking> blocking, Preparation& preparation);
   void Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
                Preparation& preparation);
   JobStatus Queue(const IncomingJob& call, Admitted admitted, Fingerprint fingerprint,

@@ -94,7 +94,7 @@ std::vector<Dispatcher::Ended> Dispatcher::TakeEnded() {
     ended.push_back({id,
                      {work.failure ? work.failure : error, TimingsOf(work), splitting, info},
                      starts_over,
- work.task != nullptr && work.task->spoiled_group,
+                     work.task != nullptr && work.task->spoiled_group,
                      work.OnDeviceAt(clock_.Now())});
     shares_.Remove(work.key, id);
     work_.erase(id);

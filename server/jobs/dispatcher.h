@@ -26,7 +26,8 @@ namespace gemm {
 /// A job takes all of its device memory when it starts, and keeps it to its end. It has a lane only
 /// while it has steps in flight, so it gives way by being given no more steps. One whose client
 /// stops answering for its pieces leaves, and can be added again to start over. So does one whose
-/// factors turn out not to fit in planes, and so do the members of a group that the data of one of them fails.
+/// factors turn out not to fit in planes, and so do the members of a group that the data of one of
+/// them fails.
 ///
 /// A small job that starts takes along the waiting ones that it can be joined with. They are one
 /// task on the device, which gets steps in the turn of any of them and is paid for by all.
@@ -36,9 +37,9 @@ class Dispatcher {
   struct Ended {
     JobId id = 0;
     JobOutcome outcome;
-    bool starts_over = false;  ///< Its outcome's error is then void.
+    bool starts_over = false;    ///< Its outcome's error is then void.
     bool spoiled_group = false;  ///< Some member's data has failed the group that it was in.
-    Duration on_device{};      ///< How long it has held device memory, over all of its starts.
+    Duration on_device{};        ///< How long it has held device memory, over all of its starts.
   };
 
   /// The least that a job waits for its client. One that has been on a device for long waits

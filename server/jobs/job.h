@@ -45,7 +45,7 @@ struct JobRequest {
   std::optional<Duration> timeout{};
   bool reproducible = false;
   bool may_split = true;  ///< False once its factors have turned out not to fit in planes.
-  bool may_join = true;  ///< False once a group has failed, to find out whose fault that was.
+  bool may_join = true;   ///< False once a group has failed, to find out whose fault that was.
   /// If there is one, it settles when all of the job's buffers have their memory.
   std::shared_ptr<Settlement> prepared{};
   /// Called on the scheduler's thread, with the time that the job waited. It must not block.

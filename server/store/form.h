@@ -13,8 +13,8 @@ struct Form {
   Strided to;  ///< Packed by rows, and padded with zeros where it is larger.
   ElementType round_to = ElementType::kF64;
   bool conjugate = false;
-  bool planes = false;  ///< Of `round_to`.
-  bool measures = false;   ///< Of its rows.
+  bool planes = false;    ///< Of `round_to`.
+  bool measures = false;  ///< Of its rows.
 
   int64_t bytes() const { return to.shape.batch * to.shape.rows * to.row_stride * SizeOf(to.type); }
 

@@ -47,15 +47,19 @@ class ClientTest : public testing::Test {
 
 TEST_F(ClientTest, SearchesTakesAndAddsRows) {
   const std::vector<float> rows = Ramp<float>(6);
-  const StoredMatrix first = client_.Concatenate({RowMajor(rows, 3, 2), RowMajor(std::span(rows).first(2), 1, 2)}, {.name = "corpus"});
+  const StoredMatrix first = client_.Concatenate(
+      {RowMajor(rows, 3, 2), RowMajor(std::span(rows).first(2), 1, 2)}, {.name = "corpus"});
   const std::vector<float> more = {9, 9};
   const StoredMatrix grown = client_.Append("corpus", RowMajor(more, 1, 2));
   EXPECT_EQ(first.spec().rows, 4);
-  const auto [scores, indices] = client_.Nearest(RowMajor(more, 1, 2), client_.Find("corpus"), 2, {.metric = Metric::kL2});
+  const auto [scores, indices] =
+      client_.Nearest(RowMajor(more, 1, 2), client_.Find("corpus"), 2, {.metric = Metric::kL2});
   EXPECT_THAT(Elements<float>(scores), ElementsAre(0, 41));
   EXPECT_THAT(Elements<int64_t>(indices), ElementsAre(4, 2));
-  EXPECT_THAT(Elements<float>(client_.Get(client_.TakeRows(grown, indices.elements<int64_t>()))), ElementsAre(9, 9, 4, 5));
-  EXPECT_REFUSED(client_.Append("corpus", RowMajor(more, 2, 1)), "1 column of f32", "with 2 of f32");
+  EXPECT_THAT(Elements<float>(client_.Get(client_.TakeRows(grown, indices.elements<int64_t>()))),
+              ElementsAre(9, 9, 4, 5));
+  EXPECT_REFUSED(client_.Append("corpus", RowMajor(more, 2, 1)), "1 column of f32",
+                 "with 2 of f32");
 }
 
 TEST_F(ClientTest, StoringAndFetchingKeepsTheBitsInEitherLayoutAndWithPadding) {

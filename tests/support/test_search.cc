@@ -103,7 +103,8 @@ testing::AssertionResult AreTheBest(const TestSearch& search, const Found& found
     for (const ExactScore& one : exact) scores.push_back(rounded(one.value));
     std::vector<int64_t> order(corpus.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, [&](int64_t i, int64_t j) { return is_better(scores[i], i, scores[j], j); });
+    std::ranges::sort(order,
+                      [&](int64_t i, int64_t j) { return is_better(scores[i], i, scores[j], j); });
     const auto could_be = [&](long double score, int64_t row) {
       const auto [value, size] = exact[row];
       const long double slack = IsInteger(type) ? 0 : size * 0x1p-52L * (corpus[0].size() + 4.0L);
@@ -122,15 +123,15 @@ testing::AssertionResult AreTheBest(const TestSearch& search, const Found& found
           place == 0 || is_better(at(found.scores, place - 1),
                                   static_cast<int64_t>(at(found.indices, place - 1)), score, row);
       // Only a cosine or an f64 score has a rounding that can part equals, or join unequals.
-      const bool may_swap = type == ElementType::kF64 || metric == Metric::kCosine ||
-                            (valid && score != scores[due]);
+      const bool may_swap =
+          type == ElementType::kF64 || metric == Metric::kCosine || (valid && score != scores[due]);
       if (valid && in_order && could_be(score, row) &&
           (row == due || (may_swap && could_be(score, due)))) {
         continue;
       }
       return testing::AssertionFailure()
-             << "query " << query << " has row " << row << " with " << score << " in place " << place
-             << ", but should have row " << due << " with " << scores[due];
+             << "query " << query << " has row " << row << " with " << score << " in place "
+             << place << ", but should have row " << due << " with " << scores[due];
     }
   }
   return testing::AssertionSuccess();

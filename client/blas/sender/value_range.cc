@@ -7,9 +7,9 @@
 #include <mutex>
 
 #include "common/base/arithmetic.h"
+#include "common/base/widest_vectors.h"
 #include "common/matrix/view_check.h"
 #include "common/ops/routine.h"
-#include "common/base/widest_vectors.h"
 #include "common/os/parallel.h"
 
 namespace gemm::blas {

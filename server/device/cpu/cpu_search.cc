@@ -92,7 +92,8 @@ struct GroupTerms {
     }
 #pragma GCC unroll 5
     for (size_t half = kRowsInGroup / 2; half > 0; half /= 2) {
-      for (size_t i = 0; i < half; ++i) best[i] = best[i] > best[i + half] ? best[i] : best[i + half];
+      for (size_t i = 0; i < half; ++i)
+        best[i] = best[i] > best[i + half] ? best[i] : best[i + half];
     }
     return best[0];
   }
@@ -105,7 +106,7 @@ struct GroupTerms {
 
 template <class Real, class Sum>
 [[GEMM_WIDEST_VECTORS]] void FindMaxima(const std::vector<GroupTerms<Real>>& groups,
-                                                    const TileOfQuery<Real, Sum>& tile, Real* maxima) {
+                                        const TileOfQuery<Real, Sum>& tile, Real* maxima) {
   const RowTerms<Real> query = tile.terms;
   const Sum* sums = tile.sums;
   for (const GroupTerms<Real>& group : groups) {

@@ -178,7 +178,8 @@ class BlockTeam {
     const unsigned lane = threadIdx.x % kWarpSize;
     const int own = ((threadIdx.x - lane) * kGroupsForAThread) + lane;
     const auto left = static_cast<int>(tile.groups() - first - own);
-    const int turns = min((left + static_cast<int>(lane) + kWarpSize - 1) / kWarpSize, kGroupsForAThread);
+    const int turns =
+        min((left + static_cast<int>(lane) + kWarpSize - 1) / kWarpSize, kGroupsForAThread);
     unsigned passed = 0;
 #pragma unroll 8
     for (int i = 0; i < turns; ++i) {

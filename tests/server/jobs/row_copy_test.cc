@@ -43,8 +43,10 @@ TEST_P(RowCopyTest, GivesTheRowsThatWereAskedFor) {
     std::vector<std::vector<double>> rows;
     for (int64_t count = random_.Between(1, 4); count > 0; --count) {
       const int64_t height = random_.Between(rows.empty() ? 1 : 0, wide ? 2 : 200);
-      const std::vector<double> values = inputs.emplace_back(AnyMatrix(type, height, cols)).Values();
-      for (auto row = values.begin(); row != values.end(); row += cols) rows.emplace_back(row, row + cols);
+      const std::vector<double> values =
+          inputs.emplace_back(AnyMatrix(type, height, cols)).Values();
+      for (auto row = values.begin(); row != values.end(); row += cols)
+        rows.emplace_back(row, row + cols);
     }
     RowCopySettings settings;
     std::vector<double> expected;
@@ -57,7 +59,8 @@ TEST_P(RowCopyTest, GivesTheRowsThatWereAskedFor) {
       if (takes) settings.indices.value().push_back(row);
       expected.insert(expected.end(), rows[row].begin(), rows[row].end());
     }
-    EXPECT_TRUE(Copy(rig, inputs, settings, random_.OneIn(2), random_.OneIn(2)).Values() == expected)
+    EXPECT_TRUE(Copy(rig, inputs, settings, random_.OneIn(2), random_.OneIn(2)).Values() ==
+                expected)
         << "round " << round;
   }
   EXPECT_EQ(rig.BytesInUse(), 0);
@@ -68,9 +71,10 @@ TEST(RowCopyTraffic, AFewRowsOfALargeMatrixAreAllThatGoesToTheDevice) {
   const TestMatrix matrix = TestMatrix::Filled(ElementType::kF32, {1, 70000, 8}, 1);
   const SizedView view{matrix.view().spec(), std::ssize(matrix.view().bytes())};
   TestMatrix output(ElementType::kF32, {1, 2, 8});
-  JobRequest request{.row_copy = std::make_shared<RowCopy>(Canonicalize({{{69999, 5}}}, {&view, 1})),
-                     .inputs = {rig.NewBuffer(matrix, true)},
-                     .outputs = {rig.NewBuffer(output)}};
+  JobRequest request{
+      .row_copy = std::make_shared<RowCopy>(Canonicalize({{{69999, 5}}}, {&view, 1})),
+      .inputs = {rig.NewBuffer(matrix, true)},
+      .outputs = {rig.NewBuffer(output)}};
   request.inputs[0]->Settle();
   rig.Run(std::move(request), output);
   EXPECT_EQ(output.Values(), std::vector<double>(16, 1));

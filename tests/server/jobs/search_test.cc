@@ -104,17 +104,17 @@ TEST_P(SearchTest, GivesTheKnownAnswers) {
   EXPECT_THAT(RunSearch(rig, {one, Column(kF32, {NAN, 2, -NAN, 1}), {4}}).indices.Values(),
               ElementsAre(1, 3, 0, 2));
 
-  const Found far =
-      RunSearch(rig, {Column(kF32, {16384}), Column(kF32, {16387, 16385, 16384}), {3, Metric::kL2}});
+  const Found far = RunSearch(
+      rig, {Column(kF32, {16384}), Column(kF32, {16387, 16385, 16384}), {3, Metric::kL2}});
   EXPECT_THAT(far.indices.Values(), ElementsAre(2, 1, 0));
   EXPECT_THAT(far.scores.Values(), ElementsAre(0, 1, 9));
 
   const Found zero = RunSearch(rig, {one, Column(kF32, {-3, 0, 2}), {3, Metric::kCosine}});
   EXPECT_THAT(zero.scores.Values(), ElementsAre(1, 0, -1));
 
-  const Found half = RunSearch(rig, {TestMatrix::Of(kF16, {{1, 1}}),
-                                     TestMatrix::Of(kF16, {{2048, 0.25}, {2048, 0.5}}),
-                                     {2}});
+  const Found half = RunSearch(
+      rig,
+      {TestMatrix::Of(kF16, {{1, 1}}), TestMatrix::Of(kF16, {{2048, 0.25}, {2048, 0.5}}), {2}});
   EXPECT_THAT(half.scores.Values(), ElementsAre(2048.5, 2048.25));
 
   TestSearch overflowing{Column(kI8, {1}), Column(kI8, {1, 2, 3, 4, 5, 6, 7}), {2}};
@@ -150,7 +150,8 @@ TEST_P(SearchTest, RowsThatAreAlmostCopiesAreToldFromCopies) {
   Rig rig(options());
   for (const ElementType type : {ElementType::kF32, ElementType::kF16, ElementType::kI32}) {
     const double base = type == ElementType::kF16 ? 2000 : 1e7;
-    TestSearch search{TestMatrix(type, {1, 1, 67}), TestMatrix(type, {1, 5000, 67}), {6, Metric::kL2}};
+    TestSearch search{
+        TestMatrix(type, {1, 1, 67}), TestMatrix(type, {1, 5000, 67}), {6, Metric::kL2}};
     search.queries.Fill([&](const Shape&) { return base + 1; });
     search.corpus.Fill([&](const Shape&) { return base; });
     for (const auto& [row, col] : {std::pair(1024, 0), {2047, 66}, {3001, 35}, {4999, 64}}) {
@@ -178,13 +179,15 @@ TEST_P(SearchTest, SortedRowsGiveTheLastAndEqualRowsTheFirst) {
   }
   TestMatrix sorted(ElementType::kF32, {1, 40000, 1});
   sorted.Fill([](const Shape& at) { return static_cast<double>(at.rows); });
-  for (const int64_t k : {3, 700}) ExpectBest(rig, {Column(ElementType::kF32, {1, -1}), sorted, {k}});
+  for (const int64_t k : {3, 700})
+    ExpectBest(rig, {Column(ElementType::kF32, {1, -1}), sorted, {k}});
 }
 
 TEST_P(SearchTest, HugeTinyAndNonFiniteRowsTakeTheirPlaces) {
   Rig rig(options());
-  for (const auto& [type, huge] :
-       {std::pair(ElementType::kF32, 1e30), {ElementType::kBF16, 1e30}, {ElementType::kF64, 1e140}}) {
+  for (const auto& [type, huge] : {std::pair(ElementType::kF32, 1e30),
+                                   {ElementType::kBF16, 1e30},
+                                   {ElementType::kF64, 1e140}}) {
     const auto odd_rows = [&, type = type, huge = huge](int64_t rows) {
       TestMatrix matrix = Uniform(type, rows, 4);
       for (int64_t row = 0; row < rows; row += 3) {
@@ -199,10 +202,9 @@ TEST_P(SearchTest, HugeTinyAndNonFiniteRowsTakeTheirPlaces) {
       for (const int64_t k : {4, 300}) ExpectBest(rig, {odd_rows(24), odd_rows(300), {k, metric}});
     }
   }
-  const Found found =
-      RunSearch(rig, {TestMatrix::Of(ElementType::kF64, {{3e-300, 4e-300}}),
-                      TestMatrix::Of(ElementType::kF64, {{0, 1e300}, {1e-310, 0}}),
-                      {2, Metric::kCosine}});
+  const Found found = RunSearch(rig, {TestMatrix::Of(ElementType::kF64, {{3e-300, 4e-300}}),
+                                      TestMatrix::Of(ElementType::kF64, {{0, 1e300}, {1e-310, 0}}),
+                                      {2, Metric::kCosine}});
   EXPECT_THAT(found.scores.Values(), ElementsAre(testing::DoubleEq(0.8), testing::DoubleEq(0.6)));
 }
 
@@ -231,10 +233,14 @@ TEST_P(SearchTest, AnIntegerScoreIsExactOrAnError) {
   using enum ElementType;
   Rig rig(options());
   const double big = 0x1p31 + 1;
-  ExpectBest(rig, {TestMatrix::Of(kI64, {{big, 1}}), TestMatrix::Of(kI64, {{big, 0}, {big, 1}}), {2}});
+  ExpectBest(rig,
+             {TestMatrix::Of(kI64, {{big, 1}}), TestMatrix::Of(kI64, {{big, 0}, {big, 1}}), {2}});
   const TestMatrix huge = TestMatrix::Of(kI64, {{0x1p62, 0x1p62, 4}});
-  EXPECT_THAT(RunSearch(rig, {huge, TestMatrix::Of(kI64, {{0x1p62, -0x1p62, -3}}), {1}}).scores.Values(), ElementsAre(-12));
-  EXPECT_ERROR(RunSearch(rig, {huge, TestMatrix::Of(kI64, {{0x1p62, -0x1p62, 0x1p62}}), {1}}), kNumerical, "does not fit");
+  EXPECT_THAT(
+      RunSearch(rig, {huge, TestMatrix::Of(kI64, {{0x1p62, -0x1p62, -3}}), {1}}).scores.Values(),
+      ElementsAre(-12));
+  EXPECT_ERROR(RunSearch(rig, {huge, TestMatrix::Of(kI64, {{0x1p62, -0x1p62, 0x1p62}}), {1}}),
+               kNumerical, "does not fit");
   // A row that is not returned may be beyond the range, and does not wrap into the answer.
   for (const auto& [type, far] : {std::pair(kI32, 65536.0), {kI64, 0x1p32}}) {
     TestSearch search{Column(type, {0}), Column(type, {far, 5}), {1, Metric::kL2}};
@@ -277,7 +283,8 @@ TEST_P(SearchTest, AStoredCorpusIsMeasuredOnce) {
 TEST_P(SearchTest, WaitingQueriesShareOnePassAndGetTheirOwnRows) {
   Rig rig(options());
   std::atomic<int64_t> passes = 0;
-  rig.device().Tamper([&](Operation& op) { passes += std::holds_alternative<RankRows>(op) ? 1 : 0; });
+  rig.device().Tamper(
+      [&](Operation& op) { passes += std::holds_alternative<RankRows>(op) ? 1 : 0; });
   const TestSearch model{Uniform(ElementType::kF32, 1, 8),
                          Uniform(ElementType::kF32, 500, 8),
                          {1, Metric::kL2},
@@ -308,7 +315,8 @@ TEST_P(SearchTest, WaitingQueriesShareOnePassAndGetTheirOwnRows) {
 TEST_P(SearchTest, AScoreThatDoesNotFitFailsNoOtherSearch) {
   using enum ElementType;
   Rig rig(options());
-  const TestSearch fits{Column(kI32, {0}), Column(kI32, {65536, 5}), {1, Metric::kL2}, {}, {false, true}};
+  const TestSearch fits{
+      Column(kI32, {0}), Column(kI32, {65536, 5}), {1, Metric::kL2}, {}, {false, true}};
   TestSearch fails = fits;
   fails.settings.k = 2;
   std::vector<JobRequest> requests = {fits.Prepare(rig), fails.Prepare(rig), fits.Prepare(rig)};

@@ -9,8 +9,9 @@ using testing::HasSubstr;
 
 // An operand: a column of i8.
 std::string ColumnOf(std::string_view field, std::string_view octal) {
-  return Cat(field, " { data: '", octal, "' view { type: ELEMENT_TYPE_I8 rows: ",
-             std::ranges::count(octal, '\\'), " columns: 1 layout: LAYOUT_ROW_MAJOR } } ");
+  return Cat(field, " { data: '", octal,
+             "' view { type: ELEMENT_TYPE_I8 rows: ", std::ranges::count(octal, '\\'),
+             " columns: 1 layout: LAYOUT_ROW_MAJOR } } ");
 }
 
 template <class T>
@@ -47,13 +48,15 @@ TEST_F(ProtocolTest, NearestNamesMistakes) {
        }) {
     EXPECT_THAT(Try(&Stub::Nearest, SmallSearch(), request), HasSubstr(words));
   }
-  EXPECT_THAT(Try(&Stub::Nearest, ColumnOf("queries", "\\2"), "k: 1"), HasSubstr("corpus is missing"));
+  EXPECT_THAT(Try(&Stub::Nearest, ColumnOf("queries", "\\2"), "k: 1"),
+              HasSubstr("corpus is missing"));
 }
 
 TEST_F(ProtocolTest, CopyRowsCountsThroughItsInputs) {
   const std::string inputs = ColumnOf("inputs", "\\1\\2") + ColumnOf("inputs", "\\3");
   EXPECT_EQ(Ask(&Stub::CopyRows, inputs).results(0).data(), "\1\2\3");
-  EXPECT_EQ(Ask(&Stub::CopyRows, inputs, "indices { rows: [2, 0, 2] }").results(0).data(), "\3\1\3");
+  EXPECT_EQ(Ask(&Stub::CopyRows, inputs, "indices { rows: [2, 0, 2] }").results(0).data(),
+            "\3\1\3");
   EXPECT_EQ(Ask(&Stub::CopyRows, inputs, "indices {}").results(0).view().rows(), 0);
   EXPECT_THAT(Try(&Stub::CopyRows, inputs, "indices { rows: 3 }"), HasSubstr("out of range for 3"));
   EXPECT_THAT(Try(&Stub::CopyRows, inputs, "indices { rows: -1 }"), HasSubstr("out of range"));
