@@ -2,8 +2,8 @@
 """Times nearest against PyTorch on the GPU, or against faiss-cpu's flat index on the CPU.
 
 gemmd's times are whole calls from this process, with the queries in host memory and the corpus
-stored. PyTorch has the corpus on the GPU, and goes from host queries to host results. Each figure is
-a median. It exits with 1 if the two find other scores, or if a ratio is below its target.
+stored. PyTorch has the corpus on the GPU, and goes from host queries to host results. Each figure
+is a median. It exits with 1 if the two find other scores, or if a ratio is below its target.
 """
 
 import argparse
