@@ -64,11 +64,11 @@ inline void AdaptSpinTime(const Timings& last) {
 /// there. Nor does it if jobs have lately had to queue, since the daemon then needs the cores.
 template <class Condition>
 bool LookOut(Condition ready) {
-  constexpr int kMostThreads = 2;
+  constexpr int kMostLookingOut = 2;
   const auto time = AffordableSpin(SpinTime());
   if (time.count() == 0 || IsInACrowd()) return false;
   std::atomic<int>& threads = ProcessWide<LookingOut>().threads;
-  const bool seen = threads++ < kMostThreads && SpinUntil(time, ready);
+  const bool seen = threads++ < kMostLookingOut && SpinUntil(time, ready);
   --threads;
   return seen;
 }

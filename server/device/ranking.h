@@ -243,7 +243,8 @@ GEMM_HOST_DEVICE bool WriteRanked(const RankRows& op, const Shape& at, EntryOf<R
   };
   if (!HasIntegerScores(op.lists)) {
     const Real merit = C::MeritOf(entry);
-    store(std::isnan(merit) ? std::numeric_limits<Real>::quiet_NaN() : negated ? 0 - merit : merit);
+    const Real score = negated ? 0 - merit : merit;
+    store(std::isnan(merit) ? std::numeric_limits<Real>::quiet_NaN() : score);
     return true;
   }
   const int64_t merit = C::IntegerMeritOf(entry);

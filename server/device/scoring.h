@@ -130,7 +130,7 @@ GEMM_HOST_DEVICE double NormOf(Lanes lanes, const Tile& rows, int64_t row) {
 /// The sum of a hash of each 8 bytes and their place. Bits is as large as an element.
 template <class Bits, class Lanes>
 GEMM_HOST_DEVICE uint64_t HashOf(Lanes lanes, const ScaledRow& row, int64_t depth) {
-  constexpr int kInWord = sizeof(uint64_t) / sizeof(Bits);
+  constexpr int kInWord = 8 / sizeof(Bits);
   uint64_t sum = 0;
   for (int64_t col = lanes.index() * kInWord; col < depth; col += Lanes::kCount * kInWord) {
     uint64_t word = 0;

@@ -127,7 +127,7 @@ class Selection {
     const int64_t wanted = FavouritesFor(k_);
     sieve_ = {.floor = Bar(),
               .found = list_ + held_,
-              .enough = RoomFor(k_) - (kSpareGroups + 1) * kRowsInGroup,
+              .enough = RoomFor(k_) - ((kSpareGroups + 1) * kRowsInGroup),
               .spare_groups = kSpareGroups};
     // Each group has a row that is as good as its maximum, so the best groups set a floor.
     if (const Entry group = team_.AtMostKth(tile_.groups(), wanted, sieve_.floor,

@@ -112,7 +112,7 @@ class SearchTiler {
     for (size_t matrix = 0; matrix < t_.boxes.size(); ++matrix) {
       if (!search_.views.at(matrix) || t_.resident.at(matrix)) continue;
       const Strided& view = search_.view(matrix);
-      const int64_t rows = t_.sides[matrix == kCorpus || matrix == kCorpusScale].part;
+      const int64_t rows = (matrix == kCorpus || matrix == kCorpusScale ? corpus : queries).part;
       t_.boxes.at(matrix) = Area::Append(bytes, rows < view.shape.rows ? 2 : 1,
                                          rows * view.shape.cols * SizeOf(view.type));
     }

@@ -251,32 +251,38 @@ JobStatus Intake::Queue(const IncomingJob& call, Admitted admitted, Fingerprint 
     metrics.CountJob(outcome, summary.type, summary.flops);
     jobs.End(number, outcome);
   };
-  if (blocking) {
-    auto abandoned = std::make_shared<std::stop_callback<std::function<void()>>>(
-        blocking->cancel, [stop]() mutable { stop.request_stop(); });
-    std::vector<BufferPtr> inline_inputs;
-    for (const size_t input : admitted.inline_inputs) inline_inputs.push_back(job.inputs[input]);
-    // With many callers the scheduler's thread sets the pace, so a worker tidies up.
-    auto conclude = [end = std::move(done), reply = std::move(blocking->done),
-                     abandoned = std::move(abandoned), inputs = std::move(inline_inputs),
-                     results = std::move(admitted.results)](JobOutcome outcome) mutable {
-      inputs.clear();
-      end(outcome);
-      for (const Resolution::Result& result : results) {
-        if (outcome.error) result.matrix->buffer().delivery().Finish();
-      }
-      reply(std::move(outcome), std::move(results));
-    };
-    done = [&workers = workers_, conclude = std::move(conclude)](JobOutcome outcome) mutable {
-      workers.Post([conclude = std::move(conclude), outcome = std::move(outcome)]() mutable {
-        conclude(std::move(outcome));
-      });
-    };
-  }
+  if (blocking) done = WithAnswer(std::move(done), std::move(*blocking), stop, admitted);
   admitted.stored.clear();
   admitted.results.clear();
   scheduler_.Submit(std::move(admitted.place), std::move(job), std::move(done));
   return status;
+}
+
+// With many callers the scheduler's thread sets the pace, so a worker does all that follows the
+// job.
+JobDone Intake::WithAnswer(JobDone end, Blocking blocking, std::stop_source stop,
+                           Admitted& admitted) {
+  auto abandoned = std::make_shared<std::stop_callback<std::function<void()>>>(
+      blocking.cancel, [stop = std::move(stop)]() mutable { stop.request_stop(); });
+  std::vector<BufferPtr> inline_inputs;
+  inline_inputs.reserve(admitted.inline_inputs.size());
+  for (const size_t input : admitted.inline_inputs)
+    inline_inputs.push_back(admitted.job.inputs[input]);
+  auto conclude = [end = std::move(end), reply = std::move(blocking.done),
+                   abandoned = std::move(abandoned), inputs = std::move(inline_inputs),
+                   results = std::move(admitted.results)](JobOutcome outcome) mutable {
+    inputs.clear();
+    end(outcome);
+    for (const Resolution::Result& result : results) {
+      if (outcome.error) result.matrix->buffer().delivery().Finish();
+    }
+    reply(std::move(outcome), std::move(results));
+  };
+  return [&workers = workers_, conclude = std::move(conclude)](JobOutcome outcome) mutable {
+    workers.Post([conclude = std::move(conclude), outcome = std::move(outcome)]() mutable {
+      conclude(std::move(outcome));
+    });
+  };
 }
 
 }  // namespace gemm

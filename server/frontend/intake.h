@@ -58,6 +58,7 @@ class Intake {
                Preparation& preparation);
   JobStatus Queue(const IncomingJob& call, Admitted admitted, Fingerprint fingerprint,
                   std::optional<Blocking> blocking);
+  JobDone WithAnswer(JobDone end, Blocking blocking, std::stop_source stop, Admitted& admitted);
 
   const Devices devices_;
   Holdings& holdings_;

@@ -145,7 +145,7 @@ PlacementAttempt PlaceRowCopy(const JobRequest& job, const DeviceTraits& traits,
   Placement& placement = *attempt.placement;
   placement.steps = [steps = RowCopySteps(job.row_copy, fitting.PlacesIn(placement),
                                           placement.grant->scratch(), slot_bytes,
-                                          traits)](auto...) { return steps; };
+                                          traits)](const auto&...) { return steps; };
   return attempt;
 }
 

@@ -52,7 +52,7 @@ Placement PlaceRoutine(const JobRequest& job, RoutineNeeds needs,
     placement.ports.push_back(copied ? PortOf(buffer) : nullptr);
   }
   placement.steps = [steps = RoutineSteps(job.routine, needs.places, grant->scratch(),
-                                          traits.most_step_bytes)](auto...) mutable {
+                                          traits.most_step_bytes)](const auto&...) mutable {
     return std::move(steps);
   };
   placement.grant = std::move(grant);

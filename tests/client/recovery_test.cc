@@ -83,6 +83,22 @@ TEST_F(Recovery, AProductThatWaitsOutlastsTwoCuts) {
   EXPECT_EQ(product.get(), tall * (small_ * small_));
 }
 
+TEST_F(Recovery, AnAppendWhoseAnswerIsLostAddsItsRowsOnce) {
+  const TestDaemon daemon({"--backend", "cpu", "--streams", "1"});
+  const Job endless = SubmitEndless(daemon.client());
+  const Job behind_it = daemon.client().Submit(small_.view(), small_.view(), {.name = "m"});
+  Relay relay({daemon.address()});
+  const Client client({.server = relay.address(), .connections = 1});
+  auto append = std::async(std::launch::async, [&] { return client.Append("m", small_.view()); });
+  EXPECT_TRUE(Eventually([&] { return daemon.client().Find("m").spec().rows == 8; }));
+  relay.CutAll();
+  EXPECT_ERROR(append.get(), kSystem, "may have been appended");
+  endless.Cancel();
+  const StoredMatrix grown = daemon.client().Find("m");
+  EXPECT_EQ(grown.spec().rows, 8);
+  EXPECT_EQ(Values(daemon.client().Get(grown.Block(4, 0, 4, 4))), small_);
+}
+
 TEST_F(Recovery, AReproducibleProductHasTheSameBitsHoweverItsMatricesTravel) {
   std::vector<float> values(size_t{700} * 3000);
   for (size_t i = 0; i < values.size(); ++i) values[i] = std::sin(static_cast<float>(i));

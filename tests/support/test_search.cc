@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <set>
 
@@ -47,6 +48,12 @@ struct ExactScore {
   long double size = 0;
 };
 
+bool IsBetter(Metric metric, long double one, int64_t i, long double other, int64_t j) {
+  if (std::isnan(one) != std::isnan(other)) return std::isnan(other);
+  if (std::isnan(one) || one == other) return i < j;
+  return (one < other) == (metric == Metric::kL2);
+}
+
 }  // namespace
 
 JobRequest TestSearch::Prepare(Rig& rig) const {
@@ -89,11 +96,7 @@ testing::AssertionResult AreTheBest(const TestSearch& search, const Found& found
   const Vectors queries = ScaledRows(search, kQueries);
   const Vectors corpus = ScaledRows(search, kCorpus);
   const auto rounded = [&](long double value) { return RoundTo(type, value).real(); };
-  const auto is_better = [&](long double one, int64_t i, long double other, int64_t j) {
-    if (std::isnan(one) != std::isnan(other)) return std::isnan(other);
-    if (std::isnan(one) || one == other) return i < j;
-    return (one < other) == (metric == Metric::kL2);
-  };
+  const auto is_better = std::bind_front(IsBetter, metric);
   for (int64_t query = 0; query < std::ssize(queries); ++query) {
     std::vector<ExactScore> exact;
     exact.reserve(corpus.size());

@@ -58,7 +58,7 @@ StoredMatrix Client::Concatenate(std::vector<Operand> matrices, const RowsOption
         return std::holds_alternative<View>(StoredAccess::Source(one));
       };
       // With several servers, local ones alone could go to another than the rest.
-      JobCall call(some, {}, {});
+      const JobCall call(some, {}, {});
       if (std::ranges::all_of(some, is_local)) {
         fewer.emplace_back(call.Fetch(*fleet_).front());
       } else {

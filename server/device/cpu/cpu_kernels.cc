@@ -153,19 +153,7 @@ void Run(const Finish& op) {
   });
 }
 
-void Run(const Multiply& op) {
-  if (op.planes) {
-    MultiplyPlanesOnCpu(op);
-    return;
-  }
-  if (const ElementType type = SumType(op.a.view.type); op.d.view.type != type) {
-    std::vector<std::byte> sums(op.d.view.shape.elements() * SizeOf(type));
-    Multiply wide = op;
-    wide.d = {sums.data(), Strided::Packed(type, op.d.view.shape, Layout::kRowMajor)};
-    Run(wide);
-    Run(Repack{op.d, wide.d, type});
-    return;
-  }
+void MultiplyIntoSums(const Multiply& op) {
   VisitSumType(op.a.view.type, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       ForEachBlock(
@@ -181,6 +169,21 @@ void Run(const Multiply& op) {
              .scale_a = op.scale_a,
              .scale_b = op.scale_b,
              .finish_type = op.d.view.type});
+}
+
+void Run(const Multiply& op) {
+  const ElementType type = SumType(op.a.view.type);
+  if (op.planes) {
+    MultiplyPlanesOnCpu(op);
+  } else if (op.d.view.type == type) {
+    MultiplyIntoSums(op);
+  } else {
+    std::vector<std::byte> sums(op.d.view.shape.elements() * SizeOf(type));
+    Multiply wide = op;
+    wide.d = {sums.data(), Strided::Packed(type, op.d.view.shape, Layout::kRowMajor)};
+    MultiplyIntoSums(wide);
+    Run(Repack{op.d, wide.d, type});
+  }
 }
 
 // Has OpenBLAS start its threads and map their buffers now, while there is room for them.

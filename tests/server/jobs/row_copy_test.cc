@@ -1,4 +1,6 @@
 // Taking and concatenating rows, from the scheduler down.
+#include <numeric>
+
 #include "common/matrix/type_rules.h"
 #include "tests/support/rig_targets.h"
 
@@ -28,6 +30,15 @@ class RowCopyTest : public RigTest {
     return matrix;
   }
 
+  // Half of them follow the one before.
+  std::vector<int64_t> AnyIndices(int64_t most, int64_t rows) {
+    std::vector<int64_t> indices(random_.Between(1, most));
+    int64_t row = -1;
+    for (int64_t& index : indices)
+      index = row = random_.OneIn(2) ? random_.Between(0, rows - 1) : (row + 1) % rows;
+    return indices;
+  }
+
   Random random_{23};
 };
 
@@ -49,16 +60,12 @@ TEST_P(RowCopyTest, GivesTheRowsThatWereAskedFor) {
         rows.emplace_back(row, row + cols);
     }
     RowCopySettings settings;
+    std::vector<int64_t> order(rows.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (random_.OneIn(2)) settings.indices = order = AnyIndices(wide ? 3 : 1500, std::ssize(rows));
     std::vector<double> expected;
-    const bool takes = random_.OneIn(2);
-    const int64_t count = takes ? random_.Between(1, wide ? 3 : 1500) : std::ssize(rows);
-    if (takes) settings.indices.emplace();
-    for (int64_t i = 0, row = -1; i < count; ++i) {
-      row = takes && random_.OneIn(2) ? random_.Between(0, std::ssize(rows) - 1)
-                                      : (row + 1) % std::ssize(rows);
-      if (takes) settings.indices.value().push_back(row);
+    for (const int64_t row : order)
       expected.insert(expected.end(), rows[row].begin(), rows[row].end());
-    }
     EXPECT_TRUE(Copy(rig, inputs, settings, random_.OneIn(2), random_.OneIn(2)).Values() ==
                 expected)
         << "round " << round;

@@ -139,7 +139,8 @@ TEST_P(SearchTest, DataFarFromTheOriginGivesTheSameRows) {
 TEST_P(SearchTest, LongRowsDoNotHideAShortOneThatIsBetter) {
   Rig rig(options());
   TestMatrix corpus(ElementType::kF32, {1, 2000, 2});
-  corpus.Fill([](const Shape& at) { return at.cols == 0 ? 0 : at.rows < 2 ? 1e7 : 1; });
+  corpus.Fill(
+      [](const Shape& at) { return static_cast<double>(at.cols) * (at.rows < 2 ? 1e7 : 1); });
   corpus.Set({0, 1500, 0}, 5.0);
   const Found found = RunSearch(rig, {TestMatrix::Of(ElementType::kF32, {{1, 0}}), corpus, {1}});
   EXPECT_THAT(found.indices.Values(), ElementsAre(1500));
@@ -191,7 +192,7 @@ TEST_P(SearchTest, HugeTinyAndNonFiniteRowsTakeTheirPlaces) {
     const auto odd_rows = [&, type = type, huge = huge](int64_t rows) {
       TestMatrix matrix = Uniform(type, rows, 4);
       for (int64_t row = 0; row < rows; row += 3) {
-        const double times = random_.From<double>({huge, 1 / huge, 0, NAN, INFINITY});
+        const auto times = random_.From<double>({huge, 1 / huge, 0, NAN, INFINITY});
         for (int64_t col = 0; col < (std::isfinite(times) ? 4 : 1); ++col) {
           matrix.Set({0, row, col}, matrix.Get({0, row, col}).real() * times);
         }

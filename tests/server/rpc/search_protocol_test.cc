@@ -21,7 +21,7 @@ std::vector<T> NumbersIn(const v1::ComputeResponse::Result& result) {
   return values;
 }
 
-std::string SmallSearch() { return ColumnOf("queries", "\\2") + ColumnOf("corpus", "\\5\\1\\2"); }
+std::string SmallSearch() { return ColumnOf("queries", "\\2") + ColumnOf("corpus", R"(\5\1\2)"); }
 
 TEST_F(ProtocolTest, NearestGivesScoresAndIndices) {
   const auto by_dot = Ask(&Stub::Nearest, SmallSearch(), "k: 2");
