@@ -31,6 +31,7 @@ inline std::filesystem::path DaemonProgram() {
 
 inline DaemonProcess StartDaemon(const std::string& listen, const std::vector<std::string>& flags) {
   std::vector<std::string> arguments = DaemonProcess::PrivateArguments(listen);
+  setenv("GEMMD_DATA_DIR", "none", 0);  // A private daemon would share the user's folder.
   arguments.insert(arguments.end(), flags.begin(), flags.end());
   return {DaemonProgram(), arguments};
 }

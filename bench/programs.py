@@ -26,11 +26,18 @@ def library(name: str) -> Any:
 
 
 @contextmanager
-def daemon(backend: str) -> Iterator[str]:
+def daemon(backend: str, data: Path | str = "") -> Iterator[str]:
     """The address of a gemmd that nobody else uses."""
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--listen", f"unix:{folder}/socket", "--backend", backend, "--log-level", "error"]
-        flags += ["--parent-pid", str(os.getpid()), "--ready-fd", "1"]
+        flags += [
+            "--parent-pid",
+            str(os.getpid()),
+            "--ready-fd",
+            "1",
+            "--data-dir",
+            str(data or f"{folder}/data"),
+        ]
         with subprocess.Popen(
             [BIN / "gemmd", *flags], stdout=subprocess.PIPE, text=True
         ) as process:

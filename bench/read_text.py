@@ -38,7 +38,7 @@ class Reading:
 def daemon(folder: Path) -> Iterator[list[str]]:
     """Gives the start of a gemm-client command that reaches it."""
     address = f"unix:{folder}/s"
-    command = [str(BIN / "gemmd"), "--backend", "cpu", "--listen", address]
+    command = [str(BIN / "gemmd"), "--backend", "cpu", "--listen", address, "--data-dir", "none"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
             while process.poll() is None and not (folder / "s").exists():

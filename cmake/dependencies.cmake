@@ -16,6 +16,8 @@ if(NOT GEMM_DAEMON)
 endif()
 
 find_package(spdlog REQUIRED)
+find_package(SQLite3 3.35 REQUIRED)
+find_package(ZLIB REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 
 find_package(PkgConfig REQUIRED)

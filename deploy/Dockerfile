@@ -34,7 +34,8 @@ RUN micromamba run -n build deploy/image/collect.sh /opt/gemmd /build/bin/gemmd 
 FROM ${BASE}
 RUN groupadd --gid 10001 gemmd && \
     useradd --uid 10001 --gid 10001 --no-log-init --home-dir /nonexistent --shell /usr/sbin/nologin gemmd && \
-    install -d -o 10001 -g 10001 /run/gemmd
+    install -d -o 10001 -g 10001 /run/gemmd && \
+    install -d -m 1777 /var/lib/gemmd
 COPY --from=build /opt/gemmd /opt/gemmd
 COPY deploy/image/access-hint.txt deploy/image/healthcheck /opt/gemmd/share/
 
@@ -50,7 +51,12 @@ ENV PATH=/opt/gemmd/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:
 ENV GEMMD_BACKEND=cuda \
     GEMMD_LISTEN=0.0.0.0:50051 \
     GEMMD_METRICS=0.0.0.0:9464 \
+    GEMMD_DATA_DIR=/var/lib/gemmd/data \
     GEMMD_ACCESS_HINT=/opt/gemmd/share/access-hint.txt
+
+# A new volume gets the mode of its mount point, so any --user can make the private folder "data" in
+# it. That folder must not be in the image, where it would belong to one user.
+VOLUME /var/lib/gemmd
 
 USER 10001:10001
 EXPOSE 50051 9464

@@ -20,6 +20,8 @@ services:
     ports:
       - 50051:50051
       - 127.0.0.1:9464:9464 # Metrics and health ask for no credentials.
+    volumes:
+      - data:/var/lib/gemmd
     secrets: [tls.crt, tls.key, tokens]
     # Compose mounts a secret with the owner and mode that it has on the host.
     group_add: ["${SECRETS_GID:?set it to the group that may read secrets/}"]
@@ -33,6 +35,10 @@ services:
             - driver: nvidia
               count: 1
               capabilities: [gpu]
+
+# Named matrices and the results of submitted jobs. `down` keeps it, and `down --volumes` deletes it.
+volumes:
+  data:
 
 secrets:
   tls.crt:

@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
 # Gives the files of deploy/, the metrics and the README's example to the programs that read them.
 #
-#   scripts/check-deploy.sh [helm] [probes] [kubernetes] [compose] [systemd] [metrics] [grpcurl]     (default: all)
+#   scripts/check-deploy.sh [helm] [probes] [kubernetes] [upgrade] [compose] [systemd] [metrics] [grpcurl]
+#
+# With no argument, it runs all of them.
 #
 # helm        helm lint, and values that the chart must refuse
 # probes      gemmd on the image's addresses, asked over IPv4 and IPv6 in a network namespace
 # kubernetes  the chart, installed on an API server that has no nodes
+# upgrade     the manual's steps from a chart with no volumes, with the StatefulSet controller
 # compose     docker-compose config
 # systemd     systemd-analyze verify, and gemmd on the unit's configuration
 # metrics     promtool, after a product
@@ -65,7 +68,7 @@ cat >"$tmp/tokens.yaml" <<EOF
 {image: {repository: gemmd}, tlsSecret: tls, tokensSecret: tokens}
 EOF
 cat >"$tmp/insecure.yaml" <<EOF
-{image: {repository: gemmd}, insecure: true, tolerations: [], flags: null}
+{image: {repository: gemmd}, insecure: true, tolerations: [], flags: null, persistence: {enabled: false}}
 EOF
 cat >"$tmp/everything.yaml" <<EOF
 image: {repository: gemmd, tag: "1", pullPolicy: Never, pullSecrets: [pull]}
@@ -74,6 +77,7 @@ gpus: 2
 gpuResource: nvidia.com/mig-1g.10gb
 memory: 64Gi
 cpu: 500m
+persistence: {size: 2Ti, storageClass: fast}
 tlsSecret: tls
 tokensSecret: tokens
 clientCaSecret: ca
@@ -109,7 +113,12 @@ check_helm() {
   refused 1 "may not have grace" "${render[@]}" --set insecure=true,flags.grace=1h
   refused 1 "tokenSecret" "${render[@]}" --set insecure=true,tokenSecret=misspelt
   refused 1 "gpuResource" "${render[@]}" --set insecure=true,gpuResource=mig-1g.10gb
+  refused 1 "may not have data-dir" "${render[@]}" --set insecure=true,flags.data-dir=/data
+  refused 1 "size" "${render[@]}" --set insecure=true,persistence.size=32GiB
   ok "the chart refuses missing credentials and wrong values"
+  [[ $("${render[@]}" --set insecure=true,flags.disk=1GiB | grep -o -- '--disk=[^"]*') == --disk=1GiB ]] ||
+    fail "flags.disk does not replace the chart's budget"
+  ok "flags.disk replaces the chart's budget"
 }
 
 # A pod may have either kind of address. The namespace has nothing but its loopback.
@@ -135,6 +144,10 @@ check_probes() {
 }
 
 start_api_server() {
+  need jq jq
+  need openssl openssl
+  use etcd kubernetes-server kubernetes-client kubernetes-helm
+  rm -rf "$tmp/etcd"
   local etcd peer port token
   etcd=http://127.0.0.1:$(free_port) peer=http://127.0.0.1:$(free_port)
   etcd --data-dir "$tmp/etcd" --listen-client-urls "$etcd" --advertise-client-urls "$etcd" \
@@ -145,7 +158,7 @@ start_api_server() {
   port=$(free_port) token=$(openssl rand -hex 16)
   echo "$token,admin,admin,system:masters" >"$tmp/users.csv"
   openssl genrsa -out "$tmp/accounts.key" 2048 2>/dev/null
-  # No controller runs, so nothing makes the service account that its admission plugin looks for.
+  # No controller makes the service account that its admission plugin looks for.
   kube-apiserver --etcd-servers "$etcd" --bind-address 127.0.0.1 --secure-port "$port" \
     --advertise-address 127.0.0.1 --endpoint-reconciler-type none --cert-dir "$tmp/api" \
     --token-auth-file "$tmp/users.csv" --authorization-mode RBAC \
@@ -167,17 +180,22 @@ EOF
 # Pod Security refuses only pods; of a StatefulSet it merely warns.
 try_pod() {
   kubectl -n "$1" get statefulset gemmd -o json |
-    jq '.spec.template | {apiVersion: "v1", kind: "Pod"} + . | .metadata.name = "gemmd-0" | '"$2" |
+    jq '[.spec.volumeClaimTemplates[]?.metadata | {name, persistentVolumeClaim: {claimName: .name}}] as $claims |
+      .spec.template | {apiVersion: "v1", kind: "Pod"} + . | .metadata.name = "gemmd-0" |
+      .spec.volumes += $claims | '"$2" |
     kubectl -n "$1" create --dry-run=server --warnings-as-errors -f -
 }
 
 # holds NAMESPACE KIND TEST
 holds() { kubectl -n "$1" get "$2" gemmd -o json | jq -e "$3" >/dev/null || fail "$2 in $1: $3"; }
 
+default_volume='.spec |
+  (.volumeClaimTemplates[0].spec | .resources.requests.storage == "32Gi" and .storageClassName == null) and
+  (.template.spec | .securityContext.fsGroupChangePolicy == "OnRootMismatch" and (.containers[0] |
+    .volumeMounts[0] == {name: "data", mountPath: "/var/lib/gemmd"} and
+    (["--data-dir=/var/lib/gemmd/data", "--disk=27852MiB"] - .args) == []))'
+
 check_kubernetes() {
-  need jq jq
-  need openssl openssl
-  use etcd kubernetes-server kubernetes-client kubernetes-helm
   start_api_server
   kubectl create priorityclass gemmd --value 1 >/dev/null
   kubectl create -f - >/dev/null <<<'{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
@@ -197,12 +215,72 @@ check_kubernetes() {
   done
   holds everything statefulset '.spec.template.spec | .terminationGracePeriodSeconds > 300 and
     (.containers[0] | .resources.limits == {memory: "64Gi", "nvidia.com/mig-1g.10gb": "2"} and
-      (["--devices=0,1", "--grace=300s", "--max-jobs=1000000"] - .args) == [])'
+      (["--devices=0,1", "--grace=300s", "--max-jobs=1000000", "--disk=1782579MiB"] - .args) == [])'
   holds tokens statefulset '.spec.template.spec.containers[0].resources.limits["nvidia.com/gpu"] == "1"'
+  holds everything statefulset '.spec.volumeClaimTemplates[0].spec |
+    .storageClassName == "fast" and .resources.requests.storage == "2Ti"'
+  holds tokens statefulset "$default_volume"
+  holds insecure statefulset '.spec | .volumeClaimTemplates == null and
+    any(.template.spec.containers[0].args[]; . == "--data-dir=none")'
   holds everything networkpolicy '.spec.ingress | map(has("from")) == [false, true]'
   refused 1 "violates PodSecurity" try_pod tokens 'del(.spec.containers[0].securityContext)'
   refused 1 "unknown field" try_pod tokens '.spec.containers[0].misspelt = 1'
   ok "it refuses that pod without its security context, or with an unknown field"
+}
+
+pod_field() { kubectl get pod "$1" -o "jsonpath={$2}"; }
+has_claim() { [[ $(pod_field "$1" '.spec.volumes[*].persistentVolumeClaim.claimName') == "data-$1" ]]; }
+old_pods() { kubectl get pod gemmd-{0,1} -o 'jsonpath={.items[*].metadata.uid}'; }
+is_stuck() { kubectl get events --field-selector reason=FailedUpdate | grep -q 'gemmd-0.*Forbidden'; }
+
+check_upgrade() {
+  # The chart of 0.1.0, which has no volumes.
+  mkdir "$tmp/old"
+  git archive 394acf4:$chart | tar -xC "$tmp/old" || fail "this needs the repository's history"
+  start_api_server
+  local log=$tmp/controllers.log pod pods steps
+  kube-controller-manager --kubeconfig "$KUBECONFIG" --controllers statefulset,garbagecollector \
+    --leader-elect=false --secure-port 0 &>"$log" &
+  helm install gemmd "$tmp/old" -f "$tmp/tokens.yaml" --set replicas=2 >/dev/null
+  await "$log" old_pods
+  pods=$(old_pods)
+  # As a node would.
+  for pod in gemmd-{0,1}; do
+    kubectl patch pod "$pod" --subresource status >/dev/null \
+      -p '{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}'
+  done
+
+  helm template gemmd $chart -f "$tmp/tokens.yaml" >"$tmp/new.yaml"
+  refused 1 "updates to statefulset spec" kubectl apply --dry-run=server -f "$tmp/new.yaml"
+  refused 1 "delete statefulset gemmd --cascade=orphan" helm upgrade gemmd $chart --reuse-values
+  ok "Kubernetes refuses to add the volume, and the chart says what to do"
+  helm install plain "$tmp/old" -f "$tmp/tokens.yaml" >/dev/null
+  helm upgrade plain $chart --reuse-values --set persistence.enabled=false >/dev/null
+  ok "with persistence.enabled=false, the upgrade needs no other step"
+
+  steps=$(example docs/deploy.md cascade=orphan)
+  bash -euc "$steps" >/dev/null
+  holds default statefulset "$default_volume"
+  await "$log" is_stuck
+  [[ $(old_pods) == "$pods" ]] || fail "the old pods are gone"
+  ok "the manual's upgrade works, and leaves the old pods running"
+
+  for pod in gemmd-{0,1}; do
+    kubectl delete pod "$pod" >/dev/null
+    await "$log" has_claim "$pod"
+    kubectl get pvc -l app.kubernetes.io/instance=gemmd -o name | grep -q "/data-$pod$" || fail "$pod has no claim"
+  done
+  ok "each pod that is deleted comes back with a claim of its own"
+
+  cp -r $chart "$tmp/next"
+  sed -i -E 's/^(version|appVersion): .*/\1: 99.0.0/' "$tmp/next/Chart.yaml"
+  helm upgrade gemmd "$tmp/next" --reset-values -f "$tmp/tokens.yaml" --set replicas=2 >/dev/null
+  ok "a later version of the chart needs no such step"
+  helm uninstall gemmd >/dev/null
+  await "$log" eval '! kubectl get pod gemmd-0'
+  kubectl get pvc data-gemmd-{0,1} -o json | jq -e 'all(.items[].metadata; .deletionTimestamp == null and
+    .ownerReferences == null)' >/dev/null || fail "uninstalling deletes the claims"
+  ok "the claims outlast the release"
 }
 
 check_compose() {
@@ -211,14 +289,18 @@ check_compose() {
   SECRETS_GID=1000 docker-compose -f deploy/compose.yaml config --format json |
     jq -e '.services.gemmd.deploy.resources.reservations.devices[0].capabilities == ["gpu"]' >/dev/null ||
     fail "the Compose file is wrong, or reserves no GPU"
+  SECRETS_GID=1000 docker-compose -f deploy/compose.yaml config --format json |
+    jq -e --arg target "$(sed -n 's/^VOLUME //p' deploy/Dockerfile)" '.volumes.data.name == "gemmd_data" and
+      (.services.gemmd.volumes[0] | .source == "data" and .target == $target)' >/dev/null ||
+    fail "the Compose file has no named volume where the image keeps its data"
   sed s/stop_grace_period/misspelt/ deploy/compose.yaml >"$tmp/compose.yaml"
   SECRETS_GID=1000 refused 1 misspelt docker-compose -f "$tmp/compose.yaml" config
-  ok "docker-compose takes the file, and refuses a misspelt one"
+  ok "docker-compose takes the file, with its GPU and volume, and refuses a misspelt one"
 }
 
 # systemd-analyze exits with 0 after most complaints, so any output counts as a failure.
 verify_unit() {
-  sed -e "s|^ExecStart=gemmd|ExecStart=$(realpath "$bin/gemmd")|" -e "$1" deploy/gemmd.service >"$tmp/gemmd.service"
+  sed "$1" deploy/gemmd.service >"$tmp/gemmd.service"
   local said
   if ! said=$(systemd-analyze verify --recursive-errors=no "$tmp/gemmd.service" 2>&1) || [[ -n $said ]]; then
     echo "$said" >&2
@@ -229,7 +311,7 @@ verify_unit() {
 check_systemd() {
   need systemd-analyze systemd
   address=unix:$tmp/gemmd.sock
-  start_gemmd --config deploy/gemmd.conf
+  start_gemmd --config deploy/gemmd.conf --data-dir "$tmp/data"
   multiply
   [[ $(stat -c %a "$tmp/gemmd.sock") == 660 ]] || fail "gemmd has not taken its socket's mode from the file"
   ok "gemmd takes the unit's configuration"
@@ -263,10 +345,10 @@ check_grpcurl() {
   ok "the README's grpcurl example gives 11"
 }
 
-(($# > 0)) || set -- helm probes kubernetes compose systemd metrics grpcurl
+(($# > 0)) || set -- helm probes kubernetes upgrade compose systemd metrics grpcurl
 for part in "$@"; do
   if ! declare -F "check_$part" >/dev/null; then
-    echo "check-deploy.sh: $part is not helm, probes, kubernetes, compose, systemd, metrics or grpcurl" >&2
+    echo "check-deploy.sh: $part is not helm, probes, kubernetes, upgrade, compose, systemd, metrics or grpcurl" >&2
     exit 2
   fi
 done

@@ -61,22 +61,31 @@ setting() { "${buildah[@]}" inspect --type image localhost/gemmd | jq -r ".Docke
 
 inside() { "${buildah[@]}" run "${overrides[@]}" $container -- "$@"; }
 
+# volume NAME: prints the volume's folder. As in Docker, a new one is a copy of the mount point.
+volume() {
+  mkdir -p "$tmp/volumes"
+  [[ -d $tmp/volumes/$1 ]] || cp -a "$rootfs$mount_point" "$tmp/volumes/$1"
+  echo "$tmp/volumes/$1"
+}
+
 # Stands in for `docker run`, and replaces the shell that calls it. It passes no GPU, and the
 # container has the caller's network. buildah has no --group-add, so that group is the primary one.
 docker() {
   [[ $1 == run ]] || fail "docker $1 is not imitated"
   shift
-  local options=("${overrides[@]}")
+  local options=("${overrides[@]}") name=anonymous-$BASHPID
   while [[ $1 == -* ]]; do
     case $1 in
       --gpus | -p) ;;
-      -v | --user) options+=("$1" "$2") ;;
+      -v) if [[ $2 == [!/]*:"$mount_point" ]]; then name=${2%%:*}; else options+=("$1" "$2"); fi ;;
+      --user) options+=("$1" "$2") ;;
       --group-add) options+=(--user "$uid:$2") ;;
       *) fail "docker run $1 is not imitated" ;;
     esac
     shift 2
   done
   [[ $1 == gemmd ]] || fail "$1 is not the image"
+  options+=(-v "$(volume "$name"):$mount_point")
   exec "${isolated[@]}" "${buildah[@]}" run "${options[@]}" $container -- "$(setting 'Entrypoint[]')" "${@:2}"
 }
 
@@ -114,6 +123,17 @@ multiplies() {
   [[ $product =~ ^[^0-9]*17[^0-9]+39[^0-9]*$ ]] || fail "the product is $product"
 }
 
+# keeps_name COMMANDS CLIENT...: a name that is stored in one container must be in the next.
+keeps_name() {
+  rm -rf "$tmp/volumes"
+  serve "$1"
+  "${@:2}" put "[1 2; 3 4]" @kept >/dev/null
+  stop
+  serve "$1"
+  [[ $("${@:2}" multiply @kept "[5; 6]" | xargs) == "17 39" ]] || fail "the name is lost after: $1"
+  stop
+}
+
 check_contents() {
   local bytes loaded
   bytes=$(du -sb "$rootfs/" | cut -f 1)
@@ -128,8 +148,8 @@ check_contents() {
   grep -qxF /opt/gemmd/lib/libcublasLt.so.13: <<<"$loaded" || fail "cuBLAS is missing"
   grep -qxF /opt/gemmd/lib/libcusolver.so.12: <<<"$loaded" || fail "cuSOLVER is missing"
   grep -q cublasLtMatmul "$rootfs/opt/gemmd/bin/gemmd" || fail "gemmd is built without CUDA"
-  ls "$rootfs"/opt/gemmd/licenses/{libcublas-13.3.0.5-*,libcusolver-12.*,libgrpc-1.83.*}/* >/dev/null
-  ok "no library is missing, and it has cuBLAS 13.3.0.5, cuSOLVER and gRPC 1.83 with their licences"
+  ls "$rootfs"/opt/gemmd/licenses/{libcublas-13.3.0.5-*,libcusolver-12.*,libgrpc-1.83.*,libsqlite-*,libzlib-*}/* >/dev/null
+  ok "no library is missing, and it has cuBLAS 13.3.0.5, cuSOLVER, gRPC 1.83, SQLite and zlib with their licences"
 
   ! find "$rootfs/" -regextype posix-extended -not -type d -regex \
     '.*(/|-linux-gnu-)(cc|cc1|cc1plus|gcc|[gc]\+\+|clang|nvcc|ptxas|cmake|micromamba)' -executable |
@@ -144,6 +164,8 @@ check() {
   rootfs=$cache/rootfs
   [[ -d $rootfs ]] || fail "there is no image: run the part \"build\""
   uid=$(setting User | cut -d : -f 1)
+  mount_point=$(setting 'Volumes | keys[]')
+  [[ $(stat -c %a "$rootfs$mount_point") == 1777 ]] || fail "not every user can write to the volume"
   local address secure insecure
   address=127.0.0.1:$(free_port)
   overrides=(-e GEMMD_BACKEND=cpu -e "GEMMD_LISTEN=$address" -e "GEMMD_METRICS=127.0.0.1:$(free_port)")
@@ -177,6 +199,23 @@ check() {
   ! inside "$(setting 'Healthcheck.Test[1]')" 2>/dev/null || fail "it is healthy with no daemon"
   ok "on the CPU both serve, pass the health check, and exit with 0 on SIGTERM"
 
+  keeps_name "$secure" "${remote[@]}" --token-file "$tmp/work/secrets/tokens"
+  keeps_name "$insecure" "$client" --server "$address"
+  keeps_name "${insecure/docker run/docker run --user 12345:12345}" "$client" --server "$address"
+  [[ $(stat -c %u:%a "$tmp"/volumes/*/data) == 12345:700 ]] || fail "the data folder is not that user's alone"
+  ok "with both a name outlasts its container, and so it does under --user"
+
+  serve "docker run --user 12345:12345 gemmd --insecure"
+  "$client" --server "$address" put "[1]" @kept >/dev/null
+  stop
+  ok "it stores a name on an anonymous volume"
+
+  # As after `docker exec`, where GEMMD_DATA_DIR names a folder that is in use.
+  serve "docker run -v busy:$mount_point gemmd --insecure"
+  multiplies "${buildah[@]}" run "${overrides[@]}" -v "$(volume busy):$mount_point" $container -- gemm-client
+  stop
+  ok "its gemm-client starts a daemon of its own beside one that has the volume"
+
   # The tests cover client certificates with Debian's gRPC alone, and that API has changed since.
   # The one certificate is the server's, the client's and the authority's.
   serve "${secure/--tokens \/secrets\/tokens/--tls-client-ca /secrets/tls.crt}"
@@ -187,17 +226,19 @@ check() {
 
   local server caller
   server=$(example docs/deploy.md "openssl req") caller=$(example docs/deploy.md GEMM_TOKEN_FILE)
+  keeps_name "${server//gpu.example.com/localhost}" "${remote[@]}" --token-file "$tmp/work/secrets/tokens"
   serve "${server//gpu.example.com/localhost}"
   caller=${caller//gpu.example.com:50051/localhost:${address##*:}}
   (cd "$tmp/work/secrets" && PATH=${client%/*}:$PATH bash -euc "$caller") >"$tmp/product"
   grep -qw 39 "$tmp/product" || fail "the product is $(<"$tmp/product")"
   stop
   server=$(example docs/deploy.md "unix:/run/gemmd") caller=$(example docs/deploy.md "unix:\$PWD")
+  keeps_name "$server" "$client" --server "unix:$tmp/work/run/gemmd.sock"
   serve "$server"
   (cd "$tmp/work" && PATH=${client%/*}:$PATH bash -euc "$caller") &>"$tmp/product"
   grep -q shared-memory "$tmp/product" || fail "no shared memory: $(<"$tmp/product")"
   stop
-  ok "the manual's first product works, and so does shared memory through a mounted folder"
+  ok "the manual's first product works, and so does shared memory through a mounted folder; both keep names"
 }
 
 (($# > 0)) || set -- build check

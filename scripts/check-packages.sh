@@ -14,7 +14,7 @@ repository=$PWD
 source scripts/check-support.sh
 
 export PYTHON=/usr/bin/python3 XDG_RUNTIME_DIR=$tmp PIP_DISABLE_PIP_VERSION_CHECK=1
-unset GEMM_SERVER
+unset GEMM_SERVER "${!GEMMD_@}"
 root=$tmp/root
 in_python='import gemm_client; print(*gemm_client.Client().matmul([[1, 2], [3, 4]], [5, 6]))'
 
@@ -48,6 +48,8 @@ check_wheel() {
   quietly build/wheel-venv/bin/pip download --dest "$root/wheels" dist/gemm_client-*.whl
   inside python3 -m venv /venv
   quietly inside /venv/bin/pip install --no-index --find-links /wheels gemm-client
+  # Python has brought the system's, so the product alone would not show that it is missing.
+  compgen -G "$root/venv/lib/*/site-packages/gemm_client.libs/libsqlite3*" >/dev/null || fail "the wheel lacks SQLite"
   expect "the wheel, with its own daemon" inside /venv/bin/python -c "$in_python"
 
   # The wheel has its own gRPC and Protobuf, and the preload the system's.
@@ -80,10 +82,14 @@ check_deb() {
     'import numpy; print(*map(int, numpy.linalg.solve(2 * numpy.eye(2), [34, 78])))' 2>"$tmp/log"
   grep -q '^dgesv 1 sent' "$tmp/log" || fail "$(<"$tmp/log")"
   dpkg-deb --field dist/gemmd_*.deb Recommends | grep -q libcusolver || fail "it does not bring cuSOLVER"
+  local package
+  for package in libsqlite3-0 zlib1g; do
+    dpkg-deb --field dist/gemmd_*.deb Depends | grep -qw $package || fail "it does not depend on $package"
+  done
 
   inside id gemmd >/dev/null
   inside test -f /etc/gemmd/gemmd.conf -a -f /usr/lib/systemd/system/gemmd.service
-  inside install -d -o gemmd /run/gemmd
+  inside install -d -o gemmd /run/gemmd /var/lib/gemmd
   local socket=unix:/run/gemmd/gemmd.sock
   "${enter[@]}" setpriv --reuid gemmd --regid gemmd --clear-groups gemmd --backend cpu \
     --config /etc/gemmd/gemmd.conf --metrics "127.0.0.1:$(free_port)" &>"$tmp/gemmd.log" &
@@ -109,6 +115,8 @@ unit_is() { [[ $(unit "$1") == "$2" ]]; }
 configure_unit() { sed -i "s/^backend = .*/backend = $1/" "$root/etc/gemmd/gemmd.conf"; }
 as_member() { booted setpriv --reuid nobody --regid nogroup --groups gemmd "$@"; }
 serves_anew() { ! unit_is MainPID "$1" && as_member gemm-client health; }
+restart_unit() { booted systemctl restart gemmd && await "$tmp/boot.log" as_member gemm-client health; }
+keeps_name() { expect "a name outlasts $1" as_member gemm-client multiply @kept "[5; 6]"; }
 
 check_unit() {
   install_deb
@@ -134,12 +142,32 @@ check_unit() {
   refused 1 "ermission denied" booted setpriv --reuid nobody --regid nogroup --clear-groups gemm-client info
   ok "other users are refused"
 
+  quietly as_member gemm-client put "[1 2; 3 4]" @kept
+  [[ $(booted stat -c %U:%a /var/lib/gemmd) == gemmd:700 ]] || fail "its data folder is not private"
+  restart_unit
+  keeps_name "a restart"
+  booted gemm-client ls --owner "uid:$(booted id -u nobody)" | grep -w kept >/dev/null || fail "root is no admin"
+  ok "root sees another user's names"
+
+  local conf=$root/etc/gemmd/gemmd.conf
+  sed -i '/^data-dir/d' "$conf"
+  restart_unit
+  keeps_name "a change to a configuration with no data-dir"
+  echo "data-dir = /var/lib/gemmd/other" >>"$conf"
+  restart_unit
+  [[ -d $root/var/lib/gemmd/other ]] || fail "the configuration's data-dir is ignored"
+  ok "the configuration can name another folder"
+  sed -i '/^data-dir/d' "$conf"
+  restart_unit
+  booted rm -r /var/lib/gemmd/other
+
   pid=$(unit MainPID)
   booted systemctl kill --signal KILL gemmd
   await "$log" serves_anew "$pid"
   pid=$(unit MainPID)
   quietly booted dpkg --install /gemmd.deb
   await "$log" serves_anew "$pid"
+  keeps_name "a crash and an upgrade"
   booted systemctl stop gemmd
   unit_is Result success || fail "stopping it gave $(unit Result)"
   ok "it restarts after a crash and an upgrade, and stops cleanly"
@@ -154,7 +182,13 @@ check_unit() {
   await "$log" as_member gemm-client health
   quietly booted dpkg --purge gemmd
   unit_is MainPID 0 || fail "purging leaves it running"
+  grep -q 'stay in /var/lib/gemmd' "$tmp/log" || fail "purging does not say what it leaves"
   ok "purging stops it"
+  quietly booted dpkg --install /gemmd.deb
+  configure_unit cpu
+  restart_unit
+  keeps_name "a purge"
+  quietly booted dpkg --purge gemmd
   kill "$container"
   wait "$container"
 }

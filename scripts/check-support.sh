@@ -3,6 +3,8 @@
 # removed, and whatever the shell still runs in the background is stopped.
 
 tmp=$(mktemp -d)
+# A daemon with no --data-dir would otherwise leave a folder in the home.
+export XDG_STATE_HOME=$tmp/state
 
 # The youngest goes first, as it may need an older one in order to end.
 stop_all() {

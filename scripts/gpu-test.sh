@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the tests that need a GPU, and fails if there is none.
 #
-#   scripts/gpu-test.sh [tests] [clients] [huge] [sanitizer] [bench] [unchanged] [nearest] [capped] [soak]
+#   scripts/gpu-test.sh [tests] [clients] [huge] [sanitizer] [bench] [unchanged] [nearest] [storage] [capped] [soak]
 #   (default: all)
 #
 # tests      the product tests, in the engine and through a real gemmd
@@ -11,6 +11,7 @@
 # bench      gemmd against its peers; the figures go to GEMM_BENCH_OUT, or build/compare.json
 # unchanged  ordinary programs with and without the drop-in BLAS
 # nearest    similarity search against PyTorch
+# storage    the speed of the data folder
 # capped     a product larger than the device's budget, and urgent products beside it
 # soak       64 clients for two minutes
 #
@@ -57,13 +58,14 @@ run() {
     bench) mkdir -p build && bench/compare.py --out "${GEMM_BENCH_OUT:-build/compare.json}" ;;
     unchanged) bench/unchanged.py ;;
     nearest) bench/nearest.py ;;
+    storage) bench/storage.py ;;
     capped) GEMMD_BACKEND=cuda "$bin/capped_bench" ;;
     soak) "$bin/soak" --seconds 120 -- --backend cuda ;;
-    *) echo "gpu-test.sh: $1 is not tests, clients, huge, sanitizer, bench, unchanged, nearest, capped or soak" >&2 && exit 2 ;;
+    *) echo "gpu-test.sh: $1 is not tests, clients, huge, sanitizer, bench, unchanged, nearest, storage, capped or soak" >&2 && exit 2 ;;
   esac
 }
 
-(($# > 0)) || set -- tests clients huge sanitizer bench unchanged nearest capped soak
+(($# > 0)) || set -- tests clients huge sanitizer bench unchanged nearest storage capped soak
 failed=()
 for part in "$@"; do
   echo "== $part"

@@ -8,10 +8,10 @@ set -euo pipefail
 
 packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev protobuf-compiler
   protobuf-compiler-grpc libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libssl-dev prometheus-cpp-dev)
+  libssl-dev prometheus-cpp-dev libsqlite3-dev zlib1g-dev)
 for group in "$@"; do
   case $group in
-    tests) packages+=(libgtest-dev libgmock-dev libcpp-httplib-dev python3-dev python3-venv openssl
+    tests) packages+=(libgtest-dev libgmock-dev libcpp-httplib-dev python3-dev python3-venv openssl sqlite3
       libblas-test liblapack-test octave octave-dev r-base-core) ;;
     lint) packages+=(git clang-format-19 clang-tidy-22 clang-tools-22 shellcheck python3-venv) ;;
     package) packages+=(git dpkg-dev file python3-dev python3-venv) ;;

@@ -5,12 +5,12 @@ add_library(gemm_core STATIC)
 foreach(folder store engine jobs)
   add_subdirectory(${folder})
 endforeach()
-target_link_libraries(gemm_core PUBLIC gemm_device PRIVATE spdlog::spdlog)
+target_link_libraries(gemm_core PUBLIC gemm_device PRIVATE spdlog::spdlog SQLite::SQLite3 ZLIB::ZLIB)
 
 add_library(gemm_frontend STATIC
   frontend/courier.cc frontend/fingerprint.cc frontend/frontend.cc frontend/holdings.cc
   frontend/intake.cc frontend/job_summary.cc frontend/loan.cc frontend/metrics.cc
-  frontend/rehearsal.cc frontend/resolution.cc)
+  frontend/rehearsal.cc frontend/resolution.cc frontend/saving.cc)
 target_compile_definitions(gemm_frontend PUBLIC GEMM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemm_frontend PUBLIC gemm_core spdlog::spdlog PRIVATE prometheus-cpp::core)
 
@@ -32,7 +32,7 @@ if(gRPC_VERSION VERSION_GREATER_EQUAL 1.66)
   target_compile_definitions(gemm_rpc PRIVATE GEMM_GRPC_HAS_PASSIVE_LISTENER)
 endif()
 
-add_library(gemm_daemon STATIC config_file.cc daemon.cc log.cc monitor.cc options.cc shutdown.cc)
+add_library(gemm_daemon STATIC config_file.cc daemon.cc data_dir.cc log.cc monitor.cc options.cc shutdown.cc)
 target_link_libraries(gemm_daemon PUBLIC gemm_rpc
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 

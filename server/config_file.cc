@@ -24,9 +24,11 @@ CLI::Option& OptionNamed(CLI::App& app, const std::string& key) {
   Refuse("it does not begin with a flag's name; write settings as in 'host-memory = 8GiB'");
 }
 
+bool MayRepeat(const CLI::Option& option) { return option.get_expected_max() > 1; }
+
 // The library has parted the value at commas, or else at spaces.
 std::string ValueOf(const CLI::ConfigItem& item, const CLI::Option& option) {
-  const bool is_list = option.get_type_name() == "LIST" || option.get_type_name() == "ADDR";
+  const bool is_list = option.get_type_name() == "LIST" || MayRepeat(option);
   std::string value;
   for (const std::string& part : item.inputs) {
     if (!value.empty()) value += is_list ? ',' : ' ';
@@ -51,7 +53,7 @@ void Apply(CLI::App& app, const std::string& text) {
     });
   }
   for (const auto& [option, given] : values) {
-    if (given.size() > 1 && option->get_type_name() != "ADDR") {
+    if (given.size() > 1 && !MayRepeat(*option)) {
       Refuse(option->get_name(), " is set twice");
     }
     if (option->count() > 0) continue;

@@ -8,11 +8,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <optional>
 #include <utility>
 
 #include "common/base/text.h"
 #include "common/os/process_limits.h"
+#include "server/data_dir.h"
 #include "server/device/budgets.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/usable_memory.h"
@@ -23,6 +25,7 @@
 #include "server/rpc/grpc_log.h"
 #include "server/rpc/server.h"
 #include "server/shutdown.h"
+#include "server/store/disk/files.h"
 
 namespace gemm {
 namespace {
@@ -48,6 +51,8 @@ StoreOptions ChooseBudgets(const DaemonOptions& options, const Gate& gate, const
       std::min(options.shared_memory.value_or(budgets.host_bytes / 2), budgets.host_bytes);
   budgets.caller_bytes = options.caller_memory.value_or(INT64_MAX);
   budgets.several_callers = gate.AdmitsSeveral(options.listen);
+  budgets.admins = {options.admins.begin(), options.admins.end()};
+  budgets.admins.insert(CallerOfUid(geteuid()));
   for (size_t i = 0; i < backend.devices.size(); ++i) {
     const Device& device = *backend.devices[i];
     spdlog::info("device {}: {}, {} streams, {}", i, device.name(), device.lane_count(),
@@ -127,7 +132,13 @@ void Serve(const DaemonOptions& options, const BackendOpener& open_backend) {
                     {.budgets = ChooseBudgets(options, gate, backend),
                      .max_jobs = options.max_jobs,
                      .result_ttl = options.result_ttl,
-                     .upload_timeout = options.upload_timeout});
+                     .upload_timeout = options.upload_timeout,
+                     .disk = ChooseDisk(options)});
+  if (DiskStore& disk = frontend.disk(); disk.usable()) {
+    spdlog::info("data in {}: {} of {} in use", QuotePath(disk.path()),
+                 FormatSize(disk.info().used_bytes), FormatSize(disk.info().limit_bytes));
+  }
+  if (gate.tls()) frontend.metrics().SetCertificateExpiry(gate.tls()->expiry);
   RpcServer server(listeners, gate, frontend);
   CheckAddressSpaceFor(frontend.Info().host_memory.limit_bytes);
   spdlog::info("gemmd {} on {}, with {} of host memory, for up to {} connections", GEMM_VERSION,
@@ -143,10 +154,31 @@ void Serve(const DaemonOptions& options, const BackendOpener& open_backend) {
   ServeUntilStopped(options, gate, frontend, server);
 }
 
+// It claims no address and no folder, so that it can run beside the daemon that has them.
+void Check(const DaemonOptions& options, const BackendOpener& open_backend) {
+  const Gate gate(options.access);
+  if (options.listen.empty()) Address::Default();
+  for (const Address& address : options.listen) {
+    gate.CheckListening(address);
+    if (!address.is_unix()) continue;
+    const std::filesystem::path folder = std::filesystem::absolute(address.socket).parent_path();
+    CheckFileCall(access(folder.c_str(), W_OK | X_OK) == 0, "make a socket in", folder);
+  }
+  const DiskOptions disk = ChooseDisk(options);
+  if (disk.folder) About("the data folder", [&] { Folder::Check(disk.folder(0)); });
+  const Backend backend =
+      open_backend(options.backend, options.devices, options.streams, options.split_f32);
+  if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
+  ChooseBudgets(options, gate, backend);
+  std::puts(Cat("the configuration is good: gemmd would run on ", backend.name, ", with ",
+                disk.folder ? Cat("its data in ", QuotePath(disk.folder(0))) : "no data folder")
+                .c_str());
+}
+
 int ServeWithLog(const DaemonOptions& options, const BackendOpener& open_backend) {
   const Log log(options.log_level, options.log_format);
   try {
-    Serve(options, open_backend);
+    options.check ? Check(options, open_backend) : Serve(options, open_backend);
     return 0;
   } catch (const std::exception&) {
     if (options.log_format != LogFormat::kJson) throw;

@@ -88,6 +88,18 @@ std::string ParsePath(const std::string& text) {
   return text;
 }
 
+// A certificate's subject has commas of its own.
+std::vector<std::string> ParseCallers(const std::string& text) {
+  if (text.find('=') != std::string::npos) return {text};
+  std::vector<std::string> callers;
+  for (const std::string_view caller : Split(text, ',')) {
+    if (Trim(caller).empty())
+      Refuse("--admin: ", Quote(text), " lacks a caller, such as alice or uid:1000");
+    callers.emplace_back(Trim(caller));
+  }
+  return callers;
+}
+
 // The library takes an empty variable for none, so that ParsePath never sees it.
 void RefuseEmptyPathVariables(const CLI::App& app) {
   for (const CLI::Option* option : app.get_options()) {
@@ -140,6 +152,10 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
   add("--tls-client-ca", "FILE", access.tls_client_ca, ParsePath,
       "Demand client certificates that these authorities have signed");
   add("--tokens", "FILE", access.tokens, ParsePath, "Demand tokens; it has NAME TOKEN lines");
+  std::vector<std::string> admins;
+  app.add_option("--admin", admins, "Who may see and remove what others hold, besides you")
+      ->type_name("CALLER")
+      ->envname(VariableFor("--admin"));
   add("--backend", "NAME", options.backend, ParseBackend, "auto (the default), cuda or cpu");
   add("--devices", "LIST", options.devices, ParseDevices,
       "Such as 0,1, among CUDA_VISIBLE_DEVICES or else in PCI order; default: 0");
@@ -155,6 +171,12 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
       "The part of that which local clients may map; default: half; 0 for none");
   add("--caller-memory", "SIZE", options.caller_memory, ParseBudget,
       "The part of --host-memory that one caller may hold; default: all");
+  add("--data-dir", "DIR|none", options.data_dir, ParsePath,
+      "Where names and results outlast a restart; default: under XDG_STATE_HOME");
+  add("--disk", "SIZE", options.disk, ParseBudget,
+      "For that folder; default: half of what is free, up to 32GiB");
+  add("--caller-disk", "SIZE", options.caller_disk, ParseBudget,
+      "The part of --disk that one caller may hold; default: as of --host-memory");
   add("--max-jobs", "N", options.max_jobs, IntegerBetween(1, 1'000'000),
       "Jobs queued or running; default: 4096");
   add("--result-ttl", "TIME", options.result_ttl, ParseLongerThanZero,
@@ -171,19 +193,22 @@ std::optional<DaemonOptions> ParseDaemonOptions(int argc, const char* const* arg
   std::string config;
   add("--config", "FILE", config, ParsePath, "Settings, as in 'host-memory = 8GiB'")
       ->configurable(false);
+  app.add_flag("--check", options.check, "Test the configuration, and exit")->configurable(false);
   app.footer(
       "Each flag is also a variable, as GEMMD_HOST_MEMORY is for --host-memory.\n"
       "A flag beats its variable, which beats the config file.");
   add("--access-hint", "FILE", access.hint, ParsePath, "")->group("");
-  bool is_private = false;
-  app.add_flag("--private", is_private)->group("");
+  app.add_flag("--private", options.is_private)->group("");
   app.add_option("--parent-pid", options.parent_pid)->group("");
   app.add_option("--ready-fd", options.ready_fd)->group("");
 
   if (!ParseCommandLine(app, argc, argv)) return std::nullopt;
   if (!config.empty()) ApplyConfigFile(app, config);
   for (const std::string& text : listen) options.listen.push_back(Address::Parse(Trim(text)));
-  if (is_private) {  // What the environment says of these is meant for a lasting daemon.
+  for (const std::string& text : admins) {
+    std::ranges::copy(ParseCallers(text), std::back_inserter(options.admins));
+  }
+  if (options.is_private) {  // What the environment says of these is meant for a lasting daemon.
     access = {};
     options.metrics.reset();
   } else {

@@ -24,6 +24,11 @@ struct DaemonOptions {
   std::optional<int64_t> host_memory;
   std::optional<int64_t> shared_memory;
   std::optional<int64_t> caller_memory;
+  std::string data_dir;  ///< Empty for the default, or "none".
+  std::optional<int64_t> disk;
+  std::optional<int64_t> caller_disk;
+  std::vector<std::string> admins;
+  bool check = false;
   int64_t max_jobs = 4096;
   std::chrono::nanoseconds result_ttl = std::chrono::hours(1);
   std::chrono::nanoseconds upload_timeout = std::chrono::minutes(1);
@@ -33,6 +38,7 @@ struct DaemonOptions {
   LogFormat log_format = LogFormat::kText;
 
   // For a program that starts a daemon of its own.
+  bool is_private = false;
   int parent_pid = 0;
   int ready_fd = -1;
 };

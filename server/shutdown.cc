@@ -49,7 +49,12 @@ class Housekeeper {
     }
     if (asked)
       spdlog::info("SIGHUP: read the TLS files and tokens again; other settings need a restart");
+    if (const auto tls = gate_.tls()) frontend_.metrics().SetCertificateExpiry(tls->expiry);
     frontend_.CheckDevices();
+    if (const Time now = steady_clock::now(); now >= next_tidying_) {
+      next_tidying_ = now + SavedJobs::kBetweenTidyings;
+      frontend_.TidyDisk();
+    }
     // gRPC's buffers leave holes in the heap, whose pages malloc would keep for ever.
     if (const Time now = steady_clock::now(); now >= next_trim_) {
       next_trim_ = now + kBetweenTrims;
@@ -61,6 +66,7 @@ class Housekeeper {
   Gate& gate_;
   Frontend& frontend_;
   Time next_reading_;
+  Time next_tidying_;
   Time next_trim_;
 };
 

@@ -10,7 +10,7 @@ endif()
 
 # Objects, because the tests in products/ register themselves in each of two programs.
 add_library(gemm_test_support OBJECT
-  support/reference.cc support/rig.cc support/service_rig.cc
+  support/reference.cc support/rig.cc support/service_rig.cc support/temporary_folder.cc
   support/test_device.cc support/test_matrix.cc support/test_product.cc
   products/known_answers_test.cc products/product_test.cc products/sweep_test.cc)
 target_link_libraries(gemm_test_support PUBLIC gemm_frontend GTest::gmock_main)
@@ -33,7 +33,7 @@ endfunction()
 # All that needs no gRPC, which ThreadSanitizer cannot see into.
 gemm_find_tests(files common fuzz server/device server/engine server/frontend server/jobs server/store)
 gemm_add_tests(core_tests core ${files}
-  products/engine_targets.cc server/engine/plan_checker.cc support/test_search.cc
+  products/engine_targets.cc server/engine/plan_checker.cc support/test_search.cc support/faulty_disk.cc
   fuzz/any_request.cc fuzz/plan_fuzz.cc fuzz/step_checker.cc)
 add_subdirectory(fuzz)
 

@@ -19,7 +19,7 @@ for example in cpp grpc; do
 done
 
 folder=$(mktemp -d)
-export GEMM_SERVER=unix:$folder/socket
+export GEMM_SERVER=unix:$folder/socket XDG_STATE_HOME=$folder
 mkfifo "$folder/ready"
 "$prefix/bin/gemmd" --listen "$GEMM_SERVER" --parent-pid $$ --ready-fd 3 3>"$folder/ready" &
 daemon=$!

@@ -15,12 +15,12 @@ std::string_view AdviceFor(ErrorCode code, std::string_view message) {
   if (has("; it would fit with ")) return "see --trans-a and --trans-b";
   if (has(" is not complex")) return "pass --dtype c128 or c64";
   if (has("; ")) return "";
+  if (code == ErrorCode::kTooLarge && has("the daemon's disk")) return "allow it more";
   switch (code) {
     case ErrorCode::kNotFound: return "gemm-client ls and gemm-client jobs list what there is";
     case ErrorCode::kServerRestarted:
     case ErrorCode::kExpired: return "submit the job again";
-    case ErrorCode::kOverloaded:
-      return "try later, wait longer with --retry-for, or free memory with gemm-client rm";
+    case ErrorCode::kOverloaded: return "try later, or wait longer with --retry-for";
     case ErrorCode::kTooLarge:
       return "take it in slices, such as F.npy[:1000], or allow it more memory";
     case ErrorCode::kDeadlineExceeded:

@@ -37,6 +37,7 @@ struct Arguments {
   bool shared = false;
   bool append = false;
   std::vector<std::string> to_remove;
+  std::string owner;  ///< Whose things an admin lists.
   BenchOptions bench;
   std::vector<std::string> program;      ///< For run, with its arguments.
   std::vector<std::string> environment;  ///< As it was when this program started.
@@ -49,7 +50,7 @@ using Command = ExitStatus (*)(const Arguments&);
 /// The gemmd beside this program, which was built with it; else the one on the PATH.
 std::string DaemonProgram();
 
-/// With a private daemon to fall back on, unless an operand or a result is stored.
+/// With a private daemon to fall back on.
 Client ClientFor(const Arguments& arguments);
 
 ExitStatus RunMultiply(const Arguments& arguments);
@@ -69,6 +70,7 @@ ExitStatus RunRm(const Arguments& arguments);
 /// Gives the program's own status.
 ExitStatus RunProgram(const Arguments& arguments);
 
+ExitStatus RunCallers(const Arguments& arguments);
 ExitStatus RunInfo(const Arguments& arguments);
 ExitStatus RunHealth(const Arguments& arguments);
 ExitStatus RunBench(const Arguments& arguments);

@@ -208,7 +208,10 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
 
   AddJob(add("status", RunStatus, "Show a job's state and timings"), arguments);
   AddJob(add("cancel", RunCancel, "Cancel a job, and print its final state"), arguments);
-  add("jobs", RunJobs, "List your jobs");
+  const auto add_owner = [&](CLI::App& list) {
+    Add(list, "--owner", "CALLER", arguments.owner, NotEmpty, "Another caller's, for an admin");
+  };
+  add_owner(add("jobs", RunJobs, "List your jobs"));
 
   CLI::App& put = add("put", RunPut, "Store a matrix under a name");
   Add(put, "A", "OPERAND", arguments.operands[kA], AsIs, "The matrix")->required();
@@ -224,15 +227,18 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
       ->required();
   AddOutput(get, arguments);
 
-  add("ls", RunLs, "List your stored matrices");
+  add_owner(add("ls", RunLs, "List your stored matrices"));
   CLI::App& rm = add("rm", RunRm, "Delete stored matrices, or the results of jobs");
-  rm.add_option("NAME", arguments.to_remove, "@NAME or job:ID")->type_name("")->required();
+  rm.add_option("NAME", arguments.to_remove, "@NAME or job:ID; for an admin, @OWNER/NAME too")
+      ->type_name("")
+      ->required();
 
   CLI::App& run =
       add("run", RunProgram, "Run a program with its BLAS and LAPACK calls sent to gemmd");
   run.add_option("PROGRAM", arguments.program, "The program and its arguments, after any options")
       ->type_name("");
 
+  add("callers", RunCallers, "Show who holds memory, disk and jobs, if you are an admin");
   add("info", RunInfo, "Show the daemon's devices, memory and limits");
   add("health", RunHealth, "Exit with 0 if the daemon is serving");
 

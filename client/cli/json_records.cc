@@ -55,7 +55,23 @@ Json Fields(const MatrixInfo& matrix) {
           {"ready", matrix.ready},
           {"on_host", matrix.on_host},
           {"devices", matrix.devices},
-          {"shared", matrix.shared}};
+          {"shared", matrix.shared},
+          {"on_disk", matrix.on_disk}};
+}
+
+Json Fields(const CallerUsage& usage) {
+  return {{"caller", usage.caller},
+          {"memory_bytes", usage.memory_bytes},
+          {"disk_bytes", usage.disk_bytes},
+          {"jobs", usage.jobs},
+          {"device_seconds", SecondsOf(usage.device_time)}};
+}
+
+Json Fields(const DiskInfo& disk) {
+  if (!disk.enabled) return {};
+  return {{"limit_bytes", disk.limit_bytes},
+          {"used_bytes", disk.used_bytes},
+          {"failure", disk.failure.empty() ? Json() : Json(disk.failure)}};
 }
 
 Json Fields(const MemoryInfo& memory) {
@@ -131,6 +147,10 @@ std::string ToJson(const std::vector<MatrixInfo>& matrices) {
   return Dump({{"matrices", List(matrices)}});
 }
 
+std::string ToJson(const std::vector<CallerUsage>& callers) {
+  return Dump({{"callers", List(callers)}});
+}
+
 std::string ToJson(const ServerInfo& info) {
   return Dump({{"version", info.version},
                {"boot_id", info.boot_id},
@@ -143,7 +163,8 @@ std::string ToJson(const ServerInfo& info) {
                {"max_inline_bytes", info.max_inline_bytes},
                {"shared_memory", Fields(info.shared_memory)},
                {"caller", info.caller},
-               {"address", info.address}});
+               {"address", info.address},
+               {"disk", Fields(info.disk)}});
 }
 
 std::string ToJson(const BenchRecord& bench) {

@@ -57,6 +57,8 @@ gemm-client get @w -o w.safetensors)"},
 gemm-client ls)"},
     {"rm", "Free a matrix, and the result of a job", R"(
 gemm-client rm @half "job:$id")"},
+    {"callers", "Find out who has filled the daemon", R"(
+gemm-client callers)"},
     {"info", "See whether products run on a GPU", R"(
 gemm-client info)"},
     {"health", "Wait for a daemon in a script", R"(

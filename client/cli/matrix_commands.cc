@@ -78,7 +78,7 @@ bool Remove(const Client& client, const std::string& text) {
 }  // namespace
 
 ExitStatus RunPut(const Arguments& arguments) {
-  const Client client(arguments.client);
+  const Client client = ClientFor(arguments);
   if (arguments.append) return AppendRows(client, arguments);
   const std::string& text = *arguments.operands[kA];
   Loaded loaded = Load(client, arguments);
@@ -100,7 +100,7 @@ ExitStatus RunPut(const Arguments& arguments) {
 ExitStatus RunGet(const Arguments& arguments) {
   const std::string& text = *arguments.operands[kA];
   if (!IsJob(text)) ParseQualifiedName(SlicedText::Of(text).source);
-  const Client client(arguments.client);
+  const Client client = ClientFor(arguments);
   const Selection selection = SelectStored(client, text);
   const ViewSpec& spec = selection.matrix.spec();
   ResultWriter writer(client, arguments.output, spec, selection.extents);
@@ -114,7 +114,7 @@ ExitStatus RunGet(const Arguments& arguments) {
 }
 
 ExitStatus RunLs(const Arguments& arguments) {
-  Print(arguments, AllPages(Client(arguments.client), &Client::ListMatrices));
+  Print(arguments, AllPages(ClientFor(arguments), arguments.owner, &Client::ListMatrices));
   return kSuccess;
 }
 
@@ -123,7 +123,7 @@ ExitStatus RunRm(const Arguments& arguments) {
     if (!IsStored(text)) Refuse(Quote(text), " is not @NAME or job:ID");
     IsName(text) ? ParseQualifiedName(text) : ParseJobId(text);
   }
-  const Client client(arguments.client);
+  const Client client = ClientFor(arguments);
   RemovalRecord removal;
   for (const std::string& text : arguments.to_remove) {
     const bool removed = Remove(client, text);

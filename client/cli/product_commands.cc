@@ -67,15 +67,18 @@ Matrix FetchToVerify(const Client& client, const StoredMatrix& result) {
 
 }  // namespace
 
-// A private daemon would have no stored operand, and would take a stored result with it.
 Client ClientFor(const Arguments& arguments) {
-  const auto is_stored = [](const auto& text) { return text && IsStored(*text); };
   ClientOptions options = arguments.client;
-  if (arguments.output.name.empty() && (!arguments.scores || arguments.scores->name.empty()) &&
-      std::ranges::none_of(arguments.operands, is_stored)) {
-    options.private_daemon = DaemonProgram();
-  }
-  return Client(options);
+  options.private_daemon = DaemonProgram();
+  const Client client(options);
+  const auto is_stored = [](const auto& text) { return text && IsStored(*text); };
+  const bool stores = !arguments.output.name.empty() ||
+                      std::ranges::any_of(arguments.operands, is_stored) ||
+                      (arguments.scores && !arguments.scores->name.empty()) ||
+                      std::ranges::all_of(arguments.operands, std::logical_not());
+  // One without a data folder has no stored operand, and would take a stored result with it.
+  const bool forgets = stores && client.PrivateAddress() && !client.Info().disk.enabled;
+  return forgets ? Client(arguments.client) : client;
 }
 
 ExitStatus RunMultiply(const Arguments& arguments) {
@@ -117,9 +120,10 @@ ExitStatus RunSubmit(const Arguments& arguments) {
   const Client client(arguments.client);
   Request request(client, arguments);
   request.options.array_shape = request.extents;
+  request.options.durable = true;
   const Job job = WithProgress(
       "sending", [&] { return client.Submit(request.a(), request.b(), request.options); }, &client);
-  const std::string& id = job.id();  // Asking for it keeps the result when the handle goes.
+  const std::string& id = job.id();
   if (!arguments.json) StandardOutput().Write(EscapeWhole(id) + "\n");
   std::optional<Verification> verification;
   if (arguments.verify) {

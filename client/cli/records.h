@@ -52,6 +52,7 @@ std::string ToJson(const Error& error);
 std::string ToJson(const JobStatus& job, const std::optional<Verification>& verification = {});
 std::string ToJson(const std::vector<JobStatus>& jobs);
 std::string ToJson(const std::vector<MatrixInfo>& matrices);
+std::string ToJson(const std::vector<CallerUsage>& callers);
 std::string ToJson(const ServerInfo& info);
 std::string ToJson(const BenchRecord& bench);
 
@@ -60,6 +61,7 @@ std::string Describe(const HealthRecord& health);
 std::string Describe(const JobStatus& job);
 std::string Describe(const std::vector<JobStatus>& jobs);
 std::string Describe(const std::vector<MatrixInfo>& matrices);
+std::string Describe(const std::vector<CallerUsage>& callers);
 std::string Describe(const ServerInfo& info);
 std::string Describe(const BenchRecord& bench);
 

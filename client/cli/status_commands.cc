@@ -4,6 +4,11 @@
 
 namespace gemm {
 
+ExitStatus RunCallers(const Arguments& arguments) {
+  Print(arguments, Client(arguments.client).ListCallers());
+  return kSuccess;
+}
+
 ExitStatus RunInfo(const Arguments& arguments) {
   Print(arguments, Client(arguments.client).Info());
   return kSuccess;

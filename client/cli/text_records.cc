@@ -45,6 +45,7 @@ std::string HeldText(const JobStatus& job) {
 std::string PlaceText(const MatrixInfo& matrix) {
   if (!matrix.ready) return "pending";
   std::string text = matrix.on_host ? "host" : "";
+  if (matrix.on_disk) text = "disk";
   for (const int device : matrix.devices) text += Cat(text.empty() ? "" : ", ", "device ", device);
   return text.empty() ? "-" : text;
 }
@@ -56,6 +57,12 @@ std::string UsageText(const MemoryInfo& memory) {
 std::string UsageText(const SharedMemoryInfo& memory) {
   return Cat(UsageText(MemoryInfo{memory.limit_bytes, memory.used_bytes}), "; ", memory.refusals,
              memory.refusals == 1 ? " refusal" : " refusals");
+}
+
+std::string UsageText(const DiskInfo& disk) {
+  if (!disk.enabled) return "none; names go when the daemon stops";
+  if (!disk.failure.empty()) return "unusable: " + disk.failure;
+  return UsageText(MemoryInfo{disk.limit_bytes, disk.used_bytes});
 }
 
 std::string BenchTable(const BenchRecord& bench) {
@@ -130,6 +137,15 @@ std::string Describe(const std::vector<MatrixInfo>& matrices) {
   return Align(std::move(rows));
 }
 
+std::string Describe(const std::vector<CallerUsage>& callers) {
+  std::vector<Row> rows = {{"CALLER", "MEMORY", "DISK", "JOBS", "DEVICE TIME"}};
+  for (const CallerUsage& one : callers) {
+    rows.push_back({one.caller, FormatSize(one.memory_bytes), FormatSize(one.disk_bytes),
+                    Cat(one.jobs), FormatDuration(one.device_time)});
+  }
+  return Align(std::move(rows));
+}
+
 std::string Describe(const ServerInfo& info) {
   std::vector<Row> rows = {{"address", info.address},
                            {"caller", info.caller},
@@ -142,6 +158,7 @@ std::string Describe(const ServerInfo& info) {
   }
   rows.push_back({"host memory", UsageText(info.host_memory)});
   rows.push_back({"shared memory", UsageText(info.shared_memory)});
+  rows.push_back({"disk", UsageText(info.disk)});
   rows.push_back({"jobs", Cat(info.jobs, " of ", info.max_jobs)});
   return Align(std::move(rows));
 }

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -82,6 +83,17 @@ std::chrono::nanoseconds ParseDuration(std::string_view text);
 
 /// The exception being handled, as an Error. Call it only inside a catch block.
 Error CurrentError();
+
+/// What `body` throws, if anything.
+template <class Body>
+std::optional<Error> FailureOf(const Body& body) {
+  try {
+    body();
+    return std::nullopt;
+  } catch (const std::exception&) {
+    return CurrentError();
+  }
+}
 
 /// 2 for a wrong call or wrong input, and otherwise 1.
 int ExitStatusOf(const Error& error);

@@ -75,6 +75,7 @@ std::string_view ReasonOf(ErrorCode code) {
     case ErrorCode::kOutputUsedUp: return "output_used_up";
     case ErrorCode::kUnauthenticated: return "unauthenticated";
     case ErrorCode::kNumerical: return "numerical";
+    case ErrorCode::kPermissionDenied: return "permission_denied";
     case ErrorCode::kInternal: break;
   }
   return "internal";

@@ -28,7 +28,13 @@ done < <(sort -u <<<"$libraries")
 
 while read -r record; do
   package=$(basename "$record" .json)
-  cp -r "/opt/licenses/$package" "$out/licenses"
+  if [[ $package == libsqlite-* && ! -d /opt/licenses/$package ]]; then
+    # Its package has no licence file.
+    mkdir "$out/licenses/$package"
+    echo "SQLite is in the public domain: https://sqlite.org/copyright.html" >"$out/licenses/$package/NOTICE"
+  else
+    cp -r "/opt/licenses/$package" "$out/licenses"
+  fi
 done < <(sort -u <<<"$records")
 
 "$STRIP" --strip-debug "$out"/bin/* "$out"/lib/lib{stdc++,gcc_s,gfortran}.so.*

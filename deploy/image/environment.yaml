@@ -21,8 +21,10 @@ dependencies:
   - fmt
   - libgrpc=1.83
   - libprotobuf
+  - libsqlite
   - nlohmann_json
   - openblas
   - openssl
   - prometheus-cpp
   - spdlog>=1.15 # Old builds accept any fmt, and do not compile with a current one.
+  - zlib

@@ -525,14 +525,15 @@ v1::CreateMatrixRequest::Matrix ToProto(const NewMatrix& matrix) {
   *message.mutable_view() = ToProto(matrix.view);
   message.set_single_use(matrix.single_use);
   message.set_shared(matrix.shared);
+  message.set_durable(matrix.durable);
   message.set_name(matrix.name);
   SetArrayShape(message, matrix.array_shape);
   return message;
 }
 
 NewMatrix FromProto(const v1::CreateMatrixRequest::Matrix& matrix, std::string_view name) {
-  return {FromProto(matrix.view(), name), matrix.single_use(), matrix.name(), ArrayShapeOf(matrix),
-          matrix.shared()};
+  return {FromProto(matrix.view(), name), matrix.single_use(), matrix.name(),
+          ArrayShapeOf(matrix),           matrix.shared(),     matrix.durable()};
 }
 
 v1::Job ToProto(const JobStatus& job) {
@@ -572,6 +573,7 @@ v1::MatrixInfo ToProto(const MatrixInfo& matrix) {
   message.set_bytes(matrix.bytes);
   message.set_ready(matrix.ready);
   message.set_on_host(matrix.on_host);
+  message.set_on_disk(matrix.on_disk);
   message.set_shared(matrix.shared);
   message.mutable_devices()->Assign(matrix.devices.begin(), matrix.devices.end());
   return message;
@@ -585,7 +587,23 @@ MatrixInfo FromProto(const v1::MatrixInfo& matrix) {
           .ready = matrix.ready(),
           .on_host = matrix.on_host(),
           .devices = {matrix.devices().begin(), matrix.devices().end()},
-          .shared = matrix.shared()};
+          .shared = matrix.shared(),
+          .on_disk = matrix.on_disk()};
+}
+
+v1::CallerUsage ToProto(const CallerUsage& usage) {
+  v1::CallerUsage message;
+  message.set_caller(usage.caller);
+  message.set_memory_bytes(usage.memory_bytes);
+  message.set_disk_bytes(usage.disk_bytes);
+  message.set_jobs(usage.jobs);
+  message.set_device_ns(usage.device_time.count());
+  return message;
+}
+
+CallerUsage FromProto(const v1::CallerUsage& usage) {
+  return {usage.caller(), usage.memory_bytes(), usage.disk_bytes(), usage.jobs(),
+          std::chrono::nanoseconds(usage.device_ns())};
 }
 
 v1::GetMatrixResponse ToProto(const FoundMatrix& found) {
@@ -635,6 +653,11 @@ v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
   shared.set_limit_bytes(info.shared_memory.limit_bytes);
   shared.set_used_bytes(info.shared_memory.used_bytes);
   shared.set_refusals(info.shared_memory.refusals);
+  if (info.disk.enabled) {
+    message.mutable_disk()->set_limit_bytes(info.disk.limit_bytes);
+    message.mutable_disk()->set_used_bytes(info.disk.used_bytes);
+    message.mutable_disk()->set_failure(info.disk.failure);
+  }
   return message;
 }
 
@@ -650,6 +673,8 @@ ServerInfo FromProto(const v1::GetServerInfoResponse& info) {
                     .max_inline_bytes = info.max_inline_bytes(),
                     .caller = info.caller()};
   result.stopping = info.stopping();
+  result.disk = {info.has_disk(), info.disk().limit_bytes(), info.disk().used_bytes(),
+                 info.disk().failure()};
   const auto& shared = info.shared_memory();
   result.shared_memory = {shared.limit_bytes(), shared.used_bytes(), shared.refusals()};
   for (const auto& device : info.devices()) {

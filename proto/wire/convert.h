@@ -46,6 +46,9 @@ JobStatus FromProto(const v1::Job& job);
 v1::MatrixInfo ToProto(const MatrixInfo& matrix);
 MatrixInfo FromProto(const v1::MatrixInfo& matrix);
 
+v1::CallerUsage ToProto(const CallerUsage& usage);
+CallerUsage FromProto(const v1::CallerUsage& usage);
+
 v1::GetMatrixResponse ToProto(const FoundMatrix& found);
 FoundMatrix FromProto(const v1::GetMatrixResponse& found);
 

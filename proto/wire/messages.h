@@ -119,6 +119,7 @@ struct NewMatrix {
   std::string name{};
   ArrayShape array_shape{};
   bool shared = false;
+  bool durable = false;
 };
 
 /// With a retry id after it, the id that releases that submission in DeleteMatrix.
@@ -129,6 +130,7 @@ struct Submission {
   std::string request_id{};
   std::string retry_id{};
   bool ends_with_session = false;
+  bool durable = false;
 };
 
 /// The answer to HoldJob.

@@ -6,6 +6,8 @@
 #include <openssl/ssl.h>
 #include <openssl/x509.h>
 
+#include <algorithm>
+#include <ctime>
 #include <memory>
 #include <vector>
 
@@ -77,6 +79,17 @@ void CheckHasBegun(std::string_view certificates) {
   if (X509_cmp_current_time(X509_get0_notBefore(ReadCertificates(certificates).at(0).get())) > 0) {
     Refuse("the certificate is not valid yet");
   }
+}
+
+std::chrono::system_clock::time_point ExpiryOf(std::string_view certificates) {
+  using std::chrono::system_clock;
+  std::time_t first = system_clock::to_time_t(system_clock::time_point::max());
+  for (const Owned<X509>& certificate : ReadCertificates(certificates)) {
+    std::tm end{};
+    if (ASN1_TIME_to_tm(X509_get0_notAfter(certificate.get()), &end) != 1) continue;
+    first = std::min(first, timegm(&end));
+  }
+  return system_clock::from_time_t(first);
 }
 
 }  // namespace gemm::wire

@@ -1,6 +1,7 @@
 // Checks of certificates and keys, since gRPC answers a wrong one with no more than a failure.
 #pragma once
 
+#include <chrono>
 #include <string_view>
 
 namespace gemm::wire {
@@ -14,5 +15,8 @@ void CheckIdentity(std::string_view certificates, std::string_view key);
 
 /// Refuses unless the first certificate's time has begun.
 void CheckHasBegun(std::string_view certificates);
+
+/// Of the one that expires first.
+std::chrono::system_clock::time_point ExpiryOf(std::string_view certificates);
 
 }  // namespace gemm::wire

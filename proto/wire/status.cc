@@ -23,7 +23,7 @@ struct Translation {
 };
 
 // A status without a known reason takes the first row that has it.
-constexpr std::array<Translation, 17> kTranslations = {{
+constexpr std::array<Translation, 18> kTranslations = {{
     {ErrorCode::kInternal, v1::REASON_INTERNAL, grpc::INTERNAL},
     {ErrorCode::kInvalidArgument, v1::REASON_INVALID_ARGUMENT, grpc::INVALID_ARGUMENT},
     {ErrorCode::kNotFound, v1::REASON_NOT_FOUND, grpc::NOT_FOUND},
@@ -41,6 +41,7 @@ constexpr std::array<Translation, 17> kTranslations = {{
     {ErrorCode::kOutputUsedUp, v1::REASON_OUTPUT_USED_UP, grpc::FAILED_PRECONDITION},
     {ErrorCode::kUnauthenticated, v1::REASON_UNAUTHENTICATED, grpc::UNAUTHENTICATED},
     {ErrorCode::kNumerical, v1::REASON_NUMERICAL, grpc::FAILED_PRECONDITION},
+    {ErrorCode::kPermissionDenied, v1::REASON_PERMISSION_DENIED, grpc::PERMISSION_DENIED},
 }};
 
 template <class Value>

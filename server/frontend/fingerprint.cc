@@ -9,6 +9,8 @@
 namespace gemm {
 namespace {
 
+// Data folders keep these, and compare them with those of later versions. So a new setting may add
+// to a digest only when it is set.
 class Digest {
  public:
   template <class... Values>

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <atomic>
+#include <iterator>
+#include <map>
 #include <utility>
 
 #include "common/base/text.h"
 #include "common/matrix/labels.h"
 #include "common/matrix/view_check.h"
 #include "server/frontend/rehearsal.h"
+#include "server/frontend/saving.h"
 
 namespace gemm {
 namespace {
@@ -45,7 +48,7 @@ Page<Item> MakePage(const PageRequest& request, std::string Item::* key, List li
   return page;
 }
 
-BufferSpec CheckNewMatrix(const std::string& name, const wire::NewMatrix& matrix) {
+BufferSpec CheckNewMatrix(const std::string& name, const wire::NewMatrix& matrix, bool has_disk) {
   CheckView(name, matrix.view);
   if (matrix.view != PackedSpec(matrix.view)) {
     Refuse(name,
@@ -57,18 +60,29 @@ BufferSpec CheckNewMatrix(const std::string& name, const wire::NewMatrix& matrix
     if (matrix.shared && matrix.name.empty()) Refuse("it is shared, so it needs a name");
     CheckArrayShape(matrix.array_shape, matrix.view);
   });
-  return {PackedBytes(name, matrix.view), !matrix.single_use};
+  return {PackedBytes(name, matrix.view), !matrix.single_use,
+          has_disk && (matrix.durable || !matrix.name.empty())};
 }
 
 MatrixPtr NewEntry(const std::string& caller, const wire::NewMatrix& wanted,
-                   const BufferPtr& buffer, Lifecycle& lifecycle) {
+                   const BufferPtr& buffer, Holdings& holdings) {
   if (buffer->size() > 0) {
-    buffer->delivery().Expect(lifecycle.NewErrand(), buffer->size());
+    buffer->delivery().Expect(holdings.lifecycle.NewErrand(), buffer->size());
   } else if (wanted.shared) {
     buffer->Settle();  // Or another caller could make it a product's output, and have that fail.
   }
-  return std::make_shared<MatrixEntry>(wanted.view, wanted.array_shape, buffer,
-                                       wanted.shared ? caller : "");
+  auto matrix = std::make_shared<MatrixEntry>(wanted.view, wanted.array_shape, buffer,
+                                              wanted.shared ? caller : "");
+  if (wanted.name.empty()) return matrix;
+  matrix->SetName(wanted.name,
+                  [&holdings, caller, weak = std::weak_ptr(matrix), own = std::weak_ptr(buffer)] {
+                    WhenAllSettled({Save(holdings, {{weak}, caller})},
+                                   [same = own.lock()](const std::optional<Error>& failure) {
+                                     same->Settle(failure);
+                                     same->delivery().Finish();
+                                   });
+                  });
+  return matrix;
 }
 
 }  // namespace
@@ -78,8 +92,8 @@ Frontend::Frontend(const Backend& backend, Clock& clock, const FrontendOptions& 
       clock_(clock),
       result_ttl_(options.result_ttl),
       upload_timeout_(options.upload_timeout),
-      holdings_(backend.devices, WithRoomForJobs(options), clock, options.result_ttl,
-                options.max_jobs),
+      holdings_(backend.devices, WithRoomForJobs(options), options.disk, clock, options.wall_clock,
+                options.result_ttl, options.max_jobs),
       scheduler_(backend.devices, holdings_.store, clock, options.max_jobs),
       intake_(backend.devices, holdings_, scheduler_, metrics_, workers_, options.most_arriving) {}
 
@@ -92,12 +106,13 @@ void Frontend::Run(IncomingJob call, std::stop_token cancel, Reply<JobResult> re
       JobResult collected{{}, outcome.timings, outcome.info};
       int64_t inline_room = wire::kMaxInlineBytes;
       try {
-        for (auto& [output, view, matrix, shared_by] : taken) {
-          collected.outputs.push_back(Collect(owner, output, std::move(matrix), inline_room));
+        for (Resolution::Result& result : taken) {
+          collected.outputs.push_back(
+              Collect(owner, result.output, std::move(result.matrix), inline_room));
         }
       } catch (const Error&) {
         for (const JobResult::Output& made : collected.outputs) {
-          if (made.id_is_new) holdings_.Delete(owner.caller, made.matrix_id);
+          if (made.id_is_new) holdings_.catalog.Delete(owner.caller, made.matrix_id);
         }
         throw;
       }
@@ -134,16 +149,29 @@ JobResult::Output Frontend::Collect(const Owner& owner, const wire::OutputMessag
   return collected;
 }
 
+JobStatus Frontend::GetJob(const std::string& caller, const std::string& id) {
+  const std::string owner = holdings_.ManagedBy(caller, id);
+  std::optional<JobStatus> saved = holdings_.saved_jobs.Get(owner, id);
+  return saved ? std::move(*saved) : holdings_.jobs.Get(owner, id);
+}
+
 wire::HeldJob Frontend::HoldJob(const Owner& holder, const std::string& id) {
   if (holder.session.empty()) Refuse("only a session can hold a job, and there is no session_id");
+  const std::string owner = holdings_.ManagedBy(holder.caller, id);
   const auto hold = [&] {
-    return holdings_.jobs.Hold(holder.caller, id, [this] { return lifecycle().NewErrand(); });
+    if (holdings_.ids.IsForeign(Ids::kJob, id)) return holdings_.saved_jobs.Hold(id);
+    return holdings_.jobs.Hold(owner, id, [this] { return lifecycle().NewErrand(); });
   };
-  return {GetJob(holder.caller, id), holdings_.catalog.AddHold(holder, hold)};
+  return {GetJob(owner, id), holdings_.catalog.AddHold(holder, hold)};
 }
 
 void Frontend::WaitJob(const Owner& waiter, const std::string& id, std::optional<Duration> timeout,
                        bool with_result, const std::stop_token& cancel, Reply<WaitResult> reply) {
+  if (const std::optional<JobStatus> saved = holdings_.saved_jobs.Get(waiter.caller, id)) {
+    const bool loads = with_result && saved->has_result;
+    AnswerWait(*saved, loads ? holdings_.saved_jobs.Result(*saved) : nullptr, with_result, reply);
+    return;
+  }
   if (!waiter.session.empty()) {
     const MatrixPtr result = holdings_.jobs.PendingResult(waiter.caller, id);
     holdings_.catalog.CheckOwner(waiter);
@@ -152,35 +180,57 @@ void Frontend::WaitJob(const Owner& waiter, const std::string& id, std::optional
   holdings_.jobs.Wait(
       waiter.caller, id, timeout, cancel,
       [this, with_result, reply = std::move(reply)](const JobStatus& status, MatrixPtr result) {
-        const bool wanted = with_result && status.state == JobState::kSucceeded;
-        if (wanted && result && result->size() <= wire::kMaxInlineBytes) {
-          const auto hand_over = [this, reply, status](BufferPtr data) {
-            metrics_.CountBytes(Metrics::kInline, Metrics::kOut, data->size());
-            data->delivery().Finish();
-            reply.succeed({status, std::move(data)});
-          };
-          WhenOnHost(std::exchange(result, nullptr)->AsInput(), {hand_over, reply.fail});
-          return;
-        }
-        workers_.Post([reply, status, deleted = wanted && !result] {
-          if (deleted) {
-            reply.fail(ResultDeleted(status.id));
-          } else {
-            reply.succeed({status, nullptr});
-          }
-        });
+        AnswerWait(status, std::move(result), with_result, reply);
       });
+}
+
+void Frontend::AnswerWait(const JobStatus& status, MatrixPtr result, bool with_result,
+                          const Reply<WaitResult>& reply) {
+  const bool wanted = with_result && status.state == JobState::kSucceeded;
+  if (wanted && result && result->size() <= wire::kMaxInlineBytes) {
+    const auto hand_over = [this, reply, status](BufferPtr data) {
+      metrics_.CountBytes(Metrics::kInline, Metrics::kOut, data->size());
+      data->delivery().Finish();
+      reply.succeed({status, std::move(data)});
+    };
+    WhenOnHost(std::exchange(result, nullptr)->AsInput(), {hand_over, reply.fail});
+    return;
+  }
+  workers_.Post([reply, status, deleted = wanted && !result] {
+    if (deleted) {
+      reply.fail(ResultDeleted(status.id));
+    } else {
+      reply.succeed({status, nullptr});
+    }
+  });
 }
 
 void Frontend::CancelJob(const std::string& caller, const std::string& id,
                          Reply<WaitResult> reply) {
-  holdings_.jobs.Cancel(caller, id);
-  WaitJob({caller, ""}, id, std::nullopt, false, {}, std::move(reply));
+  const std::string owner = holdings_.ManagedBy(caller, id);
+  if (!holdings_.saved_jobs.Get(owner, id)) holdings_.jobs.Cancel(owner, id);
+  WaitJob({owner, ""}, id, std::nullopt, false, {}, std::move(reply));
 }
 
-Page<JobStatus> Frontend::ListJobs(const std::string& caller, const PageRequest& page) const {
-  return MakePage(page, &JobStatus::id,
-                  [&](size_t count) { return holdings_.jobs.List(caller, page.token, count); });
+const std::string& Frontend::OwnerToList(const std::string& caller, const PageRequest& page) const {
+  if (page.owner.empty() || page.owner == caller) return caller;
+  if (holdings_.store.IsAdmin(caller)) return page.owner;
+  Fail(ErrorCode::kPermissionDenied, "only an admin may list what others have, and you are ",
+       Quote(caller), "; the daemon's --admin flag names them");
+}
+
+// Those of earlier runs come first.
+Page<JobStatus> Frontend::ListJobs(const std::string& caller, const PageRequest& page) {
+  const std::string& owner = OwnerToList(caller, page);
+  return MakePage(page, &JobStatus::id, [&](size_t count) {
+    const bool among_saved =
+        page.token.empty() || holdings_.saved_jobs.OwnerOf(page.token) == owner;
+    if (!among_saved) return holdings_.jobs.List(owner, page.token, count);
+    std::vector<JobStatus> jobs = holdings_.saved_jobs.List(owner, page.token, count);
+    std::ranges::move(holdings_.jobs.List(owner, "", count - jobs.size()),
+                      std::back_inserter(jobs));
+    return jobs;
+  });
 }
 
 void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> matrices,
@@ -190,8 +240,11 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
   lifecycle().CheckAdmits();
   std::vector<BufferSpec> specs;
   specs.reserve(matrices.size());
+  std::vector<ViewSpec> on_disk;
   for (const wire::NewMatrix& matrix : matrices) {
-    specs.push_back(CheckNewMatrix(Cat("matrix ", specs.size() + 1), matrix));
+    specs.push_back(
+        CheckNewMatrix(Cat("matrix ", specs.size() + 1), matrix, holdings_.disk.enabled()));
+    if (specs.back().on_disk) on_disk.push_back(matrix.view);
   }
   if (used_with.size() > kInputs.size()) {
     Refuse("used_with has ", used_with.size(), " matrices, but may have at most ", kInputs.size());
@@ -200,41 +253,61 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
   for (const std::string& reference : used_with) {
     used.push_back(holdings_.Find(owner.caller, reference));
   }
+  const std::vector<FilePtr> files = holdings_.disk.Reserve(owner.caller, on_disk);
   const auto reserved =
       std::make_shared<std::vector<BufferPtr>>(holdings_.Reserve(owner, specs, std::move(used)));
+  for (size_t i = 0, next = 0; i < specs.size(); ++i) {
+    if (specs[i].on_disk) (*reserved)[i]->MoveTo(files[next++], holdings_.store.StagerOfUnpinned());
+  }
 
   intake_.PostAllocation(*reserved, [this, owner, reserved, matrices = std::move(matrices),
                                      cancel = std::move(cancel), reply = std::move(reply)] {
-    AnswerWith(reply, [&] {
+    std::vector<std::string> ids;
+    Receipts saved;
+    const std::optional<Error> failure = FailureOf([&] {
       const std::vector<BufferPtr> buffers = std::move(*reserved);
       if (cancel.stop_requested()) throw CallCancelled();
       for (const BufferPtr& buffer : buffers) buffer->Allocate();
       std::vector<MatrixPtr> made;
       for (const wire::NewMatrix& wanted : matrices) {
-        made.push_back(NewEntry(owner.caller, wanted, buffers[made.size()], lifecycle()));
+        made.push_back(NewEntry(owner.caller, wanted, buffers[made.size()], holdings_));
       }
-      std::vector<std::string> ids = holdings_.catalog.AddUpload(owner, made, upload_timeout_);
-      for (size_t i = 0; i < made.size(); ++i) {
-        const std::string& name = matrices[i].name;
-        if (!name.empty()) holdings_.names.BindWhenReady(owner.caller, name, made[i]);
+      ids = holdings_.catalog.AddUpload(owner, made, upload_timeout_);
+      for (const MatrixPtr& matrix : made) {  // No write will come to an empty one.
+        if (matrix->size() > 0 || matrix->name().empty()) continue;
+        saved.push_back(Save(holdings_, {{matrix}, owner.caller}));
       }
-      return ids;
+    });
+    if (failure) saved.push_back(FailedReceipt(*failure));
+    WhenAllSettled(saved, [this, owner, ids, reply](const std::optional<Error>& error) {
+      for (const std::string& id : ids) {
+        if (error) holdings_.catalog.Delete(owner.caller, id);
+      }
+      error ? reply.fail(*error) : reply.succeed(ids);
     });
   });
 }
 
 void Frontend::Write(const std::string& caller, const std::string& reference, int64_t offset,
-                     Pieces data) {
+                     Pieces data, Receipts* receipts) {
   const MatrixPtr matrix = holdings_.Find(caller, reference);
   About(Describe(reference), [&] { matrix->Write(offset, data); });
+  if (receipts == nullptr || matrix->buffer().file() == nullptr) return;
+  std::erase_if(*receipts,
+                [](const Receipt& one) { return one->state() == Buffer::State::kReady; });
+  Receipt saved = matrix->WhenFilled();
+  if (saved && std::ranges::count(*receipts, saved) == 0) receipts->push_back(std::move(saved));
 }
 
 void Frontend::Fill(const std::string& caller, const std::vector<std::string>& references,
                     Loan& loan, std::stop_token cancel, Loan::Done done) {
   std::vector<Loan::Part> parts;
+  std::vector<MatrixPtr> on_disk;
   int64_t bytes = 0;
   for (int i = 0; i < std::ssize(references); ++i) {
-    for (const ByteRange& range : holdings_.Find(caller, references[i])->Missing()) {
+    const MatrixPtr matrix = holdings_.Find(caller, references[i]);
+    if (matrix->buffer().file() != nullptr) on_disk.push_back(matrix);
+    for (const ByteRange& range : matrix->Missing()) {
       parts.push_back({i, range});
       bytes += range.count;
     }
@@ -246,7 +319,19 @@ void Frontend::Fill(const std::string& caller, const std::vector<std::string>& r
                          const Loan::Part& part, Pieces data) {
     Write(caller, ids->at(part.matrix), part.range.offset, data);
   };
-  loan.Collect(std::move(parts), std::move(cancel), write, std::move(done));
+  const auto collected = [done = std::move(done), on_disk = std::vector<std::weak_ptr<MatrixEntry>>(
+                                                      on_disk.begin(), on_disk.end())](
+                             const std::optional<Error>& failure) {
+    Receipts saved = {failure ? FailedReceipt(*failure) : nullptr};
+    for (const std::weak_ptr<MatrixEntry>& weak : on_disk) {
+      const MatrixPtr matrix = weak.lock();
+      saved.push_back(
+          matrix ? matrix->WhenFilled()
+                 : FailedReceipt({ErrorCode::kNotFound, "a matrix was deleted meanwhile"}));
+    }
+    WhenAllSettled(saved, done);
+  };
+  loan.Collect(std::move(parts), std::move(cancel), write, collected);
 }
 
 void Frontend::Read(const std::string& caller, const std::string& reference,
@@ -289,6 +374,7 @@ void Frontend::Read(const std::string& caller, const std::string& reference,
 
 void Frontend::WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply) {
   const bool on_host = buffer->on_host();
+  const Receipt verified = buffer->file() != nullptr ? buffer->file()->Verify() : nullptr;
   const auto held = std::make_shared<BufferPtr>(std::move(buffer));
   const auto answer = [this, held, reply = std::move(reply)](const std::optional<Error>& error) {
     workers_.Post([held, reply, error] {
@@ -300,7 +386,7 @@ void Frontend::WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply) {
     });
   };
   if (on_host) {
-    answer(std::nullopt);
+    WhenAllSettled({verified}, answer);
   } else {
     scheduler_.BringToHost(*held, answer);
   }
@@ -318,7 +404,8 @@ MatrixInfo Frontend::InfoOf(const MatrixEntry& matrix, const std::string& name) 
           .ready = ready,
           .on_host = ready && buffer.on_host(),
           .devices = holdings_.store.DevicesWith(buffer),
-          .shared = !matrix.shared_by().empty()};
+          .shared = !matrix.shared_by().empty(),
+          .on_disk = buffer.file() != nullptr};
 }
 
 wire::FoundMatrix Frontend::GetMatrix(const Owner& owner, const std::string& reference) {
@@ -336,20 +423,44 @@ wire::FoundMatrix Frontend::GetMatrix(const Owner& owner, const std::string& ref
 }
 
 Page<MatrixInfo> Frontend::ListMatrices(const std::string& caller, const PageRequest& page) const {
+  const std::string& owner = OwnerToList(caller, page);
   return MakePage(page, &MatrixInfo::name, [&](size_t count) {
     if (!page.token.empty()) CheckName(page.token);
     std::vector<MatrixInfo> items;
-    for (const auto& [name, matrix] : holdings_.names.List(caller, page.token, count)) {
-      items.push_back(InfoOf(*matrix, name));
+    for (const auto& [info, matrix] : holdings_.names.List(owner, page.token, count)) {
+      items.push_back(matrix ? InfoOf(*matrix, info.name) : info);
     }
     return items;
   });
 }
 
-bool Frontend::Delete(const std::string& caller, const std::string& reference) {
+bool Frontend::Delete(const std::string& caller, const std::string& reference, Receipts* receipts) {
+  Receipts unawaited;
   return reference.starts_with(wire::kReleasePrefix)
              ? intake_.Release(caller, reference.substr(wire::kReleasePrefix.size()))
-             : holdings_.Delete(caller, reference);
+             : holdings_.Delete(caller, reference, receipts != nullptr ? *receipts : unawaited);
+}
+
+std::vector<CallerUsage> Frontend::ListCallers(const std::string& caller) {
+  std::map<std::string, CallerUsage> usage = {{caller, {}}};
+  const auto add = [&](auto field, const auto& amounts) {
+    for (const auto& [one, amount] : amounts) usage[one].*field = amount;
+  };
+  add(&CallerUsage::memory_bytes, holdings_.store.BytesByCaller());
+  add(&CallerUsage::disk_bytes, holdings_.disk.BytesByCaller());
+  add(&CallerUsage::jobs, scheduler_.places().UsedByEach());
+  add(&CallerUsage::device_time, scheduler_.DeviceTimeByCaller());
+  std::vector<CallerUsage> listed;
+  for (auto& [name, one] : usage) {
+    one.caller = name;
+    if (name == caller || holdings_.store.IsAdmin(caller)) listed.push_back(one);
+  }
+  return listed;
+}
+
+Receipt Frontend::TidyDisk() {
+  holdings_.disk.Tidy();
+  return holdings_.saved_jobs.Tidy();
 }
 
 std::string Frontend::Attach(const Owner& owner, Duration linger) {
@@ -384,7 +495,7 @@ void Frontend::CheckDevices() {
   }
 }
 
-ServerInfo Frontend::Info() const {
+ServerInfo Frontend::Info() {
   ServerInfo info{.version = GEMM_VERSION,
                   .boot_id = holdings_.ids.boot_id(),
                   .backend = backend_.name,
@@ -395,7 +506,8 @@ ServerInfo Frontend::Info() const {
                   .max_jobs = scheduler_.places().limit(),
                   .max_inline_bytes = wire::kMaxInlineBytes,
                   .shared_memory = holdings_.store.shared_info(),
-                  .stopping = holdings_.lifecycle.stopping()};
+                  .stopping = holdings_.lifecycle.stopping(),
+                  .disk = holdings_.disk.info()};
   for (const auto& device : backend_.devices) {
     info.devices.push_back(
         {device->name(), device->lane_count(), holdings_.store.device(info.devices.size()).info()});

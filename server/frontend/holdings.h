@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/os/clock.h"
@@ -20,20 +21,31 @@ namespace gemm {
 
 /// Thread-safe. A reference to a matrix is a matrix's id, a job's id, or "@" and a name.
 struct Holdings {
-  Holdings(Devices devices, const StoreOptions& budgets, Clock& clock, Duration time_to_live,
-           int64_t max_jobs)
+  Holdings(Devices devices, const StoreOptions& budgets, const DiskOptions& folder, Clock& clock,
+           WallClock wall_clock, Duration time_to_live, int64_t max_jobs)
       : store(devices, budgets),
         rings(store, *devices.front(), clock),
         regions(store, *devices.front()),
+        disk(folder, store, ids),
+        names(disk),
+        saved_jobs(disk, ids, time_to_live, std::move(wall_clock)),
         jobs(ids, clock, time_to_live, max_jobs, store.count_limit()),
         catalog(ids, clock, time_to_live, budgets.max_ids, store.count_limit()) {}
 
-  ~Holdings() { store.stager().Close(); }  // Its threads may hold rings and regions.
+  ~Holdings() {
+    store.stager().Close();  // Its threads may hold rings and regions.
+    disk.Close();
+  }
 
+  /// An id from an earlier run means its matrix for as long as that has a name.
   MatrixPtr Find(const std::string& caller, const std::string& reference);
 
-  /// False if the caller has no such thing.
-  bool Delete(const std::string& caller, const std::string& reference);
+  /// Adds receipts for what must change on disk. False if the caller has no such thing. An admin
+  /// may delete others' names and results.
+  bool Delete(const std::string& caller, const std::string& reference, Receipts& receipts);
+
+  /// Whose job the caller may manage under this id: for an admin, its owner's.
+  std::string ManagedBy(const std::string& caller, const std::string& job_id);
 
   /// Store::Reserve, for a request that also uses the matrices in `used`, and `region_bytes` of
   /// regions.
@@ -45,7 +57,9 @@ struct Holdings {
   Rings rings;
   Regions regions;
   Ids ids;
+  DiskStore disk;
   Names names;
+  SavedJobs saved_jobs;
   JobTable jobs;
   Catalog catalog;  // Its holds refer to the jobs.
 };

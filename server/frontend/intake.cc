@@ -1,6 +1,7 @@
 #include "server/frontend/intake.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "common/matrix/view_check.h"
 #include "server/frontend/fingerprint.h"
 #include "server/frontend/job_summary.h"
+#include "server/frontend/saving.h"
 
 namespace gemm {
 namespace {
@@ -29,6 +31,10 @@ int64_t SharedBytes(const wire::JobMessage& product) {
 
 bool IsSingleUseOperand(const MatrixPtr& matrix) { return !matrix->buffer().reusable(); }
 
+bool IsDurable(const wire::Submission& submission) {
+  return submission.durable || !submission.request_id.empty();
+}
+
 // No request id has a control character, so no retry id is taken for one.
 std::string RepeatKey(const wire::Submission& submission) {
   return submission.retry_id.empty() ? submission.request_id : "\n" + submission.retry_id;
@@ -38,8 +44,9 @@ std::string RepeatKey(const wire::Submission& submission) {
 std::vector<BufferPtr> ClaimOutputs(const std::vector<Resolution::Result>& results) {
   std::vector<BufferPtr> outputs;
   try {
-    for (const auto& [output, view, matrix, shared_by] : results) {
-      const auto claim = [&same = *matrix] { return same.ClaimAsOutput(); };
+    for (const Resolution::Result& result : results) {
+      const wire::OutputMessage& output = result.output;
+      const auto claim = [&same = *result.matrix] { return same.ClaimAsOutput(); };
       outputs.push_back(output.matrix_id
                             ? About(Cat("the output: ", Describe(*output.matrix_id)), claim)
                             : claim());
@@ -89,10 +96,11 @@ struct Intake::Preparation {
   Devices devices;
   bool is_quick = false;
   Budget::Share arriving;
+  Receipt recorded;  // If the job is durable.
   std::shared_ptr<Settlement> prepared = std::make_shared<Settlement>();
 };
 
-JobStatus Intake::Accept(IncomingJob call, std::optional<Blocking> blocking) {
+JobStatus Intake::Accept(IncomingJob call, std::optional<Blocking> blocking, Receipts* receipts) {
   CheckCall(call, blocking.has_value());
   const Fingerprint fingerprint = call.submission.request_id.empty()
                                       ? Fingerprint()
@@ -106,11 +114,16 @@ JobStatus Intake::Accept(IncomingJob call, std::optional<Blocking> blocking) {
   in_order_.Run([&] {
     holdings_.catalog.CheckOwner(call.owner);
     auto repeat = holdings_.jobs.FindRepeat(call.owner.caller, key, fingerprint);
+    if (!repeat) {
+      repeat = holdings_.saved_jobs.FindRepeat(call.owner.caller, call.submission.request_id,
+                                               fingerprint);
+    }
     is_repeat = repeat.has_value();
     status =
         repeat ? std::move(*repeat) : Admit(call, fingerprint, std::move(blocking), *preparation);
   });
   if (is_repeat) return status;
+  if (receipts != nullptr && preparation->recorded) receipts->push_back(preparation->recorded);
 
   metrics_.CountBytes(Metrics::kInline, Metrics::kIn, InlineBytes(call.job));
   for (const auto& operand : call.job.inputs) {
@@ -139,7 +152,9 @@ bool Intake::Release(const std::string& caller, const std::string& retry_id) {
 }
 
 void Intake::PostAllocation(std::span<const BufferPtr> buffers, std::function<void()> task) {
-  const auto large = [](const BufferPtr& buffer) { return buffer->size() > wire::kMaxInlineBytes; };
+  const auto large = [](const BufferPtr& buffer) {
+    return buffer->size() > wire::kMaxInlineBytes || buffer->file() != nullptr;
+  };
   const bool slow = buffers.size() > kInputs.size() + 1 || std::ranges::any_of(buffers, large);
   (slow ? large_allocations_ : small_allocations_).Post(std::move(task));
 }
@@ -155,7 +170,24 @@ JobStatus Intake::Admit(const IncomingJob& call, const Fingerprint& fingerprint,
       std::ranges::any_of(admitted.stored, IsSingleUseOperand));
   if (!blocking) admitted.place_in_table = holdings_.jobs.TakePlace(call.owner.caller);
   Reserve(call, blocking.has_value(), admitted, preparation);
-  return Queue(call, std::move(admitted), fingerprint, std::move(blocking));
+  return Queue(call, std::move(admitted), fingerprint, std::move(blocking), preparation);
+}
+
+// Results with a name, and that of a durable job, lie in files. Returns what the new ones need.
+std::vector<BufferSpec> Intake::ReserveFiles(const IncomingJob& call, bool blocking,
+                                             Admitted& admitted) {
+  std::vector<BufferSpec> specs;
+  for (Resolution::Result& result : admitted.results) {
+    const bool on_disk =
+        holdings_.disk.enabled() && (result.output.name || IsDurable(call.submission));
+    if (on_disk && (!result.matrix || result.matrix->buffer().file() == nullptr)) {
+      result.file = holdings_.disk.Reserve(call.owner.caller, {&result.view, 1}).front();
+    }
+    const bool reusable = !blocking || result.output.keep || result.output.name;
+    if (!result.matrix)
+      specs.push_back({PackedBytes("the result", result.view), reusable, on_disk});
+  }
+  return specs;
 }
 
 // Takes a place in the queue, and one reservation for the inline operands and the new results.
@@ -166,10 +198,7 @@ void Intake::Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
     preparation.data.push_back(call.job.inputs[input].value().data);
     specs.push_back({std::ssize(preparation.data.back())});
   }
-  for (const auto& [output, view, matrix, shared_by] : admitted.results) {
-    const bool reusable = !blocking || output.keep || output.name;
-    if (!matrix) specs.push_back({PackedBytes("the result", view), reusable});
-  }
+  std::ranges::copy(ReserveFiles(call, blocking, admitted), std::back_inserter(specs));
   // First, so that a job that can never fit is not told to come back.
   preparation.buffers =
       holdings_.Reserve(call.owner, specs, admitted.stored, SharedBytes(call.job));
@@ -178,16 +207,19 @@ void Intake::Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
 
   auto buffer = preparation.buffers.begin();
   for (const size_t input : admitted.inline_inputs) admitted.job.inputs[input] = *buffer++;
-  for (auto& [output, view, matrix, shared_by] : admitted.results) {
-    if (matrix) continue;
+  bool creates_files = false;
+  for (Resolution::Result& result : admitted.results) {
+    creates_files = creates_files || result.file;
+    if (result.matrix) continue;
     // An empty result is read without waiting for its job, so it gets its block before anyone can.
-    if ((*buffer)->size() == 0) (*buffer)->Allocate();
-    matrix = std::make_shared<MatrixEntry>(view, output.array_shape, *buffer++, shared_by);
+    if ((*buffer)->size() == 0 && !result.file) (*buffer)->Allocate();
+    result.matrix = std::make_shared<MatrixEntry>(result.view, result.output.array_shape, *buffer++,
+                                                  result.shared_by);
   }
   preparation.routine = std::move(admitted.routine);
   preparation.devices = devices_;
-  preparation.is_quick =
-      !preparation.routine && std::ranges::all_of(preparation.buffers, &Buffer::TryAllocate);
+  preparation.is_quick = !preparation.routine && !creates_files &&
+                         std::ranges::all_of(preparation.buffers, &Buffer::TryAllocate);
   if (!preparation.is_quick) {
     std::optional<Budget::Share> share = arriving_.TryTake(InlineBytes(call.job));
     if (!share) {
@@ -197,29 +229,44 @@ void Intake::Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
     }
     preparation.arriving = std::move(*share);
   }
-  admitted.job.prepared = preparation.prepared;
+  admitted.job.prepared = {preparation.prepared};
+  for (const BufferPtr& input : admitted.job.inputs) {
+    MatrixFile* const file = input ? input->file() : nullptr;
+    if (Receipt verified = file != nullptr ? file->Verify() : nullptr) {
+      admitted.job.prepared.push_back(std::move(verified));
+    }
+  }
 }
 
 // The table of jobs knows a job by its first result.
 JobStatus Intake::Queue(const IncomingJob& call, Admitted admitted, Fingerprint fingerprint,
-                        std::optional<Blocking> blocking) {
+                        std::optional<Blocking> blocking, Preparation& preparation) {
   JobRequest& job = admitted.job;
   const Resolution::Result& first = admitted.results.front();
   // The last that can fail: from here on others may wait for this job, so it must be submitted.
   job.outputs = ClaimOutputs(admitted.results);
+  for (size_t i = 0; i < job.outputs.size(); ++i) {
+    Resolution::Result& result = admitted.results[i];
+    if (!result.file) continue;
+    job.outputs[i]->MoveTo(std::move(result.file), holdings_.store.StagerOfUnpinned());
+    if (result.output.matrix_id) preparation.buffers.push_back(job.outputs[i]);
+  }
   if (first.output.name) fingerprint.result = FingerprintOf(*first.matrix);
   Lifecycle& lifecycle = holdings_.lifecycle;
   for (const MatrixPtr& matrix : admitted.stored) {
     if (IsSingleUseOperand(matrix)) matrix->buffer().delivery().Finish();
   }
-  for (const auto& [output, view, matrix, shared_by] : admitted.results) {
-    if (blocking && !output.matrix_id) continue;
-    matrix->buffer().delivery().Expect(lifecycle.NewErrand(), matrix->size());
+  for (const Resolution::Result& result : admitted.results) {
+    if (blocking && !result.output.matrix_id) continue;
+    result.matrix->buffer().delivery().Expect(lifecycle.NewErrand(), result.matrix->size());
   }
 
   std::stop_source stop;  // NOLINT(misc-const-correctness): only old libstdc++ allows const.
   job.cancel = stop.get_token();
   JobTable& jobs = holdings_.jobs;
+  const auto row = holdings_.disk.enabled() && IsDurable(call.submission)
+                       ? std::make_shared<JobRow>(holdings_.disk, call.submission.request_id)
+                       : nullptr;
   const auto [number, status] =
       jobs.Add({.caller = call.owner.caller,
                 .status = {.priority = job.priority,
@@ -232,16 +279,14 @@ JobStatus Intake::Queue(const IncomingJob& call, Admitted admitted, Fingerprint 
                 .session = call.submission.ends_with_session ? call.owner.session : "",
                 .request_id = RepeatKey(call.submission),
                 .fingerprint = fingerprint,
+                .row = row,
                 .place = std::move(admitted.place_in_table),
                 .errand = lifecycle.NewErrand()});
   for (const auto& operand : call.job.inputs) {
-    if (operand && operand->matrix_id && Ids::Is(Ids::kJob, *operand->matrix_id)) {
-      jobs.NotePassedOn(*operand->matrix_id);
-    }
+    if (operand && operand->matrix_id) jobs.NotePassedOn(*operand->matrix_id);
   }
-  for (const auto& [output, view, matrix, shared_by] : admitted.results) {
-    if (output.name) holdings_.names.Bind(call.owner.caller, *output.name, matrix);
-  }
+  if (row) job.prepared.push_back(preparation.recorded = row->inserted());
+  BindNames(status.id, row, admitted);
   job.on_start = [&jobs, number](Duration queued) { jobs.Start(number, queued); };
 
   JobDone done = [&jobs, &metrics = metrics_, number,
@@ -256,6 +301,27 @@ JobStatus Intake::Queue(const IncomingJob& call, Admitted admitted, Fingerprint 
   admitted.results.clear();
   scheduler_.Submit(std::move(admitted.place), std::move(job), std::move(done));
   return status;
+}
+
+// Also has the job save its results, if they have names or it is durable.
+void Intake::BindNames(const std::string& job_id, const std::shared_ptr<JobRow>& row,
+                       Admitted& admitted) {
+  const auto is_named = [](const Resolution::Result& result) {
+    return result.output.name || !result.matrix->name().empty();
+  };
+  if (!row && std::ranges::none_of(admitted.results, is_named)) return;
+  Saving saving{.caller = admitted.job.owner.caller, .job_id = job_id, .job = row};
+  for (const Resolution::Result& result : admitted.results) {
+    saving.matrices.push_back(result.matrix);
+    if (!result.output.name) continue;
+    saving.names.push_back(holdings_.names.Bind(saving.caller, *result.output.name, result.matrix));
+    saving.names.back().replaces = result.replaces;
+  }
+  admitted.job.save = [&holdings = holdings_, saving](const Timings& timings) {
+    Saving ended = saving;
+    ended.timings = timings;
+    return Save(holdings, std::move(ended));
+  };
 }
 
 // With many callers the scheduler's thread sets the pace, so a worker does all that follows the

@@ -37,7 +37,9 @@ class Intake {
         arriving_(most_arriving) {}
 
   /// Queues the job, or throws and changes nothing. From its return on, the result is an operand.
-  JobStatus Accept(IncomingJob call, std::optional<Blocking> blocking);
+  /// For a durable job, it adds the receipt for its being on record.
+  JobStatus Accept(IncomingJob call, std::optional<Blocking> blocking,
+                   Receipts* receipts = nullptr);
 
   /// Ends the jobs that end with `session`, which the catalog must have ended.
   void EndJobsOf(const std::string& session);
@@ -56,8 +58,10 @@ class Intake {
                   std::optional<Blocking> blocking, Preparation& preparation);
   void Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
                Preparation& preparation);
+  std::vector<BufferSpec> ReserveFiles(const IncomingJob& call, bool blocking, Admitted& admitted);
   JobStatus Queue(const IncomingJob& call, Admitted admitted, Fingerprint fingerprint,
-                  std::optional<Blocking> blocking);
+                  std::optional<Blocking> blocking, Preparation& preparation);
+  void BindNames(const std::string& job_id, const std::shared_ptr<JobRow>& row, Admitted& admitted);
   JobDone WithAnswer(JobDone end, Blocking blocking, std::stop_source stop, Admitted& admitted);
 
   const Devices devices_;

@@ -6,7 +6,7 @@
 
 #include "common/base/text.h"
 #include "common/matrix/labels.h"
-#include "server/frontend/log_limit.h"
+#include "server/log_limit.h"
 
 namespace gemm {
 namespace {

@@ -8,18 +8,6 @@
 #include "common/base/text.h"
 
 namespace gemm {
-namespace {
-
-std::optional<Error> FailureOf(const std::function<void()>& body) {
-  try {
-    body();
-    return std::nullopt;
-  } catch (const std::exception&) {
-    return CurrentError();
-  }
-}
-
-}  // namespace
 
 class Loan::LentPort final : public Port {
  public:
@@ -136,7 +124,7 @@ void Loan::Collect(std::vector<Part> parts, std::stop_token stop,
 }
 
 void Loan::Hand(const Packer& bytes, const ByteRange& range, std::shared_ptr<const void> keeper,
-                std::stop_token stop, std::function<void(int64_t)> delivered) {
+                std::stop_token stop, std::function<void(int64_t)> delivered, Done done) {
   const int64_t piece_bytes = route_.transit->slot_bytes();
   pieces_to_client_ += CeilDiv(range.count, piece_bytes);
   auto move = [self = shared_from_this(), bytes, keeper = std::move(keeper),
@@ -149,7 +137,7 @@ void Loan::Hand(const Packer& bytes, const ByteRange& range, std::shared_ptr<con
         });
   };
   std::make_shared<Pump>(std::vector{Part{0, range}}, piece_bytes, std::move(stop), std::move(move),
-                         [](const std::optional<Error>&) {})
+                         std::move(done))
       ->Turn(0, std::nullopt);
 }
 

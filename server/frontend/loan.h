@@ -49,7 +49,7 @@ class Loan : public std::enable_shared_from_this<Loan> {
   /// Sends `range` of `bytes`, which `keeper` keeps, as matrix 0. `delivered` is told the size of
   /// each piece that the client has had.
   void Hand(const Packer& bytes, const ByteRange& range, std::shared_ptr<const void> keeper,
-            std::stop_token stop, std::function<void(int64_t)> delivered);
+            std::stop_token stop, std::function<void(int64_t)> delivered, Done done);
 
   /// How many the client gets, of what has been drained or handed to it so far.
   int64_t pieces_to_client() const { return pieces_to_client_; }

@@ -43,6 +43,22 @@ void AddPool(Registry& registry, const std::string& pool, const MemoryInfo& memo
   set("gemmd_pool_allocated_bytes", "What is used or kept for reuse.", memory.pooled_bytes);
 }
 
+void AddDisk(Registry& registry, const DiskInfo& info, const DiskStore& disk) {
+  if (!info.enabled) return;
+  const auto set = [&](const char* name, const char* help, int64_t value) {
+    Gauges(registry, name, help).Add({}).Set(Real(value));
+  };
+  set("gemmd_disk_usable", "1 if the data folder can be used.", info.failure.empty() ? 1 : 0);
+  set("gemmd_disk_limit_bytes", "The budget of the data folder.", info.limit_bytes);
+  set("gemmd_disk_used_bytes", "What names and results take of it.", info.used_bytes);
+  Counters(registry, "gemmd_disk_failures_total", "Failed writes, and damaged or missing files.")
+      .Add({})
+      .Increment(Real(disk.failures()));
+  if (!disk.usable()) return;
+  FailureOf(
+      [&] { set("gemmd_disk_free_bytes", "What its file system has free.", disk.FreeBytes()); });
+}
+
 // What is counted elsewhere, as it is now.
 void AddState(Registry& registry, const ServerInfo& info, const Holdings& holdings) {
   Gauges(registry, "gemmd_build_info", "The version and the back end.")
@@ -56,6 +72,7 @@ void AddState(Registry& registry, const ServerInfo& info, const Holdings& holdin
       .Set(Real(info.jobs));
   Gauges(registry, "gemmd_queue_limit", "The most that may be.").Add({}).Set(Real(info.max_jobs));
 
+  AddDisk(registry, info.disk, holdings.disk);
   const SharedMemoryInfo& shared = info.shared_memory;
   const MemoryInfo& host = info.host_memory;  // It was read a moment before `shared`.
   const auto unshared = [&](int64_t bytes) {
@@ -163,6 +180,13 @@ void Metrics::CountBytes(Way way, Direction direction, int64_t bytes) {
 }
 
 void Metrics::CountRefusal(ErrorCode code) { counts_->Refusals(code).Increment(); }
+
+void Metrics::SetCertificateExpiry(std::chrono::system_clock::time_point expiry) {
+  Gauges(counts_->registry, "gemmd_tls_certificate_expiry_timestamp_seconds",
+         "When the first of the certificates in --tls-cert expires.")
+      .Add({})
+      .Set(Real(std::chrono::system_clock::to_time_t(expiry)));
+}
 
 std::string Metrics::Scrape(const ServerInfo& info, const Holdings& holdings) const {
   Registry state;

@@ -1,6 +1,7 @@
 // What the daemon counts, for Prometheus.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -26,6 +27,7 @@ class Metrics {
   void CountJob(const JobOutcome& outcome, ElementType compute_type, double flops);
   void CountBytes(Way way, Direction direction, int64_t bytes);
   void CountRefusal(ErrorCode code);
+  void SetCertificateExpiry(std::chrono::system_clock::time_point expiry);
 
   /// These counts and the daemon's present state, in Prometheus's text format.
   std::string Scrape(const ServerInfo& info, const Holdings& holdings) const;

@@ -99,6 +99,10 @@ class Resolver {
       Refuse("the view's type is ", view.type, ", but ", Describe(reference), " holds ",
              matrix->view().type);
     }
+    // A handle from before a restart keeps its version again, whatever becomes of the name.
+    if (!call_.owner.session.empty() && holdings_.ids.IsForeign(Ids::kMatrix, reference)) {
+      holdings_.catalog.Adopt(call_.owner, reference, matrix);
+    }
     resolved_.stored.push_back(matrix);
     buffer = About(Describe(reference), [&] { return matrix->AsInput(); });
     return {view, matrix->size()};
@@ -182,6 +186,7 @@ class Resolver {
            " has gone to another matrix than the first input");
     }
     result.shared_by = named->shared_by();
+    if (const MatrixFile* file = named->buffer().file()) result.replaces = file->id();
   }
 
   void ResolveRoutine() {

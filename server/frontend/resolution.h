@@ -28,6 +28,8 @@ struct Resolution {
     ViewSpec view{};
     MatrixPtr matrix{};       ///< Null while a new one has yet to be reserved.
     std::string shared_by{};  ///< For that one.
+    FilePtr file{};           ///< That it moves to, once it is the job's.
+    std::string replaces{};   ///< As in Names::Version.
   };
 
   JobRequest job{};  ///< It lacks its outputs, and the inputs that came inline.

@@ -134,9 +134,16 @@ void Dispatcher::Pay(Task& task) {
     const Work& member = *task.members[i];
     weight += member.weight;
     if (i + 1 < task.members.size() && task.members[i + 1]->flow == member.flow) continue;
-    shares_.Charge(member.key,
-                   std::chrono::round<Duration>(time * std::exchange(weight, 0) / task.weight));
+    const auto part = std::chrono::round<Duration>(time * std::exchange(weight, 0) / task.weight);
+    shares_.Charge(member.key, part);
+    const std::lock_guard lock(times_mutex_);
+    time_by_caller_[member.key.owner.caller] += part;
   }
+}
+
+std::map<std::string, Duration> Dispatcher::TimeByCaller() const {
+  const std::lock_guard lock(times_mutex_);
+  return time_by_caller_;
 }
 
 // Nothing of a flow overtakes its oldest job that cannot start, except as another job's partner.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -64,6 +65,9 @@ class Dispatcher {
   void Dispatch();
 
   std::vector<Ended> TakeEnded();
+
+  /// The device time that each has had in this run. For any thread.
+  std::map<std::string, Duration> TimeByCaller() const;
 
   /// Whether it will post anything more, though no job is left.
   bool is_allocating() const { return !growing_.empty(); }
@@ -162,6 +166,8 @@ class Dispatcher {
   WriteBacks& write_backs_;
   const Poster post_;
   FairShare shares_;
+  mutable std::mutex times_mutex_;  // Guards time_by_caller_.
+  std::map<std::string, Duration> time_by_caller_;
   Partners partners_;
   std::map<JobId, Work> work_;
   std::map<JobId, Task> tasks_;  // By their first members.

@@ -46,8 +46,11 @@ struct JobRequest {
   bool reproducible = false;
   bool may_split = true;  ///< False once its factors have turned out not to fit in planes.
   bool may_join = true;   ///< False once a group has failed, to find out whose fault that was.
-  /// If there is one, it settles when all of the job's buffers have their memory.
-  std::shared_ptr<Settlement> prepared{};
+  /// It starts when these are ready: its buffers have their memory, and their files are verified.
+  Receipts prepared{};
+  /// If set, it is called on the scheduler's thread once the outputs that have files are in them.
+  /// It must not block. The job ends as the receipt does, and can no longer be stopped.
+  std::function<Receipt(const Timings&)> save{};
   /// Called on the scheduler's thread, with the time that the job waited. It must not block.
   std::function<void(Duration)> on_start{};
 

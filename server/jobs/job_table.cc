@@ -13,6 +13,12 @@ Error ResultDeleted(const std::string& id) {
           Cat("the result of job ", id, " was deleted, or went with the client that submitted it")};
 }
 
+MatrixPtr FailedResult(const JobStatus& job) {
+  return std::make_shared<MatrixEntry>(
+      job.result, job.array_shape,
+      std::make_shared<Buffer>(PackedBytes("the result", job.result), job.error.value()));
+}
+
 std::optional<JobStatus> JobTable::FindRepeat(const std::string& caller,
                                               const std::string& request_id,
                                               const Fingerprint& fingerprint) {
@@ -22,21 +28,7 @@ std::optional<JobStatus> JobTable::FindRepeat(const std::string& caller,
   if (found == by_request_id_.end()) return std::nullopt;
   if (found->second == kReleasedEarly) Fail(ErrorCode::kCancelled, "the submission was released");
   Record& record = records_.at(found->second);
-  const auto refuse = [&](std::string_view detail) {
-    Refuse("the request id ", Quote(request_id), " belongs to job ", record.job.status.id,
-           ", which is a different product", detail);
-  };
-  const Fingerprint& first = record.job.fingerprint;
-  if (first.request != fingerprint.request) refuse("");
-  if (fingerprint.output && fingerprint.output != first.output)
-    refuse(": its result had another array shape");
-  for (const Input input : kInputs) {
-    const std::optional<size_t>& matrix = fingerprint.matrices[input];
-    const bool own_result = first.replaced[input] && matrix == first.result;
-    if (matrix && matrix != first.matrices[input] && !own_result) {
-      refuse(Cat(": its ", kInputNames[input], " was another matrix"));
-    }
-  }
+  record.job.fingerprint.CheckRepeat(fingerprint, request_id, record.job.status.id);
   record.last_used = clock_.Now();
   return record.job.status;
 }
@@ -51,6 +43,7 @@ std::pair<int64_t, JobStatus> JobTable::Add(NewJob job) {
   const int64_t number = ids_.NewNumber();
   job.status.id = ids_.Format(Ids::kJob, number);
   job.status.submitted = std::chrono::system_clock::now();
+  if (job.row) job.row->Insert(job.caller, job.status, job.fingerprint);
   by_caller_.emplace(job.caller, number);
   if (!job.request_id.empty()) by_request_id_[{job.caller, job.request_id}] = number;
   if (!job.session.empty()) by_session_[job.session].insert(number);
@@ -79,12 +72,13 @@ void JobTable::End(int64_t number, const JobOutcome& outcome) {
   if (outcome.error) {
     if (job.result) job.result->buffer().delivery().Finish();
     job.result.reset();
+    if (job.row) job.row->RecordFailure(outcome);
   } else {
     job.errand = {};
   }
   job.stop = std::stop_source(std::nostopstate);
   job.status.has_result = job.result != nullptr;
-  if (job.result) CountResultLocked(job.caller, job.result->size());
+  if (job.result) CountResultLocked(job.caller, *job.result, 1);
   const Waitings waitings = std::exchange(record.waitings, {});
   const JobStatus status = job.status;
 
@@ -170,10 +164,11 @@ bool JobTable::Release(const std::string& caller, const std::string& request_id)
 }
 
 void JobTable::NotePassedOn(const std::string& id) {
+  if (!Ids::Is(Ids::kJob, id)) return;
   const std::lock_guard lock(mutex_);
-  const auto found = records_.find(ids_.NumberOf(Ids::kJob, id));
-  if (found == records_.end() || found->second.job.session.empty()) return;
-  SetErrandsLocked(found->first, [] { return Budget::Share(); });
+  const std::optional<int64_t> number = NumberLocked(id);
+  if (!number || records_.at(*number).job.session.empty()) return;
+  SetErrandsLocked(*number, [] { return Budget::Share(); });
 }
 
 // For what the job has yet to give: its outcome, and its result.
@@ -244,11 +239,7 @@ MatrixPtr JobTable::Result(const std::string& caller, const std::string& id) {
   Record& record = FindLocked(caller, id)->second;
   const JobStatus& status = record.job.status;
   record.last_used = clock_.Now();
-  if (status.error) {
-    return std::make_shared<MatrixEntry>(
-        status.result, status.array_shape,
-        std::make_shared<Buffer>(PackedBytes("the result", status.result), *status.error));
-  }
+  if (status.error) return FailedResult(status);
   if (!record.job.result) throw ResultDeleted(id);
   return record.job.result;
 }
@@ -259,18 +250,34 @@ MatrixPtr JobTable::PendingResult(const std::string& caller, const std::string& 
   return job.status.ended() ? nullptr : job.result;
 }
 
-bool JobTable::DeleteResult(const std::string& caller, const std::string& id) {
-  if (!id.starts_with(ids_.boot_id())) return false;
-  const std::lock_guard lock(mutex_);
-  const auto found = records_.find(ParseInteger(id.substr(id.rfind(Ids::kJob.letter) + 1)));
-  if (found == records_.end() || found->second.job.caller != caller) return false;
-  return DeleteResultLocked(found->first);
+// Nothing unless the table has that job.
+std::optional<int64_t> JobTable::NumberLocked(const std::string& id) const {
+  if (!Ids::Is(Ids::kJob, id) || !id.starts_with(ids_.boot_id())) return std::nullopt;
+  const int64_t number = ParseInteger(id.substr(id.rfind(Ids::kJob.letter) + 1));
+  return records_.contains(number) ? std::optional(number) : std::nullopt;
 }
 
-bool JobTable::DeleteResultLocked(int64_t number) {
+std::optional<std::string> JobTable::OwnerOf(const std::string& id) const {
+  const std::lock_guard lock(mutex_);
+  const std::optional<int64_t> number = NumberLocked(id);
+  return number ? std::optional(records_.at(*number).job.caller) : std::nullopt;
+}
+
+bool JobTable::DeleteResult(const std::string& caller, const std::string& id, Receipts& receipts) {
+  const std::lock_guard lock(mutex_);
+  const std::optional<int64_t> number = NumberLocked(id);
+  return number && records_.at(*number).job.caller == caller &&
+         DeleteResultLocked(*number, &receipts);
+}
+
+bool JobTable::DeleteResultLocked(int64_t number, Receipts* receipts) {
   Record& record = records_.at(number);
   const bool existed = record.job.result != nullptr;
   if (existed) record.job.result->buffer().delivery().Finish();  // A name may still keep it.
+  if (record.job.row) {
+    const Receipt deleted = record.job.row->DeleteResult();
+    if (receipts != nullptr) receipts->push_back(deleted);
+  }
   DropResultLocked(record);
   if (record.job.status.ended()) MarkSpentLocked(number);
   return existed;
@@ -282,8 +289,9 @@ int64_t JobTable::ResultBytes(const std::string& caller) const {
   return found != result_bytes_.end() ? found->second : 0;
 }
 
-void JobTable::CountResultLocked(const std::string& caller, int64_t bytes) {
-  const int64_t total = result_bytes_[caller] += bytes;
+void JobTable::CountResultLocked(const std::string& caller, const MatrixEntry& result, int sign) {
+  if (result.buffer().file() != nullptr) return;
+  const int64_t total = result_bytes_[caller] += sign * result.size();
   if (total == 0) result_bytes_.erase(caller);
 }
 
@@ -309,7 +317,7 @@ void JobTable::ExpireIfDue(int64_t number) {
 void JobTable::DropResultLocked(Record& record) {
   const MatrixPtr result = std::move(record.job.result);
   record.job.status.has_result = false;
-  if (result && record.job.status.ended()) CountResultLocked(record.job.caller, -result->size());
+  if (result && record.job.status.ended()) CountResultLocked(record.job.caller, *result, -1);
 }
 
 void JobTable::UntieLocked(int64_t number) {
@@ -330,6 +338,7 @@ void JobTable::MarkSpentLocked(int64_t number) {
 
 void JobTable::EraseLocked(Records::iterator record) {
   const NewJob& job = record->second.job;
+  if (job.row) job.row->Delete();
   DropResultLocked(record->second);
   UntieLocked(record->first);
   by_caller_.erase({job.caller, record->first});

@@ -18,23 +18,18 @@
 
 #include "common/os/clock.h"
 #include "gemm/job_status.h"
+#include "server/jobs/fingerprint.h"
 #include "server/jobs/job.h"
+#include "server/jobs/saved_jobs.h"
 #include "server/store/ids.h"
 #include "server/store/matrix_entry.h"
 
 namespace gemm {
 
-/// Hashes of a product, to tell a repeated request from another one.
-struct Fingerprint {
-  size_t request = 0;
-  PerInput<std::optional<size_t>> matrices{};  ///< Of those given by id, if they still exist.
-  std::optional<size_t> output{};              ///< Likewise, of the output's array shape.
-  /// The operands that the output's name meant. A repeat finds the job's `result` in their place.
-  PerInput<bool> replaced{};
-  size_t result = 0;
-};
-
 Error ResultDeleted(const std::string& id);
+
+/// Stands for the result of a job that has failed.
+MatrixPtr FailedResult(const JobStatus& job);
 
 /// Thread-safe. A job that has ended is forgotten, with its result, when it has gone unused for the
 /// time to live. It is in use while it is held, and while a session has the result that ends with
@@ -58,8 +53,9 @@ class JobTable {
     std::string session{};    ///< That it ends with, if any.
     std::string request_id{};
     Fingerprint fingerprint{};
-    Budget::Share place{};   ///< From TakePlace, unless it is blocking.
-    Budget::Share errand{};  ///< Kept until it has succeeded, or its failure has been told.
+    std::shared_ptr<JobRow> row{};  ///< If it is durable. The table inserts and deletes it.
+    Budget::Share place{};          ///< From TakePlace, unless it is blocking.
+    Budget::Share errand{};         ///< Kept until it has succeeded, or its failure has been told.
   };
 
   /// `result` is null unless the job succeeded and its result was kept when the wait began. It must
@@ -123,10 +119,12 @@ class JobTable {
   /// Null if the job has ended, or its result was deleted.
   MatrixPtr PendingResult(const std::string& caller, const std::string& id);
 
-  /// False if the caller has no such result.
-  bool DeleteResult(const std::string& caller, const std::string& id);
+  /// False if the caller has no such result. For a durable job, it adds a receipt.
+  bool DeleteResult(const std::string& caller, const std::string& id, Receipts& receipts);
 
-  /// What the results of the caller's jobs that have ended hold.
+  std::optional<std::string> OwnerOf(const std::string& id) const;
+
+  /// What the results of the caller's jobs that have ended hold in memory.
   int64_t ResultBytes(const std::string& caller) const;
 
  private:
@@ -152,11 +150,12 @@ class JobTable {
   static constexpr int64_t kReleasedEarly = 0;  // In place of a job's number.
 
   Records::iterator FindLocked(const std::string& caller, const std::string& id);
+  std::optional<int64_t> NumberLocked(const std::string& id) const;
   void Wake(int64_t number, uint64_t waiting);
   void ExpireIfDue(int64_t number);
-  void CountResultLocked(const std::string& caller, int64_t bytes);
+  void CountResultLocked(const std::string& caller, const MatrixEntry& result, int sign);
   void DropResultLocked(Record& record);
-  bool DeleteResultLocked(int64_t number);
+  bool DeleteResultLocked(int64_t number, Receipts* receipts = nullptr);
   void SetErrandsLocked(int64_t number, const std::function<Budget::Share()>& new_errand);
   void UntieLocked(int64_t number);
   void MarkSpentLocked(int64_t number);

@@ -45,6 +45,7 @@ struct Scheduler::Job {
   std::array<int64_t, 3> demands{};
   bool watches_inputs = false;
   bool dispatched = false;
+  bool saving = false;
 
   int64_t& Demand(Priority priority) { return demands.at(static_cast<size_t>(priority)); }
   bool is_awaited() const { return std::reduce(demands.begin(), demands.end()) > 1; }
@@ -77,9 +78,10 @@ Budget::Share Scheduler::Admit(const std::string& caller) {
   if (places_.AtCallerLimit(caller, 1)) {
     Fail(ErrorCode::kOverloaded, "you have ", places_.UsedBy(caller),
          " jobs in the daemon's queue, and the rest of its --max-jobs of ", places_.limit(),
-         " is for other callers");
+         " is for other callers", places_.Holders(caller));
   }
-  Fail(ErrorCode::kOverloaded, "the daemon's queue is full: its --max-jobs is ", places_.limit());
+  Fail(ErrorCode::kOverloaded, "the daemon's queue is full: its --max-jobs is ", places_.limit(),
+       places_.Holders(caller));
 }
 
 void Scheduler::FailAll(const Error& cause) {
@@ -247,17 +249,16 @@ void Scheduler::Relend(const Job& job, std::optional<Priority> from, std::option
 // Dispatches the job, fails it, or comes back when something that it waits for has settled.
 void Scheduler::CheckInputs(Job& job) {
   using enum Settlement::State;
-  if (job.dispatched) return;
+  if (job.dispatched || job.saving) return;
   const auto wait_for = [this, id = job.id](Settlement& pending) {
     pending.WhenSettled([this, id] { PostForJob(id, [this](Job& same) { CheckInputs(same); }); });
   };
-  if (const auto& prepared = job.request.prepared; prepared && prepared->state() != kReady) {
-    if (prepared->state() == kFailed) {
-      Stop(job, prepared->failure());
-    } else {
-      wait_for(*prepared);
-    }
-    return;
+  for (Receipts& prepared = job.request.prepared; !prepared.empty(); prepared.pop_back()) {
+    const Receipt receipt = prepared.back();
+    const Settlement::State state = receipt->state();
+    if (state == kFailed) Stop(job, receipt->failure());
+    if (state == kPending) wait_for(*receipt);
+    if (state != kReady) return;
   }
   const bool watching = std::exchange(job.watches_inputs, true);
   bool pending = false;
@@ -297,7 +298,7 @@ bool Scheduler::EndLeavers() {
     if (spins_) AdaptSpinTime(outcome.timings);
     if (outcome.splitting == Splitting::kUnsplittable) job.request.may_split = false;
     if (spoiled_group) job.request.may_join = false;
-    starts_over ? StartOver(job, on_device) : End(job, std::move(outcome));
+    starts_over ? StartOver(job, on_device) : Conclude(job, std::move(outcome));
   }
   return !ended.empty();
 }
@@ -324,6 +325,7 @@ void Scheduler::StopAll(const Error& cause) {
 // Its owner hears at once, though its steps in flight go on using its memory; unless that is the
 // owner's too.
 void Scheduler::Stop(Job& job, const Error& cause) {
+  if (job.saving) return;
   if (!job.dispatched) {
     End(job, {cause, {.queued = clock_.Now() - job.submitted}});
     return;
@@ -331,10 +333,39 @@ void Scheduler::Stop(Job& job, const Error& cause) {
   const JobId id = job.id;
   const Timings timings = dispatcher_.Stop(id, cause);
   EndLeavers();
-  if (!jobs_.contains(id) || !job.done) return;
+  if (!jobs_.contains(id) || !job.done || job.saving) return;
   if (std::ranges::any_of(job.request.outputs, &Buffer::in_region)) return;
   for (const BufferPtr& output : job.request.outputs) output->Settle(cause);
   std::exchange(job.done, nullptr)({cause, timings});
+}
+
+// The job has left the device.
+void Scheduler::Conclude(Job& job, JobOutcome outcome) {
+  for (const auto* buffers : {&job.request.inputs, &job.request.outputs}) {
+    for (const BufferPtr& buffer : *buffers) {
+      if (buffer && buffer->damage()) outcome.error = buffer->damage();
+    }
+  }
+  if (outcome.error || !job.done || !job.request.save) {
+    End(job, std::move(outcome));
+    return;
+  }
+  job.dispatched = false;
+  job.saving = true;
+  Receipts copies;
+  for (const BufferPtr& output : job.request.outputs) {
+    if (output->file() == nullptr) continue;
+    write_backs_.Start(output, [copy = copies.emplace_back(std::make_shared<Settlement>())](
+                                   const std::optional<Error>& failure) { copy->Settle(failure); });
+  }
+  const auto end = [this, id = job.id, outcome](const std::optional<Error>& failure) {
+    PostForJob(id, [this, ended = JobOutcome{failure, outcome.timings, outcome.splitting,
+                                             outcome.info}](Job& same) { End(same, ended); });
+  };
+  WhenAllSettled(copies, [end, save = std::exchange(job.request.save, nullptr),
+                          timings = outcome.timings](const std::optional<Error>& failure) {
+    failure ? end(failure) : WhenAllSettled({save(timings)}, end);
+  });
 }
 
 void Scheduler::End(Job& job, JobOutcome outcome) {

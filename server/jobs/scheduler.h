@@ -58,6 +58,7 @@ class Scheduler {
   /// Cancels the jobs that fill `outputs`, in that order, except those that others still wait for.
   void CancelUnlessAwaited(std::vector<std::weak_ptr<const Buffer>> outputs);
 
+  std::map<std::string, Duration> DeviceTimeByCaller() const { return dispatcher_.TimeByCaller(); }
   const Budget& places() const { return places_; }
 
  private:
@@ -80,6 +81,7 @@ class Scheduler {
   void StartOver(Job& job, Duration on_device);
   void StopAll(const Error& cause);
   void Stop(Job& job, const Error& cause);
+  void Conclude(Job& job, JobOutcome outcome);
   void End(Job& job, JobOutcome outcome);
 
   Clock& clock_;

@@ -9,7 +9,7 @@
 
 #include "common/base/text.h"
 #include "common/os/process_limits.h"
-#include "server/frontend/log_limit.h"
+#include "server/log_limit.h"
 
 namespace gemm {
 

@@ -26,6 +26,11 @@ void SetOutput(Message& message, const JobResult::Output& output) {
   }
 }
 
+template <class Request>
+PageRequest PageOf(const Request& request) {
+  return {request.page_size(), request.page_token(), request.owner()};
+}
+
 void CheckMatrixCount(int count) {
   if (count >= 1 && count <= wire::kMaxMatricesPerCreate) return;
   Refuse("the request has ", count, " matrices, but must have from 1 to ",
@@ -58,6 +63,7 @@ class Handler {
       case StreamRequest::kListMatrices: ListMatrices(request.list_matrices()); break;
       case StreamRequest::kDeleteMatrix: Delete(request.delete_matrix()); break;
       case StreamRequest::kGetServerInfo: GetServerInfo(); break;
+      case StreamRequest::kListCallers: ListCallers(); break;
       default: Refuse("the message has no call");
     }
   }
@@ -68,6 +74,17 @@ class Handler {
     return {.succeed = [answer = call_.answer,
                         convert](T&& value) { answer(convert(std::move(value))); },
             .fail = [answer = call_.answer](const Error& error) { answer(Answer::Of(error)); }};
+  }
+
+  void AnswerWhenSaved(const Receipts& receipts, Answer success) const {
+    if (receipts.empty()) {
+      call_.answer(std::move(success));
+      return;
+    }
+    WhenAllSettled(receipts, [&frontend = frontend_, answer = call_.answer,
+                              success = std::move(success)](const std::optional<Error>& failure) {
+      frontend.PostToWorker([=] { answer(failure ? Answer::Of(*failure) : success); });
+    });
   }
 
   template <class Message>
@@ -116,10 +133,13 @@ class Handler {
 
   void Submit(const v1::SubmitJobRequest& request) {
     IncomingJob product = ToIncoming(request.session_id(), request.product());
-    product.submission = {request.request_id(), request.retry_id(), request.ends_with_session()};
-    call_.answer({[job = frontend_.Submit(std::move(product))](StreamResponse& response) {
-      *response.mutable_submit_job()->mutable_job() = wire::ToProto(job);
-    }});
+    product.submission = {request.request_id(), request.retry_id(), request.ends_with_session(),
+                          request.durable()};
+    Receipts receipts;
+    const JobStatus job = frontend_.Submit(std::move(product), &receipts);
+    AnswerWhenSaved(receipts, {[job](StreamResponse& response) {
+                      *response.mutable_submit_job()->mutable_job() = wire::ToProto(job);
+                    }});
   }
 
   void Wait(const v1::WaitJobRequest& request) {
@@ -129,7 +149,9 @@ class Handler {
     const auto convert = [](WaitResult result) {
       return Answer{[result = std::move(result)](StreamResponse& response) {
         *response.mutable_wait_job()->mutable_job() = wire::ToProto(result.status);
-        if (result.data) response.mutable_wait_job()->set_data(InlineBytesOf(*result.data));
+        if (!result.data) return;
+        response.mutable_wait_job()->set_data(InlineBytesOf(*result.data));
+        if (const auto damage = result.data->damage()) Answer::Of(*damage).fill(response);
       }};
     };
     frontend_.WaitJob({caller_, request.session_id()}, request.job_id(), timeout,
@@ -161,8 +183,7 @@ class Handler {
   }
 
   void ListJobs(const v1::ListJobsRequest& request) {
-    call_.answer({[page = frontend_.ListJobs(caller_, {request.page_size(), request.page_token()})](
-                      StreamResponse& response) {
+    call_.answer({[page = frontend_.ListJobs(caller_, PageOf(request))](StreamResponse& response) {
       v1::ListJobsResponse& listed = *response.mutable_list_jobs();
       for (const JobStatus& job : page.items) *listed.add_jobs() = wire::ToProto(job);
       listed.set_next_page_token(page.next_token);
@@ -194,24 +215,39 @@ class Handler {
                    });
   }
 
-  // It is answered as soon as the number of its pieces is known.
+  // It is answered as soon as the number of its pieces is known. But a file can fail while it is
+  // read, so that is answered after them.
   void Read(const v1::ReadMatrixRequest& request) {
-    const auto convert = [request, loan = call_.loan,
-                          cancel = call_.cancel](const BufferPtr& buffer) {
-      try {
+    const auto hand = [request, loan = call_.loan, cancel = call_.cancel,
+                       answer = call_.answer](BufferPtr buffer) {
+      const auto conclude = [answer, &same = *loan](const std::optional<Error>& failure) {
+        const auto fill = [pieces = same.pieces_to_client()](StreamResponse& response) {
+          response.set_pieces(pieces);
+        };
+        answer(failure ? Answer::Of(*failure) : Answer{fill});
+      };
+      const bool in_file = buffer->file() != nullptr;
+      Loan::Done handed = [](const std::optional<Error>&) {};
+      if (in_file) {
+        handed = [conclude, buffer](const std::optional<Error>& failure) mutable {
+          const std::optional<Error> damage = std::exchange(buffer, nullptr)->damage();
+          conclude(damage ? damage : failure);
+        };
+      }
+      const std::optional<Error> failure = FailureOf([&] {
         const auto [bytes, range] = Reading(request, *buffer);
         if (range.count == 0) buffer->delivery().CountFetched(0);
-        loan->Hand(bytes, range, buffer, cancel,
-                   [buffer](int64_t count) { buffer->delivery().CountFetched(count); });
-      } catch (const std::exception&) {
-        return Answer::Of(CurrentError());
-      }
-      return Answer{[pieces = loan->pieces_to_client()](StreamResponse& response) {
-        response.set_pieces(pieces);
-      }};
+        loan->Hand(
+            bytes, range, buffer, cancel,
+            [buffer](int64_t count) { buffer->delivery().CountFetched(count); }, std::move(handed));
+      });
+      buffer.reset();
+      if (failure || !in_file) conclude(failure);
     };
-    frontend_.Read(caller_, request.matrix_id(), call_.cancel, ReplyWith<BufferPtr>(convert),
-                   call_.loan.get());
+    frontend_.Read(
+        caller_, request.matrix_id(), call_.cancel,
+        {hand, [answer = call_.answer](const Error& error) { answer(Answer::Of(error)); }},
+        call_.loan.get());
   }
 
   void GetMatrix(const v1::GetMatrixRequest& request) {
@@ -225,8 +261,7 @@ class Handler {
 
   void ListMatrices(const v1::ListMatricesRequest& request) {
     call_.answer(
-        {[page = frontend_.ListMatrices(caller_, {request.page_size(), request.page_token()})](
-             StreamResponse& response) {
+        {[page = frontend_.ListMatrices(caller_, PageOf(request))](StreamResponse& response) {
           v1::ListMatricesResponse& listed = *response.mutable_list_matrices();
           for (const MatrixInfo& matrix : page.items)
             *listed.add_matrices() = wire::ToProto(matrix);
@@ -236,10 +271,18 @@ class Handler {
 
   void Delete(const v1::DeleteMatrixRequest& request) {
     int deleted = 0;
+    Receipts receipts;
     for (const std::string& id : request.matrix_ids())
-      deleted += frontend_.Delete(caller_, id) ? 1 : 0;
-    call_.answer({[deleted](StreamResponse& response) {
-      response.mutable_delete_matrix()->set_deleted(deleted);
+      deleted += frontend_.Delete(caller_, id, &receipts) ? 1 : 0;
+    AnswerWhenSaved(receipts, {[deleted](StreamResponse& response) {
+                      response.mutable_delete_matrix()->set_deleted(deleted);
+                    }});
+  }
+
+  void ListCallers() {
+    call_.answer({[callers = frontend_.ListCallers(caller_)](StreamResponse& response) {
+      v1::ListCallersResponse& listed = *response.mutable_list_callers();
+      for (const CallerUsage& caller : callers) *listed.add_callers() = wire::ToProto(caller);
     }});
   }
 

@@ -15,7 +15,7 @@
 #include <utility>
 
 #include "common/base/text.h"
-#include "server/frontend/log_limit.h"
+#include "server/log_limit.h"
 
 namespace gemm {
 namespace {

@@ -9,7 +9,7 @@
 #include "common/matrix/labels.h"
 #include "common/os/settings_file.h"
 #include "proto/wire/pem.h"
-#include "server/frontend/log_limit.h"
+#include "server/log_limit.h"
 
 namespace gemm {
 namespace {
@@ -72,6 +72,7 @@ std::shared_ptr<const TlsSet> Gate::tls() const {
 void Gate::ApplyTls(const WatchedFiles::Texts& texts) {
   auto set = std::make_shared<TlsSet>(TlsSet{texts.at(0), texts.at(1), ""});
   About("--tls-cert and --tls-key", [&] { wire::CheckIdentity(set->certificates, set->key); });
+  set->expiry = wire::ExpiryOf(set->certificates);
   // At the start there is none to keep until its time has come.
   if (started_) About("--tls-cert", [&] { wire::CheckHasBegun(set->certificates); });
   if (!options_.tls_client_ca.empty()) {

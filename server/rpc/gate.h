@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -34,6 +35,7 @@ struct TlsSet {
   std::string certificates;
   std::string key;
   std::string client_authorities;  ///< Empty if clients need no certificate.
+  std::chrono::system_clock::time_point expiry{};
   bool operator==(const TlsSet&) const = default;
 };
 

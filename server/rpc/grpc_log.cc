@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "common/base/text.h"
-#include "server/frontend/log_limit.h"
+#include "server/log_limit.h"
 
 #ifdef GEMM_GRPC_LOGS_TO_ABSEIL
 #include <absl/log/globals.h>

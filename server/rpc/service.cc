@@ -62,6 +62,7 @@ using RawService =
          v1::Gemm::WithRawCallbackMethod_ListMatrices, v1::Gemm::WithRawCallbackMethod_CreateMatrix,
          v1::Gemm::WithRawCallbackMethod_WriteMatrix, v1::Gemm::WithRawCallbackMethod_ReadMatrix,
          v1::Gemm::WithRawCallbackMethod_DeleteMatrix, v1::Gemm::WithRawCallbackMethod_OpenSession,
+         v1::Gemm::WithRawCallbackMethod_ListCallers,
          v1::Gemm::WithRawCallbackMethod_GetServerInfo>::Service;
 
 class Service final : public RawService {
@@ -134,6 +135,10 @@ class Service final : public RawService {
 
   UnaryCall* DeleteMatrix(Context* context, const Bytes* in, Bytes* out) override {
     return Unary(*context, *in, *out, &Request::mutable_delete_matrix, &Response::delete_matrix);
+  }
+
+  UnaryCall* ListCallers(Context* context, const Bytes* in, Bytes* out) override {
+    return Unary(*context, *in, *out, &Request::mutable_list_callers, &Response::list_callers);
   }
 
   UnaryCall* GetServerInfo(Context* context, const Bytes* in, Bytes* out) override {

@@ -23,7 +23,9 @@ class WriteCall final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>
  private:
   void OnReadDone(bool ok) override {
     if (!ok) {
-      Finish(cancelled() ? grpc::Status::CANCELLED : grpc::Status::OK);
+      WhenAllSettled(std::exchange(saves_, {}), [this](const std::optional<Error>& failure) {
+        failure ? Fail(*failure) : Finish(cancelled() ? grpc::Status::CANCELLED : grpc::Status::OK);
+      });
       return;
     }
     Guard([this] {
@@ -35,13 +37,14 @@ class WriteCall final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>
         gemm::Fail(ErrorCode::kTooLarge, "a chunk has ", chunk.size(),
                    " bytes, but may have at most ", wire::kMaxInlineBytes);
       }
-      frontend_.Write(caller_, head.matrix_id(), head.byte_offset(), chunk.pieces());
+      frontend_.Write(caller_, head.matrix_id(), head.byte_offset(), chunk.pieces(), &saves_);
       frontend_.metrics().CountBytes(Metrics::kStream, Metrics::kIn, chunk.size());
       StartRead(&bytes_);
     });
   }
 
   const std::string caller_;
+  Receipts saves_;
   grpc::ByteBuffer bytes_;
 };
 
@@ -97,6 +100,7 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
   }
 
   void Succeed() {
+    if (const std::optional<Error> damage = buffer_->damage()) throw Error(*damage);
     std::exchange(buffer_, nullptr)->delivery().CountFetched(wanted_);
     Finish(grpc::Status::OK);
   }

@@ -1,8 +1,25 @@
 #include "server/store/budget.h"
 
-#include "common/base/text.h"
+#include <algorithm>
+#include <vector>
 
 namespace gemm {
+
+std::string CallerLimit::Holders(const std::string& caller,
+                                 const std::map<std::string, int64_t>& used,
+                                 std::string (*format)(int64_t)) const {
+  constexpr size_t kMostNamed = 3;
+  if (!admins.contains(caller) || used.size() == used.count(caller)) return "";
+  std::vector<std::pair<std::string, int64_t>> holders(used.begin(), used.end());
+  std::ranges::stable_sort(holders, std::greater(), [](const auto& one) { return one.second; });
+  std::string text;
+  for (size_t i = 0; i < std::min(holders.size(), kMostNamed); ++i) {
+    text += Cat(i == 0 ? "; held by " : ", ", Quote(holders[i].first), " (",
+                format(holders[i].second), ")");
+  }
+  return holders.size() > kMostNamed ? Cat(text, " and ", holders.size() - kMostNamed, " more")
+                                     : text;
+}
 
 std::optional<Budget::Share> Budget::TryTake(int64_t amount) {
   int64_t used = used_;
@@ -13,7 +30,6 @@ std::optional<Budget::Share> Budget::TryTake(int64_t amount) {
 }
 
 std::optional<Budget::Share> Budget::TryTake(const std::string& caller, int64_t amount) {
-  if (each_.most >= limit_ && !each_.leaves_room) return TryTake(amount);
   const std::lock_guard lock(mutex_);
   if (accounts_.size() > sweep_at_) {  // Callers that have gone do not pile up.
     std::erase_if(accounts_, [](const auto& entry) { return entry.second.use_count() == 1; });
@@ -40,19 +56,30 @@ int64_t Budget::UsedBy(const std::string& caller) const {
   return found != accounts_.end() ? found->second->load() : 0;
 }
 
+std::map<std::string, int64_t> Budget::UsedByEach() const {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, int64_t> used;
+  for (const auto& [caller, account] : accounts_) {
+    if (const int64_t amount = *account; amount > 0) used.emplace(caller, amount);
+  }
+  return used;
+}
+
 bool Budget::Exceeds(int64_t own, int64_t amount) const {
-  return amount > each_.most - own ||
+  return (each_.most < limit_ && amount > each_.most - own) ||
          (each_.leaves_room && amount > 0 && own + amount > limit_ - used_);
 }
 
 void RefuseCount(const Budget& budget, const std::string& caller, std::string_view things,
                  std::string_view remedy) {
-  if (const int64_t own = budget.UsedBy(caller); own > 0) {
+  const int64_t own = budget.UsedBy(caller);
+  const std::string rest = Cat(budget.Holders(caller), own > 0 ? Cat("; ", remedy) : "");
+  if (own > 0 && budget.used() < budget.limit() && budget.leaves_room()) {
     Fail(ErrorCode::kOverloaded, "you have ", own, " ", things, ", and the rest of the daemon's ",
-         budget.limit(), " is for other callers; ", remedy);
+         budget.limit(), " is for other callers", rest);
   }
   Fail(ErrorCode::kOverloaded, "the daemon has ", budget.used(), " ", things, ", and its limit is ",
-       budget.limit(), "; ", remedy);
+       budget.limit(), rest);
 }
 
 }  // namespace gemm

@@ -7,9 +7,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
+
+#include "common/base/text.h"
 
 namespace gemm {
 
@@ -19,6 +22,12 @@ struct CallerLimit {
   /// No more than is still free: half for a lone caller, a third each for two, and so on. So there
   /// is room for whoever comes next, though nobody knows how many will.
   bool leaves_room = false;
+  std::set<std::string> admins{};
+
+  /// For a refusal: "; held by" and who has most of `used`. Empty unless the caller is an admin,
+  /// and others have any.
+  std::string Holders(const std::string& caller, const std::map<std::string, int64_t>& used,
+                      std::string (*format)(int64_t)) const;
 };
 
 /// A quantity that is handed out up to a limit: bytes, or places in the queue. Thread-safe.
@@ -61,7 +70,7 @@ class Budget {
     int64_t amount_ = 0;
   };
 
-  explicit Budget(int64_t limit, const CallerLimit& each = {}) : limit_(limit), each_(each) {}
+  explicit Budget(int64_t limit, CallerLimit each = {}) : limit_(limit), each_(std::move(each)) {}
 
   /// All of `amount`, or nothing.
   std::optional<Share> TryTake(int64_t amount);
@@ -74,10 +83,16 @@ class Budget {
 
   int64_t limit() const { return limit_; }
   int64_t caller_limit() const { return each_.most; }
+  bool leaves_room() const { return each_.leaves_room; }
   int64_t used() const { return used_; }
 
-  /// Counted only if callers have a limit.
   int64_t UsedBy(const std::string& caller) const;
+  std::map<std::string, int64_t> UsedByEach() const;
+
+  /// As CallerLimit's, for a budget that counts things or else bytes.
+  std::string Holders(const std::string& caller, std::string (*format)(int64_t) = ToText) const {
+    return each_.admins.contains(caller) ? each_.Holders(caller, UsedByEach(), format) : "";
+  }
 
  private:
   bool Exceeds(int64_t own, int64_t amount) const;
@@ -91,6 +106,7 @@ class Budget {
 };
 
 /// Throws kOverloaded for a budget that counts `things`, of which `caller` could not have more.
+/// `remedy` is for one who has some.
 [[noreturn]] void RefuseCount(const Budget& budget, const std::string& caller,
                               std::string_view things, std::string_view remedy);
 

@@ -9,6 +9,7 @@
 
 #include "server/store/arena.h"
 #include "server/store/delivery.h"
+#include "server/store/disk/matrix_file.h"
 #include "server/store/settlement.h"
 #include "server/store/stager.h"
 
@@ -18,6 +19,7 @@ struct BufferSpec {
   int64_t bytes = 0;
   /// Whether jobs may go on to read it, so that a replica on a device is worth keeping.
   bool reusable = false;
+  bool on_disk = false;  ///< It takes no memory, and must be given a file.
 };
 
 /// The bytes of an operand or a result. Thread-safe.
@@ -50,19 +52,45 @@ class Buffer : public Settlement {
   /// Stands for a result that never came to be, and holds no memory.
   Buffer(int64_t bytes, const Error& failure) : spec_{bytes} { Settle(failure); }
 
-  /// Takes the memory that was reserved, unless it has. One thread does so, before the producer
-  /// begins. Allocate may block while the pool grows, and throw; TryAllocate does neither.
+  /// It lies in `file` from now on, and gives back its memory. This is for its producer, before
+  /// that begins. `stager` is as for any memory that is not pinned.
+  void MoveTo(FilePtr file, Stager* stager) {
+    stager_ = stager;
+    file_keeper_ = std::move(file);
+    file_ = file_keeper_.get();
+    lease_.block.reset();
+    lease_.share = {};
+  }
+
+  /// Takes the memory that was reserved or creates its file, unless it has. One thread does so,
+  /// before the producer begins. Allocate may block while the pool grows, and throw; TryAllocate
+  /// does neither.
   void Allocate() {
-    if (!lease_.block) lease_.block = host_->pool().Take(size());
+    if (file() != nullptr) {
+      file()->Create();
+    } else if (!lease_.block) {
+      lease_.block = host_->pool().Take(size());
+    }
   }
   bool TryAllocate() {
+    if (spec_.on_disk) return false;
     if (!lease_.block) lease_.block = host_->pool().TakeIdle(size());
     return lease_.block != nullptr;
   }
 
-  std::byte* data() const { return borrowed_ != nullptr ? borrowed_ : lease_.block.get(); }
+  std::byte* data() const {
+    if (file() != nullptr) return file()->data();
+    return borrowed_ != nullptr ? borrowed_ : lease_.block.get();
+  }
   int64_t size() const { return spec_.bytes; }
   bool reusable() const { return spec_.reusable; }
+
+  /// Null unless it lies in the data folder. Have the file verified before reading `data`, and
+  /// ask for its `damage` afterwards.
+  MatrixFile* file() const { return file_; }
+  std::optional<Error> damage() const {
+    return file() != nullptr ? file()->damage() : std::nullopt;
+  }
 
   /// False while a result's only copy is on the device that computed it, and `data` is mere room.
   bool on_host() const { return on_host_; }
@@ -89,12 +117,14 @@ class Buffer : public Settlement {
  private:
   const BufferSpec spec_;
   Arena* const host_ = nullptr;
-  Stager* const stager_ = nullptr;
+  Stager* stager_ = nullptr;
   const PortPtr lender_{};
   const Budget::Share count_{};
   Lease lease_{};
   const std::shared_ptr<const void> keeper_{};
   std::byte* const borrowed_ = nullptr;
+  FilePtr file_keeper_;
+  std::atomic<MatrixFile*> file_ = nullptr;
   std::atomic<bool> on_host_ = true;
   std::atomic<bool> unsplittable_ = false;
   Delivery delivery_;

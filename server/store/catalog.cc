@@ -67,6 +67,19 @@ std::string Catalog::Add(const Owner& owner, MatrixPtr matrix, Lifetime lifetime
   return AddLocked({std::move(matrix), owner, TakePlacesLocked(owner, 1), clock_.Now()}, lifetime);
 }
 
+void Catalog::Adopt(const Owner& owner, const std::string& id, MatrixPtr matrix) {
+  const std::lock_guard lock(mutex_);
+  if (matrices_.contains(id)) return;
+  AddLocked({std::move(matrix), owner, TakePlacesLocked(owner, 1), clock_.Now()},
+            Lifetime::kSession, id);
+}
+
+bool Catalog::Has(const std::string& caller, const std::string& id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = matrices_.find(id);
+  return found != matrices_.end() && found->second.owner.caller == caller;
+}
+
 std::string Catalog::AddHold(const Owner& owner,
                              const std::function<std::shared_ptr<const void>()>& hold) {
   const std::lock_guard lock(mutex_);
@@ -95,8 +108,12 @@ Budget::Share Catalog::TakePlacesLocked(const Owner& owner, int64_t count) {
   return std::move(*places);
 }
 
-std::string Catalog::AddLocked(Record record, Lifetime lifetime) {
-  std::string id = ids_.Format(Ids::kMatrix, ids_.NewNumber());
+std::string Catalog::AddLocked(Record record, Lifetime lifetime, std::string id) {
+  if (id.empty()) {
+    id = ids_.Format(Ids::kMatrix, ids_.NewNumber());
+    const MatrixFile* const file = record.matrix ? record.matrix->buffer().file() : nullptr;
+    if (file != nullptr) id = Ids::WithFile(id, file->id());
+  }
   const std::string& session = record.owner.session;
   if (!session.empty()) sessions_.at(session).matrices.insert(id);
   if (session.empty() || lifetime == Lifetime::kWhileInUse) {

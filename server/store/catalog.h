@@ -49,6 +49,10 @@ class Catalog {
   /// A new id for `matrix`.
   std::string Add(const Owner& owner, MatrixPtr matrix, Lifetime lifetime);
 
+  /// Gives a session the id that an earlier run made for `matrix`, unless somebody has it.
+  void Adopt(const Owner& owner, const std::string& id, MatrixPtr matrix);
+  bool Has(const std::string& caller, const std::string& id) const;
+
   /// A new id, which names no matrix, and keeps what `hold` returns until it is deleted or its
   /// session ends. `hold` is called last of all that can fail, and under the catalog's lock.
   std::string AddHold(const Owner& owner, const std::function<std::shared_ptr<const void>()>& hold);
@@ -96,7 +100,7 @@ class Catalog {
   void CheckOwnerLocked(const Owner& owner) const;
   bool EndIfDue(const std::string& session);
   Budget::Share TakePlacesLocked(const Owner& owner, int64_t count);
-  std::string AddLocked(Record record, Lifetime lifetime);
+  std::string AddLocked(Record record, Lifetime lifetime, std::string id = "");
   void WatchLocked(const std::shared_ptr<Upload>& upload, Duration delay);
   void ReclaimIfStalled(const std::weak_ptr<Upload>& watched);
   void ExpireIfDue(const std::string& id);

@@ -27,7 +27,13 @@ std::string Ids::Format(const Kind& kind, int64_t number) const {
   return Cat(boot_id_, std::string{'-', kind.letter}, number);
 }
 
+std::string_view Ids::FileIn(std::string_view id) {
+  const size_t dot = id.find('.');
+  return dot == std::string_view::npos ? "" : id.substr(dot + 1);
+}
+
 bool Ids::Is(const Kind& kind, std::string_view id) {
+  if (kind.letter == kMatrix.letter) id = id.substr(0, id.find('.'));
   return id.size() > kNumberStart && id.size() <= kNumberStart + kMostDigits &&
          id.find_first_not_of(kHexDigits) == kBootIdLength && id[kBootIdLength] == '-' &&
          id[kBootIdLength + 1] == kind.letter && id[kNumberStart] != '0' &&
@@ -40,7 +46,7 @@ int64_t Ids::NumberOf(const Kind& kind, std::string_view id) const {
     Fail(ErrorCode::kServerRestarted, kind.noun, " ", Quote(id),
          " is gone: the server restarted, or another one made it");
   }
-  const int64_t number = ParseInteger(id.substr(kNumberStart));
+  const int64_t number = ParseInteger(id.substr(0, id.find('.')).substr(kNumberStart));
   if (number > last_number_) Fail(ErrorCode::kNotFound, "there is no ", kind.noun, " ", Quote(id));
   return number;
 }

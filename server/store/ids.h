@@ -17,6 +17,7 @@ class Ids {
   static constexpr Kind kSession{'s', "session"};
   static constexpr Kind kMatrix{'m', "matrix"};
   static constexpr Kind kJob{'j', "job"};
+  static constexpr Kind kFile{'f', "file"};
 
   Ids();
 
@@ -30,8 +31,21 @@ class Ids {
   /// Whether `id` has the form of that kind, from any run.
   static bool Is(const Kind& kind, std::string_view id);
 
-  /// Throws kInvalidArgument if it has not, kServerRestarted if it is from another run, and
-  /// kNotFound if this run has not made it.
+  /// Whether it has that form, and another run made it.
+  bool IsForeign(const Kind& kind, std::string_view id) const {
+    return Is(kind, id) && !id.starts_with(boot_id_);
+  }
+  static std::string_view BootIdOf(std::string_view id) { return id.substr(0, id.find('-')); }
+
+  /// The id of a matrix in the data folder ends in "." and that of its file, by which later runs
+  /// know it. FileIn gives nothing for another.
+  static std::string WithFile(const std::string& id, const std::string& file) {
+    return id + '.' + file;
+  }
+  static std::string_view FileIn(std::string_view id);
+
+  /// Throws kInvalidArgument if it has not that form, kServerRestarted if it is from another run,
+  /// and kNotFound if this run has not made it.
   int64_t NumberOf(const Kind& kind, std::string_view id) const;
 
  private:

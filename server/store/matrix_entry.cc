@@ -25,12 +25,13 @@ bool MatrixEntry::TryWriteFresh(const ByteRange& range, Pieces data) {
   const std::shared_lock copying(copying_);
   std::unique_lock lock(mutex_);
   if (claimed_by_job_) Refuse("it is a product's output, and cannot be written");
+  CheckSoundLocked();
   if (GapsLocked(range.offset, range.end()) != std::vector{range}) return false;
   ClaimLocked(range);
   lock.unlock();
-  Concatenate(data, buffer_->data() + range.offset);
+  const std::optional<Error> failure = Copy(range.offset, data);
   lock.lock();
-  CountLocked(range.count);
+  CountLocked(range.count, failure);
   return true;
 }
 
@@ -39,6 +40,7 @@ void MatrixEntry::WriteAgain(int64_t offset, std::span<const std::byte> data) {
   const int64_t end = offset + std::ssize(data);
   const std::lock_guard copying(copying_);
   const std::lock_guard lock(mutex_);
+  CheckSoundLocked();
   const std::vector<ByteRange> gaps = GapsLocked(offset, end);
   const auto check_same = [&](int64_t from, int64_t to) {
     if (std::memcmp(buffer_->data() + from, data.data() + (from - offset), to - from) != 0) {
@@ -51,9 +53,28 @@ void MatrixEntry::WriteAgain(int64_t offset, std::span<const std::byte> data) {
   check_same(checked, end);
   for (const ByteRange& gap : gaps) {
     ClaimLocked(gap);  // It touches a written range, so it adds none.
-    CopyBytes(data.subspan(gap.offset - offset, gap.count), buffer_->data() + gap.offset);
-    CountLocked(gap.count);
+    const std::span<const std::byte> part = data.subspan(gap.offset - offset, gap.count);
+    CountLocked(gap.count, Copy(gap.offset, {&part, 1}));
   }
+}
+
+std::optional<Error> MatrixEntry::Copy(int64_t offset, Pieces data) {
+  MatrixFile* const file = buffer_->file();
+  if (file != nullptr) return FailureOf([&] { file->Write(offset, data); });
+  Concatenate(data, buffer_->data() + offset);
+  return std::nullopt;
+}
+
+// A write that has failed has spoiled the matrix.
+void MatrixEntry::CheckSoundLocked() const {
+  if (!claimed_by_job_ && buffer_->state() == Buffer::State::kFailed) throw buffer_->failure();
+}
+
+Receipt MatrixEntry::WhenFilled() const {
+  const std::lock_guard lock(mutex_);
+  const bool filled = written_ == size() && written_ > 0;
+  return filled || (!claimed_by_job_ && buffer_->state() == Buffer::State::kFailed) ? buffer_
+                                                                                    : nullptr;
 }
 
 bool MatrixEntry::AwaitsBytes() const {
@@ -92,14 +113,21 @@ void MatrixEntry::ClaimLocked(const ByteRange& gap) {
 }
 
 // It settles under the lock, so that whoever sees nothing missing also sees its name bound.
-void MatrixEntry::CountLocked(int64_t bytes) {
+void MatrixEntry::CountLocked(int64_t bytes, const std::optional<Error>& failure) {
+  if (failure && buffer_->state() == Buffer::State::kPending) buffer_->Settle(failure);
+  CheckSoundLocked();
   written_ += bytes;
   if (written_ < size()) return;
+  if (filled_) {
+    std::exchange(filled_, nullptr)();
+    return;
+  }
   buffer_->Settle();
   if (buffer_->reusable()) buffer_->delivery().Finish();  // Otherwise its product is still to come.
 }
 
 size_t MatrixEntry::Identity() const {
+  if (const MatrixFile* file = buffer_->file()) return std::hash<std::string>()(file->id());
   std::unique_lock lock(mutex_);
   if (buffer_->reusable() || claimed_by_job_ || written_ < size()) return serial_;
   lock.unlock();
@@ -121,6 +149,7 @@ BufferPtr MatrixEntry::ClaimAsOutput() {
 
 BufferPtr MatrixEntry::AsInput() const {
   const std::lock_guard lock(mutex_);
+  CheckSoundLocked();
   if (!claimed_by_job_ && written_ < size()) {
     Fail(ErrorCode::kNotReady, "only ", written_, " of its ", size(), " bytes have been written");
   }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,6 +15,7 @@
 
 #include "common/base/arithmetic.h"
 #include "common/matrix/packing.h"
+#include "common/os/random.h"
 #include "gemm/view.h"
 #include "server/store/buffer.h"
 
@@ -42,6 +44,14 @@ class MatrixEntry {
   /// The caller who lets all others read it; empty if it is private.
   const std::string& shared_by() const { return shared_by_; }
 
+  /// It takes `name` when it has been filled. If writes do that, the last calls `filled`, under the
+  /// entry's lock and in place of settling the buffer. Call this before any other thread has it.
+  void SetName(std::string name, std::function<void()> filled) {
+    name_ = std::move(name);
+    filled_ = std::move(filled);
+  }
+  const std::string& name() const { return name_; }
+
   /// To look at its state, which takes no lock of the entry's.
   Buffer& buffer() const { return *buffer_; }
 
@@ -52,6 +62,9 @@ class MatrixEntry {
   /// were written before must be the same. The last byte makes the matrix ready.
   void Write(int64_t offset, Pieces data);
   void Write(int64_t offset, std::span<const std::byte> data) { Write(offset, Pieces(&data, 1)); }
+
+  /// Once writes have filled it, its buffer, which settles when it has been saved. Otherwise null.
+  Receipt WhenFilled() const;
 
   /// Whether it is neither filled nor a job's to fill.
   bool AwaitsBytes() const;
@@ -75,15 +88,20 @@ class MatrixEntry {
   void WriteAgain(int64_t offset, std::span<const std::byte> data);
   std::vector<ByteRange> GapsLocked(int64_t begin, int64_t end) const;
   void ClaimLocked(const ByteRange& gap);
-  void CountLocked(int64_t bytes);
+  std::optional<Error> Copy(int64_t offset, Pieces data);
+  void CountLocked(int64_t bytes, const std::optional<Error>& failure);
+  void CheckSoundLocked() const;
 
-  static inline std::atomic<size_t> last_serial_ = 0;
+  // The data folder keeps hashes of these, so each run has others.
+  static inline std::atomic<size_t> last_serial_ = RandomNumber();
 
   const size_t serial_ = ++last_serial_;
   const ViewSpec view_;
   const ArrayShape array_shape_;
   const BufferPtr buffer_;
   const std::string shared_by_;
+  std::string name_;
+  std::function<void()> filled_;
   // Shared from claiming a range until it is filled. Taken before mutex_.
   mutable std::shared_mutex copying_;
   mutable std::mutex mutex_;           // Guards all that follows.

@@ -34,4 +34,42 @@ void Settlement::WhenSettled(std::function<void()> settled) {
   settled();
 }
 
+Receipt FailedReceipt(const Error& failure) {
+  auto receipt = std::make_shared<Settlement>();
+  receipt->Settle(failure);
+  return receipt;
+}
+
+void WhenAllSettled(const Receipts& receipts,
+                    std::function<void(const std::optional<Error>&)> settled) {
+  struct Count {
+    void Add(const std::optional<Error>& outcome) {
+      std::unique_lock lock(mutex);
+      if (!failure) failure = outcome;
+      if (--left > 0) return;
+      lock.unlock();
+      std::exchange(done, nullptr)(failure);
+    }
+
+    size_t left = 0;
+    std::function<void(const std::optional<Error>&)> done;
+    std::optional<Error> failure;
+    std::mutex mutex;
+  };
+  const auto count = std::make_shared<Count>();
+  count->left = receipts.size() + 1;
+  count->done = std::move(settled);
+  for (const Receipt& receipt : receipts) {
+    if (!receipt) {
+      count->Add(std::nullopt);
+      continue;
+    }
+    receipt->WhenSettled([count, &same = *receipt] {
+      const bool failed = same.state() == Settlement::State::kFailed;
+      count->Add(failed ? std::optional(same.failure()) : std::nullopt);
+    });
+  }
+  count->Add(std::nullopt);
+}
+
 }  // namespace gemm

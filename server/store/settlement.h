@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -31,5 +32,15 @@ class Settlement {
   std::optional<Error> failure_;
   std::vector<std::function<void()>> waiting_;
 };
+
+/// Stands for work that has begun.
+using Receipt = std::shared_ptr<Settlement>;
+using Receipts = std::vector<Receipt>;
+
+Receipt FailedReceipt(const Error& failure);
+
+/// Calls `settled` with the first of their failures, as WhenSettled does. Null ones are ready.
+void WhenAllSettled(const Receipts& receipts,
+                    std::function<void(const std::optional<Error>&)> settled);
 
 }  // namespace gemm

@@ -38,7 +38,8 @@ Store::Store(Devices devices, const StoreOptions& options)
       ring_memory_(*this, devices.front()->host_allocator(), INT64_MAX),
       shared_(options.shared_bytes),
       private_rings_(ring_memory_, options.host_bytes),
-      host_(host_memory_, options.host_bytes, {options.caller_bytes}),
+      host_(host_memory_, options.host_bytes,
+            {.most = options.caller_bytes, .admins = options.admins}),
       buffers_(options.max_buffers, count_limit_),
       turns_(options.host_bytes),
       stager_(*devices.front(), ring_size_.bytes, ring_size_.slot_bytes) {
@@ -73,7 +74,8 @@ Budget::Share Store::ReserveBytes(const Owner& owner, int64_t bytes, const HeldB
   turns_.NoteRefused(owner, bytes, now);
   Fail(ErrorCode::kOverloaded, need, ", but ", FormatSize(budget.used()),
        " of its --host-memory of ", FormatSize(budget.limit()), " are in use",
-       !has_turn && bytes <= free ? ", and another client is waiting for the rest" : "");
+       !has_turn && bytes <= free ? ", and another client is waiting for the rest" : "",
+       budget.Holders(caller, FormatSize));
 }
 
 int64_t Store::RoomFor(const Owner& owner, int64_t wanted) {
@@ -114,9 +116,12 @@ MemoryInfo Store::host_info() const {
 
 std::vector<BufferPtr> Store::Reserve(const Owner& owner, std::span<const BufferSpec> specs,
                                       const HeldBytes& held) {
+  const auto block_of = [](const BufferSpec& spec) {
+    return spec.on_disk ? 0 : Pool::BlockSize(spec.bytes);
+  };
   int64_t total = 0;
   for (const BufferSpec& spec : specs) {
-    total = CheckedMulAdd(1, Pool::BlockSize(spec.bytes), total, "the request");
+    total = CheckedMulAdd(1, block_of(spec), total, "the request");
   }
   Budget::Share reservation = ReserveBytes(owner, total, held);
   std::optional<Budget::Share> count = buffers_.TryTake(owner.caller, std::ssize(specs));
@@ -125,14 +130,13 @@ std::vector<BufferPtr> Store::Reserve(const Owner& owner, std::span<const Buffer
   std::vector<BufferPtr> buffers;
   buffers.reserve(specs.size());
   for (const BufferSpec& spec : specs) {
-    const int64_t block = Pool::BlockSize(spec.bytes);
+    const int64_t block = block_of(spec);
     // It is unfinished work until it is gone; or, if it may be stored, until it has been filled.
-    const std::shared_ptr<const void> work = turns_.CountWork(owner, spec.bytes);
+    const std::shared_ptr<const void> work = turns_.CountWork(owner, spec.on_disk ? 0 : spec.bytes);
     auto destroy = [this, until_gone = spec.reusable ? nullptr : work](Buffer* buffer) mutable {
       const std::unique_ptr<Buffer> owned(buffer);
       until_gone.reset();
-      if (!buffer->reusable()) return;
-      for (DeviceMemory& device : devices_) device.Forget(*buffer);
+      if (buffer->reusable()) ForgetOnDevices(*buffer);
     };
     Stager* const stager = host_memory_.Pins(block) ? nullptr : StagerOfUnpinned();
     buffers.emplace_back(new Buffer(spec, host_, stager, reservation.Split(block), count->Split(1)),
@@ -140,6 +144,27 @@ std::vector<BufferPtr> Store::Reserve(const Owner& owner, std::span<const Buffer
     if (spec.reusable) buffers.back()->WhenSettled([work] {});
   }
   return buffers;
+}
+
+BufferPtr Store::BufferOf(const FilePtr& file) {
+  BufferPtr buffer(new Buffer({file->size(), true, true}, host_, nullptr, {}, {}),
+                   [this](Buffer* last) {
+                     const std::unique_ptr<Buffer> owned(last);
+                     ForgetOnDevices(*last);
+                   });
+  buffer->MoveTo(file, StagerOfUnpinned());
+  buffer->Settle();
+  return buffer;
+}
+
+void Store::ForgetOnDevices(const Buffer& buffer) {
+  for (DeviceMemory& device : devices_) device.Forget(buffer);
+}
+
+double Store::caller_part() const {
+  const Budget& budget = host_.budget();
+  return std::min(1.0,
+                  static_cast<double>(budget.caller_limit()) / static_cast<double>(budget.limit()));
 }
 
 std::vector<int> Store::DevicesWith(const Buffer& buffer) const {

@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -54,7 +55,9 @@ struct StoreOptions {
 
   std::optional<RingSize> ring_size{};  ///< By default it follows from the budgets.
 
-  CallerLimit count_limit() const { return {.leaves_room = several_callers}; }
+  std::set<std::string> admins{};  ///< The callers who may know of others.
+
+  CallerLimit count_limit() const { return {.leaves_room = several_callers, .admins = admins}; }
 };
 
 /// Bytes of the host budget that a request uses besides what it reserves.
@@ -73,6 +76,9 @@ class Store {
   /// be allocated.
   std::vector<BufferPtr> Reserve(const Owner& owner, std::span<const BufferSpec> specs,
                                  const HeldBytes& held = {});
+
+  /// A ready buffer, for a file that has been opened.
+  BufferPtr BufferOf(const FilePtr& file);
 
   /// `bytes` of the host budget. Throws as Reserve does.
   Budget::Share ReserveBytes(const Owner& owner, int64_t bytes, const HeldBytes& held = {});
@@ -97,6 +103,12 @@ class Store {
   DeviceMemory& device(size_t index) { return devices_[index]; }
   const DeviceMemory& device(size_t index) const { return devices_[index]; }
   const CallerLimit& count_limit() const { return count_limit_; }
+  bool IsAdmin(const std::string& caller) const { return count_limit_.admins.contains(caller); }
+  std::map<std::string, int64_t> BytesByCaller() const { return host_.budget().UsedByEach(); }
+
+  /// How much of the host budget one caller may have, from 0 to 1.
+  double caller_part() const;
+
   const RingSize& ring_size() const { return ring_size_; }
   Pool& private_rings() { return private_rings_; }
   Stager& stager() { return stager_; }
@@ -129,6 +141,8 @@ class Store {
     Allocator& pinned_;
     const int64_t most_pinned_;
   };
+
+  void ForgetOnDevices(const Buffer& buffer);
 
   const CallerLimit count_limit_;
   const RingSize ring_size_;

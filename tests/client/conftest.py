@@ -15,6 +15,7 @@ def sockets():
             patch.delenv(name)
         patch.setenv("XDG_RUNTIME_DIR", folder)
         patch.setenv("XDG_CACHE_HOME", f"{folder}/cache")
+        patch.setenv("XDG_STATE_HOME", f"{folder}/state")
         yield folder
 
 
@@ -48,8 +49,9 @@ def start(sockets):
 
 @pytest.fixture
 def default_address(sockets, monkeypatch):
-    """A default socket that no other test has used."""
+    """A default socket and data folder that no other test has used."""
     folder = tempfile.mkdtemp(dir=sockets)
     monkeypatch.setenv("XDG_RUNTIME_DIR", folder)
+    monkeypatch.setenv("XDG_STATE_HOME", f"{folder}/state")
     Path(folder, "gemmd").mkdir(0o700)
     return f"unix:{folder}/gemmd/gemmd.sock"

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/text.h"
-#include "server/frontend/log_limit.h"
+#include "server/log_limit.h"
 #include "tests/support/authority.h"
 #include "tests/support/endless.h"
 #include "tests/support/errors.h"

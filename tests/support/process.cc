@@ -8,8 +8,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <fstream>
-#include <sstream>
 #include <utility>
 
 #include "common/base/text.h"
@@ -23,6 +21,19 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   return pointers;
 }
 
+// The daemons that a test starts share a state folder, which is not the user's.
+class StateHomes final : public testing::EmptyTestEventListener {
+  void OnTestStart(const testing::TestInfo& /*test*/) override {
+    setenv("XDG_STATE_HOME", folder_.emplace().path().c_str(), 1);
+  }
+
+  std::optional<TemporaryFolder> folder_;
+};
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): as each test registers itself.
+[[maybe_unused]] const bool kRegistered =
+    (testing::UnitTest::GetInstance()->listeners().Append(new StateHomes), true);
+
 }  // namespace
 
 std::string ProgramPath(std::string_view name) {
@@ -35,32 +46,11 @@ std::vector<std::string> Limited(const std::string& limits, std::vector<std::str
   return command;
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::string pattern = std::filesystem::temp_directory_path() / "gemm-test-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) Fail(ErrorCode::kSystem, "cannot make ", pattern);
-  path_ = pattern;
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
-std::string TemporaryFolder::Write(std::string_view name, std::string_view bytes) const {
-  std::ofstream(path_ / name, std::ios::binary) << bytes;
-  return path_ / name;
-}
-
-std::string TemporaryFolder::Read(std::string_view name) const {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path_ / name, std::ios::binary).rdbuf();
-  return bytes.str();
-}
-
 Process::Process(const TemporaryFolder& folder, std::vector<std::string> command,
                  std::vector<std::string> environment, std::string_view input) {
   environment.push_back("XDG_RUNTIME_DIR=" + folder.path().native());
   environment.push_back("TMPDIR=" + folder.path().native());
+  environment.push_back("XDG_STATE_HOME=" + folder.path().native());
   for (char* const* entry = environ; *entry != nullptr; ++entry) {
     const std::string_view inherited = *entry;
     const std::string_view name = inherited.substr(0, inherited.find('=') + 1);

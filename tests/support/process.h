@@ -12,6 +12,7 @@
 #include "client/src/cluster/daemon_process.h"
 #include "gemm/client.h"
 #include "tests/support/eventually.h"
+#include "tests/support/temporary_folder.h"
 
 namespace gemm::test {
 
@@ -20,32 +21,13 @@ std::string ProgramPath(std::string_view name);
 /// `command`, for a Process, after a shell's `limits` such as "ulimit -n 64; ulimit -f 8".
 std::vector<std::string> Limited(const std::string& limits, std::vector<std::string> command);
 
-/// A new folder, removed with this object.
-class TemporaryFolder {
- public:
-  TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
-
-  const std::filesystem::path& path() const { return path_; }
-  std::string operator/(std::string_view name) const { return path_ / name; }
-
-  /// Returns the file's path.
-  std::string Write(std::string_view name, std::string_view bytes) const;
-  std::string Read(std::string_view name) const;
-
- private:
-  std::filesystem::path path_;
-};
-
 struct Ended {
   int status = 0;  ///< As a shell reports it.
   std::string out;
   std::string err;
 };
 
-/// A program whose default socket and temporary files are in `folder`, so that it can meet no
+/// A program whose default socket, data and temporary files are in `folder`, so that it can meet no
 /// daemon but the test's own. It is killed if it is still running when this is destroyed.
 class Process {
  public:

@@ -28,7 +28,8 @@ StoreOptions BudgetsOf(const RigOptions& options) {
                        .shared_bytes = options.shared_bytes,
                        .caller_bytes = options.caller_bytes,
                        .several_callers = options.several_callers,
-                       .ring_size = options.ring_size};
+                       .ring_size = options.ring_size,
+                       .admins = {kAdmin}};
   if (options.tiny_steps && !options.direct) {
     budgets.most_pinned_bytes = kKiB;
     budgets.ring_size = options.ring_size.value_or(RingSize{8 * kKiB, kKiB, kKiB});

@@ -15,6 +15,8 @@
 
 namespace gemm::test {
 
+inline constexpr const char* kAdmin = "root";
+
 struct RigOptions {
   bool cuda = false;
   std::optional<GpuInfo> gpu{};  ///< What the GPU is taken for, if not for what it is.

@@ -8,9 +8,25 @@
 
 namespace gemm::test {
 
-ServiceRig::ServiceRig(const RigOptions& options)
+void Await(Receipts receipts) {
+  Expected<bool> settled;
+  WhenAllSettled(receipts, [reply = settled.reply()](const std::optional<Error>& failure) {
+    failure ? reply.fail(*failure) : reply.succeed(true);
+  });
+  receipts.clear();
+  settled.Get();
+}
+
+ServiceRig::ServiceRig(const RigOptions& options, const DiskOptions& disk)
     : backend_{"test", "", OpenDevices(options)},
-      frontend_(backend_, clock_, {BudgetsOf(options), options.max_jobs, kTimeToLive}) {}
+      frontend_(backend_, clock_,
+                {.budgets = BudgetsOf(options),
+                 .max_jobs = options.max_jobs,
+                 .result_ttl = kTimeToLive,
+                 .disk = disk,
+                 .wall_clock = [this, start = clock_.Now()] {
+                   return std::chrono::system_clock::now() + (clock_.Now() - start);
+                 }}) {}
 
 IncomingJob ServiceRig::Call(Source a, Source b, wire::JobMessage settings,
                              const std::string& caller) {
@@ -31,6 +47,16 @@ std::string ServiceRig::Submit(Source a, Source b, wire::JobMessage settings,
   return frontend_.Submit(Call(std::move(a), std::move(b), std::move(settings), caller)).id;
 }
 
+std::string ServiceRig::SubmitDurably(Source a, Source b, wire::JobMessage settings,
+                                      const std::string& request_id) {
+  IncomingJob call = Call(std::move(a), std::move(b), std::move(settings));
+  call.submission = {.request_id = request_id, .durable = true};
+  Receipts receipts;
+  std::string id = frontend_.Submit(std::move(call), &receipts).id;
+  Await(std::move(receipts));
+  return id;
+}
+
 std::string ServiceRig::Create(const Ints& like, const std::string& name, const Owner& owner) {
   Expected<std::vector<std::string>> ids;
   frontend_.CreateMatrices(owner, {{.view = like.view().spec(), .name = name}}, {}, {},
@@ -44,10 +70,24 @@ std::string ServiceRig::Put(const Ints& matrix, const Owner& owner) {
   return id;
 }
 
-void ServiceRig::PutAs(const std::string& name, const Ints& matrix, const std::string& caller) {
-  const std::string id = Create(matrix, name, {caller, ""});
-  frontend_.Write(caller, id, 0, matrix.view().bytes());
+std::string ServiceRig::PutAs(const std::string& name, const Ints& matrix,
+                              const std::string& caller) {
+  std::string id = Create(matrix, name, {caller, ""});
+  Receipts receipts;
+  const std::optional<Error> failure = FailureOf([&] {
+    frontend_.Write(caller, id, 0, matrix.view().bytes(), &receipts);
+    Await(std::move(receipts));
+  });
   frontend_.Delete(caller, id);
+  if (failure) throw Error(*failure);
+  return id;
+}
+
+bool ServiceRig::Delete(const std::string& reference, const std::string& caller) {
+  Receipts receipts;
+  const bool deleted = frontend_.Delete(caller, reference, &receipts);
+  Await(std::move(receipts));
+  return deleted;
 }
 
 JobStatus ServiceRig::Wait(const std::string& id, const std::string& caller) {

@@ -36,6 +36,9 @@ struct Expected {
   std::future<std::variant<T, Error>> future = promise->get_future();
 };
 
+/// Throws the first of their failures.
+void Await(Receipts receipts);
+
 /// The whole daemon but for gRPC, in this process and on a fake clock. Its calls block.
 class ServiceRig {
  public:
@@ -44,7 +47,7 @@ class ServiceRig {
 
   static constexpr Duration kTimeToLive = std::chrono::hours(1);
 
-  explicit ServiceRig(const RigOptions& options = {});
+  explicit ServiceRig(const RigOptions& options = {}, const DiskOptions& disk = {});
 
   TestDevice& device(size_t index = 0) {
     return dynamic_cast<TestDevice&>(*backend_.devices.at(index));
@@ -59,12 +62,16 @@ class ServiceRig {
   /// These return an id.
   std::string Submit(Source a, Source b, wire::JobMessage settings = {},
                      const std::string& caller = kCaller);
+  std::string SubmitDurably(Source a, Source b, wire::JobMessage settings = {},
+                            const std::string& request_id = "");
   std::string Create(const Ints& like, const std::string& name, const Owner& owner);
   std::string Put(const Ints& matrix, const Owner& owner = {kCaller, ""});
 
-  /// The name is all that keeps it.
-  void PutAs(const std::string& name, const Ints& matrix, const std::string& caller = kCaller);
+  /// The name is all that keeps it. Returns the id that it had.
+  std::string PutAs(const std::string& name, const Ints& matrix,
+                    const std::string& caller = kCaller);
 
+  bool Delete(const std::string& reference, const std::string& caller = kCaller);
   JobStatus Wait(const std::string& id, const std::string& caller = kCaller);
   JobStatus Cancel(const std::string& id, const std::string& caller = kCaller);
   Ints Read(const std::string& reference, const std::string& caller = kCaller);

@@ -81,6 +81,9 @@ struct MultiplyOptions {
   std::string request_id{};        ///< Submit gives the same job again for the same request id.
   std::optional<Scale> scale_a{};  ///< One value, or one for each row of D.
   std::optional<Scale> scale_b{};  ///< One value, or one for each column of D.
+  /// For Submit: the job outlasts its client, and its result a restart of the daemon. So it is with
+  /// a request id.
+  bool durable = false;
 };
 
 /// A routine refuses a setting that it does not take. Fields are only ever appended.
@@ -132,7 +135,7 @@ struct RowsOptions {
 
 /// Fields are only ever appended.
 struct PutOptions {
-  /// A named matrix stays until the name is deleted or given to another, or the daemon stops.
+  /// A named matrix stays until the name is deleted or given to another, across restarts too.
   std::string name{};
   ArrayShape array_shape{};
   bool shared = false;  ///< Every caller may read it, as "OWNER/NAME". It needs a name.
@@ -257,11 +260,14 @@ class Client {
   /// Fetches it, bit for bit and in its own layout. If a job is to fill it, waits for that job.
   Matrix Get(const StoredMatrix& matrix) const;
 
-  /// Deletes a name. False if there was none.
+  /// Deletes a name; an admin may give "OWNER/NAME". False if there was none.
   bool Delete(std::string_view name) const;
 
   /// The named matrices, in the order of their names, and server by server.
   Page<MatrixInfo> ListMatrices(const PageRequest& page = {}) const;
+
+  /// What each caller holds, summed over the servers. Only an admin sees others.
+  std::vector<CallerUsage> ListCallers() const;
 
   /// Of one server that can be reached.
   ServerInfo Info() const;

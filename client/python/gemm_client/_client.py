@@ -30,7 +30,7 @@ class Client:
 
     `server` is "unix:PATH" or "HOST:PORT", or several with commas between. Without it, the client
     takes GEMM_SERVER, or else this user's default socket. If no daemon is there, it starts a
-    private one, which ends with the client and its stored matrices.
+    private one, which ends with the client. Only its named matrices outlast it.
 
     The credentials default to GEMM_TLS_CA, GEMM_TLS_CERT, GEMM_TLS_KEY and GEMM_TOKEN_FILE. A call
     is tried again for `retry_for` seconds while the daemon is overloaded or has been lost. Large
@@ -213,8 +213,8 @@ class Client:
     ) -> StoredMatrix:
         """Sends an array once, for any number of products.
 
-        With a name, it stays until `delete`, or until another takes the name. If it is `shared`,
-        every caller may read it, as "OWNER/NAME".
+        With a name, it is on the daemon's disk when this returns, and stays until `delete`, or
+        until another takes the name. If it is `shared`, every caller may read it, as "OWNER/NAME".
         """
         given = array.result() if isinstance(array, Future) else array
         values = _host.as_array("array", given)

@@ -1,6 +1,8 @@
 #include "gemm/client.h"
 
 #include <array>
+#include <map>
+#include <ranges>
 #include <utility>
 
 #include "client/src/call/job_call.h"
@@ -153,6 +155,19 @@ bool Client::Delete(std::string_view name) const {
 
 Page<MatrixInfo> Client::ListMatrices(const PageRequest& page) const {
   return List(*fleet_, page, &Link::ListMatrices);
+}
+
+std::vector<CallerUsage> Client::ListCallers() const {
+  std::map<std::string, CallerUsage> sums;
+  for (const SessionPtr& session : fleet_->All()) {
+    for (const CallerUsage& one : CallOn(session, [](Link& link) { return link.ListCallers(); })) {
+      CallerUsage& sum = sums[one.caller];
+      sum = {one.caller, sum.memory_bytes + one.memory_bytes, sum.disk_bytes + one.disk_bytes,
+             sum.jobs + one.jobs, sum.device_time + one.device_time};
+    }
+  }
+  const auto callers = std::views::values(sums);
+  return {callers.begin(), callers.end()};
 }
 
 ServerInfo Client::Info() const {

@@ -88,7 +88,9 @@ StoredMatrix Client::Append(std::string_view name, const Operand& rows) const {
     try {
       return JobCall(both, {.appends = true}, options).Keep(*fleet_).front();
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::kNotFound || attempt == kMostAttempts) throw;
+      const bool lost =
+          error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kDependencyFailed;
+      if (!lost || attempt == kMostAttempts) throw;
     }
   }
 }

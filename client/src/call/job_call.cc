@@ -34,10 +34,11 @@ std::string NewRetryId() {
 // A submission to one server, which is released with this object unless a Job takes that over. The
 // server may have the job though its answer never came.
 struct TiedSubmission {
-  explicit TiedSubmission(const Fleet::SessionPtr& session)
-      : release(session, {Cat(wire::kReleasePrefix, submission.retry_id)}) {}
+  TiedSubmission(const Fleet::SessionPtr& session, bool durable)
+      : submission{.retry_id = NewRetryId(), .ends_with_session = true, .durable = durable},
+        release(session, {Cat(wire::kReleasePrefix, submission.retry_id)}) {}
 
-  const wire::Submission submission{.retry_id = NewRetryId(), .ends_with_session = true};
+  const wire::Submission submission;
   OwnedIds release;
 };
 
@@ -259,8 +260,10 @@ class JobCall::Attempts {
         if (stored != nullptr) used_with.push_back(stored->id());
       }
       for (const Result& result : call_.results_) {
-        matrices.push_back(
-            {.view = result.spec, .single_use = !out_.empty(), .array_shape = call_.array_shape_});
+        matrices.push_back({.view = result.spec,
+                            .single_use = !out_.empty(),
+                            .array_shape = call_.array_shape_,
+                            .durable = call_.durable_ || !call_.name_.empty()});
       }
       upload_.emplace(retry_.session(), std::move(matrices), sources, std::move(used_with));
       uploaded_ = left;
@@ -329,7 +332,8 @@ JobCall::JobCall(const Operand& a, const Operand& b, const MultiplyOptions& opti
       report_(options.report),
       name_(options.name),
       array_shape_(options.array_shape),
-      request_id_(options.request_id) {
+      request_id_(options.request_id),
+      durable_(options.durable || !options.request_id.empty()) {
   const PerInput<const Operand*> operands = {&a,
                                              &b,
                                              options.c ? &*options.c : nullptr,
@@ -480,7 +484,7 @@ void JobCall::FetchInto(Fleet& fleet, std::span<const MutableView> out) const {
 }
 
 void JobCall::Receive(Fleet& fleet, std::span<const MutableView> out) const {
-  RefuseRequestId();
+  RefuseJobOptions();
   if (!name_.empty() || array_shape_) {
     Refuse(name_.empty() ? "array_shape" : "name",
            " is set, but only Submit and MultiplyAndKeep store their result");
@@ -491,7 +495,7 @@ void JobCall::Receive(Fleet& fleet, std::span<const MutableView> out) const {
 }
 
 std::vector<StoredMatrix> JobCall::Keep(Fleet& fleet) const {
-  RefuseRequestId();
+  RefuseJobOptions();
   Retry retry = NewRetry(fleet, Fleet::Preference::kSameAsBefore);
   Attempts attempts(*this, retry, {});
   bool unanswered = false;
@@ -526,8 +530,10 @@ Job JobCall::Submit(Fleet& fleet) const {
     if (!request_id_.empty()) {
       return link->HoldJob(attempts.Submit(*link, {.request_id = request_id_}).id);
     }
-    TiedSubmission& tied = sent.try_emplace(retry.session(), retry.session()).first->second;
+    TiedSubmission& tied =
+        sent.try_emplace(retry.session(), retry.session(), durable_).first->second;
     JobStatus job = attempts.Submit(*link, tied.submission);
+    if (durable_) return link->HoldJob(job.id);
     return {std::move(job), tied.release.Take().front()};
   });
   const Job job = StoredAccess::MakeJob(retry.session(), held);
@@ -535,8 +541,9 @@ Job JobCall::Submit(Fleet& fleet) const {
   return job;
 }
 
-void JobCall::RefuseRequestId() const {
+void JobCall::RefuseJobOptions() const {
   if (!request_id_.empty()) Refuse("request_id is set, but only Submit makes a job");
+  if (durable_) Refuse("durable is set, but only Submit makes a job");
 }
 
 }  // namespace gemm

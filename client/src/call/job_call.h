@@ -45,7 +45,7 @@ class JobCall {
   bool Reads(const View& out) const;
   void Receive(Fleet& fleet, std::span<const MutableView> out) const;
   Retry NewRetry(Fleet& fleet, Fleet::Preference preference) const;
-  void RefuseRequestId() const;
+  void RefuseJobOptions() const;
 
   wire::JobMessage message_{.inputs = {}};
   std::vector<const View*> local_;
@@ -60,6 +60,7 @@ class JobCall {
   std::string name_;
   ArrayShape array_shape_;
   std::string request_id_;
+  bool durable_ = false;
 };
 
 }  // namespace gemm

@@ -21,6 +21,7 @@ template <class Message>
 void SetPage(Message& message, const PageRequest& page) {
   message.set_page_size(page.size);
   message.set_page_token(page.token);
+  message.set_owner(page.owner);
 }
 
 template <class Message>
@@ -148,6 +149,7 @@ JobStatus Link::SubmitJob(const wire::JobMessage& product, const wire::Submissio
   submit.set_request_id(submission.request_id);
   submit.set_retry_id(submission.retry_id);
   submit.set_ends_with_session(submission.ends_with_session);
+  submit.set_durable(submission.durable);
   return wire::FromProto(
       calls_->Call(std::move(request), {Beyond(deadline)}).message.submit_job().job());
 }
@@ -259,7 +261,10 @@ Page<MatrixInfo> Link::ListMatrices(const PageRequest& page) {
 bool Link::Delete(const std::string& id) {
   Request request;
   request.mutable_delete_matrix()->add_matrix_ids(id);
-  return calls_->Call(std::move(request), Soon()).message.delete_matrix().deleted() > 0;
+  // It waits for the disk.
+  return calls_->Call(std::move(request), {DeadlineAfter(std::chrono::minutes(2))})
+             .message.delete_matrix()
+             .deleted() > 0;
 }
 
 void Link::StartDelete(std::span<const std::string> ids, Later<bool> existed) {
@@ -268,6 +273,16 @@ void Link::StartDelete(std::span<const std::string> ids, Later<bool> existed) {
   calls_->Start(std::move(request), Converting<bool>(std::move(existed), [](const auto& answer) {
                   return answer.delete_matrix().deleted() > 0;
                 }));
+}
+
+std::vector<CallerUsage> Link::ListCallers() {
+  Request request;
+  request.mutable_list_callers();
+  const Calls::Reply reply = calls_->Call(std::move(request), Soon());
+  std::vector<CallerUsage> callers;
+  for (const auto& one : reply.message.list_callers().callers())
+    callers.push_back(wire::FromProto(one));
+  return callers;
 }
 
 ServerInfo Link::Info() {

@@ -96,6 +96,7 @@ class Link {
   /// Whether it existed.
   bool Delete(const std::string& id);
   void StartDelete(std::span<const std::string> ids, Later<bool> existed);
+  std::vector<CallerUsage> ListCallers();
   ServerInfo Info();
 
   /// Shared memory that lasts as long as this link. Null if there is none to be had. `release` is

@@ -24,6 +24,7 @@ enum class ErrorCode {
   kOutputUsedUp,      ///< An earlier product failed to fill the matrix that was given as output.
   kUnauthenticated,   ///< The daemon wants a token, and got none that it knows.
   kNumerical,         ///< A matrix is singular, not definite or not finite, or did not converge.
+  kPermissionDenied,  ///< Only an admin may do that.
 };
 
 /// The one exception type of the client and the daemon.

@@ -25,6 +25,14 @@ struct SharedMemoryInfo {
   int64_t refusals = 0;  ///< How often a client got none, and did without.
 };
 
+/// The data folder, which holds named matrices and the results of durable jobs.
+struct DiskInfo {
+  bool enabled = false;  ///< If not, those are in memory, and go with the daemon.
+  int64_t limit_bytes = 0;
+  int64_t used_bytes = 0;
+  std::string failure{};  ///< Why it cannot be used; empty if it can.
+};
+
 struct ServerInfo {
   std::string version;
   std::string boot_id;       ///< Differs after each restart.
@@ -39,6 +47,7 @@ struct ServerInfo {
   std::string caller{};   ///< Who the daemon takes you for: the OWNER of what you share.
   std::string address{};  ///< Where the client reached it.
   bool stopping = false;  ///< It admits no new work, though results can still be collected.
+  DiskInfo disk{};
 };
 
 }  // namespace gemm

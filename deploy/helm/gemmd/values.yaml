@@ -12,10 +12,20 @@ replicas: 1
 gpus: 1
 # The device plugin's name for them. A MIG slice may have one such as nvidia.com/mig-1g.10gb.
 gpuResource: nvidia.com/gpu
-# Both the request and the limit. gemmd takes half for matrices, unless flags has host-memory.
+# Both the request and the limit. gemmd takes half for operands and results, unless flags has host-memory.
 memory: 16Gi
 # A request. There is no limit, which would throttle transfers.
 cpu: 4
+
+# A volume for each replica, with its named matrices and the results of submitted jobs. Kubernetes
+# cannot change these in a StatefulSet, so see docs/deploy.md before you change them in a release.
+persistence:
+  # false keeps nothing on disk.
+  enabled: true
+  # In Gi or Ti. gemmd may fill 85% of it, unless flags has disk.
+  size: 32Gi
+  # Empty means the cluster's default.
+  storageClass: ""
 
 # Names of Secrets in the release's namespace. gemmd needs tlsSecret and one of the other two.
 # Has tls.crt and tls.key.

@@ -1,4 +1,7 @@
 {{- include "gemmd.check" .Values -}}
+{{- include "gemmd.checkUpgrade" . -}}
+{{- $volume := include "gemmd.volume" . | fromYaml -}}
+{{- $secrets := or .Values.tlsSecret .Values.tokensSecret -}}
 # Clients map a matrix's name to a server by the list of servers, so pods need names that last.
 apiVersion: apps/v1
 kind: StatefulSet
@@ -32,6 +35,8 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        # Otherwise each start would visit every stored file, and open it to the group.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
       {{- range $key := list "runtimeClassName" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
@@ -52,6 +57,14 @@ spec:
           args:
             - --devices={{ until (int .Values.gpus) | join "," }}
             - --grace={{ int .Values.graceSeconds }}s
+            {{- if $volume }}
+            - --data-dir=/var/lib/gemmd/data
+            {{- if not (hasKey (.Values.flags | default dict) "disk") }}
+            - --disk={{ include "gemmd.disk" $volume.size }}
+            {{- end }}
+            {{- else }}
+            - --data-dir=none
+            {{- end }}
             {{- if .Values.tlsSecret }}
             - --tls-cert=/secrets/tls.crt
             - --tls-key=/secrets/tls.key
@@ -100,8 +113,13 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-          {{- if or .Values.tlsSecret .Values.tokensSecret }}
+          {{- if or $volume $secrets }}
           volumeMounts:
+          {{- end }}
+          {{- if $volume }}
+            - {name: data, mountPath: /var/lib/gemmd}
+          {{- end }}
+          {{- if $secrets }}
             - {name: secrets, mountPath: /secrets, readOnly: true}
       volumes:
         - name: secrets
@@ -124,3 +142,19 @@ spec:
                   items: [{key: tokens, path: tokens}]
               {{- end }}
           {{- end }}
+  {{- with $volume }}
+  # No upgrade may change this, so it has no labels. Its claims get those of the selector.
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests:
+            storage: {{ .size }}
+  {{- end }}
