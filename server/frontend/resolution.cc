@@ -186,7 +186,7 @@ class Resolver {
            " has gone to another matrix than the first input");
     }
     result.shared_by = named->shared_by();
-    if (const MatrixFile* file = named->buffer().file()) result.replaces = file->id();
+    if (const DataFile* file = named->buffer().file()) result.replaces = file->id();
   }
 
   void ResolveRoutine() {

@@ -13,7 +13,7 @@ Receipt Save(Holdings& holdings, Saving saving) {
     if (!matrix) continue;
     const bool is_named = !matrix->name().empty();
     if (is_named) saving.names.push_back(names.Bind(saving.caller, matrix->name(), matrix));
-    const MatrixFile* const file = matrix->buffer().file();
+    const DataFile* const file = matrix->buffer().file();
     if (file == nullptr) continue;
     change.matrices.push_back(matrix);
     if (&weak != &saving.matrices.front()) continue;

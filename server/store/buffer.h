@@ -9,7 +9,7 @@
 
 #include "server/store/arena.h"
 #include "server/store/delivery.h"
-#include "server/store/disk/matrix_file.h"
+#include "server/store/disk/data_file.h"
 #include "server/store/settlement.h"
 #include "server/store/stager.h"
 
@@ -87,7 +87,7 @@ class Buffer : public Settlement {
 
   /// Null unless it lies in the data folder. Have the file verified before reading `data`, and
   /// ask for its `damage` afterwards.
-  MatrixFile* file() const { return file_; }
+  DataFile* file() const { return file_; }
   std::optional<Error> damage() const {
     return file() != nullptr ? file()->damage() : std::nullopt;
   }
@@ -124,7 +124,7 @@ class Buffer : public Settlement {
   const std::shared_ptr<const void> keeper_{};
   std::byte* const borrowed_ = nullptr;
   FilePtr file_keeper_;
-  std::atomic<MatrixFile*> file_ = nullptr;
+  std::atomic<DataFile*> file_ = nullptr;
   std::atomic<bool> on_host_ = true;
   std::atomic<bool> unsplittable_ = false;
   Delivery delivery_;

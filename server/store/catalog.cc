@@ -111,7 +111,7 @@ Budget::Share Catalog::TakePlacesLocked(const Owner& owner, int64_t count) {
 std::string Catalog::AddLocked(Record record, Lifetime lifetime, std::string id) {
   if (id.empty()) {
     id = ids_.Format(Ids::kMatrix, ids_.NewNumber());
-    const MatrixFile* const file = record.matrix ? record.matrix->buffer().file() : nullptr;
+    const DataFile* const file = record.matrix ? record.matrix->buffer().file() : nullptr;
     if (file != nullptr) id = Ids::WithFile(id, file->id());
   }
   const std::string& session = record.owner.session;

@@ -48,7 +48,7 @@ void DiskStore::Open(const DiskOptions& options) {
   for (int attempt = 0; !home_; ++attempt) {
     const std::filesystem::path path = options.folder(attempt);
     try {
-      home_ = std::make_unique<MatrixFile::Home>(path, ids_.boot_id(), options.is_private);
+      home_ = std::make_unique<DataFile::Home>(path, ids_.boot_id(), options.is_private);
     } catch (const FolderRefused& refusal) {
       if (!refusal.in_use || options.folder(attempt + 1) == path) throw;
     }
@@ -85,7 +85,7 @@ std::vector<FilePtr> DiskStore::Reserve(const std::string& caller,
   if (views.empty()) return {};
   int64_t bytes = 0;
   for (const ViewSpec& view : views) {
-    bytes = CheckedMulAdd(1, MatrixFile::DiskBytes(view), bytes, "the request");
+    bytes = CheckedMulAdd(1, DataFile::DiskBytes(view), bytes, "the request");
   }
   CheckUsable();
   const std::string need = Cat("the request needs ", FormatSize(bytes), " of the daemon's disk");
@@ -125,7 +125,7 @@ FilePtr DiskStore::NewFileLocked(std::string id, const std::string& owner, const
     place = mappings_.TryTake(owner, 1);
   }
   if (!place) RefuseCount(mappings_, owner, "files in use", "drop some handles or results");
-  return std::make_shared<MatrixFile>(*home_, std::move(id), owner, view, std::move(*place));
+  return std::make_shared<DataFile>(*home_, std::move(id), owner, view, std::move(*place));
 }
 
 MatrixPtr DiskStore::LoadRow(const std::function<std::optional<MatrixRow>(Database&)>& find) {
@@ -204,7 +204,7 @@ Receipt DiskStore::Commit(Change change) {
 void DiskStore::Write(const Change& change) {
   std::vector<std::string> added;
   for (const MatrixPtr& matrix : change.matrices) {
-    MatrixFile& file = *matrix->buffer().file();
+    DataFile& file = *matrix->buffer().file();
     file.Keep();
     added.push_back(file.id());
     const std::lock_guard lock(mutex_);
@@ -212,7 +212,7 @@ void DiskStore::Write(const Change& change) {
   }
   const auto body = [&] {
     for (const MatrixPtr& matrix : change.matrices) {
-      const MatrixFile& file = *matrix->buffer().file();
+      const DataFile& file = *matrix->buffer().file();
       const MatrixRow row{file.id(),
                           file.owner(),
                           !matrix->shared_by().empty(),
@@ -285,7 +285,7 @@ void DiskStore::Release(const std::string& id) {
   const auto mapped = mapped_.extract(id);
   const MatrixPtr matrix = mapped ? mapped.mapped().matrix.lock() : nullptr;
   if (!matrix) return;
-  MatrixFile& file = *matrix->buffer().file();
+  DataFile& file = *matrix->buffer().file();
   file.SetRoom(unlisted_.TryTake(file.owner(), file.disk_bytes()).value());
 }
 

@@ -14,8 +14,8 @@
 
 #include "common/base/text.h"
 #include "gemm/server_info.h"
+#include "server/store/disk/data_file.h"
 #include "server/store/disk/index.h"
-#include "server/store/disk/matrix_file.h"
 #include "server/store/ids.h"
 #include "server/store/matrix_entry.h"
 #include "server/store/store.h"
@@ -125,7 +125,7 @@ class DiskStore {
   int64_t caller_limit_ = 0;
   Budget unlisted_{INT64_MAX};  // Files that are unfinished, or deleted and still in use.
   Budget mappings_;
-  std::unique_ptr<MatrixFile::Home> home_;
+  std::unique_ptr<DataFile::Home> home_;
 
   std::mutex mutex_;  // Guards the next three.
   std::optional<Database> reader_;

@@ -59,7 +59,7 @@ void MatrixEntry::WriteAgain(int64_t offset, std::span<const std::byte> data) {
 }
 
 std::optional<Error> MatrixEntry::Copy(int64_t offset, Pieces data) {
-  MatrixFile* const file = buffer_->file();
+  DataFile* const file = buffer_->file();
   if (file != nullptr) return FailureOf([&] { file->Write(offset, data); });
   Concatenate(data, buffer_->data() + offset);
   return std::nullopt;
@@ -127,7 +127,7 @@ void MatrixEntry::CountLocked(int64_t bytes, const std::optional<Error>& failure
 }
 
 size_t MatrixEntry::Identity() const {
-  if (const MatrixFile* file = buffer_->file()) return std::hash<std::string>()(file->id());
+  if (const DataFile* file = buffer_->file()) return std::hash<std::string>()(file->id());
   std::unique_lock lock(mutex_);
   if (buffer_->reusable() || claimed_by_job_ || written_ < size()) return serial_;
   lock.unlock();

@@ -44,7 +44,8 @@ struct StoreOptions {
   /// What is known about a buffer can take more memory than a small buffer does.
   int64_t max_buffers = int64_t{1} << 18;
   /// Several ids may share one matrix, so that does not bound them.
-  int64_t max_ids = int64_t{1} << 20;
+  static constexpr int64_t kMostIds = int64_t{1} << 20;
+  int64_t max_ids = kMostIds;
   int64_t shared_bytes = 0;          ///< The part of `host_bytes` that rings and regions may take.
   int64_t caller_bytes = INT64_MAX;  ///< The part of `host_bytes` that one caller may take.
   /// Whether there can be more than one, so that none may use up what is limited in number.

@@ -29,7 +29,7 @@ struct RigOptions {
   int64_t device_bytes = 1 * kGiB;
   int64_t host_bytes = 16 * kGiB;
   int64_t max_jobs = 1000;
-  int64_t max_ids = StoreOptions().max_ids;
+  int64_t max_ids = StoreOptions::kMostIds;
   int64_t caller_bytes = INT64_MAX;
   bool several_callers = false;
   int64_t shared_bytes = 0;

@@ -22,7 +22,8 @@ void CheckFileCall(bool ok, std::string_view verb, const std::filesystem::path& 
 }
 
 Descriptor OpenFile(const std::filesystem::path& path, int flags) {
-  Descriptor file(TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, 0600)));
+  Descriptor file(
+      static_cast<int>(TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, 0600))));
   CheckFileCall(static_cast<bool>(file), "open", path);
   return file;
 }

@@ -24,7 +24,7 @@ namespace gemm {
 
 /// A matrix in a data folder: a .npy file that is written once, and is mapped while this lasts.
 /// Thread-safe. Failures are kSystem, and name the file.
-class MatrixFile : public std::enable_shared_from_this<MatrixFile> {
+class DataFile : public std::enable_shared_from_this<DataFile> {
  public:
   /// What the files of one folder share. It must outlive them.
   struct Home {
@@ -47,13 +47,13 @@ class MatrixFile : public std::enable_shared_from_this<MatrixFile> {
   static int64_t DiskBytes(const ViewSpec& view);
 
   /// It touches no file yet. `place` is its place among the mappings.
-  MatrixFile(Home& home, std::string id, std::string owner, const ViewSpec& view,
-             Budget::Share place);
-  MatrixFile(const MatrixFile&) = delete;
-  MatrixFile& operator=(const MatrixFile&) = delete;
+  DataFile(Home& home, std::string id, std::string owner, const ViewSpec& view,
+           Budget::Share place);
+  DataFile(const DataFile&) = delete;
+  DataFile& operator=(const DataFile&) = delete;
 
   /// Removes a file that it has created, unless told to Keep it.
-  ~MatrixFile();
+  ~DataFile();
 
   const std::string& id() const { return id_; }
   const std::string& owner() const { return owner_; }
@@ -127,6 +127,6 @@ class MatrixFile : public std::enable_shared_from_this<MatrixFile> {
   Receipt verdict_;
 };
 
-using FilePtr = std::shared_ptr<MatrixFile>;
+using FilePtr = std::shared_ptr<DataFile>;
 
 }  // namespace gemm

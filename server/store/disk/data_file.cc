@@ -1,4 +1,4 @@
-#include "server/store/disk/matrix_file.h"
+#include "server/store/disk/data_file.h"
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
@@ -62,13 +62,13 @@ uint32_t CrcTerm(Pieces part, int64_t bytes_after) {
 
 }  // namespace
 
-void MatrixFile::Home::Report(const Error& error) {
+void DataFile::Home::Report(const Error& error) {
   static LogLimit limit("failures of the disk");
   ++failures;
   if (limit.Allows(spdlog::level::err)) spdlog::error("{}", error.what());
 }
 
-void MatrixFile::Home::Watch(const std::function<void()>& body) {
+void DataFile::Home::Watch(const std::function<void()>& body) {
   try {
     body();
   } catch (const Error& error) {
@@ -77,12 +77,12 @@ void MatrixFile::Home::Watch(const std::function<void()>& body) {
   }
 }
 
-int64_t MatrixFile::DiskBytes(const ViewSpec& view) {
+int64_t DataFile::DiskBytes(const ViewSpec& view) {
   return (CeilDiv(PackedBytes("the matrix", view), kHeaderBytes) + 1) * kHeaderBytes;
 }
 
-MatrixFile::MatrixFile(Home& home, std::string id, std::string owner, const ViewSpec& view,
-                       Budget::Share place)
+DataFile::DataFile(Home& home, std::string id, std::string owner, const ViewSpec& view,
+                   Budget::Share place)
     : home_(home),
       id_(std::move(id)),
       owner_(std::move(owner)),
@@ -93,7 +93,7 @@ MatrixFile::MatrixFile(Home& home, std::string id, std::string owner, const View
 
 // The last mapping of a removed file frees its blocks, which is too slow for the scheduler's
 // thread.
-MatrixFile::~MatrixFile() {
+DataFile::~DataFile() {
   if (created_ && !kept_) {
     unlink(home_.folder.Incoming(id_).c_str());
     unlink(path_.c_str());
@@ -101,14 +101,14 @@ MatrixFile::~MatrixFile() {
   if (mapping_) home_.threads.Post([mapping = std::shared_ptr(std::move(mapping_))] {});
 }
 
-int64_t MatrixFile::size() const { return file_bytes_ - kHeaderBytes; }
+int64_t DataFile::size() const { return file_bytes_ - kHeaderBytes; }
 
-void MatrixFile::Map(const Descriptor& file, bool writable) {
+void DataFile::Map(const Descriptor& file, bool writable) {
   mapping_ = std::make_unique<GuardedMapping>(file, path_, file_bytes_, writable);
   data_ = mapping_->bytes().data() + kHeaderBytes;
 }
 
-void MatrixFile::Create() {
+void DataFile::Create() {
   if (created_.exchange(true)) return;
   home_.Watch([this] {
     const std::filesystem::path path = home_.folder.Incoming(id_);
@@ -127,7 +127,7 @@ void MatrixFile::Create() {
 }
 
 // A descriptor for each unfinished file could use up those that connections need.
-void MatrixFile::Write(int64_t offset, Pieces data) {
+void DataFile::Write(int64_t offset, Pieces data) {
   const int64_t first = kHeaderBytes + offset;
   const int64_t bytes = SizeOf(data);
   home_.Watch([&] {
@@ -144,7 +144,7 @@ void MatrixFile::Write(int64_t offset, Pieces data) {
   summed_bytes_ += bytes;
 }
 
-void MatrixFile::Seal() {
+void DataFile::Seal() {
   std::unique_lock lock(mutex_);
   const bool again = sealed_;  // An empty matrix is filled from the start, and then by a job.
   lock.unlock();
@@ -170,7 +170,7 @@ void MatrixFile::Seal() {
   verified_ = stamp;
 }
 
-void MatrixFile::Open(uint32_t checksum) {
+void DataFile::Open(uint32_t checksum) {
   const Descriptor file(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file && errno == ENOENT) throw Damaged("is missing");
   CheckFileCall(static_cast<bool>(file), "open", path_);
@@ -184,19 +184,19 @@ void MatrixFile::Open(uint32_t checksum) {
   sealed_ = true;
 }
 
-void MatrixFile::SetRoom(Budget::Share room) {
+void DataFile::SetRoom(Budget::Share room) {
   const std::lock_guard lock(mutex_);
   room_ = std::move(room);
 }
 
-std::optional<MatrixFile::Stamp> MatrixFile::ReadStamp() const {
+std::optional<DataFile::Stamp> DataFile::ReadStamp() const {
   struct stat status{};
   if (stat(path_.c_str(), &status) != 0) return std::nullopt;
   return Stamp{status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
 
 // A file that has been removed can no longer change, and the mapping still has it.
-Receipt MatrixFile::Verify() {
+Receipt DataFile::Verify() {
   const std::optional<Stamp> stamp = ReadStamp();
   const std::lock_guard lock(mutex_);
   if (!sealed_) return nullptr;
@@ -212,7 +212,7 @@ Receipt MatrixFile::Verify() {
   return verdict_ && verdict_->state() != Settlement::State::kReady ? verdict_ : nullptr;
 }
 
-uint32_t MatrixFile::SumFrom(int64_t offset) const {
+uint32_t DataFile::SumFrom(int64_t offset) const {
   std::atomic<uint32_t> sum = 0;
   InParallel(file_bytes_ - offset, 8 * kMiB, [&](int64_t first, int64_t count) {
     if (home_.closing && kept_) return;  // Nobody waits for the verdict.
@@ -225,7 +225,7 @@ uint32_t MatrixFile::SumFrom(int64_t offset) const {
 }
 
 // The header is compared too, since the index has no checksum of its own for the type and shape.
-std::optional<Error> MatrixFile::Compare() {
+std::optional<Error> DataFile::Compare() {
   const std::string header = HeaderOf(view_);
   const bool same =
       SumFrom(0) == checksum_ &&
@@ -237,7 +237,7 @@ std::optional<Error> MatrixFile::Compare() {
   return failure;
 }
 
-std::optional<Error> MatrixFile::damage() const {
+std::optional<Error> DataFile::damage() const {
   if (data_ != nullptr && mapping_->broken()) {
     return Damaged("is damaged: it was cut short, or the disk is full or has failed");
   }
@@ -245,7 +245,7 @@ std::optional<Error> MatrixFile::damage() const {
   return std::nullopt;
 }
 
-Error MatrixFile::Damaged(std::string_view how) const {
+Error DataFile::Damaged(std::string_view how) const {
   return {ErrorCode::kSystem, Cat("the file ", QuotePath(path_), " ", how,
                                   "; store the matrix again, or restore the file from a backup")};
 }
