@@ -334,7 +334,7 @@ void Frontend::Fill(const std::string& caller, const std::vector<std::string>& r
   loan.Collect(std::move(parts), std::move(cancel), write, collected);
 }
 
-void Frontend::Read(const std::string& caller, const std::string& reference,
+void Frontend::Read(const Owner& reader, const std::string& reference,
                     const std::stop_token& cancel, Reply<BufferPtr> reply, Loan* loan) {
   // Whichever comes first takes the buffer and answers: its settling, or the cancellation.
   struct Race {
@@ -343,11 +343,11 @@ void Frontend::Read(const std::string& caller, const std::string& reference,
     Reply<BufferPtr> reply;
     std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   };
-  const MatrixPtr matrix = holdings_.Find(caller, reference);
+  const MatrixPtr matrix = holdings_.Use(reader, reference);
   const auto race = std::make_shared<Race>();
   race->buffer = About(Describe(reference), [&] { return matrix->AsInput(); });
   race->reply = std::move(reply);
-  if (loan != nullptr) loan->Open({caller, ""}, matrix->size(), false);
+  if (loan != nullptr) loan->Open({reader.caller, ""}, matrix->size(), false);
   const auto finish = [this, reference](Race& same, bool cancelled) {
     if (same.over.exchange(true)) return;
     BufferPtr buffer = std::move(same.buffer);

@@ -98,7 +98,7 @@ class Frontend {
 
   /// The matrix's buffer, once it is ready and on the host. Tell its Delivery what was fetched. A
   /// `loan` is opened for its bytes. Ask for its damage after reading them.
-  void Read(const std::string& caller, const std::string& reference, const std::stop_token& cancel,
+  void Read(const Owner& reader, const std::string& reference, const std::stop_token& cancel,
             Reply<BufferPtr> reply, Loan* loan = nullptr);
 
   /// If `owner` has a session, that gets an id for the matrix.

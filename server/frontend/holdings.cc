@@ -18,6 +18,14 @@ MatrixPtr Holdings::Find(const std::string& caller, const std::string& reference
   return is_job ? jobs.Result(caller, reference) : catalog.Find(caller, reference);
 }
 
+MatrixPtr Holdings::Use(const Owner& user, const std::string& reference) {
+  MatrixPtr matrix = Find(user.caller, reference);
+  if (!user.session.empty() && ids.IsForeign(Ids::kMatrix, reference)) {
+    catalog.Adopt(user, reference, matrix);
+  }
+  return matrix;
+}
+
 bool Holdings::Delete(const std::string& caller, const std::string& reference, Receipts& receipts) {
   if (reference.starts_with('@')) {
     const size_t slash = reference.rfind('/');

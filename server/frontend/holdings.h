@@ -40,6 +40,10 @@ struct Holdings {
   /// An id from an earlier run means its matrix for as long as that has a name.
   MatrixPtr Find(const std::string& caller, const std::string& reference);
 
+  /// Find, for a use of its elements. If the user has a session, that now holds an id from an
+  /// earlier run, so the id keeps its version again, whatever becomes of the name.
+  MatrixPtr Use(const Owner& user, const std::string& reference);
+
   /// Adds receipts for what must change on disk. False if the caller has no such thing. An admin
   /// may delete others' names and results.
   bool Delete(const std::string& caller, const std::string& reference, Receipts& receipts);

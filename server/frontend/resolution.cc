@@ -93,15 +93,11 @@ class Resolver {
 
   SizedView FindStored(const wire::OperandMessage& operand, BufferPtr& buffer) {
     const std::string& reference = operand.matrix_id.value();
-    const MatrixPtr matrix = holdings_.Find(call_.owner.caller, reference);
+    const MatrixPtr matrix = holdings_.Use(call_.owner, reference);
     const ViewSpec view = operand.view.value_or(matrix->view());
     if (view.type != matrix->view().type) {
       Refuse("the view's type is ", view.type, ", but ", Describe(reference), " holds ",
              matrix->view().type);
-    }
-    // A handle from before a restart keeps its version again, whatever becomes of the name.
-    if (!call_.owner.session.empty() && holdings_.ids.IsForeign(Ids::kMatrix, reference)) {
-      holdings_.catalog.Adopt(call_.owner, reference, matrix);
     }
     resolved_.stored.push_back(matrix);
     buffer = About(Describe(reference), [&] { return matrix->AsInput(); });

@@ -245,7 +245,7 @@ class Handler {
       if (failure || !in_file) conclude(failure);
     };
     frontend_.Read(
-        caller_, request.matrix_id(), call_.cancel,
+        {caller_, call_.session}, request.matrix_id(), call_.cancel,
         {hand, [answer = call_.answer](const Error& error) { answer(Answer::Of(error)); }},
         call_.loan.get());
   }

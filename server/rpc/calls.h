@@ -37,6 +37,8 @@ struct IncomingCall {
   std::shared_ptr<Loan> loan;
 
   std::function<void(Answer)> answer;
+
+  std::string session{};  ///< The one that its stream has open, if any.
 };
 
 /// Either throws, or calls `answer` once: before it returns, or later on another thread.

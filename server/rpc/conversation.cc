@@ -118,7 +118,7 @@ void Conversation::Serve(std::shared_ptr<const v1::MultiplyStreamRequest> reques
     auto loan = std::make_shared<Loan>(OwnCourier(), frontend_.stager(), frontend_.metrics(),
                                        call->tag(), call);
     Dispatch(frontend_,
-             {peer_, std::move(request), call->place->second.get_token(), std::move(loan), answer});
+             {peer_, std::move(request), call->place->second.get_token(), std::move(loan), answer, session_});
   }
 }
 

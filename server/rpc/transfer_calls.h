@@ -55,7 +55,7 @@ class ReadCall final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>
       : Reactor(context, frontend) {
     Guard([&] {
       const auto request = ParsePlain<v1::ReadMatrixRequest>(message);
-      frontend.Read(caller, request.matrix_id(), stop_.get_token(),
+      frontend.Read({caller, ""}, request.matrix_id(), stop_.get_token(),
                     {.succeed =
                          [this, request](BufferPtr buffer) {
                            buffer_ = std::move(buffer);

@@ -105,7 +105,7 @@ JobStatus ServiceRig::Cancel(const std::string& id, const std::string& caller) {
 Ints ServiceRig::Read(const std::string& reference, const std::string& caller) {
   const ViewSpec spec = frontend_.GetMatrix({caller, ""}, reference).info.spec;
   Expected<BufferPtr> read;
-  frontend_.Read(caller, reference, {}, read.reply());
+  frontend_.Read({caller, ""}, reference, {}, read.reply());
   const BufferPtr buffer = read.Get();
   return Ints::Of(View({buffer->data(), static_cast<size_t>(buffer->size())}, spec));
 }

@@ -152,9 +152,10 @@ void DataFile::Seal() {
     Sync(path_);
     return;
   }
-  home_.Watch([this] {
+  const bool by_job = summed_bytes_ < file_bytes_;  // That has filled the mapping.
+  home_.Watch([&] {
     const std::filesystem::path path = home_.folder.Incoming(id_);
-    if (summed_bytes_ < file_bytes_) {  // A job has filled the mapping.
+    if (by_job) {
       sync_file_range(OpenFile(path, O_WRONLY).get(), 0, 0, SYNC_FILE_RANGE_WRITE);
       checksum_ ^= SumFrom(kHeaderBytes);
     }
@@ -164,7 +165,8 @@ void DataFile::Seal() {
     }
     Publish(path, path_);
   });
-  const std::optional<Stamp> stamp = ReadStamp();
+  // What Write has summed is the client's bytes, and the file has yet to be compared with those.
+  const std::optional<Stamp> stamp = by_job ? ReadStamp() : std::nullopt;
   lock.lock();
   sealed_ = true;
   verified_ = stamp;

@@ -50,13 +50,15 @@ def test_format_1_opens_whole(start, tmp_path):
     with pytest.raises(gemm_client.NotFoundError):
         bob.matrix("alice/vector")
 
+    (tmp_path / "alice").write_text(tokens["alice"])
+
     def cli(*arguments):
         command = [BIN / "gemm-client", "--server", daemon.address, *arguments]
-        return run(command, {"GEMM_TOKEN": tokens["alice"]}).stdout
+        return run(command, {"GEMM_TOKEN_FILE": str(tmp_path / "alice")}).stdout
 
     names = {matrix["name"] for matrix in json.loads(cli("--json", "ls"))["matrices"]}
     assert names == {*expected, "bf16"}
-    assert cli("get", "@bf16").split() == ["1.5", "-2"]
+    assert cli("get", "@bf16") == "1.5,-2\n"
     jobs = json.loads(cli("--json", "jobs"))["jobs"]
     assert [job["state"] for job in jobs] == ["succeeded", "cancelled", "failed"]
     assert cli("wait", jobs[0]["id"]).split() == ["11"]
@@ -156,7 +158,7 @@ def test_a_full_disk_fails_that_call_and_still_lets_names_be_deleted(tmp_path):
 @pytest.mark.parametrize("address", [None, "127.0.0.1:0"])
 def test_a_damaged_file_is_named_and_can_be_restored(start, tmp_path, address):
     large = numpy.random.default_rng(0).random((1000, 1000))
-    first = start("--data-dir", tmp_path)
+    first = start("--data-dir", tmp_path, address=address)
     first.client().put(large, "w")
     first.kill()
     (file,) = (tmp_path / "matrices").iterdir()

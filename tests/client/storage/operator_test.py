@@ -21,7 +21,8 @@ def test_an_admin_sees_who_holds_what_and_removes_it(start, tmp_path):
 
     def cli(caller, *arguments, status=0):
         command = [BIN / "gemm-client", "--server", daemon.address, *arguments]
-        ended = run(command, {"GEMM_TOKEN": TOKENS[caller]}, status)
+        (tmp_path / "token").write_text(TOKENS[caller])
+        ended = run(command, {"GEMM_TOKEN_FILE": str(tmp_path / "token")}, status)
         return ended.stderr if status else ended.stdout
 
     held = daemon.client(token=TOKENS["alice"]).put(numpy.ones((768, 1024)))
@@ -44,8 +45,8 @@ def test_an_admin_sees_who_holds_what_and_removes_it(start, tmp_path):
         assert "delete" not in str(refusal.value)
 
     for reading in (["get", "@alice/w"], ["get", f"job:{job}"], ["wait", job]):
-        cli("ops", *reading, status=1)
-    cli("bob", "rm", "@alice/w", status=1)
+        cli("ops", *reading, status=2)
+    cli("bob", "rm", "@alice/w", status=2)
     cli("ops", "rm", "@alice/w", f"job:{job}")
     assert json.loads(cli("ops", "--json", "callers"))["callers"][0]["disk_bytes"] == 0
 

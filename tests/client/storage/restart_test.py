@@ -109,12 +109,12 @@ def test_a_private_daemons_name_is_there_for_whoever_comes_next(start, default_a
     source = "import gemm_client; print(int((gemm_client.Client().matrix('w') @ [3, 4])[0]))"
     assert run(python(source), PRIVATE).stdout == "11\n"
     assert "@w" in run([CLIENT, "ls"], PRIVATE).stdout
-    assert run([CLIENT, "get", "@w"], PRIVATE).stdout.split() == ["1", "2"]
+    assert run([CLIENT, "get", "@w"], PRIVATE).stdout == "1,2\n"
     run([CLIENT, "multiply", "[3]", "@w", "-o", "@v"], PRIVATE)
     run([CLIENT, "rm", "@w"], PRIVATE)
     lasting = start(address=default_address)
     assert "@w" not in lasting.cli("ls")
-    assert lasting.cli("get", "@v").split() == ["3", "6"]
+    assert lasting.cli("get", "@v") == "3,6\n"
 
 
 def test_private_daemons_that_run_at_once_all_store_names(default_address):

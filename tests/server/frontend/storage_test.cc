@@ -195,7 +195,8 @@ TEST_F(StorageTest, DamageIsFoundBeforeAnyUseAndSparesTheRest) {
     harms[i % harms.size()](file);
     const std::string name = file.filename();
     EXPECT_ERROR(rig_->Read("@w"), kSystem, name);
-    EXPECT_ERROR(rig_->Read(rig_->Submit("@w", b_)), kSystem, name);
+    const auto multiply = [&] { throw Error(rig_->Wait(rig_->Submit("@w", b_)).error.value()); };
+    EXPECT_ERROR(multiply(), kSystem, name);
     EXPECT_EQ(rig_->Read("@other"), b_);
     EXPECT_TRUE(rig_->Delete("@w") && rig_->Delete("@other"));
   }
@@ -203,11 +204,9 @@ TEST_F(StorageTest, DamageIsFoundBeforeAnyUseAndSparesTheRest) {
 
 TEST_F(StorageTest, AFileThatIsCutShortUnderAJobFailsThatJob) {
   rig_->PutAs("w", a_);
-  rig_->device().Hold();
+  rig_->device().BeforeAllocating(
+      [file = Files().at(0)] { std::filesystem::resize_file(file, 0); });
   const std::string id = rig_->Submit("@w", b_);
-  rig_->device().WaitUntilHolding(1);
-  std::filesystem::resize_file(Files().at(0), 0);
-  rig_->device().Release();
   EXPECT_TRUE(IsError(rig_->Wait(id).error, ErrorCode::kSystem, {"cut short"}));
 }
 

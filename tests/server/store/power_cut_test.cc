@@ -56,6 +56,7 @@ class Story {
 
   Promises ever;  // All that each has meant, or was to mean.
   int failures = 0;
+  bool disk_lies = false;
 
  private:
   void Step(ServiceRig& rig, const std::string& reference, const std::optional<Ints>& next,
@@ -66,7 +67,7 @@ class Story {
     }
     lock.unlock();
     if (const std::optional<Error> error = ErrorOf(call)) {
-      EXPECT_TRUE(IsError(error, ErrorCode::kSystem, {"/data"}));
+      EXPECT_TRUE(IsError(error, ErrorCode::kSystem, {"gemm-test-"}));
       ++failures;
     } else {
       lock.lock();
@@ -75,9 +76,10 @@ class Story {
       acknowledged_[reference] = next;
     }
     for (const auto& [other, matrix] : acknowledged_) {
-      if (matrix) {
-        EXPECT_EQ(rig.Read(other), *matrix) << other << ", with no restart";
-      }
+      if (!matrix) continue;
+      const std::optional<Error> error =
+          ErrorOf([&] { EXPECT_EQ(rig.Read(other), *matrix) << other; });
+      EXPECT_TRUE(!error || disk_lies) << error->what();
     }
   }
 
@@ -129,11 +131,14 @@ class PowerCutTest : public testing::Test {
       int calls = 0;
       std::string hit;
       const FaultyDisk disk(folder.path(), [&](const FaultyDisk&, const std::string& call) {
+        // SQLite only sizes its shared memory by writing, and would die of SIGBUS without.
+        if (fate == kDropped && call.ends_with("-shm")) return kDone;
         if (calls++ != chosen) return kDone;
         hit = call;
         return fate;
       });
       Story story;
+      story.disk_lies = fate == kDropped;
       story.Tell(folder);
       if (hit.empty()) break;
       SCOPED_TRACE(Cat("call ", chosen, ": ", hit));
