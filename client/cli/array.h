@@ -11,6 +11,8 @@
 
 namespace gemm {
 
+inline constexpr std::string_view kHandlePrefix = "handle:";
+
 inline bool IsName(std::string_view text) { return text.starts_with('@'); }
 inline bool IsJob(std::string_view text) { return text.starts_with("job:"); }
 inline bool IsStored(std::string_view text) { return IsName(text) || IsJob(text); }

@@ -55,10 +55,9 @@ JobStatus Await(const Client& client, const Job& job,
                 const std::optional<std::chrono::nanoseconds>& limit);
 
 template <class Item>
-std::vector<Item> AllPages(const Client& client, const std::string& owner,
+std::vector<Item> AllPages(const Client& client, PageRequest request,
                            Page<Item> (Client::*list)(const PageRequest&) const) {
   std::vector<Item> items;
-  PageRequest request{.owner = owner};
   do {
     const Page<Item> page = (client.*list)(request);
     items.insert(items.end(), page.items.begin(), page.items.end());

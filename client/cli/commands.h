@@ -37,7 +37,7 @@ struct Arguments {
   bool shared = false;
   bool append = false;
   std::vector<std::string> to_remove;
-  std::string owner;  ///< Whose things an admin lists.
+  PageRequest listing;
   BenchOptions bench;
   std::vector<std::string> program;      ///< For run, with its arguments.
   std::vector<std::string> environment;  ///< As it was when this program started.

@@ -209,7 +209,8 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
   AddJob(add("status", RunStatus, "Show a job's state and timings"), arguments);
   AddJob(add("cancel", RunCancel, "Cancel a job, and print its final state"), arguments);
   const auto add_owner = [&](CLI::App& list) {
-    Add(list, "--owner", "CALLER", arguments.owner, NotEmpty, "Another caller's, for an admin");
+    Add(list, "--owner", "CALLER", arguments.listing.owner, NotEmpty,
+        "Another caller's, for an admin");
   };
   add_owner(add("jobs", RunJobs, "List your jobs"));
 
@@ -227,9 +228,12 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
       ->required();
   AddOutput(get, arguments);
 
-  add_owner(add("ls", RunLs, "List your stored matrices"));
+  CLI::App& ls = add("ls", RunLs, "List your stored matrices");
+  add_owner(ls);
+  ls.add_flag("--handles", arguments.listing.handles, "Those that programs hold, named or not");
   CLI::App& rm = add("rm", RunRm, "Delete stored matrices, or the results of jobs");
-  rm.add_option("NAME", arguments.to_remove, "@NAME or job:ID; for an admin, @OWNER/NAME too")
+  rm.add_option("NAME", arguments.to_remove,
+                "@NAME, job:ID or handle:ID; for an admin, @OWNER/NAME too")
       ->type_name("")
       ->required();
 

@@ -52,7 +52,7 @@ ExitStatus RunCancel(const Arguments& arguments) {
 }
 
 ExitStatus RunJobs(const Arguments& arguments) {
-  Print(arguments, AllPages(Client(arguments.client), arguments.owner, &Client::ListJobs));
+  Print(arguments, AllPages(Client(arguments.client), arguments.listing, &Client::ListJobs));
   return kSuccess;
 }
 

@@ -48,7 +48,8 @@ Json Fields(const JobStatus& job) {
 }
 
 Json Fields(const MatrixInfo& matrix) {
-  return {{"name", matrix.name},
+  const bool held = !matrix.handle.empty();
+  return {{held ? "handle" : "name", held ? matrix.handle : matrix.name},
           {"shape", ExtentsOf(matrix.spec, matrix.array_shape)},
           {"dtype", Name(matrix.spec.type)},
           {"bytes", matrix.bytes},

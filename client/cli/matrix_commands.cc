@@ -62,6 +62,8 @@ ExitStatus AppendRows(const Client& client, const Arguments& arguments) {
 
 // False if there was nothing to remove.
 bool Remove(const Client& client, const std::string& text) {
+  if (text.starts_with(kHandlePrefix))
+    return client.DeleteHandle(text.substr(kHandlePrefix.size()));
   if (IsName(text)) return client.Delete(ParseQualifiedName(text));
   try {
     return client.FindJob(ParseJobId(text)).DeleteResult();
@@ -92,8 +94,9 @@ ExitStatus RunPut(const Arguments& arguments) {
   std::chrono::nanoseconds time{};
   Timed("sending", client, time, [&] { return client.Put(loaded.view, options); });
   PrintIfJson(arguments, record);
-  PrintSummary(Summary(
-      record, Cat("stored as @", options.name, " ", TransferText(loaded.view.spec(), time))));
+  PrintSummary(
+      Summary(record, Cat("stored as @", options.name, " ", TransferText(loaded.view.spec(), time),
+                          client.PrivateAddress() ? ", with a private daemon" : "")));
   return kSuccess;
 }
 
@@ -114,13 +117,14 @@ ExitStatus RunGet(const Arguments& arguments) {
 }
 
 ExitStatus RunLs(const Arguments& arguments) {
-  Print(arguments, AllPages(ClientFor(arguments), arguments.owner, &Client::ListMatrices));
+  Print(arguments, AllPages(ClientFor(arguments), arguments.listing, &Client::ListMatrices));
   return kSuccess;
 }
 
 ExitStatus RunRm(const Arguments& arguments) {
   for (const std::string& text : arguments.to_remove) {  // A wrong call removes nothing.
-    if (!IsStored(text)) Refuse(Quote(text), " is not @NAME or job:ID");
+    if (text.starts_with(kHandlePrefix)) continue;
+    if (!IsStored(text)) Refuse(Quote(text), " is not @NAME or job:ID, nor handle:ID");
     IsName(text) ? ParseQualifiedName(text) : ParseJobId(text);
   }
   const Client client = ClientFor(arguments);

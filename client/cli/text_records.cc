@@ -4,6 +4,7 @@
 #include <array>
 #include <ctime>
 
+#include "client/cli/array.h"
 #include "client/cli/records.h"
 #include "client/cli/terminal.h"
 #include "client/cli/transport_name.h"
@@ -130,8 +131,9 @@ std::string Describe(const std::vector<JobStatus>& jobs) {
 std::string Describe(const std::vector<MatrixInfo>& matrices) {
   std::vector<Row> rows = {{"NAME", "SHAPE", "TYPE", "SIZE", "PLACE"}};
   for (const MatrixInfo& matrix : matrices) {
-    rows.push_back({"@" + matrix.name, StoredShapeText(matrix.spec, matrix.array_shape),
-                    Cat(matrix.spec.type), FormatSize(matrix.bytes),
+    rows.push_back({matrix.handle.empty() ? "@" + matrix.name : Cat(kHandlePrefix, matrix.handle),
+                    StoredShapeText(matrix.spec, matrix.array_shape), Cat(matrix.spec.type),
+                    FormatSize(matrix.bytes),
                     PlaceText(matrix) + (matrix.shared ? "; shared" : "")});
   }
   return Align(std::move(rows));

@@ -574,6 +574,7 @@ v1::MatrixInfo ToProto(const MatrixInfo& matrix) {
   message.set_ready(matrix.ready);
   message.set_on_host(matrix.on_host);
   message.set_on_disk(matrix.on_disk);
+  message.set_matrix_id(matrix.handle);
   message.set_shared(matrix.shared);
   message.mutable_devices()->Assign(matrix.devices.begin(), matrix.devices.end());
   return message;
@@ -588,7 +589,8 @@ MatrixInfo FromProto(const v1::MatrixInfo& matrix) {
           .on_host = matrix.on_host(),
           .devices = {matrix.devices().begin(), matrix.devices().end()},
           .shared = matrix.shared(),
-          .on_disk = matrix.on_disk()};
+          .on_disk = matrix.on_disk(),
+          .handle = matrix.matrix_id()};
 }
 
 v1::CallerUsage ToProto(const CallerUsage& usage) {

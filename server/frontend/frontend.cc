@@ -40,7 +40,7 @@ Page<Item> MakePage(const PageRequest& request, std::string Item::* key, List li
   if (request.size < 0) Refuse("the page size is ", request.size, ", but must not be negative");
   const auto size = static_cast<size_t>(
       request.size == 0 ? wire::kMaxPageSize : std::min(request.size, wire::kMaxPageSize));
-  Page<Item> page{About("the page token", [&] { return list(size + 1); })};
+  Page<Item> page{list(size + 1)};
   if (page.items.size() > size) {
     page.items.pop_back();
     page.next_token = page.items.back().*key;
@@ -225,7 +225,9 @@ Page<JobStatus> Frontend::ListJobs(const std::string& caller, const PageRequest&
   return MakePage(page, &JobStatus::id, [&](size_t count) {
     const bool among_saved =
         page.token.empty() || holdings_.saved_jobs.OwnerOf(page.token) == owner;
-    if (!among_saved) return holdings_.jobs.List(owner, page.token, count);
+    if (!among_saved) {
+      return About("the page token", [&] { return holdings_.jobs.List(owner, page.token, count); });
+    }
     std::vector<JobStatus> jobs = holdings_.saved_jobs.List(owner, page.token, count);
     std::ranges::move(holdings_.jobs.List(owner, "", count - jobs.size()),
                       std::back_inserter(jobs));
@@ -374,7 +376,7 @@ void Frontend::Read(const Owner& reader, const std::string& reference,
 
 void Frontend::WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply) {
   const bool on_host = buffer->on_host();
-  const Receipt verified = buffer->file() != nullptr ? buffer->file()->Verify() : nullptr;
+  const Receipt verified = buffer->Verify();
   const auto held = std::make_shared<BufferPtr>(std::move(buffer));
   const auto answer = [this, held, reply = std::move(reply)](const std::optional<Error>& error) {
     workers_.Post([held, reply, error] {
@@ -424,8 +426,17 @@ wire::FoundMatrix Frontend::GetMatrix(const Owner& owner, const std::string& ref
 
 Page<MatrixInfo> Frontend::ListMatrices(const std::string& caller, const PageRequest& page) const {
   const std::string& owner = OwnerToList(caller, page);
+  if (page.handles) {
+    return MakePage(page, &MatrixInfo::handle, [&](size_t count) {
+      std::vector<MatrixInfo> items;
+      for (const auto& [id, matrix] : holdings_.catalog.List(owner, page.token, count)) {
+        items.emplace_back(InfoOf(*matrix, "")).handle = id;
+      }
+      return items;
+    });
+  }
   return MakePage(page, &MatrixInfo::name, [&](size_t count) {
-    if (!page.token.empty()) CheckName(page.token);
+    if (!page.token.empty()) About("the page token", [&] { CheckName(page.token); });
     std::vector<MatrixInfo> items;
     for (const auto& [info, matrix] : holdings_.names.List(owner, page.token, count)) {
       items.push_back(matrix ? InfoOf(*matrix, info.name) : info);

@@ -34,7 +34,8 @@ bool Holdings::Delete(const std::string& caller, const std::string& reference, R
     return (owner == caller || store.IsAdmin(caller)) &&
            names.Delete(owner, reference.substr(slash + 1), receipts);
   }
-  if (!Ids::Is(Ids::kJob, reference)) return catalog.Delete(caller, reference);
+  if (!Ids::Is(Ids::kJob, reference))
+    return catalog.Delete(caller, reference, store.IsAdmin(caller));
   const std::string owner = ManagedBy(caller, reference);
   return saved_jobs.DeleteResult(owner, reference, receipts) ||
          jobs.DeleteResult(owner, reference, receipts);

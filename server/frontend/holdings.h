@@ -28,7 +28,7 @@ struct Holdings {
         regions(store, *devices.front()),
         disk(folder, store, ids),
         names(disk),
-        saved_jobs(disk, ids, time_to_live, std::move(wall_clock)),
+        saved_jobs(disk, ids, std::move(wall_clock)),
         jobs(ids, clock, time_to_live, max_jobs, store.count_limit()),
         catalog(ids, clock, time_to_live, budgets.max_ids, store.count_limit()) {}
 
@@ -45,7 +45,7 @@ struct Holdings {
   MatrixPtr Use(const Owner& user, const std::string& reference);
 
   /// Adds receipts for what must change on disk. False if the caller has no such thing. An admin
-  /// may delete others' names and results.
+  /// may delete others' names, results and ids.
   bool Delete(const std::string& caller, const std::string& reference, Receipts& receipts);
 
   /// Whose job the caller may manage under this id: for an admin, its owner's.

@@ -231,8 +231,7 @@ void Intake::Reserve(const IncomingJob& call, bool blocking, Admitted& admitted,
   }
   admitted.job.prepared = {preparation.prepared};
   for (const BufferPtr& input : admitted.job.inputs) {
-    DataFile* const file = input ? input->file() : nullptr;
-    if (Receipt verified = file != nullptr ? file->Verify() : nullptr) {
+    if (Receipt verified = input ? input->Verify() : nullptr) {
       admitted.job.prepared.push_back(std::move(verified));
     }
   }

@@ -43,7 +43,7 @@ std::pair<int64_t, JobStatus> JobTable::Add(NewJob job) {
   const int64_t number = ids_.NewNumber();
   job.status.id = ids_.Format(Ids::kJob, number);
   job.status.submitted = std::chrono::system_clock::now();
-  if (job.row) job.row->Insert(job.caller, job.status, job.fingerprint);
+  if (job.row) job.row->Insert(job.caller, job.status, job.fingerprint, time_to_live_);
   by_caller_.emplace(job.caller, number);
   if (!job.request_id.empty()) by_request_id_[{job.caller, job.request_id}] = number;
   if (!job.session.empty()) by_session_[job.session].insert(number);

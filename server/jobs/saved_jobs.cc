@@ -81,21 +81,21 @@ std::vector<std::string> DaemonsIn(Database& index) {
 }  // namespace
 
 void JobRow::Insert(const std::string& caller, const JobStatus& status,
-                    const Fingerprint& fingerprint) {
+                    const Fingerprint& fingerprint, Duration time_to_live) {
   id_ = status.id;
-  inserted_ = disk_.Commit(
-      {.apply = [caller, status, fingerprint, request_id = request_id_](Database& index) {
-        const ShapeColumns shape{status.result, status.array_shape};
-        const ViewSpec& view = shape.view;
-        index.Run(Cat("INSERT INTO jobs (id, owner, daemon, state, priority, name, submitted_ns, ",
-                      kShapeColumns,
-                      ", request_id, fingerprint) "
-                      "VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?)"),
-                  status.id, caller, Ids::BootIdOf(status.id), Name(status.priority), status.name,
-                  Duration(status.submitted.time_since_epoch()).count(), Name(view.type),
-                  shape.layout(), view.batch, view.rows, view.cols, shape.axes(), request_id,
-                  fingerprint.ToString());
-      }});
+  inserted_ = disk_.Commit({.apply = [caller, status, fingerprint, time_to_live,
+                                      request_id = request_id_](Database& index) {
+    const ShapeColumns shape{status.result, status.array_shape};
+    const ViewSpec& view = shape.view;
+    index.Run(Cat("INSERT INTO jobs (id, owner, daemon, state, priority, name, submitted_ns, ",
+                  kShapeColumns,
+                  ", request_id, fingerprint, ttl_ns) "
+                  "VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?)"),
+              status.id, caller, Ids::BootIdOf(status.id), Name(status.priority), status.name,
+              Duration(status.submitted.time_since_epoch()).count(), Name(view.type),
+              shape.layout(), view.batch, view.rows, view.cols, shape.axes(), request_id,
+              fingerprint.ToString(), Bounded(time_to_live).count());
+  }});
 }
 
 void JobRow::WriteSuccess(Database& index, const std::string& file, const Timings& timings) const {
@@ -119,8 +119,8 @@ void JobRow::Delete() {
       {.apply = [id = id_](Database& index) { index.Run("DELETE FROM jobs WHERE id = ?", id); }});
 }
 
-SavedJobs::SavedJobs(DiskStore& disk, const Ids& ids, Duration time_to_live, WallClock now)
-    : disk_(disk), ids_(ids), time_to_live_(Bounded(time_to_live)), now_(std::move(now)) {
+SavedJobs::SavedJobs(DiskStore& disk, const Ids& ids, WallClock now)
+    : disk_(disk), ids_(ids), now_(std::move(now)) {
   const Receipt tidied = Tidy();
   if (!tidied) return;
   const auto settled = std::make_shared<std::promise<void>>();
@@ -189,14 +189,14 @@ MatrixPtr SavedJobs::Result(const JobStatus& job) {
 // a run of uses is one write.
 void SavedJobs::NoteUse(const std::string& id) {
   const int64_t slack = Duration(kBetweenTidyings).count();
-  const int64_t least = Expiry() + (2 * slack);
+  const int64_t least = Now() + (2 * slack);
   const auto is_due = [&](Database& index) {
-    return index.Integer("SELECT expires_ns < ? FROM jobs WHERE id = ?", least, id) != 0;
+    return index.Integer("SELECT expires_ns < ttl_ns + ? FROM jobs WHERE id = ?", least, id) != 0;
   };
   if (!disk_.Read(is_due)) return;
   disk_.Commit({.apply = [id, least, slack](Database& index) {
-    index.Run("UPDATE jobs SET expires_ns = ? WHERE id = ? AND expires_ns < ?", least + slack, id,
-              least);
+    index.Run("UPDATE jobs SET expires_ns = ttl_ns + ? WHERE id = ? AND expires_ns < ttl_ns + ?",
+              least + slack, id, least);
   }});
 }
 
@@ -244,14 +244,15 @@ Receipt SavedJobs::Tidy() {
     });
   });
   if (gone.empty() && !has_expired) return nullptr;
-  return disk_.Commit({.apply = [gone, now, expiry = Expiry()](Database& index) {
+  return disk_.Commit({.apply = [gone, now](Database& index) {
     for (const std::string& daemon : gone) {
       index.Run(
           "UPDATE jobs SET state = 'failed', reason = ?, message = ? "
           "WHERE daemon = ? AND state = 'queued'",
           ReasonOf(ErrorCode::kServerRestarted), "the server restarted before the job had finished",
           daemon);
-      index.Run("UPDATE jobs SET daemon = NULL, expires_ns = ? WHERE daemon = ?", expiry, daemon);
+      index.Run("UPDATE jobs SET daemon = NULL, expires_ns = ttl_ns + ? WHERE daemon = ?", now,
+                daemon);
     }
     index.Run("DELETE FROM jobs WHERE daemon IS NULL AND expires_ns <= ?", now);
   }});

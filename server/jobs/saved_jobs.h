@@ -27,7 +27,8 @@ class JobRow {
       : disk_(disk), request_id_(std::move(request_id)) {}
 
   /// Comes first.
-  void Insert(const std::string& caller, const JobStatus& status, const Fingerprint& fingerprint);
+  void Insert(const std::string& caller, const JobStatus& status, const Fingerprint& fingerprint,
+              Duration time_to_live);
   const Receipt& inserted() const { return inserted_; }
 
   /// For the transaction that saves its result, which is in `file` unless nobody wants it.
@@ -48,12 +49,12 @@ class JobRow {
 using WallClock = std::function<std::chrono::system_clock::time_point()>;
 
 /// The durable jobs that other runs have ended, or that ended with their daemon. Once that has
-/// gone, each is forgotten when it has gone unused for the time to live. Thread-safe. The calls
-/// that take an id give nothing unless it is such a job, and the caller's.
+/// gone, each is forgotten when it has gone unused for the time to live that it was accepted with.
+/// Thread-safe. The calls that take an id give nothing unless it is such a job, and the caller's.
 class SavedJobs {
  public:
   /// Waits until the jobs of daemons that have gone can be found.
-  SavedJobs(DiskStore& disk, const Ids& ids, Duration time_to_live, WallClock now);
+  SavedJobs(DiskStore& disk, const Ids& ids, WallClock now);
 
   std::optional<JobStatus> Get(const std::string& caller, const std::string& id);
   std::optional<std::string> OwnerOf(const std::string& id);
@@ -82,11 +83,9 @@ class SavedJobs {
   std::vector<JobStatus> Select(std::string_view rest, const Values&... values);
   void NoteUse(const std::string& id);
   int64_t Now() const;
-  int64_t Expiry() const { return Now() + time_to_live_.count(); }
 
   DiskStore& disk_;
   const Ids& ids_;
-  const Duration time_to_live_;
   const WallClock now_;
   std::mutex mutex_;  // Guards held_.
   std::multiset<std::string> held_;

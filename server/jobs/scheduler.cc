@@ -346,25 +346,28 @@ void Scheduler::Conclude(Job& job, JobOutcome outcome) {
       if (buffer && buffer->damage()) outcome.error = buffer->damage();
     }
   }
-  if (outcome.error || !job.done || !job.request.save) {
+  Receipts awaited;
+  for (const BufferPtr& input : job.request.inputs) {  // A file may have changed since admission.
+    if (Receipt verdict = input ? input->Verify() : nullptr) awaited.push_back(std::move(verdict));
+  }
+  if (outcome.error || !job.done || (!job.request.save && awaited.empty())) {
     End(job, std::move(outcome));
     return;
   }
   job.dispatched = false;
   job.saving = true;
-  Receipts copies;
   for (const BufferPtr& output : job.request.outputs) {
-    if (output->file() == nullptr) continue;
-    write_backs_.Start(output, [copy = copies.emplace_back(std::make_shared<Settlement>())](
+    if (!job.request.save || output->file() == nullptr) continue;
+    write_backs_.Start(output, [copy = awaited.emplace_back(std::make_shared<Settlement>())](
                                    const std::optional<Error>& failure) { copy->Settle(failure); });
   }
   const auto end = [this, id = job.id, outcome](const std::optional<Error>& failure) {
     PostForJob(id, [this, ended = JobOutcome{failure, outcome.timings, outcome.splitting,
                                              outcome.info}](Job& same) { End(same, ended); });
   };
-  WhenAllSettled(copies, [end, save = std::exchange(job.request.save, nullptr),
-                          timings = outcome.timings](const std::optional<Error>& failure) {
-    failure ? end(failure) : WhenAllSettled({save(timings)}, end);
+  WhenAllSettled(awaited, [end, save = std::exchange(job.request.save, nullptr),
+                           timings = outcome.timings](const std::optional<Error>& failure) {
+    failure || !save ? end(failure) : WhenAllSettled({save(timings)}, end);
   });
 }
 

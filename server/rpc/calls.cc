@@ -260,13 +260,13 @@ class Handler {
   }
 
   void ListMatrices(const v1::ListMatricesRequest& request) {
-    call_.answer(
-        {[page = frontend_.ListMatrices(caller_, PageOf(request))](StreamResponse& response) {
-          v1::ListMatricesResponse& listed = *response.mutable_list_matrices();
-          for (const MatrixInfo& matrix : page.items)
-            *listed.add_matrices() = wire::ToProto(matrix);
-          listed.set_next_page_token(page.next_token);
-        }});
+    PageRequest wanted = PageOf(request);
+    wanted.handles = request.handles();
+    call_.answer({[page = frontend_.ListMatrices(caller_, wanted)](StreamResponse& response) {
+      v1::ListMatricesResponse& listed = *response.mutable_list_matrices();
+      for (const MatrixInfo& matrix : page.items) *listed.add_matrices() = wire::ToProto(matrix);
+      listed.set_next_page_token(page.next_token);
+    }});
   }
 
   void Delete(const v1::DeleteMatrixRequest& request) {

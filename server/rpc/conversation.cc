@@ -117,8 +117,8 @@ void Conversation::Serve(std::shared_ptr<const v1::MultiplyStreamRequest> reques
   } else {
     auto loan = std::make_shared<Loan>(OwnCourier(), frontend_.stager(), frontend_.metrics(),
                                        call->tag(), call);
-    Dispatch(frontend_,
-             {peer_, std::move(request), call->place->second.get_token(), std::move(loan), answer, session_});
+    Dispatch(frontend_, {peer_, std::move(request), call->place->second.get_token(),
+                         std::move(loan), answer, session_});
   }
 }
 

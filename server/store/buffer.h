@@ -91,6 +91,7 @@ class Buffer : public Settlement {
   std::optional<Error> damage() const {
     return file() != nullptr ? file()->damage() : std::nullopt;
   }
+  Receipt Verify() const { return file() != nullptr ? file()->Verify() : nullptr; }
 
   /// False while a result's only copy is on the device that computed it, and `data` is mere room.
   bool on_host() const { return on_host_; }

@@ -180,10 +180,22 @@ MatrixPtr Catalog::Find(const std::string& caller, const std::string& id) {
   return record.matrix;
 }
 
-bool Catalog::Delete(const std::string& caller, const std::string& id) {
+std::map<std::string, MatrixPtr> Catalog::List(const std::string& caller, const std::string& after,
+                                               size_t count) const {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, MatrixPtr> listed;
+  for (auto next = matrices_.upper_bound(after); next != matrices_.end() && listed.size() < count;
+       ++next) {
+    const auto& [id, record] = *next;
+    if (record.matrix && record.owner.caller == caller) listed.emplace(id, record.matrix);
+  }
+  return listed;
+}
+
+bool Catalog::Delete(const std::string& caller, const std::string& id, bool is_admin) {
   const std::lock_guard lock(mutex_);
   const auto found = matrices_.find(id);
-  if (found == matrices_.end() || found->second.owner.caller != caller) return false;
+  if (found == matrices_.end() || (found->second.owner.caller != caller && !is_admin)) return false;
   EraseLocked(found);
   return true;
 }

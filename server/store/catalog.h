@@ -66,8 +66,12 @@ class Catalog {
   /// Counts as a use. Throws kNotFound, also for another caller's, or kServerRestarted.
   MatrixPtr Find(const std::string& caller, const std::string& id);
 
-  /// False if the caller has no such id.
-  bool Delete(const std::string& caller, const std::string& id);
+  /// The first `count` of the caller's matrices whose ids sort after `after`.
+  std::map<std::string, MatrixPtr> List(const std::string& caller, const std::string& after,
+                                        size_t count) const;
+
+  /// False if the caller has no such id. An admin may delete anyone's.
+  bool Delete(const std::string& caller, const std::string& id, bool is_admin = false);
 
   int64_t stalled_uploads() const { return stalled_uploads_; }
 

@@ -224,8 +224,9 @@ void DiskStore::Write(const Change& change) {
     for (const std::string& id : added) DeleteIfUnused(*writer_, id);
   };
   std::vector<std::string> removed;
+  const auto transact = [&] { removed = Transact(body); };
   try {
-    removed = added.empty() ? TransactWithReserve(body) : Transact(body);
+    added.empty() ? home_->folder.WithReserve(transact) : transact();
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kSystem) home_->Report(error);
     RemoveUnlisted(added);
@@ -238,22 +239,13 @@ void DiskStore::Write(const Change& change) {
 // Returns the ids of the matrices that have left the index.
 std::vector<std::string> DiskStore::Transact(const std::function<void()>& body) {
   std::vector<std::string> removed;
+  log_has_commits_ = true;
   writer_->Transact([&] {
     body();
     Database::Rows rows = writer_->Query("DELETE FROM removed RETURNING id");
     while (rows.Next()) removed.push_back(rows.Text(0));
   });
   return removed;
-}
-
-// Deleting takes room too, in the index's log.
-std::vector<std::string> DiskStore::TransactWithReserve(const std::function<void()>& body) {
-  try {
-    return Transact(body);
-  } catch (const Error&) {
-    if (FreeBytes() >= kMiB || !home_->folder.ReleaseReserve()) throw;
-  }
-  return Transact(body);
 }
 
 // After a failure or a crash, the index on disk may not be the one that we read, and may refer to
@@ -266,7 +258,11 @@ void DiskStore::RemoveUnlisted(std::vector<std::string> ids) {
   });
   if (ids.empty()) return;
   const auto rewrite = [this] { writer_->Execute(Cat("PRAGMA user_version = ", Folder::kFormat)); };
-  const bool settled = !FailureOf([&] { TransactWithReserve(rewrite); });
+  const bool settled = !FailureOf([&] { home_->folder.WithReserve([&] { Transact(rewrite); }); });
+  if (settled) {
+    spdlog::info("removing {} file(s) that the index does not list, such as {}", ids.size(),
+                 QuotePath(home_->folder.Matrix(ids.front())));
+  }
   for (const std::string& id : ids) settled ? Remove(id) : Release(id);
 }
 
@@ -276,7 +272,10 @@ void DiskStore::Remove(const std::string& id) {
   const std::filesystem::path path = home_->folder.Matrix(id);
   auto last = std::make_shared<Descriptor>(open(path.c_str(), O_PATH | O_CLOEXEC));
   unlink(path.c_str());
-  home_->threads.Post([last = std::move(last)] {});
+  home_->threads.Post([last = std::move(last), &folder = home_->folder]() mutable {
+    last.reset();
+    folder.KeepReserve();
+  });
 }
 
 // Handles and jobs may still have it.
@@ -292,6 +291,8 @@ void DiskStore::Release(const std::string& id) {
 void DiskStore::Tidy() {
   if (!usable()) return;
   const auto tidy = [this] {
+    // SQLite takes a damaged log for one that a crash cut short, and would forget its commits.
+    if (log_has_commits_) log_has_commits_ = !writer_->TryCheckpoint();
     const int64_t changes = writer_->Integer("PRAGMA data_version");
     if (std::exchange(others_changes_, changes) == changes) return;
     std::vector<std::string> ids;

@@ -88,7 +88,8 @@ class DiskStore {
   /// Whether the daemon that made `id` is running on this folder.
   bool IsRunning(std::string_view id) const { return home_->folder.IsOpenIn(id); }
 
-  /// Lets go of the matrices that other daemons have deleted. Call it every few seconds.
+  /// Empties the index's log, and lets go of the matrices that other daemons have deleted. Call it
+  /// every few seconds.
   void Tidy();
 
   DiskInfo info();
@@ -112,7 +113,6 @@ class DiskStore {
   void KeepOnlyLocked(size_t count);
   void Write(const Change& change);
   std::vector<std::string> Transact(const std::function<void()>& body);
-  std::vector<std::string> TransactWithReserve(const std::function<void()>& body);
   void RemoveUnlisted(std::vector<std::string> ids);
   void Remove(const std::string& id);
   void Release(const std::string& id);
@@ -135,6 +135,7 @@ class DiskStore {
   // Touched by the writer's thread alone.
   std::optional<Database> writer_;
   int64_t others_changes_ = 0;
+  bool log_has_commits_ = true;  // At first, those of a daemon that crashed.
   std::optional<TaskQueue> writer_thread_;
 };
 

@@ -22,8 +22,9 @@ Names::Version Names::Bind(const std::string& caller, const std::string& name,
                            const MatrixPtr& matrix) {
   const Version version = Add({caller, name}, matrix);
   Buffer& buffer = matrix->buffer();
-  buffer.WhenSettled(
-      [this, version, &buffer] { Settle(version, buffer.state() == Buffer::State::kReady); });
+  buffer.WhenSettled([this, version, &buffer] {
+    if (buffer.state() == Buffer::State::kFailed) Settle(version, false);
+  });
   return version;
 }
 

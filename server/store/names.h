@@ -36,14 +36,14 @@ class Names {
 
   explicit Names(DiskStore& disk) : disk_(disk) {}
 
-  /// From now on `name` means `matrix`, which is pending. Older versions are kept until it is
-  /// ready, and if it fails, the name means the latest of them again.
+  /// From now on `name` means `matrix`, which has yet to be saved. Older versions are kept until
+  /// it is, and if it fails, the name means the latest of them again.
   Version Bind(const std::string& caller, const std::string& name, const MatrixPtr& matrix);
 
   /// For the transaction that saves it. It does nothing if a later version has been quicker.
   void Write(Database& index, const Version& version);
 
-  /// The version has been saved, or has failed. Its matrix's settling says so too, but later.
+  /// The version has been saved, or has failed. Its matrix's failing says so too.
   void Settle(const Version& version, bool succeeded);
 
   /// `text` is a QualifiedName. Throws kNotFound, also for another caller's that is not shared.

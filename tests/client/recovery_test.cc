@@ -23,7 +23,10 @@ using namespace std::chrono_literals;
 
 class Recovery : public testing::Test {
  protected:
-  int64_t BytesInUse() const { return daemon_->client().Info().host_memory.used_bytes; }
+  int64_t BytesInUse() const {
+    const ServerInfo info = daemon_->client().Info();
+    return info.host_memory.used_bytes + info.disk.used_bytes;
+  }
 
   const TemporaryFolder folder_;
   const std::string address_ = "unix:" + folder_ / "s";
@@ -209,13 +212,13 @@ TEST_F(Recovery, NoJobIsLostOrDoubledByBrokenConnections) {
   EXPECT_EQ(daemon_->client().ListJobs().items.size(), 200);
 }
 
-TEST_F(Recovery, TheMemoryOfAClientThatIsKilledInAnUploadComesBack) {
+TEST_F(Recovery, TheRoomOfAClientThatIsKilledInAnUploadComesBack) {
   const Relay relay(address_, kMiB, Relay::Fault::kLose);
   std::optional<Process> uploader;
   uploader.emplace(folder_, std::vector<std::string>{"gemm-client", "--server", relay.address(),
                                                      "put", "random:2048x2048", "@w"});
   ASSERT_TRUE(Eventually([&] { return relay.faults() > 0; }));
-  EXPECT_EQ(BytesInUse(), 16 * kMiB);
+  EXPECT_EQ(BytesInUse(), (16 * kMiB) + (4 * kKiB));
   const Job others = daemon_->client().Submit(small_.view(), small_.view());
   uploader.reset();
   EXPECT_EQ(Values(others.Wait()), small_ * small_);

@@ -247,9 +247,10 @@ TEST_F(ShutdownTest, AClientThatIsKilledInADownloadLeavesNothing) {
                                    folder_ / "d.npy"});
     ASSERT_TRUE(Eventually([&] { return relay.faults() > 0; }));
     direct.Delete("d");
-    EXPECT_GE(daemon.Metric(kHostBytes), 64 * kMiB);
+    EXPECT_GE(direct.Info().disk.used_bytes, 64 * kMiB);
   }
-  EXPECT_TRUE(Eventually([&] { return daemon.Metric(kHostBytes) == 0; }));
+  EXPECT_TRUE(Eventually(
+      [&] { return daemon.Metric(kHostBytes) == 0 && direct.Info().disk.used_bytes == 0; }));
   EXPECT_EQ(Cli(daemon, {"multiply", "[2]", "[3]"}).out, "6\n");
 }
 

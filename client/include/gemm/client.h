@@ -263,6 +263,10 @@ class Client {
   /// Deletes a name; an admin may give "OWNER/NAME". False if there was none.
   bool Delete(std::string_view name) const;
 
+  /// Takes a matrix from the program that holds it, by its MatrixInfo::handle; an admin may take
+  /// anyone's. False if there was none.
+  bool DeleteHandle(const std::string& id) const;
+
   /// The named matrices, in the order of their names, and server by server.
   Page<MatrixInfo> ListMatrices(const PageRequest& page = {}) const;
 

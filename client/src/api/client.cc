@@ -1,5 +1,6 @@
 #include "gemm/client.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <ranges>
@@ -151,6 +152,13 @@ bool Client::Delete(std::string_view name) const {
   const auto [at_home, boot_id] = CallOn(
       home, [&](Link& link) { return std::pair(link.Delete(Cat("@", name)), link.boot_id()); });
   return fleet_->DeleteElsewhere(name, *home, boot_id) || at_home;
+}
+
+bool Client::DeleteHandle(const std::string& id) const {
+  if (id.starts_with('@')) Refuse(Quote(id), " is a name, and not a handle");
+  return std::ranges::any_of(fleet_->All(), [&](const SessionPtr& session) {
+    return CallOn(session, [&](Link& link) { return link.Delete(id); });
+  });
 }
 
 Page<MatrixInfo> Client::ListMatrices(const PageRequest& page) const {

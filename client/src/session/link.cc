@@ -251,6 +251,7 @@ wire::FoundMatrix Link::GetMatrix(const std::string& id, bool hold) {
 Page<MatrixInfo> Link::ListMatrices(const PageRequest& page) {
   Request request;
   SetPage(*request.mutable_list_matrices(), page);
+  request.mutable_list_matrices()->set_handles(page.handles);
   const Calls::Reply reply = calls_->Call(std::move(request), Soon());
   const v1::ListMatricesResponse& listed = reply.message.list_matrices();
   Page<MatrixInfo> found{.next_token = listed.next_page_token()};

@@ -20,6 +20,7 @@ struct MatrixInfo {
   std::vector<int> devices{};  ///< Those that have one, as indexes of ServerInfo::devices.
   bool shared = false;         ///< Whether every caller may read it.
   bool on_disk = false;        ///< Whether it lies in the data folder, and takes no host memory.
+  std::string handle{};        ///< Its id, if handles were listed.
 };
 
 /// What a caller holds. Fields are only ever appended.
@@ -32,9 +33,10 @@ struct CallerUsage {
 };
 
 struct PageRequest {
-  int size = 0;         ///< The most items. 0, or more than 1000, means 1000.
-  std::string token{};  ///< The previous page's `next_token`; empty for the first page.
-  std::string owner{};  ///< For an admin: the caller whose things to list.
+  int size = 0;          ///< The most items. 0, or more than 1000, means 1000.
+  std::string token{};   ///< The previous page's `next_token`; empty for the first page.
+  std::string owner{};   ///< For an admin: the caller whose things to list.
+  bool handles = false;  ///< For ListMatrices: what programs hold, in place of the names.
 };
 
 template <class Item>

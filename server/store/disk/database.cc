@@ -8,6 +8,11 @@
 #include "server/store/disk/files.h"
 
 namespace gemm {
+namespace {
+
+constexpr int kBusyMilliseconds = 60'000;  // Another daemon's commit, or a backup.
+
+}  // namespace
 
 Database::Rows::Rows(Database& database, sqlite3_stmt* statement)
     : database_(&database), statement_(statement, sqlite3_reset) {}
@@ -47,7 +52,6 @@ void Database::Rows::Bind(std::nullopt_t) {
 
 Database::Database(std::filesystem::path path)
     : path_(std::move(path)), connection_(nullptr, sqlite3_close) {
-  constexpr int kBusyMilliseconds = 60'000;  // Another daemon's commit, or a backup.
   sqlite3* opened = nullptr;
   const int result = sqlite3_open_v2(path_.c_str(), &opened, SQLITE_OPEN_READWRITE, nullptr);
   connection_.reset(opened);
@@ -61,6 +65,14 @@ void Database::CheckIntegrity() {
   if (rows.Next() && rows.Text(0) != "ok") {
     Fail(ErrorCode::kSystem, QuotePath(path_), " is damaged: ", Escape(rows.Text(0)));
   }
+}
+
+bool Database::TryCheckpoint() {
+  sqlite3_busy_timeout(connection_.get(), 0);
+  const int result = sqlite3_wal_checkpoint_v2(connection_.get(), "main",
+                                               SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
+  sqlite3_busy_timeout(connection_.get(), kBusyMilliseconds);
+  return result == SQLITE_OK;
 }
 
 void Database::Execute(const std::string& script) {

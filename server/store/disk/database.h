@@ -51,6 +51,9 @@ class Database {
   /// Reads all of it.
   void CheckIntegrity();
 
+  /// Moves the write-ahead log into the file, and empties it. False if it cannot just now.
+  bool TryCheckpoint();
+
   /// Any number of statements, without parameters.
   void Execute(const std::string& script);
 

@@ -147,7 +147,7 @@ Folder::Folder(fs::path path, const std::string& boot_id, bool is_private)
   if (!is_private && !LockBytes(lock_, path_, F_OFD_SETLK, F_WRLCK, kLastingDaemonByte)) refuse("");
   LockBytes(lock_, path_, F_OFD_SETLK, F_RDLCK, host);
   LockBytes(lock_, path_, F_OFD_SETLK, F_RDLCK, kDaemonBytes + HexNumber(boot_id));
-  SetUp(path_);
+  WithReserve([this] { SetUp(path_); });
   LockBytes(lock_, path_, F_OFD_SETLK, F_UNLCK, kOpeningByte);
 }
 
@@ -197,7 +197,15 @@ void Folder::KeepReserve() const {
   if (file && posix_fallocate(file.get(), 0, 512 * kKiB) != 0) unlink(path.c_str());
 }
 
-bool Folder::ReleaseReserve() const { return unlink((path_ / kReserveFile).c_str()) == 0; }
+// SQLite does not tell a full quota from other failures.
+void Folder::WithReserve(const std::function<void()>& body) const {
+  try {
+    body();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kSystem || unlink((path_ / kReserveFile).c_str()) != 0) throw;
+    body();
+  }
+}
 
 int64_t Folder::FreeBytes() const {
   struct statvfs status{};

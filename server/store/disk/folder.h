@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,9 +45,11 @@ class Folder {
   /// Removes the unfinished files of daemons that have gone, and returns the ids of their others.
   std::vector<std::string> Sweep() const;
 
-  /// Holds some room back, if there is any. False if ReleaseReserve had none to give.
+  /// Holds some room back, if there is any, since even opening and deleting take room in the index.
   void KeepReserve() const;
-  bool ReleaseReserve() const;
+
+  /// If `body` fails, gives up that room and calls it again.
+  void WithReserve(const std::function<void()>& body) const;
 
   /// What the file system has free.
   int64_t FreeBytes() const;

@@ -28,7 +28,7 @@ CREATE TABLE jobs (
   type TEXT NOT NULL, layout TEXT NOT NULL, batch INTEGER NOT NULL, rows INTEGER NOT NULL,
   cols INTEGER NOT NULL, axes TEXT, request_id TEXT, fingerprint TEXT, reason TEXT, message TEXT,
   queued_ns INTEGER, uploading_ns INTEGER, computing_ns INTEGER, downloading_ns INTEGER,
-  matrix TEXT, expires_ns INTEGER
+  matrix TEXT, ttl_ns INTEGER NOT NULL, expires_ns INTEGER
 );
 CREATE INDEX jobs_by_owner ON jobs (owner);
 CREATE INDEX jobs_by_daemon ON jobs (daemon, expires_ns);

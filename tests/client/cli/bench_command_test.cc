@@ -65,7 +65,8 @@ TEST_F(CliBench, FailsWithNothingToShow) {
 
 class CliBenchOnASmallServer : public CliTest {
  protected:
-  CliBenchOnASmallServer() : CliTest({"--backend", "cpu", "--host-memory", "64KiB"}) {}
+  CliBenchOnASmallServer()
+      : CliTest({"--backend", "cpu", "--host-memory", "64KiB", "--data-dir", "none"}) {}
 };
 
 TEST_F(CliBenchOnASmallServer, KeepsTheSizesThatFit) {

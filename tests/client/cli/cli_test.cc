@@ -200,6 +200,11 @@ TEST_F(CliMultiply, AnAddressThatWasGivenIsNeverReplaced) {
   EXPECT_EQ(ended.out, "");
 }
 
+bool HasOnlyTheDataFolder(const TemporaryFolder& folder) {
+  return std::ranges::all_of(std::filesystem::directory_iterator(folder.path()),
+                             [](const auto& entry) { return entry.path().filename() == "gemmd"; });
+}
+
 TEST(PrivateDaemon, ServesMultiplyAloneAndLeavesNothingBehind) {
   const TemporaryFolder folder;
   const Ended product =
@@ -207,10 +212,10 @@ TEST(PrivateDaemon, ServesMultiplyAloneAndLeavesNothingBehind) {
   EXPECT_EQ(product.out, "6\n");
   EXPECT_THAT(product.err, testing::AllOf(HasSubstr("on cpu"),
                                           HasSubstr("with a private daemon (no usable GPU")));
-  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+  EXPECT_TRUE(HasOnlyTheDataFolder(folder));
 }
 
-TEST(PrivateDaemon, IsNotStartedForWhatMustLast) {
+TEST(PrivateDaemon, WithoutADataFolderIsNotUsedForWhatMustLast) {
   const TemporaryFolder folder;
   const std::vector<Words> calls = {{"info"},
                                     {"bench"},
@@ -228,7 +233,7 @@ TEST(PrivateDaemon, IsNotStartedForWhatMustLast) {
                                     {"rm", "@w"}};
   for (Words words : calls) {
     words.insert(words.begin(), "gemm-client");
-    const Ended ended = Process(folder, words).Wait();
+    const Ended ended = Process(folder, words, {"GEMMD_DATA_DIR=none"}).Wait();
     EXPECT_EQ(ended.status, 1) << words[1];
     EXPECT_THAT(ended.err, HasSubstr("start one with 'gemmd &'"));
   }
@@ -279,7 +284,7 @@ TEST(PrivateDaemon, EndsWhenItsParentIsKilledInTheMiddleOfAProduct) {
   kill(client.pid(), SIGKILL);
   EXPECT_EQ(client.Wait().status, 128 + SIGKILL);
   EXPECT_TRUE(Eventually([&] { return FindProcess(folder / "gemmd-") == 0; }));
-  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+  EXPECT_TRUE(HasOnlyTheDataFolder(folder));
 }
 
 }  // namespace

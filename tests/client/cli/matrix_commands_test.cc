@@ -17,7 +17,7 @@ TEST_F(CliMatrices, PutGetLsAndRm) {
   EXPECT_EQ(Out({"put", "[9]", "@w"}), "");
   EXPECT_EQ(Out({"put", "[1 2; 3 4]", "@w", "--json"}), "{\"shape\":[2,2],\"dtype\":\"f64\"}\n");
   EXPECT_EQ(Out({"get", "@w"}), "1,2\n3,4\n");
-  EXPECT_THAT(Out({"ls"}), ContainsRegex("\n@w +2x2 +f64 +32 B +host"));
+  EXPECT_THAT(Out({"ls"}), ContainsRegex("\n@w +2x2 +f64 +32 B +disk"));
   EXPECT_THAT(Out({"ls", "--json"}),
               StartsWith(R"({"matrices":[{"name":"w","shape":[2,2],"dtype":"f64","bytes":32,)"
                          R"("ready":true,"on_host":true,"devices":[)"));

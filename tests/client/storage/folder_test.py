@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -134,7 +135,14 @@ def fill_and_empty(folder):
     Path(folder, "filler").unlink()
     assert numpy.array_equal(client.put(-W, "w"), -W)
     assert not list(Path(folder, "incoming").iterdir())
-    daemon.kill()
+    daemon.send(signal.SIGTERM)
+    assert daemon.process.wait() == 0
+
+    with pytest.raises(OSError, match="No space left"):
+        Path(folder, "filler").write_bytes(bytes(2**24))
+    client = Daemon("127.0.0.1:0", "--data-dir", folder).client()
+    assert numpy.array_equal(client.matrix("w"), -W)
+    assert client.delete("w")
 
 
 def test_a_full_disk_fails_that_call_and_still_lets_names_be_deleted(tmp_path):

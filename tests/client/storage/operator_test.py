@@ -50,6 +50,18 @@ def test_an_admin_sees_who_holds_what_and_removes_it(start, tmp_path):
     cli("ops", "rm", "@alice/w", f"job:{job}")
     assert json.loads(cli("ops", "--json", "callers"))["callers"][0]["disk_bytes"] == 0
 
+    assert "only an admin" in cli("bob", "ls", "--handles", "--owner", "alice", status=1)
+    assert "handle:" not in cli("bob", "ls", "--handles")
+    (listed,) = json.loads(cli("ops", "--json", "ls", "--handles", "--owner", "alice"))["matrices"]
+    assert listed["shape"] == [768, 1024]
+    handle = f"handle:{listed['handle']}"
+    assert handle in cli("alice", "ls", "--handles")
+    cli("bob", "rm", handle, status=2)
+    cli("ops", "rm", handle)
+    daemon.client(token=TOKENS["bob"]).put(numpy.ones((768, 1024)))
+    with pytest.raises(gemm_client.NotFoundError, match="deleted"):
+        numpy.asarray(held)
+
 
 def test_metrics_cover_the_disk_and_the_certificate(start, tmp_path):
     key, certificate = tmp_path / "key", tmp_path / "crt"

@@ -35,7 +35,7 @@ def test_a_name_keeps_its_values_type_axes_and_sharing(start):
     }
     daemon = start()
     for name, array in arrays.items():
-        daemon.client().put(array, name, shared=name == "vector")
+        daemon.client().put(array, name, shared=name in ("vector", "empty"))
     listed = daemon.cli("--json", "ls")
     daemon = restart(start, daemon)
     assert daemon.cli("--json", "ls") == listed
@@ -83,6 +83,14 @@ def test_a_submitted_job_can_be_collected(start):
         assert daemon.cli("wait", job).split() == ["11"]
         assert daemon.cli("multiply", f"job:{job}", "[2]").split() == ["22"]
     assert daemon.cli(*arguments).strip() == jobs[1]
+
+
+def test_a_job_keeps_its_time_to_live_under_a_daemon_with_a_shorter_one(start):
+    daemon = start()
+    job = daemon.cli("submit", "[1 2]", "[3; 4]").strip()
+    daemon.cli("wait", job)
+    daemon = restart(start, daemon, "--result-ttl", "1ms")
+    assert daemon.cli("wait", job) == "11\n"
 
 
 def test_without_a_data_folder_names_go_with_the_daemon(start, default_address):

@@ -202,6 +202,25 @@ TEST_F(StorageTest, DamageIsFoundBeforeAnyUseAndSparesTheRest) {
   }
 }
 
+TEST_F(StorageTest, AFileThatChangesWhileAJobWaitsFailsThatJob) {
+  rig_->PutAs("w", a_);
+  EXPECT_EQ(rig_->Read("@w"), a_);
+  rig_->device().Hold();
+  const std::string id = rig_->Submit("@w", rig_->Submit(b_, b_));
+  Spoil(Files().at(0), 4 * kKiB);
+  rig_->device().Release();
+  EXPECT_TRUE(IsError(rig_->Wait(id).error, ErrorCode::kSystem, {"checksum"}));
+}
+
+TEST_F(StorageTest, TheIndexSoonDoesWithoutItsLog) {
+  rig_->PutAs("w", a_);
+  Await({rig_->frontend().TidyDisk(), rig_->frontend().disk().Commit({.apply = [](Database&) {}})});
+  const TemporaryFolder crashed;
+  std::filesystem::copy(folder_.path(), crashed.path(), std::filesystem::copy_options::recursive);
+  EXPECT_TRUE(std::filesystem::remove(crashed / "index.db-wal"));
+  EXPECT_EQ(ServiceRig({}, {.folder = [&](int) { return crashed.path(); }}).Read("@w"), a_);
+}
+
 TEST_F(StorageTest, AFileThatIsCutShortUnderAJobFailsThatJob) {
   rig_->PutAs("w", a_);
   rig_->device().BeforeAllocating(

@@ -20,7 +20,8 @@ using testing::StartsWith;
 
 class RegionProtocol : public ProtocolTest {
  protected:
-  RegionProtocol() : ProtocolTest({"--backend", "cpu", "--host-memory", "64MiB"}) {
+  RegionProtocol()
+      : ProtocolTest({"--backend", "cpu", "--host-memory", "64MiB", "--data-dir", "none"}) {
     EXPECT_EQ(Tell(*socket_, "open_session {}"), "");
     session_ = answer_.open_session().session_id();
     EXPECT_EQ(Tell(*socket_, "region { create: 4096 }"), "");
