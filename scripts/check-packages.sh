@@ -99,6 +99,7 @@ check_deb() {
     python3 -c 'import numpy; print(*map(int, (numpy.array([[1., 2], [3, 4]]) @ [[5, 0], [6, 0]])[:, 0]))' \
     2>"$tmp/log"
   grep -q '1 calls sent, 0 kept' "$tmp/log" || fail "$(<"$tmp/log")"
+  stop_all # The unit needs its data folder.
 
   quietly inside apt-get purge -y gemmd
   [[ ! -e $root/etc/gemmd && ! -e $root/usr/bin/gemmd ]] || fail "purging leaves files"
