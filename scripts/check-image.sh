@@ -59,7 +59,7 @@ build() {
 
 setting() { "${buildah[@]}" inspect --type image localhost/gemmd | jq -r ".Docker.config.$1"; }
 
-inside() { "${buildah[@]}" run "${overrides[@]}" $container -- "$@"; }
+inside() { "${buildah[@]}" run "${overrides[@]}" -v "$(volume inside):$mount_point" $container -- "$@"; }
 
 # volume NAME: prints the volume's folder. As in Docker, a new one is a copy of the mount point.
 volume() {
@@ -166,6 +166,8 @@ check() {
   uid=$(setting User | cut -d : -f 1)
   mount_point=$(setting 'Volumes | keys[]')
   [[ $(stat -c %a "$rootfs$mount_point") == 1777 ]] || fail "not every user can write to the volume"
+  # Or buildah may mount a volume of its own over the one that it is given.
+  "${buildah[@]}" config --volume "$mount_point-" $container
   local address secure insecure
   address=127.0.0.1:$(free_port)
   overrides=(-e GEMMD_BACKEND=cpu -e "GEMMD_LISTEN=$address" -e "GEMMD_METRICS=127.0.0.1:$(free_port)")
@@ -202,7 +204,7 @@ check() {
   keeps_name "$secure" "${remote[@]}" --token-file "$tmp/work/secrets/tokens"
   keeps_name "$insecure" "$client" --server "$address"
   keeps_name "${insecure/docker run/docker run --user 12345:12345}" "$client" --server "$address"
-  [[ $(stat -c %u:%a "$tmp"/volumes/*/data) == 12345:700 ]] || fail "the data folder is not that user's alone"
+  [[ $(stat -c %u:%a "$tmp/volumes/gemmd-data/data") == 12345:700 ]] || fail "the data folder is not that user's alone"
   ok "with both a name outlasts its container, and so it does under --user"
 
   serve "docker run --user 12345:12345 gemmd --insecure"
