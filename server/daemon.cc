@@ -194,6 +194,7 @@ int ServeWithLog(const DaemonOptions& options, const BackendOpener& open_backend
 int RunDaemon(int argc, const char* const* argv, const BackendOpener& open_backend) {
   HandleSignals();
   EndUnlessOpenBlasFits();
+  PrepareEnvironment();
   try {
     const std::optional<DaemonOptions> options = ParseDaemonOptions(argc, argv);
     return options ? ServeWithLog(*options, open_backend) : 0;

@@ -1,15 +1,27 @@
 #include "server/device/backend.h"
 
+#include <mutex>
+
 #include "common/base/text.h"
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cpu/cpu_kernels.h"
 #include "server/device/cuda/cuda_device.h"
+#include "server/device/cuda/environment.h"
 #include "server/device/cuda/known_faults.h"
 
 namespace gemm {
 
+void PrepareEnvironment() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    PrepareCudaEnvironment();
+    TuneOpenBlas();
+  });
+}
+
 Backend OpenBackendWith(const GpuDriver& driver, BackendChoice choice,
                         const std::vector<int>& ordinals, int lanes) {
+  PrepareEnvironment();
   Backend backend;
   if (choice != BackendChoice::kCpu) {
     std::optional<std::string> reason = driver.why_none();
@@ -26,7 +38,7 @@ Backend OpenBackendWith(const GpuDriver& driver, BackendChoice choice,
     if (choice == BackendChoice::kCuda) Fail(ErrorCode::kDeviceFailure, backend.note);
   }
   backend.name = "cpu";
-  TuneOpenBlas();
+  StartOpenBlas();
   for (size_t i = 0; i < ordinals.size(); ++i) backend.devices.push_back(OpenCpuDevice(lanes));
   return backend;
 }

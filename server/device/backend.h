@@ -21,6 +21,10 @@ struct Backend {
   std::vector<std::unique_ptr<Device>> devices;
 };
 
+/// Sets the variables that CUDA and OpenBLAS read. Opening a backend does so too, but a program
+/// with threads must call this before it starts them: setenv can crash another thread's getenv.
+void PrepareEnvironment();
+
 /// Opens one device for each of `ordinals`, which may repeat. kAuto takes the CPU if CUDA finds no
 /// GPU, or one of these is known to be unusable. A GPU that fails to open is an error.
 Backend OpenBackend(BackendChoice choice, const std::vector<int>& ordinals, int lanes,

@@ -274,6 +274,9 @@ void TuneOpenBlas() {
     openblas_read_env();
     blas_thread_shutdown_();
   }
+}
+
+void StartOpenBlas() {
   if (AddressSpaceLeft() < kOpenBlasBufferBytes) {
     Fail(ErrorCode::kSystem,
          "the limit on address space (ulimit -v or -d) leaves no room for OpenBLAS's buffer; raise "

@@ -23,9 +23,11 @@ void ShareOut(int64_t tasks, int64_t threads, const std::function<void(int64_t, 
 /// Throws kSystem if the limit on address space is too low for OpenBLAS's threads and buffers.
 void CheckOpenBlasFits();
 
-/// Corrects those of OpenBLAS's settings that the user has not made. Call it before any operation.
-/// Throws kSystem if OpenBLAS could not run.
+/// Corrects those of OpenBLAS's settings that the user has not made. It sets variables.
 void TuneOpenBlas();
+
+/// Call it after that, and before any operation. Throws kSystem if OpenBLAS could not run.
+void StartOpenBlas();
 
 int CpuCores();
 std::string CpuName();
