@@ -50,7 +50,8 @@ run() {
       ;;
     sanitizer)
       # The race check takes the types that reach our shared-memory kernels and not cuBLAS, whose
-      # own can fault under that tool on Hopper. So it does without gemmd, which starts by trying those.
+      # own can fault under that tool on Hopper. So it does without gemmd, which starts by trying those,
+      # and without searches, which fault there even if no kernel is checked.
       sanitize memcheck service_tests 'SweepTest*Gpu*:ProductTest*Gpu*' &&
         sanitize racecheck core_tests 'GpuPlanes.*:SweepTest*/EngineGpu*_i32:SweepTest*/EngineGpu*_i64-*Pipelined*:*Cramped*' &&
         sanitize memcheck core_tests 'SweepTest*/EngineGpuInPlanes_*:SearchTest.*/Gpu:RowCopyTest.*/Gpu'

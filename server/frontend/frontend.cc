@@ -212,7 +212,7 @@ void Frontend::CancelJob(const std::string& caller, const std::string& id,
   WaitJob({owner, ""}, id, std::nullopt, false, {}, std::move(reply));
 }
 
-const std::string& Frontend::OwnerToList(const std::string& caller, const PageRequest& page) const {
+std::string Frontend::OwnerToList(const std::string& caller, const PageRequest& page) const {
   if (page.owner.empty() || page.owner == caller) return caller;
   if (holdings_.store.IsAdmin(caller)) return page.owner;
   Fail(ErrorCode::kPermissionDenied, "only an admin may list what others have, and you are ",
@@ -221,7 +221,7 @@ const std::string& Frontend::OwnerToList(const std::string& caller, const PageRe
 
 // Those of earlier runs come first.
 Page<JobStatus> Frontend::ListJobs(const std::string& caller, const PageRequest& page) {
-  const std::string& owner = OwnerToList(caller, page);
+  const std::string owner = OwnerToList(caller, page);
   return MakePage(page, &JobStatus::id, [&](size_t count) {
     const bool among_saved =
         page.token.empty() || holdings_.saved_jobs.OwnerOf(page.token) == owner;
@@ -269,16 +269,7 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
     const std::optional<Error> failure = FailureOf([&] {
       const std::vector<BufferPtr> buffers = std::move(*reserved);
       if (cancel.stop_requested()) throw CallCancelled();
-      for (const BufferPtr& buffer : buffers) buffer->Allocate();
-      std::vector<MatrixPtr> made;
-      for (const wire::NewMatrix& wanted : matrices) {
-        made.push_back(NewEntry(owner.caller, wanted, buffers[made.size()], holdings_));
-      }
-      ids = holdings_.catalog.AddUpload(owner, made, upload_timeout_);
-      for (const MatrixPtr& matrix : made) {  // No write will come to an empty one.
-        if (matrix->size() > 0 || matrix->name().empty()) continue;
-        saved.push_back(Save(holdings_, {{matrix}, owner.caller}));
-      }
+      ids = AddUpload(owner, matrices, buffers, saved);
     });
     if (failure) saved.push_back(FailedReceipt(*failure));
     WhenAllSettled(saved, [this, owner, ids, reply](const std::optional<Error>& error) {
@@ -288,6 +279,22 @@ void Frontend::CreateMatrices(const Owner& owner, std::vector<wire::NewMatrix> m
       error ? reply.fail(*error) : reply.succeed(ids);
     });
   });
+}
+
+std::vector<std::string> Frontend::AddUpload(const Owner& owner,
+                                             std::span<const wire::NewMatrix> matrices,
+                                             std::span<const BufferPtr> buffers, Receipts& saved) {
+  for (const BufferPtr& buffer : buffers) buffer->Allocate();
+  std::vector<MatrixPtr> made;
+  for (const wire::NewMatrix& wanted : matrices) {
+    made.push_back(NewEntry(owner.caller, wanted, buffers[made.size()], holdings_));
+  }
+  std::vector<std::string> ids = holdings_.catalog.AddUpload(owner, made, upload_timeout_);
+  for (const MatrixPtr& matrix : made) {  // No write will come to an empty one.
+    if (matrix->size() > 0 || matrix->name().empty()) continue;
+    saved.push_back(Save(holdings_, {{matrix}, owner.caller}));
+  }
+  return ids;
 }
 
 void Frontend::Write(const std::string& caller, const std::string& reference, int64_t offset,
@@ -425,7 +432,7 @@ wire::FoundMatrix Frontend::GetMatrix(const Owner& owner, const std::string& ref
 }
 
 Page<MatrixInfo> Frontend::ListMatrices(const std::string& caller, const PageRequest& page) const {
-  const std::string& owner = OwnerToList(caller, page);
+  const std::string owner = OwnerToList(caller, page);
   if (page.handles) {
     return MakePage(page, &MatrixInfo::handle, [&](size_t count) {
       std::vector<MatrixInfo> items;

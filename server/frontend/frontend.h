@@ -148,7 +148,9 @@ class Frontend {
                             int64_t& inline_room);
   void AnswerWait(const JobStatus& status, MatrixPtr result, bool with_result,
                   const Reply<WaitResult>& reply);
-  const std::string& OwnerToList(const std::string& caller, const PageRequest& page) const;
+  std::string OwnerToList(const std::string& caller, const PageRequest& page) const;
+  std::vector<std::string> AddUpload(const Owner& owner, std::span<const wire::NewMatrix> matrices,
+                                     std::span<const BufferPtr> buffers, Receipts& saved);
   void WhenOnHost(BufferPtr buffer, Reply<BufferPtr> reply);
   MatrixInfo InfoOf(const MatrixEntry& matrix, const std::string& name) const;
 

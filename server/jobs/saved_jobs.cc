@@ -194,9 +194,9 @@ void SavedJobs::NoteUse(const std::string& id) {
     return index.Integer("SELECT expires_ns < ttl_ns + ? FROM jobs WHERE id = ?", least, id) != 0;
   };
   if (!disk_.Read(is_due)) return;
-  disk_.Commit({.apply = [id, least, slack](Database& index) {
+  disk_.Commit({.apply = [id, least, until = least + slack](Database& index) {
     index.Run("UPDATE jobs SET expires_ns = ttl_ns + ? WHERE id = ? AND expires_ns < ttl_ns + ?",
-              least + slack, id, least);
+              until, id, least);
   }});
 }
 

@@ -11,7 +11,7 @@ std::string CallerLimit::Holders(const std::string& caller,
   constexpr size_t kMostNamed = 3;
   if (!admins.contains(caller) || used.size() == used.count(caller)) return "";
   std::vector<std::pair<std::string, int64_t>> holders(used.begin(), used.end());
-  std::ranges::stable_sort(holders, std::greater(), [](const auto& one) { return one.second; });
+  std::ranges::sort(holders, {}, [](const auto& one) { return std::pair(-one.second, one.first); });
   std::string text;
   for (size_t i = 0; i < std::min(holders.size(), kMostNamed); ++i) {
     text += Cat(i == 0 ? "; held by " : ", ", Quote(holders[i].first), " (",

@@ -161,7 +161,7 @@ MatrixPtr DiskStore::IfLoaded(const std::string& id) {
 
 void DiskStore::KeepLocked(const MatrixPtr& matrix) {
   mapped_[matrix->buffer().file()->id()] = {matrix, matrix, ++uses_};
-  if (const auto most = static_cast<size_t>(mappings_.limit() / 2); uses_ % (most / 8 + 1) == 0) {
+  if (const auto most = static_cast<size_t>(mappings_.limit() / 2); uses_ % ((most / 8) + 1) == 0) {
     KeepOnlyLocked(most);
   }
 }

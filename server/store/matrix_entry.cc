@@ -8,6 +8,12 @@
 
 namespace gemm {
 
+// The data folder keeps hashes of these, so each run has others.
+size_t MatrixEntry::NewSerial() {
+  static std::atomic<size_t> last = RandomNumber();
+  return ++last;
+}
+
 void MatrixEntry::Write(int64_t offset, Pieces data) {
   const int64_t bytes = SizeOf(data);
   if (offset < 0 || offset > size() - bytes) {

@@ -92,10 +92,9 @@ class MatrixEntry {
   void CountLocked(int64_t bytes, const std::optional<Error>& failure);
   void CheckSoundLocked() const;
 
-  // The data folder keeps hashes of these, so each run has others.
-  static inline std::atomic<size_t> last_serial_ = RandomNumber();
+  static size_t NewSerial();
 
-  const size_t serial_ = ++last_serial_;
+  const size_t serial_ = NewSerial();
   const ViewSpec view_;
   const ArrayShape array_shape_;
   const BufferPtr buffer_;

@@ -29,7 +29,7 @@ inline testing::AssertionResult IsError(const std::optional<Error>& error, Error
 }
 
 template <class Body>
-std::optional<Error> ErrorOf(Body body) {
+std::optional<Error> ErrorOf(const Body& body) {
   try {
     body();
     return std::nullopt;

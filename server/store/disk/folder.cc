@@ -37,7 +37,8 @@ constexpr int64_t kHostBytes = 3 * kSpan;
 
 int64_t HexNumber(std::string_view digits) {
   int64_t number = 0;
-  std::from_chars(digits.data(), digits.data() + std::min<size_t>(digits.size(), 12), number, 16);
+  digits = digits.substr(0, 12);
+  std::from_chars(digits.data(), digits.data() + digits.size(), number, 16);
   return number;
 }
 

@@ -71,9 +71,10 @@ def submit_until_killed(daemon):
     for number in itertools.count(1):
         submitted = call(daemon, "submit", f"[{number}]", "[3]")
         if submitted.returncode != 0:
-            return jobs
+            break
         job = submitted.stdout.strip()
         jobs.append((job, str(3 * number), call(daemon, "wait", job).returncode == 0))
+    return jobs
 
 
 def test_no_acknowledged_name_or_result_is_lost_and_none_is_wrong(sockets, tmp_path):

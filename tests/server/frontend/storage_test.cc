@@ -186,7 +186,7 @@ TEST_F(StorageTest, DamageIsFoundBeforeAnyUseAndSparesTheRest) {
       [](const auto& file) { std::filesystem::resize_file(file, 100); },
       [](const auto& file) { std::filesystem::remove(file); },
   };
-  for (size_t i = 0; i < 2 * harms.size() - 1; ++i) {
+  for (size_t i = 0; i < (2 * harms.size()) - 1; ++i) {
     SCOPED_TRACE(i);
     rig_->PutAs("w", a_);
     const std::filesystem::path file = Files().at(0);
