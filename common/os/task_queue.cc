@@ -23,6 +23,14 @@ struct TaskQueue::Shared {
   bool waking = false;
   std::atomic<bool> has_tasks = false;  // For the thread that spins.
 
+  void Post(std::function<void()> task) {
+    std::unique_lock lock(mutex);
+    if (closed) return;
+    tasks.push_back(std::move(task));
+    has_tasks = true;
+    UnlockAndWake(lock);
+  }
+
   void Work() {
     while (true) {
       std::unique_lock lock(mutex);
@@ -73,14 +81,13 @@ void TaskQueue::AddThread() {
   threads_.push_back(StartThread([shared = shared_] { shared->Work(); }));
 }
 
+// The task may be what lets the owner destroy this queue.
 void TaskQueue::Post(std::function<void()> task) {
-  // The task may be what lets the owner destroy this queue.
-  const std::shared_ptr<Shared> shared = shared_;
-  std::unique_lock lock(shared->mutex);
-  if (shared->closed) return;
-  shared->tasks.push_back(std::move(task));
-  shared->has_tasks = true;
-  shared->UnlockAndWake(lock);
+  std::shared_ptr(shared_)->Post(std::move(task));
+}
+
+std::function<void()> TaskQueue::Posting(std::function<void()> task) const {
+  return [shared = shared_, task = std::move(task)] { shared->Post(task); };
 }
 
 void TaskQueue::Close() {

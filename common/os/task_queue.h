@@ -26,6 +26,9 @@ class TaskQueue {
   /// Never blocks. The task must not throw. It is dropped if the queue has been closed.
   void Post(std::function<void()> task);
 
+  /// A function that posts `task`, and may outlive this queue.
+  std::function<void()> Posting(std::function<void()> task) const;
+
   /// Runs what has been posted so far, and joins the threads. A task may close or destroy its own
   /// queue; its thread is then left to end by itself.
   void Close();

@@ -250,8 +250,12 @@ void Scheduler::Relend(const Job& job, std::optional<Priority> from, std::option
 void Scheduler::CheckInputs(Job& job) {
   using enum Settlement::State;
   if (job.dispatched || job.saving) return;
+  // A job that is stopped leaves this behind, so it may come after the scheduler's end.
   const auto wait_for = [this, id = job.id](Settlement& pending) {
-    pending.WhenSettled([this, id] { PostForJob(id, [this](Job& same) { CheckInputs(same); }); });
+    pending.WhenSettled(thread_.Posting([this, id] {
+      if (const auto found = jobs_.find(id); found != jobs_.end()) CheckInputs(*found->second);
+      DispatchSoon();
+    }));
   };
   for (Receipts& prepared = job.request.prepared; !prepared.empty(); prepared.pop_back()) {
     const Receipt receipt = prepared.back();

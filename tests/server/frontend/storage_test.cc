@@ -71,13 +71,28 @@ TEST_F(StorageTest, NamesAreAsTheyWereLeft) {
 }
 
 TEST_F(StorageTest, OtherJobsAndMatricesNeverTouchTheDisk) {
+  const auto tidy = [&] {
+    EXPECT_EQ(rig_->frontend().TidyDisk(), nullptr);
+    Await({rig_->frontend().disk().Commit({.apply = [](Database&) {}})});
+  };
   rig_->PutAs("w", a_);
+  tidy();
   const FaultyDisk disk(folder_.path(), [](const FaultyDisk&, const std::string& call) {
     ADD_FAILURE() << call;
     return FaultyDisk::Fate::kDone;
   });
   EXPECT_EQ(rig_->Collect(rig_->Submit(rig_->Put(b_), "@w")), b_ * a_);
-  EXPECT_EQ(rig_->frontend().TidyDisk(), nullptr);
+  tidy();
+}
+
+TEST_F(StorageTest, TheDaemonCanStopWhileAJobWaitsForTheIndex) {
+  const auto slowly = [](Database&) { std::this_thread::sleep_for(100ms); };
+  rig_->frontend().disk().Commit({.apply = slowly});
+  IncomingJob call = ServiceRig::Call(a_, b_);
+  call.submission.durable = true;
+  const std::string id = rig_->frontend().Submit(std::move(call)).id;
+  Restart();
+  EXPECT_TRUE(rig_->Wait(id).ended());
 }
 
 TEST_F(StorageTest, NamesTakeNoHostMemory) {
