@@ -43,6 +43,13 @@ std::vector<Listener> ClaimAddresses(const DaemonOptions& options, const Gate& g
   return listeners;
 }
 
+Backend ChooseBackend(const DaemonOptions& options, const BackendOpener& open_backend) {
+  Backend backend =
+      open_backend(options.backend, options.devices, options.streams, options.split_f32);
+  if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
+  return backend;
+}
+
 StoreOptions ChooseBudgets(const DaemonOptions& options, const Gate& gate, const Backend& backend) {
   const MemoryBudgets memory = ChooseMemoryBudgets(backend, options.devices, options.host_memory,
                                                    options.device_memory, UsableMemory());
@@ -123,9 +130,7 @@ void Serve(const DaemonOptions& options, const BackendOpener& open_backend) {
 
   Gate gate(options.access);
   const std::vector<Listener> listeners = ClaimAddresses(options, gate);
-  const Backend backend =
-      open_backend(options.backend, options.devices, options.streams, options.split_f32);
-  if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
+  const Backend backend = ChooseBackend(options, open_backend);
   for (const auto& device : backend.devices) CheckDevice(*device);
   SteadyClock clock;
   Frontend frontend(backend, clock,
@@ -135,8 +140,9 @@ void Serve(const DaemonOptions& options, const BackendOpener& open_backend) {
                      .upload_timeout = options.upload_timeout,
                      .disk = ChooseDisk(options)});
   if (DiskStore& disk = frontend.disk(); disk.usable()) {
-    spdlog::info("data in {}: {} of {} in use", QuotePath(disk.path()),
-                 FormatSize(disk.info().used_bytes), FormatSize(disk.info().limit_bytes));
+    const DiskInfo info = disk.info();
+    spdlog::info("data in {}: {} of {} in use", QuotePath(disk.path()), FormatSize(info.used_bytes),
+                 FormatSize(info.limit_bytes));
   }
   if (gate.tls()) frontend.metrics().SetCertificateExpiry(gate.tls()->expiry);
   RpcServer server(listeners, gate, frontend);
@@ -166,9 +172,7 @@ void Check(const DaemonOptions& options, const BackendOpener& open_backend) {
   }
   const DiskOptions disk = ChooseDisk(options);
   if (disk.folder) About("the data folder", [&] { Folder::Check(disk.folder(0)); });
-  const Backend backend =
-      open_backend(options.backend, options.devices, options.streams, options.split_f32);
-  if (!backend.note.empty()) spdlog::warn("running on the CPU: {}", backend.note);
+  const Backend backend = ChooseBackend(options, open_backend);
   ChooseBudgets(options, gate, backend);
   std::puts(Cat("the configuration is good: gemmd would run on ", backend.name, ", with ",
                 disk.folder ? Cat("its data in ", QuotePath(disk.folder(0))) : "no data folder")

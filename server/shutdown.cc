@@ -46,10 +46,10 @@ class Housekeeper {
     if (const Time now = steady_clock::now(); asked || now >= next_reading_) {
       next_reading_ = now + kBetweenReadings;
       gate_.Reread(now, asked);
+      if (const auto tls = gate_.tls()) frontend_.metrics().SetCertificateExpiry(tls->expiry);
     }
     if (asked)
       spdlog::info("SIGHUP: read the TLS files and tokens again; other settings need a restart");
-    if (const auto tls = gate_.tls()) frontend_.metrics().SetCertificateExpiry(tls->expiry);
     frontend_.CheckDevices();
     if (const Time now = steady_clock::now(); now >= next_tidying_) {
       next_tidying_ = now + SavedJobs::kBetweenTidyings;

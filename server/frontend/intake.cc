@@ -69,8 +69,7 @@ struct Intake::Admitted : Resolution {
 // workspace.
 struct Intake::Preparation {
   void Run() {
-    std::optional<Error> failure;
-    try {
+    const std::optional<Error> failure = FailureOf([this] {
       for (const BufferPtr& buffer : buffers) buffer->Allocate();
       for (size_t i = 0; i < data.size(); ++i) {
         CopyBytes(data[i], buffers[i]->data());
@@ -80,9 +79,7 @@ struct Intake::Preparation {
         routine->workspace_bytes =
             std::max(routine->workspace_bytes, device->WorkspaceBytes(routine->problem));
       }
-    } catch (const std::exception&) {
-      failure = CurrentError();
-    }
+    });
     buffers.clear();
     storage.reset();
     arriving = {};
