@@ -88,7 +88,7 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Each of malloc's arenas keeps gRPC's buffers.
+// Each of malloc's arenas keeps up to 32 MiB of gRPC's buffers, so 16 keep at most 512 MiB.
 void LimitArenas() {
   if (!AddressSpaceLimit()) mallopt(M_ARENA_MAX, 16);
 }

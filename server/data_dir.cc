@@ -42,6 +42,7 @@ std::string FolderName(std::string_view text) {
 }
 
 // The default socket's path differs between a login and cron, so it is no part of the key.
+// Of several addresses, the default socket counts if it is among them, and else the first in order.
 std::optional<Address> KeyAddress(const DaemonOptions& options) {
   if (options.is_private || options.listen.empty()) return std::nullopt;
   std::vector<Address> addresses = options.listen;

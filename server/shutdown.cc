@@ -82,6 +82,8 @@ bool MustStopAtOnce(const DaemonOptions& options) {
 }
 
 // Returns when the grace ends. That has passed unless all was collected.
+// It does not wait for uploaded matrices, for results that a blocking product kept, or for the
+// intermediate results of a chain whose ids were never handed out.
 Time Drain(const DaemonOptions& options, const Lifecycle& lifecycle, Housekeeper& housekeeper) {
   Time deadline = steady_clock::now() + Bounded(options.grace);
   while (true) {

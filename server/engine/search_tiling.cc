@@ -167,7 +167,8 @@ SearchTiling RouteSearch(const Search& search, const DeviceTraits& traits,
   const Kernel& kernel = tiling.kernel;
   const int64_t multiple = std::max(kernel.multiple, kernel.fast_multiple);
   tiling.padded_depth = RoundUp(search.depth(), multiple);
-  // Sums only rule rows out, and with many queries moving them takes much of the time.
+  // Sums only rule rows out, and with many queries moving them takes much of the time. The queries
+  // are then scaled to norms below 1, so that the sums fit in f16.
   const bool narrow = kernel.narrow_type == ElementType::kF16 && search.rows(kQueries) >= 16;
   tiling.sum_type = narrow ? ElementType::kF16 : SumType(type);
   tiling.real_type = SumType(type) == ElementType::kF32 ? ElementType::kF32 : ElementType::kF64;

@@ -99,6 +99,8 @@ struct Intake::Preparation {
 
 JobStatus Intake::Accept(IncomingJob call, std::optional<Blocking> blocking, Receipts* receipts) {
   CheckCall(call, blocking.has_value());
+  // Hashing the operands is the one slow thing that a handler does. It takes one of the few worker
+  // threads, and later calls on the same stream wait for it.
   const Fingerprint fingerprint = call.submission.request_id.empty()
                                       ? Fingerprint()
                                       : FingerprintOf(call.job, call.owner, holdings_);

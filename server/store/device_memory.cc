@@ -55,6 +55,8 @@ int64_t DeviceMemory::Limit(bool urgent) const {
 
 int64_t DeviceMemory::ConfiguredLimit() const { return LessReserve(arena_.budget().limit()); }
 
+// A shortage lowers the budget no further than this. Below it, a job that does not fit fails as
+// overloaded. So does a reproducible job whose tiles do not fit, since they may not shrink.
 int64_t DeviceMemory::LeastRoom() const {
   return std::max(kLeastDeviceBudget, std::min(ConfiguredLimit() / 64, 256 * kMiB));
 }

@@ -49,6 +49,9 @@ Rings::~Rings() {
   pinning_.Close();
 }
 
+// Pinning takes about 0.5 s for each GiB, far longer than a product. So large matrices pass through
+// rings, and a first call or a new size costs little more than a repeated one. The spare rings are
+// outside the host budget.
 void Rings::KeepReady(bool shared, bool unshared) {
   if (device_.traits().shares_host_memory) return;  // Its rings need no pinning.
   keeps_ready_ = shared;

@@ -16,6 +16,9 @@ void PlaneProducts::Run(const SplitPlanes& op, int* inexact) {
   Check(LaunchSplit(op, {.on_device = spoiled(), .on_host = inexact}, stream_), "the split kernel");
 }
 
+// cuBLASLt can multiply planes at about the same speed, but it keeps its sums inside the tensor
+// cores, which truncate them. On lognormal data its error was up to four times that of plain f32.
+// Our kernel takes the sums out after every 32 terms.
 void PlaneProducts::Run(const Multiply& op) {
   ClearIfReported();
   Check(LaunchPlaneMultiply(op, gpu_, spoiled(), stream_), "the plane kernel");
