@@ -1,8 +1,8 @@
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
+include(cmake/file-libraries.cmake)
 
 # Debian's Protobuf has no CMake package of its own; later versions need theirs.
 find_package(Protobuf CONFIG QUIET)
@@ -17,7 +17,6 @@ endif()
 
 find_package(spdlog REQUIRED)
 find_package(SQLite3 3.35 REQUIRED)
-find_package(ZLIB REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 
 find_package(PkgConfig REQUIRED)

@@ -8,7 +8,7 @@ set -euo pipefail
 
 packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev protobuf-compiler
   protobuf-compiler-grpc libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libssl-dev prometheus-cpp-dev libsqlite3-dev zlib1g-dev)
+  libssl-dev prometheus-cpp-dev libsqlite3-dev zlib1g-dev libarchive-dev libmatio-dev libhdf5-dev)
 for group in "$@"; do
   case $group in
     tests) packages+=(libgtest-dev libgmock-dev libcpp-httplib-dev python3-dev python3-venv openssl sqlite3

@@ -63,7 +63,6 @@ endif()
 # Each needs the Python package, if only to start its daemons. They are long, so they start first.
 if(GEMM_PYTHON)
   file(GLOB scripts CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/client" client/*/*_test.py)
-  list(REMOVE_ITEM scripts formats/peers_test.py)
   foreach(script ${scripts})
     add_test(NAME ${script} COMMAND "${Python_EXECUTABLE}" -m pytest --quiet tests/client/${script}
       WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")

@@ -1,10 +1,13 @@
 add_library(gemm_cli STATIC
   advice.cc array.cc axes.cc bench_command.cc grammar.cc help_text.cc host_blas.cc job_commands.cc
   json_records.cc manual.cc matmul_rules.cc matrix_commands.cc operand_text.cc product_commands.cc
-  product_operands.cc progress.cc quantised.cc read_flags.cc result_writer.cc run_command.cc
+  product_operands.cc progress.cc put_command.cc quantised.cc read_flags.cc result_writer.cc run_command.cc
   search_command.cc spot_check.cc status_commands.cc terminal.cc text_records.cc thin_product.cc verify.cc
   ../blas/report.cc)
 file(RELATIVE_PATH libraries "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+if(SKBUILD)
+  set(libraries .) # The Python package has them all in one folder.
+endif()
 set_source_files_properties(run_command.cc PROPERTIES
   COMPILE_DEFINITIONS GEMM_LIBRARIES_FROM_PROGRAMS="${libraries}")
 target_compile_definitions(gemm_cli PRIVATE GEMM_VERSION="${PROJECT_VERSION}")

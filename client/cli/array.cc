@@ -23,7 +23,14 @@ Array ViewAsArray(const StoredMatrix& whole, std::string_view text) {
   return About(Quote(text), [&] {
     Extents extents = ExtentsOf(whole.spec(), whole.array_shape());
     SizedView sized{Reshaped(whole.spec(), extents), PackedBytes("the matrix", whole.spec())};
-    if (const auto ranges = SlicedText::Of(text).ranges) Slice(*ranges, sized, extents);
+    if (const SliceText ranges = SlicedText::Of(text).ranges) {
+      const Slice slice = Slice::Of(ranges, extents);
+      Narrow(slice, extents, sized);
+      const std::optional<ViewSpec> view = Squeezed(sized.view, slice.extents);
+      if (!view) Refuse("that is no view of a stored batch; keep the axis, with 0:1 in place of 0");
+      sized.view = *view;
+      extents = slice.extents;
+    }
     return Array{whole, sized, std::move(extents)};
   });
 }
@@ -101,7 +108,7 @@ Selection SelectStored(const Client& client, std::string_view text) {
   if (!ranges) return {whole, ExtentsOf(whole.spec(), whole.array_shape())};
   const Array part = ViewAsArray(whole, text);
   const ViewSpec& view = part.sized.view;
-  const bool column = part.extents.size() == 1 && whole.spec().rows > 1;
+  const bool column = part.extents.size() == 1 && whole.spec().rows > 1 && whole.spec().cols == 1;
   return {whole.Viewed(column ? view.Transposed() : view), part.extents};
 }
 

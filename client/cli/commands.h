@@ -23,7 +23,7 @@ struct BenchOptions {
 struct Arguments {
   ClientOptions client;
   bool json = false;
-  OperandTexts operands;  ///< put and get have A alone.
+  OperandTexts operands;  ///< put, get and ls have A alone.
   ReadFlags reading;
   Destination output;
   MultiplyOptions options;  ///< Without those that are operands.
@@ -36,6 +36,7 @@ struct Arguments {
   std::optional<ElementType> stored_type;
   bool shared = false;
   bool append = false;
+  bool all = false;
   std::vector<std::string> to_remove;
   PageRequest listing;
   BenchOptions bench;
@@ -52,6 +53,9 @@ std::string DaemonProgram();
 
 /// With a private daemon to fall back on.
 Client ClientFor(const Arguments& arguments);
+
+/// Likewise, for a command that uses stored matrices whatever its arguments are.
+Client ClientForStored(const Arguments& arguments);
 
 ExitStatus RunMultiply(const Arguments& arguments);
 ExitStatus RunSubmit(const Arguments& arguments);

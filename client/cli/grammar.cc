@@ -69,8 +69,8 @@ CLI::Option* Add(CLI::App& command, const std::string& flag, const std::string& 
 
 void AddOutput(CLI::App& command, Arguments& arguments) {
   Add(command, "-o,--output", "OUT", arguments.output, Destination::Parse,
-      "@NAME, or a .npy, .mtx, .safetensors, .csv, .tsv, .txt or .bin file; default: standard "
-      "output");
+      "@NAME, or a .npy, .npz, .mat, .mtx, .safetensors, .csv, .tsv, .txt or .bin file, perhaps "
+      "with .gz; default: standard output");
 }
 
 void AddJob(CLI::App& command, Arguments& arguments) {
@@ -98,7 +98,9 @@ void AddReadFlags(CLI::App& command, ReadFlags& flags) {
       "Whether its first column is to be skipped, or its first N");
   add("--comments", "yes|no", &ReadFlags::SetComments, "Whether # and % begin comments in it");
   add("--max-dense", "SIZE", &ReadFlags::SetMaxDense,
-      "The most that a sparse .mtx may take as a dense matrix; default: 8GiB");
+      "The most that a sparse matrix may take as a dense one; default: 8GiB");
+  add("--max-unpacked", "SIZE", &ReadFlags::SetMaxUnpacked,
+      "The most that compressed data may unpack to; default: 1GiB, or 20 times the file");
   command
       .add_flag_callback(
           "--unscaled", [&flags] { flags.SetUnscaled(true); },
@@ -221,6 +223,8 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
   put.add_flag("--shared", arguments.shared, "Let every caller read it, as @OWNER/NAME");
   put.add_flag("--append", arguments.append, "Add it as rows below the matrix that has the name")
       ->excludes("--shared");
+  put.add_flag("--all", arguments.all, "Store each matrix of a file, as @NAME.ITS_NAME")
+      ->excludes("--append");
   AddReadFlags(put, arguments.reading);
 
   CLI::App& get = add("get", RunGet, "Fetch a stored matrix");
@@ -228,12 +232,17 @@ void AddCommands(CLI::App& app, Arguments& arguments, Command& chosen) {
       ->required();
   AddOutput(get, arguments);
 
-  CLI::App& ls = add("ls", RunLs, "List your stored matrices");
+  CLI::App& ls = add("ls", RunLs, "List your stored matrices, or those in a file");
+  CLI::Option* file = Add(ls, "FILE", "OPERAND", arguments.operands[kA], NotEmpty,
+                          "A file, or @PATTERN for some names; default: all names");
   add_owner(ls);
-  ls.add_flag("--handles", arguments.listing.handles, "Those that programs hold, named or not");
+  ls.add_flag("--handles", arguments.listing.handles, "Those that programs hold, named or not")
+      ->excludes(file);
+  AddReadFlags(ls, arguments.reading);
   CLI::App& rm = add("rm", RunRm, "Delete stored matrices, or the results of jobs");
-  rm.add_option("NAME", arguments.to_remove,
-                "@NAME, job:ID or handle:ID; for an admin, @OWNER/NAME too")
+  rm.add_option(
+        "NAME", arguments.to_remove,
+        "@NAME, a pattern such as '@model.*', job:ID or handle:ID; for an admin, @OWNER/NAME too")
       ->type_name("")
       ->required();
 
@@ -280,7 +289,9 @@ Topic TopicOf(const CLI::App& app) {
     if (!program && option == app.get_help_ptr()) continue;
     AddToSection(*option, topic.sections);
     if (!option->get_positional()) continue;
-    topic.usage += Cat(" ", option->get_name(), option->get_items_expected_max() > 1 ? "..." : "");
+    const std::string word =
+        option->get_name() + (option->get_items_expected_max() > 1 ? "..." : "");
+    topic.usage += option->get_required() ? " " + word : Cat(" [", word, "]");
     topic.reads_operands = topic.reads_operands || option->get_type_name() == "OPERAND";
   }
   topic.usage += " [OPTIONS]";

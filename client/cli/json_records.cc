@@ -30,6 +30,14 @@ Json Fields(const ArrayRecord& array) {
   return {{"shape", array.extents}, {"dtype", Name(array.type)}};
 }
 
+Json Fields(const Entry& entry) {
+  Json json = {{"name", entry.name.empty() ? Json() : Json(entry.name)}};
+  json.update(entry.is_readable() ? Fields(ArrayRecord{entry.extents, entry.type})
+                                  : Json{{"reason", entry.problem}});
+  if (entry.is_readable()) json["bytes"] = entry.bytes();
+  return json;
+}
+
 Json Fields(const Error& error) {
   return {{"reason", ReasonOf(error.code())}, {"message", error.what()}};
 }
@@ -113,6 +121,17 @@ Json List(const std::vector<Item>& items) {
 }  // namespace
 
 std::string ToJson(const ArrayRecord& array) { return Dump(Fields(array)); }
+
+std::string ToJson(const FileRecord& file) {
+  StoredRecord parts;
+  std::ranges::partition_copy(file.entries, std::back_inserter(parts.matrices),
+                              std::back_inserter(parts.skipped), &Entry::is_readable);
+  return ToJson(parts);
+}
+
+std::string ToJson(const StoredRecord& stored) {
+  return Dump({{"matrices", List(stored.matrices)}, {"skipped", List(stored.skipped)}});
+}
 
 std::string ToJson(const ProductRecord& product) {
   Json json = Fields(product.result);

@@ -49,12 +49,18 @@ gemm-client jobs)"},
 gemm-client put model.safetensors:fc.weight @half --dtype bf16)"},
     {"put", "Add rows to a stored matrix, and send only those", R"(
 gemm-client put x.npy @half --append --dtype bf16)"},
+    {"put", "Store every tensor, as @model.fc.weight and so on", R"(
+gemm-client put model.safetensors @model --all)"},
     {"get", "Look at a corner", R"(
 gemm-client get "@w[:2,:2]")"},
     {"get", "Save all of it", R"(
 gemm-client get @w -o w.safetensors)"},
     {"ls", "List names, shapes and sizes", R"(
 gemm-client ls)"},
+    {"ls", "See what a file holds", R"(
+gemm-client ls model.safetensors)"},
+    {"rm", "Delete all names that begin alike", R"(
+gemm-client rm '@model.*')"},
     {"rm", "Free a matrix, and the result of a job", R"(
 gemm-client rm @half "job:$id")"},
     {"callers", "Find out who has filled the daemon", R"(
@@ -81,15 +87,18 @@ std::vector<Example> ExamplesOf(std::string_view command) {
 Section OperandForms() {
   return {"Operands",
           {{"F.npy, F.mtx", "A NumPy or Matrix Market file"},
+           {"F.npz[:NAME], F.mat[:NAME]", "An array of NumPy's, or a variable of MATLAB's"},
+           {"F.h5[:/PATH]", "An HDF5 dataset"},
            {"F.safetensors[:TENSOR]", "A tensor, times its scale if it is quantised"},
            {"F.csv, F.tsv, F.txt", "A table; what is skipped of it is noted"},
+           {"F.csv.gz", "Any of these, compressed with gzip, zstd, xz or bzip2"},
            {"F.bin:TYPE:3x4[:col]", "Raw bytes, with their type, shape and layout"},
            {"-", "Standard input, in any format but raw"},
            {"\"[1 2; 3 4]\"", "A literal"},
            {"random:8x8[:TYPE[:SEED]]", "Random numbers, f32 by default"},
            {"@NAME, @OWNER/NAME", "A stored matrix: yours, or one that is shared"},
            {"job:ID", "A job's result, even before it is there"},
-           {"OPERAND[0:8,-4:]", "A slice, counted as in Python"},
+           {"OPERAND[0:8,-4:], OPERAND[:,0]", "A slice, counted as in NumPy"},
            {"TYPE", "f64, f32, f16, bf16, f8e4m3, f8e5m2, c128, c64, i8, i32 or i64"}}};
 }
 
@@ -97,7 +106,7 @@ Section Environment() {
   return {"Environment",
           {{"GEMM_SERVER",
             "The default of --server. Without either it is your default socket, and if no daemon "
-            "is there, multiply, nearest and run start one for themselves."},
+            "is there, multiply, nearest, put, get, ls, rm and run start one for themselves."},
            {"GEMM_TLS_CA, GEMM_TLS_CERT, GEMM_TLS_KEY, GEMM_TOKEN_FILE",
             "The defaults of the flags with these names"}}};
 }

@@ -1,63 +1,62 @@
+#include <fnmatch.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+
 #include "client/cli/array.h"
 #include "client/cli/command_support.h"
-#include "client/cli/quantised.h"
 #include "client/cli/terminal.h"
-#include "client/formats/convert.h"
-#include "common/matrix/type_rules.h"
+#include "common/matrix/labels.h"
 
 namespace gemm {
 namespace {
 
-// The elements of an operand, in this process.
-Loaded Load(const Client& client, const Arguments& arguments) {
-  const std::string& text = *arguments.operands[kA];
-  arguments.reading.Check(arguments.operands);
-  if (IsStored(text)) {
-    const Selection selection = SelectStored(client, text);
-    const ProgressBar bar("fetching", &client);
-    return Loaded::Own(client.Get(selection.matrix), selection.extents);
-  }
-  Array array =
-      OpenArray(client, text, arguments.reading.For(kA, arguments.operands, arguments.stored_type));
-  MultiplyOut(text, array, arguments.stored_type);  // Stored matrices carry no scales.
-  return array.Load(client);
+bool IsPattern(std::string_view text) {
+  return IsName(text) && text.find_first_of("*?[") != std::string_view::npos;
 }
 
-// The new rows, with the type of the matrix that they go below.
-Array OpenRows(const Client& client, const Arguments& arguments, const StoredMatrix& old) {
-  const std::string& text = *arguments.operands[kA];
-  const ElementType type = old.spec().type;
-  const std::string name = "@" + arguments.output.name;
-  if (arguments.stored_type.value_or(type) != type) {
-    Refuse(name, " is ", type, ", so --dtype must be that");
-  }
-  arguments.reading.Check(arguments.operands);
-  Array rows = OpenArray(client, text, arguments.reading.For(kA, arguments.operands, type));
-  MultiplyOut(text, rows, arguments.stored_type);
-  ViewSpec& view = rows.sized.view;
-  if (!arguments.stored_type && !rows.is_stored() && !Holds(type, view.type)) {
-    Refuse(Quote(text), " is ", view.type, ", but ", name, " is ", type, "; pass --dtype ", type,
-           " to convert the rows");
-  }
-  ConvertArray(text, rows, type);
-  if (old.array_shape() && old.array_shape()->size() == 1 && view.rows == 1) {
-    view = view.Transposed();
-  }
-  return rows;
+// Those that "@PATTERN" or "@OWNER/PATTERN" matches, as a shell matches files. In the second form,
+// their names are qualified.
+std::vector<MatrixInfo> Matching(const Client& client, PageRequest request, std::string_view text) {
+  text.remove_prefix(1);
+  const std::string_view owner = text.substr(0, text.rfind('/') + 1);
+  const std::string pattern(text.substr(owner.size()));
+  if (!owner.empty()) request.owner = owner.substr(0, owner.size() - 1);
+  std::vector<MatrixInfo> matrices = AllPages(client, request, &Client::ListMatrices);
+  std::erase_if(matrices, [&](const MatrixInfo& matrix) {
+    return fnmatch(pattern.c_str(), matrix.name.c_str(), 0) != 0;
+  });
+  for (MatrixInfo& matrix : matrices) matrix.name.insert(0, owner);
+  return matrices;
 }
 
-ExitStatus AppendRows(const Client& client, const Arguments& arguments) {
-  const std::string& name = arguments.output.name;
-  const Array rows = OpenRows(client, arguments, client.Find(name));
-  std::chrono::nanoseconds time{};
-  const StoredMatrix grown =
-      Timed("sending", client, time, [&] { return client.Append(name, rows.operand()); });
-  const ArrayRecord record{ExtentsOf(grown.spec(), grown.array_shape()), grown.spec().type};
-  PrintIfJson(arguments, record);
-  const int64_t added = rows.sized.view.rows;
-  PrintSummary(Summary(record, Cat("stored as @", name, " with ", added, " more row",
-                                   added == 1 ? "" : "s", ", in ", FormatDuration(time))));
-  return kSuccess;
+FileRecord ListFile(const Arguments& arguments) {
+  const std::string& text = *arguments.operands[kA];
+  if (!arguments.listing.owner.empty())
+    Refuse("--owner is for stored matrices, and not for a file");
+  if (IsValidName(text) && !FileName{text}.format() && access(text.c_str(), F_OK) != 0) {
+    Refuse("there is no file ", Quote(text), "; for a stored matrix, write @", text);
+  }
+  arguments.reading.Check(arguments.operands);
+  FileRecord record;
+  WithSource(text, arguments.reading.For(kA, arguments.operands, std::nullopt),
+             [&](const MatrixSource& source) { record.entries = source.List(); });
+  return record;
+}
+
+// With names in place of each pattern that matches any, and none twice for that.
+std::vector<std::string> Expand(const Client& client, const std::vector<std::string>& texts) {
+  std::vector<std::string> all;
+  std::set<std::string> seen(texts.begin(), texts.end());
+  for (const std::string& text : texts) {
+    const auto matrices = IsPattern(text) ? Matching(client, {}, text) : std::vector<MatrixInfo>();
+    if (matrices.empty()) all.push_back(text);
+    for (const MatrixInfo& matrix : matrices) {
+      if (seen.insert("@" + matrix.name).second) all.push_back("@" + matrix.name);
+    }
+  }
+  return all;
 }
 
 // False if there was nothing to remove.
@@ -79,27 +78,6 @@ bool Remove(const Client& client, const std::string& text) {
 
 }  // namespace
 
-ExitStatus RunPut(const Arguments& arguments) {
-  const Client client = ClientFor(arguments);
-  if (arguments.append) return AppendRows(client, arguments);
-  const std::string& text = *arguments.operands[kA];
-  Loaded loaded = Load(client, arguments);
-  const ArrayRecord record{loaded.extents, arguments.stored_type.value_or(loaded.view.spec().type)};
-  if (const View view = loaded.view; view.spec().type != record.type) {
-    const ProgressBar bar("rounding");
-    loaded = Loaded::Own(About(Quote(text), [&] { return ConvertMatrix(view, record.type); }));
-  }
-  const PutOptions options{
-      .name = arguments.output.name, .array_shape = record.extents, .shared = arguments.shared};
-  std::chrono::nanoseconds time{};
-  Timed("sending", client, time, [&] { return client.Put(loaded.view, options); });
-  PrintIfJson(arguments, record);
-  PrintSummary(
-      Summary(record, Cat("stored as @", options.name, " ", TransferText(loaded.view.spec(), time),
-                          client.PrivateAddress() ? ", with a private daemon" : "")));
-  return kSuccess;
-}
-
 ExitStatus RunGet(const Arguments& arguments) {
   const std::string& text = *arguments.operands[kA];
   if (!IsJob(text)) ParseQualifiedName(SlicedText::Of(text).source);
@@ -117,22 +95,30 @@ ExitStatus RunGet(const Arguments& arguments) {
 }
 
 ExitStatus RunLs(const Arguments& arguments) {
-  Print(arguments, AllPages(ClientFor(arguments), arguments.listing, &Client::ListMatrices));
+  const std::string text = arguments.operands[kA].value_or("@*");
+  if (IsName(text)) {
+    Print(arguments, Matching(ClientForStored(arguments), arguments.listing, text));
+  } else {
+    Print(arguments, ListFile(arguments));
+  }
   return kSuccess;
 }
 
 ExitStatus RunRm(const Arguments& arguments) {
   for (const std::string& text : arguments.to_remove) {  // A wrong call removes nothing.
-    if (text.starts_with(kHandlePrefix)) continue;
+    if (text.starts_with(kHandlePrefix) || IsPattern(text)) continue;
     if (!IsStored(text)) Refuse(Quote(text), " is not @NAME or job:ID, nor handle:ID");
     IsName(text) ? ParseQualifiedName(text) : ParseJobId(text);
   }
-  const Client client = ClientFor(arguments);
+  const Client client = ClientForStored(arguments);
   RemovalRecord removal;
-  for (const std::string& text : arguments.to_remove) {
-    const bool removed = Remove(client, text);
+  for (const std::string& text : Expand(client, arguments.to_remove)) {
+    const bool removed = !IsPattern(text) && Remove(client, text);
     (removed ? removal.removed : removal.missing).push_back(text);
     if (!removed) Say("nothing is stored as " + Quote(text));
+  }
+  if (std::ranges::any_of(arguments.to_remove, IsPattern)) {
+    PrintSummary(Cat(removal.removed.size(), " removed\n"));
   }
   PrintIfJson(arguments, removal);
   return removal.missing.empty() ? kSuccess : kWrongInput;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 #include "client/formats/format.h"
@@ -20,5 +21,9 @@ bool MayBeTable(std::string_view text);
 /// Reads a file, "-", a literal or "random:", and applies a slice. The result does not depend on
 /// the file any more. Throws Error with `text` at the start of the message.
 Loaded LoadOperand(std::string_view text, const OperandOptions& options = {});
+
+/// Lends `use` the file or pipe that `text` names. Throws likewise.
+void WithSource(std::string_view text, const OperandOptions& options,
+                const std::function<void(const MatrixSource&)>& use);
 
 }  // namespace gemm

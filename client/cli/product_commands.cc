@@ -65,19 +65,25 @@ Matrix FetchToVerify(const Client& client, const StoredMatrix& result) {
   return client.Get(result);
 }
 
+Client WithPrivateDaemon(ClientOptions options) {
+  options.private_daemon = DaemonProgram();
+  return Client(options);
+}
+
 }  // namespace
 
 Client ClientFor(const Arguments& arguments) {
-  ClientOptions options = arguments.client;
-  options.private_daemon = DaemonProgram();
-  const Client client(options);
   const auto is_stored = [](const auto& text) { return text && IsStored(*text); };
   const bool stores = !arguments.output.name.empty() ||
                       std::ranges::any_of(arguments.operands, is_stored) ||
-                      (arguments.scores && !arguments.scores->name.empty()) ||
-                      std::ranges::all_of(arguments.operands, std::logical_not());
+                      (arguments.scores && !arguments.scores->name.empty());
+  return stores ? ClientForStored(arguments) : WithPrivateDaemon(arguments.client);
+}
+
+Client ClientForStored(const Arguments& arguments) {
+  const Client client = WithPrivateDaemon(arguments.client);
   // One without a data folder has no stored operand, and would take a stored result with it.
-  const bool forgets = stores && client.PrivateAddress() && !client.Info().disk.enabled;
+  const bool forgets = client.PrivateAddress() && !client.Info().disk.enabled;
   return forgets ? Client(arguments.client) : client;
 }
 

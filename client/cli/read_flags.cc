@@ -15,7 +15,7 @@ std::string ScopeOf(Input input) {
   return scope;
 }
 
-bool IsTable(const std::optional<std::string>& operand) {
+bool IsTableOperand(const std::optional<std::string>& operand) {
   return operand && !IsStored(*operand) && MayBeTable(*operand);
 }
 
@@ -80,7 +80,9 @@ void ReadFlags::SetComments(std::string_view text) {
   options.comments = text == "yes";
 }
 
-void ReadFlags::SetMaxDense(std::string_view text) { max_dense_bytes_ = ParseSize(text); }
+void ReadFlags::SetMaxDense(std::string_view text) { limits_.dense_bytes = ParseSize(text); }
+
+void ReadFlags::SetMaxUnpacked(std::string_view text) { limits_.unpacked_bytes = ParseSize(text); }
 
 void ReadFlags::Check(const OperandTexts& operands) const {
   if (std::ranges::count_if(operands, [](const auto& text) {
@@ -89,7 +91,7 @@ void ReadFlags::Check(const OperandTexts& operands) const {
     Refuse("only one operand can come from standard input");
   }
   for (const Input input : kInputs) {
-    if (!own_[input] || IsTable(operands[input])) continue;
+    if (!own_[input] || IsTableOperand(operands[input])) continue;
     Refuse("a flag has ", ScopeOf(input), ", but ", kInputNames[input],
            operands[input] ? " is not a table in text" : " is not given");
   }
@@ -104,8 +106,8 @@ OperandOptions ReadFlags::For(Input input, const OperandTexts& operands,
   if (!text.row_names) text.row_names = all_.row_names;
   if (!text.comments) text.comments = all_.comments;
   text.type = type;
-  if (std::ranges::count_if(operands, IsTable) > 1) text.scope = ScopeOf(input);
-  return {.read = {text, max_dense_bytes_, {.unscaled = unscaled_}}, .seed = input + 1};
+  if (std::ranges::count_if(operands, IsTableOperand) > 1) text.scope = ScopeOf(input);
+  return {.read = {text, limits_, {.unscaled = unscaled_}}, .seed = input + 1};
 }
 
 }  // namespace gemm

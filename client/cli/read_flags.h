@@ -23,6 +23,7 @@ class ReadFlags {
   void SetComments(std::string_view text);
 
   void SetMaxDense(std::string_view text);
+  void SetMaxUnpacked(std::string_view text);
   void SetUnscaled(bool unscaled) { unscaled_ = unscaled; }
 
   /// Throws kInvalidArgument if a flag names an operand that it cannot apply to.
@@ -38,7 +39,7 @@ class ReadFlags {
 
   TextOptions all_;
   PerInput<std::optional<TextOptions>> own_;
-  int64_t max_dense_bytes_ = kDefaultMaxDenseBytes;
+  ReadLimits limits_;
   bool unscaled_ = false;
 };
 

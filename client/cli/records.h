@@ -10,6 +10,7 @@
 #include "client/cli/axes.h"
 #include "client/cli/bench_record.h"
 #include "client/cli/verify.h"
+#include "client/formats/collection.h"
 #include "gemm/client.h"
 
 namespace gemm {
@@ -29,6 +30,17 @@ struct ProductRecord {
   double Gigaflops() const { return operations / static_cast<double>(total.count()); }
 };
 
+/// What a file holds.
+struct FileRecord {
+  std::vector<Entry> entries;
+};
+
+/// What put --all has stored.
+struct StoredRecord {
+  std::vector<Entry> matrices;  ///< By their new names.
+  std::vector<Entry> skipped;
+};
+
 struct RemovalRecord {
   std::vector<std::string> removed;
   std::vector<std::string> missing;
@@ -45,6 +57,8 @@ struct HealthRecord {
 /// One object, on one line without its line break.
 std::string ToJson(const ArrayRecord& array);
 std::string ToJson(const ProductRecord& product);
+std::string ToJson(const FileRecord& file);
+std::string ToJson(const StoredRecord& stored);
 std::string ToJson(const RemovalRecord& removal);
 std::string ToJson(const HealthRecord& health);
 std::string ToJson(const VersionRecord& version);
@@ -58,6 +72,7 @@ std::string ToJson(const BenchRecord& bench);
 
 /// Whole lines, with no control characters from the daemon.
 std::string Describe(const HealthRecord& health);
+std::string Describe(const FileRecord& file);
 std::string Describe(const JobStatus& job);
 std::string Describe(const std::vector<JobStatus>& jobs);
 std::string Describe(const std::vector<MatrixInfo>& matrices);

@@ -16,19 +16,24 @@ namespace gemm {
 
 Destination Destination::Parse(const std::string& text) {
   if (IsJob(text)) Refuse(Quote(text), " is a job, but a result goes to a file or to @NAME");
-  if (text == "-") return {};
+  if (text == "-" || text == "/dev/stdout") return {};
+  if (text == "/dev/null") return {.discards = true};
   return IsName(text) ? Destination{.name = ParseName(text)} : Destination{.path = text};
 }
 
 ResultWriter::ResultWriter(const Client& client, const Destination& destination,
                            const ViewSpec& result, Extents extents)
-    : client_(client), extents_(std::move(extents)), name_(destination.name) {
+    : client_(client),
+      extents_(std::move(extents)),
+      name_(destination.name),
+      discards_(destination.discards) {
   if (const std::optional<std::string>& path = destination.path) {
     About(Quote(*path), [&] { file_.emplace(FileName::Parse(*path), AsTables(result, extents_)); });
   }
 }
 
 void ResultWriter::Write(const Matrix& matrix) {
+  if (discards_) return;
   if (!name_.empty()) {
     const ProgressBar bar("sending", &client_);
     client_.Put(matrix, {.name = name_, .array_shape = extents_});

@@ -6,20 +6,21 @@
 #include <vector>
 
 #include "client/cli/axes.h"
-#include "client/formats/format.h"
+#include "client/formats/matrix_file.h"
 #include "gemm/client.h"
 
 namespace gemm {
 
-/// Where a result goes: to a file, to a stored matrix, or else to standard output.
+/// Where a result goes: to a file, to a stored matrix, nowhere, or else to standard output.
 struct Destination {
   std::optional<std::string> path{};
   std::string name{};
+  bool discards = false;  ///< For /dev/null.
 
   /// A path, "@NAME" or "-". Throws kInvalidArgument.
   static Destination Parse(const std::string& text);
 
-  bool is_standard_output() const { return !path && name.empty(); }
+  bool is_standard_output() const { return !path && name.empty() && !discards; }
 };
 
 /// Writes a file by its extension.
@@ -39,6 +40,7 @@ class ResultWriter {
   Client client_;
   Extents extents_;
   std::string name_;
+  bool discards_;
   std::optional<MatrixFile> file_;
 };
 

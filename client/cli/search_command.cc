@@ -10,6 +10,7 @@ namespace gemm {
 namespace {
 
 bool IsSamePlace(const Destination& one, const Destination& other) {
+  if (one.discards || other.discards) return false;
   if (!one.path || !other.path) return one.path == other.path && one.name == other.name;
   const auto resolved = [](const std::string& path) {
     return std::filesystem::weakly_canonical(std::filesystem::absolute(path));

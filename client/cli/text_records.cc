@@ -97,6 +97,17 @@ std::string Describe(const HealthRecord& health) {
   return health.serving ? "serving\n" : "not serving\n";
 }
 
+std::string Describe(const FileRecord& file) {
+  std::vector<Row> rows = {{"NAME", "SHAPE", "TYPE", "SIZE"}};
+  for (const Entry& entry : file.entries) {
+    const std::string name = entry.name.empty() ? "-" : entry.name;
+    rows.push_back(entry.is_readable() ? Row{name, ShapeText(entry.extents), Cat(entry.type),
+                                             FormatSize(entry.bytes())}
+                                       : Row{name, "-", "-", Cat("(", entry.problem, ")")});
+  }
+  return Align(std::move(rows));
+}
+
 std::string Describe(const JobStatus& job) {
   std::vector<Row> rows = {
       {"id", job.id},

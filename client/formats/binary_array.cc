@@ -62,21 +62,31 @@ bool Decode(const BinaryArray& array, const char* from, std::byte* to) {
   return type.kind != Kind::kUnsigned || !top_bit(8);
 }
 
-// Where Fortran order has the element that comes `index`th in C order.
-int64_t FortranIndex(const Extents& extents, int64_t index) {
-  int64_t place = 0;
-  for (size_t axis = extents.size(); axis-- > 0; index /= extents[axis]) {
-    place = (place * extents[axis]) + (index % extents[axis]);
-  }
-  return place;
-}
-
 }  // namespace
 
 std::span<const FileType> FileTypes() { return kFileTypes; }
 
 const FileType& FileTypeOf(ElementType type) {
   return *std::ranges::find(kFileTypes, type, &FileType::read_as);
+}
+
+const FileType& FileTypeNamed(std::string_view npy_name) {
+  return *std::ranges::find(kFileTypes, npy_name, &FileType::npy_name);
+}
+
+const FileType& ComplexFileType(const FileType& part) {
+  if (part.read_as != kF32 && part.read_as != kF64) {
+    Refuse("its complex numbers have parts of ", part.read_as, "; convert it to single or double");
+  }
+  return FileTypeOf(part.read_as == kF32 ? kC64 : kC128);
+}
+
+int64_t FortranIndex(const Extents& extents, int64_t index) {
+  int64_t place = 0;
+  for (size_t axis = extents.size(); axis-- > 0; index /= extents[axis]) {
+    place = (place * extents[axis]) + (index % extents[axis]);
+  }
+  return place;
 }
 
 std::string ShapeText(const Extents& extents) {

@@ -27,6 +27,13 @@ struct FileType {
 /// All of them. Each of gemmd's types has one whose kind is kSame.
 std::span<const FileType> FileTypes();
 const FileType& FileTypeOf(ElementType type);
+const FileType& FileTypeNamed(std::string_view npy_name);  ///< There must be one.
+
+/// Throws kInvalidArgument if there is no complex type with such parts.
+const FileType& ComplexFileType(const FileType& part);
+
+/// Where Fortran order has the element that comes `index`th in C order.
+int64_t FortranIndex(const Extents& extents, int64_t index);
 
 /// "2x3x4", or "scalar".
 std::string ShapeText(const Extents& extents);

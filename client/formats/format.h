@@ -1,70 +1,69 @@
-// Which format a file has, and reading and writing it as that.
+// Which format a file has, and reading it as that.
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "client/formats/checkpoint.h"
+#include "client/formats/collection.h"
+#include "client/formats/file_name.h"
 #include "client/formats/input_file.h"
 #include "client/formats/loaded.h"
-#include "client/formats/matrix_market.h"
-#include "client/formats/output_file.h"
-#include "client/formats/text/text_options.h"
+#include "client/formats/read_options.h"
 
 namespace gemm {
 
-enum class Format { kNpy, kMatrixMarket, kSafetensors, kRaw, kCsv, kTsv, kTxt };
+/// What the first bytes say, if it is a format that marks itself.
+std::optional<Format> FormatInside(std::string_view bytes);
 
-/// "F.csv", "F.safetensors:TENSOR" or "F.bin:DESCRIPTION".
-struct FileName {
-  std::string path;
-  std::optional<std::string> detail{};
+/// Nothing unless it is a table.
+std::optional<Separator> SeparatorOf(Format format);
 
-  static FileName Parse(std::string_view text);
+/// For a format that has names. `path` is empty for a pipe.
+std::unique_ptr<Collection> OpenCollection(Format format, const FileContents& file,
+                                           const std::string& path, const ReadLimits& limits);
 
-  /// By the extension, in any case.
-  std::optional<Format> format() const;
-
-  /// Whether it may hold a table in text, as far as its name tells.
-  bool MayBeTable() const;
-};
-
-struct ReadOptions {
-  TextOptions text{};
-  int64_t max_dense_bytes = kDefaultMaxDenseBytes;
-  ScaleOptions scale{};
-  bool may_be_scalar = false;  ///< Whether an array with no axes will do.
-};
-
-/// Reads any format but kRaw. A pipe, whose name says nothing, is known by its first bytes, and so
-/// is a text file that has another format inside. The result may view `file`. Throws
+/// A file of any format, unpacked if it is compressed. Its contents decide the format, and its name
+/// only where they do not tell. It borrows them, and so may what it reads. Every method throws
 /// kInvalidArgument.
-Loaded ReadMatrix(const FileName& name, const FileContents& file, const ReadOptions& options);
+class MatrixSource {
+ public:
+  MatrixSource(FileName name, FileContents file, const ReadOptions& options);
+
+  bool has_names() const { return collection_ != nullptr; }
+
+  /// The matrix that the name picks, or the only one.
+  Loaded Read() const;
+
+  /// The one that the name picks, or else everything.
+  std::vector<Entry> List() const;
+
+  /// A readable one of those, in a file that has names. No later change to the file reaches it, and
+  /// an earlier one throws as in WithFile.
+  Loaded Load(const Entry& entry) const;
+
+ private:
+  Format Identify() const;
+  Loaded ReadUnnamed() const;
+
+  FileName name_;
+  FileContents file_;
+  ReadOptions options_;
+  std::string own_path_;  // Empty for a pipe.
+  Format format_;
+  std::unique_ptr<Collection> collection_;
+};
+
+inline Loaded ReadMatrix(const FileName& name, const FileContents& file,
+                         const ReadOptions& options) {
+  return MatrixSource(name, file, options).Read();
+}
 
 /// What `read` makes of one version of the file, in memory that no later change to the file
 /// reaches. Throws as WithFile does.
 Loaded LoadFile(const std::string& path, const std::function<Loaded(const FileContents&)>& read);
-
-/// A file that takes a result once that is whole. Until then an old one stays as it is.
-class MatrixFile {
- public:
-  /// Throws now if a result like `result` could not be written there, or if the old file holds
-  /// more than the one matrix that it replaces.
-  MatrixFile(const FileName& name, const ViewSpec& result);
-
-  /// `matrix` is row-major, and `extents` have as many elements.
-  void Write(const Matrix& matrix, const Extents& extents);
-
- private:
-  // Returns the metadata of an old safetensors file.
-  std::string CheckNothingElseIsLost() const;
-
-  std::string path_;
-  Format format_;
-  std::string tensor_;
-  OutputFile file_;
-};
 
 }  // namespace gemm

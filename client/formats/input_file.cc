@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -73,16 +74,33 @@ std::optional<FileVersion> VersionOfFile(const Descriptor& file) {
 }
 
 FileContents ReadToEnd(const Descriptor& file) {
-  auto text = std::make_shared<std::string>();
+  GrowingContents contents;
   std::array<char, 65536> block{};
   while (const ssize_t count = TEMP_FAILURE_RETRY(read(file.get(), block.data(), block.size()))) {
     if (count < 0) Refuse(SystemMessage(errno));
-    text->append(block.data(), count);
+    contents.Append({block.data(), static_cast<size_t>(count)});
   }
-  return {*text, text};
+  return std::move(contents).Finish();
 }
 
 }  // namespace
+
+// realloc moves a large block's pages, and not its bytes.
+void GrowingContents::Append(std::string_view bytes) {
+  if (size_ + bytes.size() > capacity_) {
+    capacity_ = std::max(size_ + bytes.size(), capacity_ + (capacity_ / 2));
+    char* old = memory_.release();
+    void* grown = std::realloc(old, capacity_);
+    memory_.reset(grown != nullptr ? static_cast<char*>(grown) : old);
+    if (grown == nullptr) throw std::bad_alloc();
+  }
+  size_ += bytes.copy(memory_.get() + size_, bytes.size());
+}
+
+FileContents GrowingContents::Finish() && {
+  const std::string_view bytes(memory_.get(), size_);
+  return {bytes, std::move(memory_)};
+}
 
 std::optional<FileVersion> WithFile(const std::string& path,
                                     const std::function<void(const FileContents&)>& use) {
@@ -95,7 +113,7 @@ std::optional<FileVersion> WithFile(const std::string& path,
     if (mapped && mapped->lost_pages()) Fail(ErrorCode::kSystem, SystemMessage(EIO));
   };
   try {
-    use(mapped ? FileContents{mapped->bytes(), nullptr} : ReadToEnd(file));
+    use(mapped ? FileContents{mapped->bytes(), nullptr, check} : ReadToEnd(file));
   } catch (const std::exception&) {
     check();
     throw;

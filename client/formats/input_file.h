@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -16,6 +17,21 @@ namespace gemm {
 struct FileContents {
   std::string_view bytes;
   std::shared_ptr<void> owner;  ///< Null if the bytes are only lent.
+  /// Throws as WithFile would at its end, if they are a file's.
+  std::function<void()> check_unchanged = [] {};
+};
+
+/// Bytes of a length that is not known beforehand. Growing copies none of them.
+class GrowingContents {
+ public:
+  size_t size() const { return size_; }
+  void Append(std::string_view bytes);
+  FileContents Finish() &&;
+
+ private:
+  std::unique_ptr<char, void (*)(void*)> memory_{nullptr, std::free};
+  size_t size_ = 0;
+  size_t capacity_ = 0;
 };
 
 /// What tells one state of a regular file from another.

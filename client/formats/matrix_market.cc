@@ -261,7 +261,7 @@ bool IsMatrixMarket(std::string_view bytes) {
 }
 
 Loaded ReadMatrixMarket(std::string_view bytes, std::optional<ElementType> type,
-                        int64_t max_dense_bytes) {
+                        const ReadLimits& limits) {
   const std::string_view text = PlainText(bytes);
   if (!IsMatrixMarket(text) || !Trim(text).starts_with('%')) {
     Refuse("it does not begin with a line such as %%MatrixMarket matrix array real general");
@@ -278,11 +278,7 @@ Loaded ReadMatrixMarket(std::string_view bytes, std::optional<ElementType> type,
                       .rows = header.rows,
                       .cols = header.cols,
                       .layout = Layout::kColMajor};
-  const int64_t dense_bytes = PackedBytes("the matrix", spec);
-  if (header.coordinate && dense_bytes > max_dense_bytes) {
-    Refuse("as a dense ", spec.rows, "x", spec.cols, " matrix it takes ", FormatSize(dense_bytes),
-           ", but the limit is ", FormatSize(max_dense_bytes), "; --max-dense raises it");
-  }
+  if (header.coordinate) limits.CheckDense(spec);
 
   Matrix matrix(spec);
   std::ranges::fill(matrix.view().bytes(), std::byte{0});

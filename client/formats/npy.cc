@@ -29,6 +29,10 @@ BinaryArray ReadType(std::string_view value) {
   const std::string_view descr = value.substr(0, value.find_first_of("'\""));
   const std::string_view name = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   const auto type = std::ranges::find(FileTypes(), name, &FileType::npy_name);
+  if (name == "O") {
+    Refuse("it holds Python objects, which are pickles and are never loaded; save ",
+           "numpy.array(x.tolist(), float) instead");
+  }
   if (name.empty() || type == FileTypes().end()) {
     Refuse("its dtype ", Quote(descr), " is not bool, an integer, float16, float32, float64, ",
            "complex64 or complex128; convert it with astype");
@@ -95,6 +99,12 @@ Loaded ReadNpy(const FileContents& file) {
   return ReadBinaryArray(array, data);
 }
 
+void DescribeNpy(std::string_view bytes, Entry& entry) {
+  const BinaryArray array = TakeHeader(bytes);
+  entry.extents = array.extents;
+  entry.type = SpecOf(array.type.read_as, array.extents).type;
+}
+
 bool HoldsSeveralArrays(std::string_view bytes) {
   try {
     const BinaryArray array = TakeHeader(bytes);
@@ -108,11 +118,11 @@ bool HoldsSeveralArrays(std::string_view bytes) {
 
 void CheckNpyType(ElementType type) { DescrOf(type); }
 
-void WriteNpy(const Matrix& matrix, std::span<const int64_t> shape, Sink& sink) {
+std::string NpyHeader(ElementType type, std::span<const int64_t> shape) {
   std::string extents;
   for (const int64_t extent : shape) extents += Cat(extents.empty() ? "" : ", ", extent);
   std::string dictionary =
-      Cat("{'descr': '", SizeOf(matrix.type()) == 1 ? "|" : "<", DescrOf(matrix.type()),
+      Cat("{'descr': '", SizeOf(type) == 1 ? "|" : "<", DescrOf(type),
           "', 'fortran_order': False, 'shape': (", extents, shape.size() == 1 ? "," : "", "), }");
   // Spaces and a line break take the data to a multiple of 64 bytes.
   constexpr auto kPreamble = static_cast<int64_t>(kMagic.size() + 4);
@@ -120,7 +130,11 @@ void WriteNpy(const Matrix& matrix, std::span<const int64_t> shape, Sink& sink) 
   dictionary.back() = '\n';
   const std::string version_and_length = {1, 0, static_cast<char>(dictionary.size() % 256),
                                           static_cast<char>(dictionary.size() / 256)};
-  sink.Write(Cat(kMagic, version_and_length, dictionary));
+  return Cat(kMagic, version_and_length, dictionary);
+}
+
+void WriteNpy(const Matrix& matrix, std::span<const int64_t> shape, Sink& sink) {
+  sink.Write(NpyHeader(matrix.type(), shape));
   sink.Write(matrix.view().bytes());
 }
 

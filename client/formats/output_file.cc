@@ -29,14 +29,6 @@ namespace {
        "; write another file, or delete it first");
 }
 
-void WriteAll(int fd, std::string_view bytes, std::string_view name) {
-  while (!bytes.empty()) {
-    const ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));
-    if (written < 0) FailToWrite(name);
-    bytes.remove_prefix(written);
-  }
-}
-
 std::atomic<const char*> unfinished_file = nullptr;
 
 void RemoveAndDie(int signal) {
@@ -77,6 +69,14 @@ std::map<std::string, std::string> ExtendedAttributes(const std::string& path) {
 }
 
 }  // namespace
+
+void WriteAll(int fd, std::string_view bytes, std::string_view name) {
+  while (!bytes.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));
+    if (written < 0) FailToWrite(name);
+    bytes.remove_prefix(written);
+  }
+}
 
 void StandardOutput::Write(std::string_view bytes) {
   WriteAll(STDOUT_FILENO, bytes, "to standard output");
@@ -165,6 +165,11 @@ void OutputFile::TakeOverAttributes() {
 void OutputFile::Write(std::string_view bytes) {
   Open();
   WriteAll(file_.get(), bytes, Quote(path_.native()));
+}
+
+const std::string& OutputFile::TemporaryPath() {
+  Open();
+  return temporary_;
 }
 
 void OutputFile::Commit() {

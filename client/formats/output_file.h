@@ -12,6 +12,9 @@
 
 namespace gemm {
 
+/// Throws kSystem, with `name` for the file.
+void WriteAll(int fd, std::string_view bytes, std::string_view name);
+
 /// Where a writer's bytes go.
 class Sink {
  public:
@@ -44,6 +47,10 @@ class OutputFile final : public Sink {
 
   using Sink::Write;
   void Write(std::string_view bytes) override;
+
+  /// In place of Write, for a library that opens its files itself.
+  const std::string& TemporaryPath();
+
   void Commit();
 
  private:

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
+#include <utility>
 
 #include "client/formats/binary_array.h"
 #include "client/formats/safetensors_header.h"
@@ -14,48 +14,45 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr size_t kMostListed = 1000;
+class SafetensorsFile final : public Collection {
+ public:
+  SafetensorsFile(FileContents file, std::filesystem::path path)
+      : data_(std::move(file)), path_(std::move(path)), tensors_(TakeTensorList(data_.bytes)) {}
 
-// Those with `part` in their name, or else all.
-std::string Listing(const Tensors& tensors, std::string_view part) {
-  const auto has_part = [&](const auto& entry) {
-    return entry.first.find(part) != std::string::npos;
-  };
-  if (std::ranges::none_of(tensors, has_part)) part = "";
-  std::string text;
-  size_t count = 0;
-  for (const auto& [name, tensor] : tensors) {
-    if (name.find(part) == std::string::npos || ++count > kMostListed) continue;
-    text += Cat("\n  ", Escape(name), "  ", ShapeText(tensor.shape), " ", Escape(tensor.dtype));
+  std::vector<Entry> List() override {
+    std::vector<Entry> entries;
+    entries.reserve(tensors_.size());
+    for (const auto& named : tensors_) {
+      entries.push_back(DescribeEntry(named.first, [&](Entry& entry) {
+        entry.extents = named.second.shape;
+        entry.type = SpecOf(TypeOfTensor(named.second).read_as, entry.extents).type;
+      }));
+    }
+    return entries;
   }
-  return count > kMostListed ? Cat(text, "\n  and ", count - kMostListed, " more") : text;
-}
+
+  Loaded Read(const Entry& entry, const ReadOptions& options) override {
+    Loaded loaded = ReadTensor(tensors_.at(entry.name), data_);
+    AttachScale(loaded, entry.name, {path_, tensors_, data_.bytes}, options.scale);
+    return ApplySlice(std::move(loaded), options.slice);
+  }
+
+ private:
+  FileContents data_;
+  std::filesystem::path path_;
+  Tensors tensors_;
+};
 
 }  // namespace
 
-Loaded ReadSafetensors(const FileContents& file, const std::optional<std::string>& name,
-                       const std::filesystem::path& path, const ScaleOptions& options) {
-  std::string_view data = file.bytes;
-  const Tensors tensors = TakeTensorList(data);
-  if (tensors.empty()) Refuse("it holds no tensors");
-  if (!name && tensors.size() > 1) {
-    Refuse("it holds ", tensors.size(), " tensors; name one, as in F.safetensors:NAME",
-           Listing(tensors, ""));
-  }
-  const auto found = name ? tensors.find(*name) : tensors.begin();
-  if (found == tensors.end()) {
-    Refuse("it has no tensor ", Quote(*name), "; it has", Listing(tensors, *name));
-  }
-  Loaded loaded = ReadTensor(found->second, {data, file.owner});
-  AttachScale(loaded, found->first, {path, tensors, data}, options);
-  return loaded;
+std::unique_ptr<Collection> OpenSafetensors(const FileContents& file,
+                                            const std::filesystem::path& path) {
+  return std::make_unique<SafetensorsFile>(file, path);
 }
 
-std::string MetadataToKeep(std::string_view bytes, const std::optional<std::string>& name) {
+std::string MetadataOf(std::string_view bytes) {
   std::string metadata;
-  for (const auto& [other, tensor] : TakeTensorList(bytes, &metadata)) {
-    if (other != name) Refuse("its tensor ", Quote(other), " would be lost");
-  }
+  TakeTensorList(bytes, &metadata);
   return metadata;
 }
 
@@ -64,12 +61,7 @@ void CheckTensor(ElementType type, const std::string& name) {
     Refuse("the result is ", type,
            ", which .safetensors cannot hold; write .npy, or compute it with --out-dtype c64");
   }
-  if (name.empty() || name == kMetadataKey) Refuse(Quote(name), " cannot be a tensor's name");
-  try {
-    Json(name).dump();
-  } catch (const Json::type_error&) {
-    Refuse("a tensor's name must be UTF-8");
-  }
+  if (name == kMetadataKey) Refuse(Quote(name), " cannot be a tensor's name");
 }
 
 void WriteSafetensors(const Matrix& matrix, const Extents& shape, const std::string& name,

@@ -127,6 +127,18 @@ double TensorScale::At(const Shape& place) const {
   return values_[(row * grid_.cols) + ((origin_.cols + place.cols) / block_.cols)];
 }
 
+void TensorScale::Reshape(const ViewSpec& from, const ViewSpec& to) {
+  const Shape shape{to.batch, to.rows, to.cols};
+  std::vector<double> values(shape.elements());
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    values[i] = At({i / from.cols / from.rows, i / from.cols % from.rows, i % from.cols});
+  }
+  values_ = std::move(values);
+  grid_ = shape;
+  block_ = {1, 1, 1};
+  origin_ = {};
+}
+
 std::optional<Matrix> TensorScale::ForEachOf(Lines lines, const ViewSpec& stored) const {
   const Shape shape{stored.batch, stored.rows, stored.cols};
   if (shape.empty()) return std::nullopt;

@@ -26,6 +26,9 @@ class TensorScale {
   /// Makes it the scale of the part of its tensor that begins at `origin`.
   void MoveTo(const Shape& origin) { origin_ = origin; }
 
+  /// Makes it the scale of the same elements, taken row by row, as a matrix like `to`.
+  void Reshape(const ViewSpec& from, const ViewSpec& to);
+
   /// One row with a value for each of the `lines` of `stored`, or nothing if it varies along them.
   /// The row has one value if that does for all lines, and is a batch only if it must be.
   std::optional<Matrix> ForEachOf(Lines lines, const ViewSpec& stored) const;

@@ -19,7 +19,10 @@ dependencies:
 
   - cli11
   - fmt
+  - hdf5=*=nompi*
+  - libarchive
   - libgrpc=1.83
+  - libmatio
   - libprotobuf
   - libsqlite
   - nlohmann_json

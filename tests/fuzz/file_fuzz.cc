@@ -7,6 +7,7 @@
 #include "client/formats/convert.h"
 #include "client/formats/format.h"
 #include "client/formats/literal.h"
+#include "client/formats/matrix_market.h"
 #include "client/formats/npy.h"
 #include "client/formats/safetensors.h"
 #include "client/formats/text/text_table.h"
@@ -81,20 +82,17 @@ Loaded RewriteAsNpy(const Matrix& matrix, const Extents& extents, StringSink& si
 
 Loaded RewriteAsSafetensors(const Matrix& matrix, const Extents& extents, StringSink& sink) {
   WriteSafetensors(matrix, extents, "w", sink);
-  return ReadSafetensors({sink.text, nullptr}, "w");
+  return ReadMatrix({"m.safetensors", "w"}, {sink.text, nullptr}, {.may_be_scalar = true});
 }
 
 Loaded SliceOfAnArray(std::string_view text) {
   const SlicedText sliced = SlicedText::Of(text);
   if (!FileName::Parse(sliced.source).format()) Refuse("it has no format");
   const Extents extents = {2, 3, 4, 5};
-  Loaded loaded = Loaded::Own(Matrix(SpecOf(ElementType::kI8, extents)), extents);
+  const Loaded loaded = Loaded::Own(Matrix(SpecOf(ElementType::kI8, extents)), extents);
   const std::span<std::byte> bytes = static_cast<Matrix*>(loaded.owner.get())->view().bytes();
   for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(i);
-  SizedView sized{loaded.view.spec(), std::ssize(bytes)};
-  Slice(sliced.ranges.value_or(":"), sized, loaded.extents);
-  loaded.view = View(bytes, sized.view);
-  return loaded;
+  return ApplySlice(loaded, sliced.ranges);
 }
 
 }  // namespace
@@ -106,14 +104,15 @@ bool FuzzNpy(std::span<const uint8_t> bytes) {
 bool FuzzMatrixMarket(std::span<const uint8_t> bytes) {
   constexpr int64_t kMostDenseBytes = 1 << 12;
   return ReadAndRewrite(
-      [&] { return ReadMatrixMarket(AsText(bytes), OptionsFor(bytes).type, kMostDenseBytes); },
+      [&] { return ReadMatrixMarket(AsText(bytes), OptionsFor(bytes).type, {kMostDenseBytes}); },
       RewriteAsMatrixMarket);
 }
 
 bool FuzzSafetensors(std::span<const uint8_t> bytes) {
   const auto name = bytes.size() % 2 == 0 ? std::optional<std::string>("w") : std::nullopt;
-  return ReadAndRewrite([&] { return ReadSafetensors({AsText(bytes), nullptr}, name); },
-                        RewriteAsSafetensors);
+  return ReadAndRewrite(
+      [&] { return ReadEntry(*OpenSafetensors({AsText(bytes), nullptr}), name, "F", {}); },
+      RewriteAsSafetensors);
 }
 
 bool FuzzText(std::span<const uint8_t> bytes) {

@@ -105,9 +105,10 @@ void RefuseWhatIsNoTable(const Line& line) {
   };
   if (line.comment.starts_with("# ndims:") ||
       (line.comment.starts_with("# type: ") &&
-       (has("sparse") || has("diagonal") || has("permutation") || has("range")))) {
+       (has("sparse") || has("diagonal") || has("permutation") || has("range") ||
+        has("complex")))) {
     Refuse("line ", line.number, ": ", Quote(line.comment),
-           " marks one of Octave's own forms; save full(A) with -ascii -double");
+           " marks one of Octave's own forms; save it with save -v7 F.mat");
   }
   const std::string_view text = TrimBlanks(line.text);
   if (text.ends_with(" *") && IsNumber(Trim(text, " *"), DecimalMark::kPoint)) {

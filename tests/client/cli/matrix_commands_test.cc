@@ -103,7 +103,7 @@ TEST_F(CliMatrices, WrongCallsExitWith2AndChangeNothing) {
       {{"put", "random:1x1:c64", "@w", "--dtype", "f32"}, "no imaginary part"},
       {{"get", "w"}, "written @NAME"},
       {{"get", "@none"}, "none"},
-      {{"get", "@w[0]"}, "'@w[0]': '0' is not a range"},
+      {{"get", "@w[9]"}, "'@w[9]': the index 9 is outside"},
       {{"get", "@half", "-o", folder_ / "h.npy"}, ".npy cannot hold"},
       {{"multiply", "@none", "[1]"}, "none"},
       {{"multiply", "@w", "@w", "-o", "@w"}, "A is 1x2 and B is 1x2"},

@@ -21,7 +21,11 @@ TEST(OperandText, SlicesCountAsInPython) {
   EXPECT_EQ(Load(file + "[-1:, :-1]"), "6,7\n");
   EXPECT_EQ(Load(file + "[1:99]"), "3,4,5\n6,7,8\n");
   EXPECT_EQ(LoadOperand(file + "[2:1,:]").view.spec().rows, 0);
-  EXPECT_REFUSED(Load(file + "[1,2]"), "m.CSV[1,2]", "'1' is not a range");
+  EXPECT_EQ(Load(file + "[:,-1]"), "2,5,8\n");
+  EXPECT_EQ(LoadOperand(file + "[1]").extents, Extents{3});
+  EXPECT_REFUSED(Load(file + "[1,2]"), "m.CSV[1,2]", "scalar");
+  EXPECT_REFUSED(Load(file + "[:,3]"), "index 3 is outside an axis of 3");
+  EXPECT_REFUSED(Load(file + "[...,0]"), "'...' is not an index");
   EXPECT_REFUSED(Load(file + "[::-1]"), "no steps");
   EXPECT_REFUSED(Load(file + "[:,:,:]"), "3 ranges");
 }
@@ -53,7 +57,7 @@ TEST(OperandText, FilesThatCannotBeReadAreNamed) {
   const TemporaryFolder folder;
   EXPECT_REFUSED(Load(folder / "missing.csv"), "missing.csv", "No such file");
   EXPECT_REFUSED(Load(folder.path()), "Is a directory");
-  EXPECT_REFUSED(Load(folder.Write("m.xlsx", "1")), "m.xlsx", "save the sheet as CSV");
+  EXPECT_REFUSED(Load(folder.Write("m.dat", std::string(9, '\0'))), "m.dat", "F.bin:f32:3x4");
   EXPECT_REFUSED(Load(folder.Write("m.npy", "1,2")), "does not begin as a .npy file");
 }
 

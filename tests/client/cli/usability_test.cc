@@ -62,7 +62,7 @@ TEST_F(CliHelp, BashCompletesCommandsFlagsAndChoices) {
   EXPECT_EQ(complete("--json s"), "submit status");
   EXPECT_EQ(complete("multiply a b --tr"), "--trans-a --trans-b");
   EXPECT_EQ(complete("wait --f"), "--for");
-  EXPECT_EQ(complete("ls --se"), "--server");
+  EXPECT_EQ(complete("rm --se"), "--server");
   EXPECT_EQ(complete("submit --priority ''"), "low normal high");
   EXPECT_EQ(complete("submit a b --sc"), "--scale-a --scale-b");
   EXPECT_EQ(complete("multiply --activation ''"), "relu gelu gelu_erf silu");

@@ -121,7 +121,7 @@ std::string Tensor(const std::string& header, const std::string& data,
   const uint64_t length = header.size();
   const std::string bytes =
       std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;
-  return AsCsv(ReadSafetensors({bytes, nullptr}, name).view);
+  return AsCsv(ReadEntry(*OpenSafetensors({bytes, nullptr}), name, "F", {}).view);
 }
 
 TEST(Safetensors, ReadsATensorByName) {
@@ -151,7 +151,7 @@ TEST(Safetensors, NamesWhatIsWrong) {
                  "two tensors");
   EXPECT_REFUSED(Tensor("{\"w\":{\"x\":" + std::string(100'000, '['), ""), "nested");
   EXPECT_REFUSED(Tensor("{\"w\"", ""), "not JSON");
-  EXPECT_REFUSED(ReadSafetensors({"\0\0\0\0\1\0\0\0{}"s, nullptr}, {}), "4294967296", "holds 2");
+  EXPECT_REFUSED(OpenSafetensors({"\0\0\0\0\1\0\0\0{}"s, nullptr}), "4294967296", "holds 2");
 }
 
 }  // namespace

@@ -12,7 +12,8 @@ namespace {
 std::string TrueValues(const std::vector<NamedTensor>& tensors, const ScaleOptions& options = {},
                        const std::string& path = "") {
   const std::string bytes = CheckpointBytes(tensors);
-  const Loaded loaded = ReadSafetensors({bytes, nullptr}, tensors.front().name, path, options);
+  const Loaded loaded = ReadEntry(*OpenSafetensors({bytes, nullptr}, path), tensors.front().name,
+                                  "F", {.scale = options});
   if (!loaded.scale) return AsCsv(loaded.view);
   const Matrix values = loaded.scale->MultiplyOut(loaded.view, ElementType::kF32);
   return AsCsv(values.view());

@@ -13,6 +13,7 @@
 #include "client/formats/binary_array.h"
 #include "client/formats/convert.h"
 #include "client/formats/format.h"
+#include "client/formats/matrix_file.h"
 #include "common/matrix/type_rules.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/errors.h"
@@ -118,14 +119,18 @@ TEST(MatrixFiles, EveryFormatReadsBackBitForBit) {
   Random random(4);
   for (const ElementType type : kElementTypes) {
     for (int i = 0; i < 6; ++i) {
-      for (const char* text : {"m.csv", "m.tsv", "m.txt", "m.mtx"}) {
+      for (const char* text : {"m.csv", "m.tsv", "m.txt", "m.mtx", "m.csv.gz", "m.mtx.zst"}) {
         ExpectRoundTrip({folder / text}, type,
                         {random.Between(1, (5 * i) + 1), random.Between(1, (5 * i) + 1)}, random);
       }
       Extents extents(i + 1);
       std::ranges::generate(extents, [&] { return random.Between(i == 2 ? 0 : 1, 4); });
-      if (!FileTypeOf(type).npy_name.empty())
-        ExpectRoundTrip({folder / "m.npy"}, type, extents, random);
+      if (!FileTypeOf(type).npy_name.empty()) {
+        for (const char* name : {"m.npy", "m.npz", "m.npy.xz"}) {
+          ExpectRoundTrip({folder / name}, type, extents, random);
+        }
+        if (type != kF16 && i > 0) ExpectRoundTrip({folder / "m.mat"}, type, extents, random);
+      }
       if (type != kC128)
         ExpectRoundTrip({folder / "m.safetensors", "a \"b\""}, type, extents, random);
     }
@@ -191,7 +196,7 @@ TEST(MatrixFiles, AResultReplacesOneMatrixAndNothingElse) {
   EXPECT_REFUSED(MatrixFile({model, "other"}, one), "'w' would be lost");
   EXPECT_REFUSED(MatrixFile({folder / "link.npy"}, one), "'w' would be lost");
   EXPECT_REFUSED(MatrixFile({folder / "two.npy"}, one), "several arrays");
-  EXPECT_REFUSED(MatrixFile({folder / "pytorch_model.bin"}, one), "archive");
+  EXPECT_REFUSED(MatrixFile({folder / "pytorch_model.bin"}, one), "delete it first");
 
   MatrixFile late({folder / "late.safetensors"}, one);
   std::filesystem::copy(model, folder / "late.safetensors");
@@ -215,7 +220,7 @@ TEST(MatrixFiles, OneThatChangesWhileItIsReadIsAnError) {
     std::ranges::fill(matrix.elements<double>(), value);
     MatrixFile(name, matrix.view().spec()).Write(matrix, {100, 100});
   };
-  for (const char* format : {".npy", ".csv", ".mtx", ".safetensors"}) {
+  for (const char* format : {".npy", ".csv", ".mtx", ".safetensors", ".npz", ".mat"}) {
     const FileName name{folder / Cat("m", format)};
     const auto read_after = [&](auto change) {
       std::filesystem::remove(name.path);

@@ -1,7 +1,7 @@
 # The fuzz targets as libFuzzer programs, for scripts/fuzz.sh. A project of its own, since it needs
 # clang, and none of gRPC, CUDA and OpenBLAS.
 cmake_minimum_required(VERSION 3.25)
-project(gemm_fuzz LANGUAGES CXX)
+project(gemm_fuzz LANGUAGES C CXX)
 
 cmake_path(SET root NORMALIZE "${PROJECT_SOURCE_DIR}/../../..")
 set(GEMM_SANITIZE address,undefined,float-cast-overflow)
@@ -9,7 +9,7 @@ include("${root}/cmake/compiler.cmake")
 add_compile_options(-O1 -gline-tables-only)
 include_directories("${root}" "${root}/common/include" "${root}/client/include")
 find_package(GTest REQUIRED)
-find_package(nlohmann_json REQUIRED)
+include("${root}/cmake/file-libraries.cmake")
 
 # The fuzzer is guided by what it covers of GUIDED alone; CHECKS run faster for being left out.
 function(gemm_add_subject name)
@@ -18,7 +18,7 @@ function(gemm_add_subject name)
   list(TRANSFORM arg_CHECKS PREPEND "${root}/")
   add_library(${name} STATIC ${arg_GUIDED} ${arg_CHECKS})
   set_property(SOURCE ${arg_GUIDED} PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
-  target_link_libraries(${name} PUBLIC GTest::gtest PRIVATE nlohmann_json::nlohmann_json)
+  target_link_libraries(${name} PUBLIC GTest::gtest PRIVATE gemm_file_libraries)
 endfunction()
 
 # Builds bin/NAME, which calls FUNCTION of targets.h.

@@ -1,0 +1,92 @@
+"""Files that must be converted: the command in each message works as it is printed."""
+
+import os
+import pickle
+import shlex
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from daemons import run
+
+A = np.array([[0.1, -2, 3], [4, 5, 1 / 3]])
+
+
+def convert(files, name):
+    """Runs the advice in a shell, and gives the name of the file that it wrote."""
+    message = files.cannot_read(name)
+    command = message[message.index("python3 -c") :]
+    run(["sh", "-c", command], env={"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"})
+    return shlex.split(command)[-1]
+
+
+def test_parquet(files):
+    frame = pd.DataFrame(A, index=[7, 9], columns=["x", "y", "z"]).assign(label=["a", "b"])
+    awkward = 'it\'s "$(touch sprung)".parquet'
+    frame.to_parquet(awkward)
+    files.expect(convert(files, awkward), A)
+    assert not Path("sprung").exists()
+
+    pd.DataFrame({"text": ["a", "b"], "embedding": list(A.astype("f4"))}).to_parquet("vectors")
+    files.expect(convert(files, "vectors"), A, "f4")
+    pd.DataFrame({"x": pd.array([1, None])}).to_parquet("gaps.parquet")
+    files.expect(convert(files, "gaps.parquet"), [[1], [np.nan]])
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_excel(files, labelled):
+    frame = pd.DataFrame(A, index=["a", "b"], columns=["x", "y", "z"])
+    frame.to_excel("a.xlsx", header=labelled, index=labelled)
+    files.expect(convert(files, "a.xlsx"), A)
+
+
+def test_pytorch(files):
+    tensor = torch.from_numpy(A)
+    torch.save(tensor.T, "tensor.pt")
+    files.expect(convert(files, "tensor.pt"), A.T)
+    torch.save(tensor, "old.pth", _use_new_zipfile_serialization=False)
+    files.expect(convert(files, "old.pth"), A)
+
+    weights = {"w": torch.nn.Parameter(tensor), "tied": tensor, "half": tensor.bfloat16()}
+    torch.save({"epoch": 3, "model": weights, "list": [tensor]}, "pytorch_model.bin")
+    converted = convert(files, "pytorch_model.bin")
+    files.expect(f"{converted}:model.tied", A)
+    assert set(files.listing(converted)) == {"model.w", "model.tied", "model.half", "list.0"}
+    assert "PyTorch" in files.keeps("pytorch_model.bin")
+
+
+def test_gguf(files):
+    kind = gguf.GGMLQuantizationType.Q8_0
+    whole = files.random.integers(-127, 127, (3, 32)).astype("f4")
+    whole[:, 0] = 127  # So that each block's scale is 1.
+    writer = gguf.GGUFWriter("model.gguf", "llama")
+    writer.add_tensor("plain.weight", A.astype("f4"))
+    writer.add_tensor("packed.weight", gguf.quantize(whole, kind), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    converted = convert(files, "model.gguf")
+    files.expect(f"{converted}:plain.weight", A, "f4")
+    files.expect(f"{converted}:packed.weight", whole)
+
+
+def test_others_are_named(files):
+    Path("a.pkl").write_bytes(pickle.dumps(A))
+    assert "it is a pickle" in files.cannot_read("a.pkl")
+    run(["Rscript", "-e", "a <- diag(2); saveRDS(a, 'a.rds'); save(a, file='a.RData')"])
+    for name in ["a.rds", "a.RData"]:
+        assert "write.csv" in files.cannot_read(name)
+    Path("a.csv").write_text("1,2\n")
+    with zipfile.ZipFile("a.zip", "w") as zipped, tarfile.open("a.tar.gz", "w:gz") as tarred:
+        zipped.write("a.csv")
+        tarred.add("a.csv")
+    for name in ["a.zip", "a.tar.gz"]:
+        assert "it is an archive; unpack it" in files.cannot_read(name)
