@@ -62,11 +62,13 @@ endif()
 
 # Each needs the Python package, if only to start its daemons. They are long, so they start first.
 if(GEMM_PYTHON)
-  file(GLOB scripts CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/client" client/*/*_test.py)
+  file(GLOB scripts CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
+    client/*/*_test.py docs/*_test.py)
   foreach(script ${scripts})
-    add_test(NAME ${script} COMMAND "${Python_EXECUTABLE}" -m pytest --quiet tests/client/${script}
+    string(REGEX REPLACE "^client/" "" name ${script})
+    add_test(NAME ${name} COMMAND "${Python_EXECUTABLE}" -m pytest --quiet tests/${script}
       WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-    set_tests_properties(${script} PROPERTIES LABELS python COST 100 ENVIRONMENT
+    set_tests_properties(${name} PROPERTIES LABELS python COST 100 ENVIRONMENT
       "PYTHONPATH=${PROJECT_BINARY_DIR}/python;GEMM_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
   endforeach()
   # Netlib's testers make many tiny calls in turn, which crawl beside any other load.
