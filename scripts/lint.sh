@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 scripts/install.sh lint
 scripts/build.sh all
 scripts/format.sh --check
-shellcheck .ci/run scripts/*.sh tests/*.sh client/cli/completion.bash \
+shellcheck .ci/run scripts/*.sh tests/*.sh tests/docs/setup/*.sh client/cli/completion.bash \
   deploy/image/{collect.sh,healthcheck} deploy/debian/p*
 scripts/python-tool.sh ruff check --quiet
 scripts/python-tool.sh mypy --strict

@@ -131,6 +131,8 @@ Binding Bind(const char* name, Form form, const void* caller) {
   if (callers != nullptr && callers != global) return {Inspect(callers, name, form), kThisCaller};
 
   // After a tail call, the caller's address is in some other library, and any may have made it.
+  // One that leads from a library with such a function to another's cannot be seen, and gets the
+  // first one.
   Own own = Inspect(global, name, form);
   Binding::Reach reach = global != nullptr ? kEveryCaller : kUntilLibrariesChange;
   Path path;

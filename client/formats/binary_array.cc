@@ -62,6 +62,15 @@ bool Decode(const BinaryArray& array, const char* from, std::byte* to) {
   return type.kind != Kind::kUnsigned || !top_bit(8);
 }
 
+// Where Fortran order has the element that comes `index`th in C order.
+int64_t FortranIndex(const Extents& extents, int64_t index) {
+  int64_t place = 0;
+  for (size_t axis = extents.size(); axis-- > 0; index /= extents[axis]) {
+    place = (place * extents[axis]) + (index % extents[axis]);
+  }
+  return place;
+}
+
 }  // namespace
 
 std::span<const FileType> FileTypes() { return kFileTypes; }
@@ -79,14 +88,6 @@ const FileType& ComplexFileType(const FileType& part) {
     Refuse("its complex numbers have parts of ", part.read_as, "; convert it to single or double");
   }
   return FileTypeOf(part.read_as == kF32 ? kC64 : kC128);
-}
-
-int64_t FortranIndex(const Extents& extents, int64_t index) {
-  int64_t place = 0;
-  for (size_t axis = extents.size(); axis-- > 0; index /= extents[axis]) {
-    place = (place * extents[axis]) + (index % extents[axis]);
-  }
-  return place;
 }
 
 std::string ShapeText(const Extents& extents) {

@@ -32,9 +32,6 @@ const FileType& FileTypeNamed(std::string_view npy_name);  ///< There must be on
 /// Throws kInvalidArgument if there is no complex type with such parts.
 const FileType& ComplexFileType(const FileType& part);
 
-/// Where Fortran order has the element that comes `index`th in C order.
-int64_t FortranIndex(const Extents& extents, int64_t index);
-
 /// "2x3x4", or "scalar".
 std::string ShapeText(const Extents& extents);
 

@@ -45,6 +45,7 @@ mxArray* Run(std::span<const mxArray*> arguments) {
   const View a = ViewOf(arguments[0], "A");
   const View b = ViewOf(arguments[1], "B");
   bool is_complex = mxIsComplex(arguments[0]) || mxIsComplex(arguments[1]);
+  // One double makes all of it double, so that no precision is lost unasked.
   bool is_double = mxIsDouble(arguments[0]) || mxIsDouble(arguments[1]);
   MultiplyOptions options;
   for (size_t i = 2; i < arguments.size(); i += 2) {

@@ -235,7 +235,8 @@ class Client {
 
   /// Room for the type, shape and layout of `spec`, in memory that a local daemon reads and writes
   /// in place, through any view of it. Do not change it while a job uses it. Where there is no such
-  /// memory to be had, it is an ordinary Matrix. The elements are not set.
+  /// memory to be had, it is an ordinary Matrix, and it becomes one when its connection ends. A
+  /// reproducible product copies it, as does a Submit of at most 1 MiB. The elements are not set.
   Matrix Allocate(const ViewSpec& spec) const;
 
   /// A job of this caller's, from any process.

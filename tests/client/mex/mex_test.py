@@ -1,8 +1,14 @@
 """The MEX functions, in Octave."""
 
+import shutil
+
 import pytest
 
-from daemons import LIB, run
+from daemons import BACKEND, LIB, run
+
+pytestmark = pytest.mark.skipif(
+    BACKEND == "cuda" and not shutil.which("octave-cli"), reason="Octave is not installed"
+)
 
 
 def octave(source, address, **env):

@@ -50,11 +50,13 @@ std::string WhyNotConnected(std::string_view message, const CarrierOptions& opti
   std::string cause = Escape(LastCause(message));
   if (options.address.is_unix()) return cause;
   if (has("not in peer certificate") || has("Hostname Verification")) {
-    return Cat("its certificate is not for ", Quote(options.address.host));
+    return Cat("its certificate is not for ", Quote(options.address.host),
+               "; give the host as the certificate has it");
   }
   if (has("andshake") && credentials.uses_tls()) {
     return "the TLS handshake failed: it does not use TLS, its certificate has expired or is not "
-           "signed by the authority in --tls-ca, or it does not accept yours";
+           "signed by the authority in --tls-ca, or it does not accept yours; check the TLS "
+           "settings on both sides";
   }
   if (!has("closed") && !has("reset by peer") && !has("Broken pipe") && !has("http2")) return cause;
   if (!credentials.uses_tls()) return cause + "; if it uses TLS, give --tls-ca or GEMM_TLS_CA";
