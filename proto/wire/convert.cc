@@ -612,6 +612,7 @@ v1::GetMatrixResponse ToProto(const FoundMatrix& found) {
   v1::GetMatrixResponse message;
   *message.mutable_matrix() = ToProto(found.info);
   message.set_matrix_id(found.matrix_id);
+  message.set_version(found.version);
   for (const ByteRange& range : found.missing) {
     auto& added = *message.add_missing();
     added.set_byte_offset(range.offset);
@@ -621,7 +622,7 @@ v1::GetMatrixResponse ToProto(const FoundMatrix& found) {
 }
 
 FoundMatrix FromProto(const v1::GetMatrixResponse& found) {
-  FoundMatrix result{FromProto(found.matrix()), found.matrix_id()};
+  FoundMatrix result{FromProto(found.matrix()), found.matrix_id(), {}, found.version()};
   for (const auto& range : found.missing()) {
     result.missing.push_back({range.byte_offset(), range.byte_count()});
   }

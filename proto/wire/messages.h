@@ -144,6 +144,7 @@ struct FoundMatrix {
   MatrixInfo info{};
   std::string matrix_id{};
   std::vector<ByteRange> missing{};
+  std::string version{};
 };
 
 inline std::span<const std::byte> AsBytes(const std::string& data) {

@@ -421,6 +421,11 @@ wire::FoundMatrix Frontend::GetMatrix(const Owner& owner, const std::string& ref
   const MatrixPtr matrix = holdings_.Find(owner.caller, reference);
   wire::FoundMatrix found{.missing = matrix->Missing()};
   found.info = InfoOf(*matrix, reference.starts_with('@') ? reference.substr(1) : "");
+  if (const DataFile* const file = matrix->buffer().file()) {
+    found.version = file->id();
+  } else if (matrix->buffer().reusable()) {  // Otherwise its identity would take a pass over it.
+    found.version = Cat(holdings_.ids.boot_id(), "-", matrix->Identity());
+  }
   if (!owner.session.empty()) {
     found.matrix_id = holdings_.catalog.Add(owner, matrix, Catalog::Lifetime::kSession);
     // A read or a product that waits for it comes next.

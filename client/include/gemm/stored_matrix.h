@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "gemm/view.h"
@@ -18,6 +19,10 @@ class StoredMatrix {
 
   /// What was stored with the whole matrix, if anything.
   const ArrayShape& array_shape() const;
+
+  /// Asks the daemon for a text that tells the whole matrix from any other that has had its name.
+  /// It is the same through every handle, in any process, and after a restart.
+  std::string Version() const;
 
   StoredMatrix Transposed() const { return {remote_, spec_.Transposed(), bytes_}; }
 

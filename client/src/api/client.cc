@@ -216,4 +216,10 @@ const ArrayShape& StoredMatrix::array_shape() const {
   return StoredAccess::Remote(*this).array_shape();
 }
 
+std::string StoredMatrix::Version() const {
+  const RemoteMatrix& remote = StoredAccess::Remote(*this);
+  return CallOn(remote.session(), [&](Link& link) { return link.GetMatrix(remote.id(), false); })
+      .version;
+}
+
 }  // namespace gemm
