@@ -71,14 +71,16 @@ uint64_t Calls::Start(Request request, std::function<void(Reply)> done,
 
 Calls::Reply Calls::Call(Request request, const Options& options) {
   const auto waiter = std::make_shared<Waiter>();
-  const auto done = [this, waiter](Reply reply) {
+  // A job with a request id has no such tie, and may be an earlier one.
+  const bool ours = request.submit_job().ends_with_session();
+  const auto done = [this, waiter, ours](Reply reply) {
     std::unique_lock lock(waiter->mutex);
     waiter->reply = std::move(reply);
     waiter->ready = true;
     const bool abandoned = waiter->abandoned;
     lock.unlock();
     waiter->came.notify_one();
-    if (abandoned) FreeWhatItMade(waiter->reply.message);
+    if (abandoned) FreeWhatItMade(waiter->reply.message, ours);
   };
   Lending* const lending = options.lending.get();
   const std::unique_ptr<Lending, decltype([](Lending* lent) { lent->End(); })> ends(lending);
@@ -91,7 +93,7 @@ Calls::Reply Calls::Call(Request request, const Options& options) {
     const bool came = waiter->ready;
     waiter->abandoned = interrupted || !came;
     lock.unlock();
-    if (interrupted && came) FreeWhatItMade(waiter->reply.message);
+    if (interrupted && came) FreeWhatItMade(waiter->reply.message, ours);
   }
   if (waiter->abandoned) {
     Abandon(tag);
@@ -126,8 +128,11 @@ void Calls::Abandon(uint64_t tag) {
 }
 
 // Nobody else knows of these.
-void Calls::FreeWhatItMade(const v1::MultiplyStreamResponse& answer) {
+void Calls::FreeWhatItMade(const v1::MultiplyStreamResponse& answer, bool job_is_ours_alone) {
   Request request;
+  if (answer.has_submit_job() && job_is_ours_alone) {
+    request.mutable_cancel_job()->set_job_id(answer.submit_job().job().id());
+  }
   if (answer.has_region_id()) request.mutable_region()->set_release(answer.region_id());
   const auto free = [&](const std::string& id) {
     if (!id.empty()) request.mutable_delete_matrix()->add_matrix_ids(id);

@@ -70,7 +70,7 @@ class Calls final : public Receiver, public std::enable_shared_from_this<Calls> 
 
   void Complete(uint64_t tag, Reply reply);
   void Abandon(uint64_t tag);
-  void FreeWhatItMade(const v1::MultiplyStreamResponse& answer);
+  void FreeWhatItMade(const v1::MultiplyStreamResponse& answer, bool job_is_ours_alone);
 
   const CarrierOptions options_;
   const std::function<void()> on_lost_;
