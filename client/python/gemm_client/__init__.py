@@ -4,9 +4,9 @@
 >>> d = client.matmul(a, b)
 """
 
-from . import _linalg, _native  # noqa: F401 (The first adds itself to StoredMatrix.)
+# All but _native add NumPy's functions to StoredMatrix.
+from . import _contractions, _linalg, _native, _rearrangements  # noqa: F401
 from ._client import Client
-from ._connection import ServerInfo
 from ._errors import (
     DeadlineExceededError,
     Error,
@@ -18,8 +18,10 @@ from ._errors import (
     UnavailableError,
 )
 from ._future import Future
+from ._info import JobInfo, MatrixInfo, MemoryInfo, ServerInfo
 from ._search import Neighbours
 from ._stored import StoredMatrix
+from ._torch import to_torch
 
 __version__ = _native.version
 
@@ -29,6 +31,9 @@ __all__ = [
     "Error",
     "Future",
     "InvalidArgumentError",
+    "JobInfo",
+    "MatrixInfo",
+    "MemoryInfo",
     "Neighbours",
     "NotFoundError",
     "NumericalError",
@@ -37,4 +42,5 @@ __all__ = [
     "TooLargeError",
     "UnauthenticatedError",
     "UnavailableError",
+    "to_torch",
 ]

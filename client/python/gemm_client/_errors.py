@@ -2,6 +2,9 @@
 
 import inspect
 import warnings
+from collections.abc import Callable
+from pathlib import PurePath
+from types import FrameType
 
 from numpy.linalg import LinAlgError
 
@@ -70,9 +73,31 @@ def error_of(code: str, message: bytes) -> Error:
     return error
 
 
+def not_found(message: str) -> Error:
+    return error_of("not_found", message.encode())
+
+
 def warn(message: str) -> None:
-    """A RuntimeWarning, laid at the first caller outside this package."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__package__") == __package__:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+    """A RuntimeWarning, laid at the line of the program that has led to it."""
+    level = _frames_while(lambda frame: _is_ours(frame) or is_in_library(frame))
+    if level is None:  # The program itself is an installed package.
+        level = _frames_while(_is_ours)
+    warnings.warn(message, RuntimeWarning, stacklevel=level or 1)
+
+
+def _frames_while(skipped: Callable[[FrameType], bool]) -> int | None:
+    """How many of the stack's frames to pass over, from this one on. None if that is all."""
+    frame, count = inspect.currentframe(), 0
+    while frame and skipped(frame):
+        frame, count = frame.f_back, count + 1
+    return count if frame else None
+
+
+def is_in_library(frame: FrameType) -> bool:
+    """Whether its code is from an installed package."""
+    folders = PurePath(frame.f_code.co_filename).parts
+    return "site-packages" in folders or "dist-packages" in folders
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_globals.get("__package__") == __package__

@@ -8,7 +8,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from . import _native
 from ._errors import Error
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+HandOut = Callable[[Any], tuple[_native.Job, str]]
+"""Given a job, or its result once that has been fetched: a job that stays, and its id."""
+
 
 class Future(concurrent.futures.Future[T], PendingArray):
     """A product that the daemon has accepted. It can be awaited, and be another's operand at once.
@@ -30,24 +33,50 @@ class Future(concurrent.futures.Future[T], PendingArray):
     """
 
     def __init__(
-        self, job: _native.Job, stored: StoredMatrix, unpack: Callable[[Array], Any] | None
+        self,
+        job: _native.Job,
+        stored: StoredMatrix,
+        unpack: Callable[[Array], Any] | None,
+        hand_out: HandOut,
+        stays: bool,
     ) -> None:
-        """Not for users: see `Client.submit`. Without `unpack`, the result stays on the server."""
+        """Not for users: see `Client.submit`. Without `unpack`, the result is not fetched.
+
+        A job that `stays` is one that outlasts its client already.
+        """
         super().__init__()
         self._job: _native.Job | None = job
         self._stored: StoredMatrix | None = stored
         self._gemm_labels = stored._gemm_labels
         self._unpack = unpack
+        self._hand_out = hand_out
+        self._id: str | None = None
+        self._id_lock = threading.Lock()
+        self._held = job if stays else None  # So that it does not expire.
         self._loops: dict[Callable[[Any], object], AbstractEventLoop] = {}
         super().add_done_callback(lambda done: cast(Future[T], done)._wake_loops())
         _futures.add(self)
         _collector.watch(self, job, fetch=unpack is not None)
+
+    @property
+    def id(self) -> str:
+        """For `Client.job`, in any process. Reading it makes the job outlast this one.
+
+        The first read calls the daemon. If the result has been fetched by then, it is sent back.
+        """
+        with self._id_lock:
+            if self._id is None:
+                self._held, self._id = self._hand_out(self._held or self._job or self.result())
+            return self._id
 
     def cancel(self) -> bool:
         """Stops the product, even if it has begun. False if it had ended otherwise.
 
         An event loop may be the caller, so a daemon that does not answer at once is not waited for.
         """
+        return self._cancel(patience=0.25)
+
+    def _cancel(self, patience: float) -> bool:
         job = self._job
         if job is None or self.done():
             return self.cancelled()
@@ -60,13 +89,34 @@ class Future(concurrent.futures.Future[T], PendingArray):
 
         asker = threading.Thread(target=ask, name="gemm_client cancel", daemon=True)
         asker.start()
-        asker.join(0.25)
+        asker.join(patience)
         return not too_late.is_set() and super().cancel()
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio  # It takes longer to import than this package does.
 
-        return asyncio.wrap_future(self).__await__()
+        loop = asyncio.get_running_loop()
+        ended = asyncio.Event()
+
+        def wake(_future: object) -> None:
+            ended.set()
+
+        self._call_back_on(loop, wake)
+        try:
+            yield from ended.wait().__await__()
+        except asyncio.CancelledError:
+            self._cancel(patience=0)
+            raise
+        finally:
+            self.remove_done_callback(wake)
+        if self.cancelled():
+            raise asyncio.CancelledError
+        return self.result()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a future cannot be pickled; pass its id to client.job in the other process"
+        )
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
         # asyncio.wait takes this for a future of its own loop, and must be called back there. Any
@@ -76,13 +126,16 @@ class Future(concurrent.futures.Future[T], PendingArray):
             return
         import asyncio
 
-        self._loops[fn] = asyncio.get_running_loop()
-        if self.done():
-            self._wake_loops()
+        self._call_back_on(asyncio.get_running_loop(), fn)
 
     def remove_done_callback(self, fn: Callable[[Any], object]) -> int:
         """For asyncio.wait alone."""
         return int(self._loops.pop(fn, None) is not None)
+
+    def _call_back_on(self, loop: "AbstractEventLoop", fn: Callable[[Any], object]) -> None:
+        self._loops[fn] = loop
+        if self.done():
+            self._wake_loops()
 
     def _wake_loops(self) -> None:
         with suppress(KeyError):
@@ -96,7 +149,6 @@ class Future(concurrent.futures.Future[T], PendingArray):
         return self.result() if stored is None else stored
 
     def _complete(self, cancelled: bool, error: Error | None, data: Array | None) -> None:
-        self._job = None
         if cancelled:
             super().cancel()
         if not self.set_running_or_notify_cancel():
@@ -107,7 +159,7 @@ class Future(concurrent.futures.Future[T], PendingArray):
             result: Any = self._stored
             if self._unpack is not None and data is not None:
                 result = self._unpack(data)
-                self._stored = None  # So that futures which are kept do not fill the daemon.
+                self._job = self._stored = None  # So that old futures do not fill the daemon.
         except Exception as failure:
             self.set_exception(failure.with_traceback(None))
         else:
@@ -119,6 +171,7 @@ class Future(concurrent.futures.Future[T], PendingArray):
         One that is pending fails, since the parent frees a result as soon as it has fetched it.
         """
         self._condition = threading.Condition()
+        self._id_lock = threading.Lock()
         self._loops.clear()
         cancelled = self.cancelled()
         if self.done() and not cancelled:

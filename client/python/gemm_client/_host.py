@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.lib.stride_tricks import as_strided
 
-from . import _native, _types
+from . import _casts, _frames, _native, _types
 from ._layout import Axes, Layout, Spec
 from ._types import Array, DType
 
@@ -23,7 +23,7 @@ class Place(NamedTuple):
     owner: Array | None = None  # Keeps the address valid.
 
 
-def as_array(what: str, given: Any) -> Array:
+def as_array(what: str, given: Any, dtype: DType | None = None) -> Array:
     """Of a type that gemmd can multiply, in its byte order, with strides of whole elements."""
     if not isinstance(given, numpy.ndarray) and hasattr(given, "__dlpack__"):
         given = _from_dlpack(what, given)
@@ -31,9 +31,16 @@ def as_array(what: str, given: Any) -> Array:
         raise TypeError(f"{what} is a masked array; pass its filled(0)")
     if hasattr(given, "toarray"):
         raise TypeError(f"{what} is sparse; pass its toarray()")
-    array = numpy.asarray(given)
+    array = to_numpy(what, given)
+    if dtype is not None and _types.kind(array.dtype) in "biufc":
+        array = _casts.cast(what, array, dtype)
     dtype = _types.checked(f"the type of {what}", array.dtype)
     return array.astype(dtype, copy=not has_whole_strides(array))
+
+
+def to_numpy(what: str, given: Any) -> Array:
+    """numpy.asarray, which also takes pandas's nullable and Arrow columns."""
+    return _frames.to_array(what, given) if _frames.is_pandas(given) else numpy.asarray(given)
 
 
 def _from_dlpack(what: str, tensor: Any) -> Array:

@@ -35,6 +35,29 @@ class Layout(NamedTuple):
     def packed(shape: Shape) -> "Layout":
         return Layout(shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
 
+    def is_packed(self) -> bool:
+        """Whether it fills a buffer in C order."""
+        flat = self.reshape((math.prod(self.shape),))
+        return flat is not None and flat.offset == 0 and (flat.strides[0] == 1 or flat.shape[0] < 2)
+
+    def reshape(self, shape: Shape) -> "Layout | None":
+        """The same elements in C order, if strides can say so. The sizes must be equal."""
+        if 0 in shape:
+            return Layout.packed(shape)
+        axes = [(n, stride) for n, stride in zip(self.shape, self.strides, strict=True) if n != 1]
+        strides, left, stride = [], 1, 1  # `left` more steps of `stride` are evenly spaced.
+        for extent in reversed(shape):
+            while left % extent:
+                more, step = axes.pop()
+                if left == 1:
+                    stride = step
+                elif step != stride * left:
+                    return None
+                left *= more
+            strides.append(stride)
+            left, stride = left // extent, stride * extent
+        return Layout(shape, tuple(reversed(strides)), self.offset)
+
     def pick(self, axes: Axes) -> "Layout":
         """These axes in this order, at the start of any others."""
         shape = tuple(self.shape[axis] for axis in axes)
@@ -113,6 +136,34 @@ class Layout(NamedTuple):
                 return 0
             count *= self.shape[axis]
         return stride
+
+
+class Form(NamedTuple):
+    """A whole matrix as the daemon describes it, with the shape that it was stored with, if any."""
+
+    type: str
+    batch: int
+    rows: int
+    cols: int
+    row_major: bool
+    extents: Sequence[int] | None
+
+    @property
+    def shape(self) -> Shape:
+        if self.extents is not None:
+            return tuple(self.extents)
+        return (self.batch, self.rows, self.cols)[self.batch == 1 :]
+
+    @property
+    def layout(self) -> Layout:
+        layout, rows, cols = Layout.packed(self.shape), self.rows, self.cols
+        if self.row_major or rows < 2 or cols < 2:
+            return layout
+        if self.shape[-2:] != (rows, cols):
+            raise ValueError(
+                f"a column-major {rows}x{cols} matrix cannot have the shape {self.shape}"
+            )
+        return layout._replace(strides=(*layout.strides[:-2], 1, rows))
 
 
 def _position(part: object, axis: int, extent: int) -> int:

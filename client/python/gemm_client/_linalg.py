@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy
 
-from . import _host, _labels, _native, _stored, _types
+from . import _copies, _host, _labels, _native, _stored, _types
 from ._errors import warn
 from ._stored import StoredMatrix
 from ._types import Array, DType
@@ -28,7 +28,7 @@ class _Call:
         for x in stored:
             _labels.check_fetch(x._gemm_labels)
         self._first = stored[0]
-        self.operands = [x if isinstance(x, StoredMatrix) else numpy.asarray(x) for x in given]
+        self.operands = [_stored.as_operand(x) for x in given]
         dtypes = [x.dtype for x in self.operands]
         self._wide = _C128 if any(dtype.kind == "c" for dtype in dtypes) else _F64
         self._is_single = all(dtype.char in "fF" for dtype in dtypes)
@@ -51,6 +51,7 @@ class _Call:
     def _place(self, x: Operand) -> _host.Place:
         groups = ((), (0,), (1,))
         if isinstance(x, StoredMatrix):
+            x = x._resolved()
             if x._exact and x.dtype.char in "fF" and self._is_single:
                 x = self._converted(x, self._wide)
             if x._exact and (spec := x._layout.spec(_types.NAMES[x._carrier], groups)):
@@ -66,9 +67,7 @@ class _Call:
         return self._converted(x, _types.TYPES["c64" if x.dtype.kind == "c" else "f32"])
 
     def _converted(self, x: StoredMatrix, dtype: DType) -> StoredMatrix:
-        """It is added to a product without terms."""
-        none = numpy.empty((max(x.shape), 0), numpy.promote_types(x.dtype, _F64))
-        return x._product(none[: x.shape[0]], none[: x.shape[1]].T, c=x, out_dtype=dtype)
+        return _stored.keep(x._connection, _copies.identity(x, dtype))
 
     def like_b(self, x: StoredMatrix) -> StoredMatrix:
         return x if self.operands[1].ndim == 2 else x[:, 0]

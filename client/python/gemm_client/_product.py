@@ -4,15 +4,17 @@ import numbers
 from typing import Any, Literal, NamedTuple, Protocol, TypedDict
 
 import numpy
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from . import _host, _labels, _types
+from . import _host, _labels, _native, _types
+from ._connection import Connection
 from ._errors import warn
 from ._geometry import SCALES, geometry_of
+from ._handle import Handle
 from ._host import Place
 from ._layout import Layout, Shape
 from ._remote import PendingArray, RemoteArray
-from ._types import Array
+from ._types import Array, TypeLike
 
 
 class SupportsDLPack(Protocol):
@@ -36,8 +38,8 @@ class Options(TypedDict, total=False):
     scale_a: OperandLike | None
     scale_b: OperandLike | None
     activation: Literal["relu", "gelu", "silu", "gelu_erf"] | None
-    dtype: DTypeLike | None
-    out_dtype: DTypeLike | None
+    dtype: TypeLike | None
+    out_dtype: TypeLike | None
     tf32: bool
     priority: Literal["low", "normal", "high"]
     timeout: float | None
@@ -53,6 +55,8 @@ class Request(NamedTuple):
     bias: Place | None
     scale_a: Place | float | None
     scale_b: Place | float | None
+    conjugate_a: bool
+    conjugate_b: bool
     alpha: complex
     beta: complex | None
     activation: int
@@ -100,7 +104,8 @@ class Product:
                 operands[role] = numpy.array(added, held)
                 types += (weak,)
             elif added is not None:
-                operands[role] = as_operand(role, added)
+                term = as_operand(role, added)
+                operands[role] = term._resolved() if isinstance(term, RemoteArray) else term
                 types += (operands[role].dtype,)
         self._compute, self.dtype = resolve(types, dtype, out_dtype)
         layouts = tuple((role, _layout_of(operand)) for role, operand in operands.items())
@@ -122,6 +127,8 @@ class Product:
             places.get("bias"),
             sent.get(f"scale_{self.geometry.left}"),
             sent.get(f"scale_{self.geometry.right}"),
+            conjugate_a=_conjugates(operands[self.geometry.left], places[self.geometry.left]),
+            conjugate_b=_conjugates(operands[self.geometry.right], places[self.geometry.right]),
             alpha=_number("alpha", options.get("alpha", 1)),
             beta=None if beta is None else _number("beta", beta),
             activation=choice("activation", options.get("activation"), _ACTIVATIONS),
@@ -137,18 +144,38 @@ class Product:
         if self.carrier != self.dtype:
             self._check_carried()
 
-    def check_output(self, out: object) -> Array:
-        if isinstance(out, tuple) and len(out) == 1:
-            (out,) = out
+    def fetch(self, connection: Connection) -> Any:
+        data = connection.call(_native.Client.multiply, self.request)
+        return unpack(data, self.geometry.result, self.carrier, self.dtype)
+
+    def fetch_into(self, connection: Connection, out: object) -> None:
         if not isinstance(out, numpy.ndarray):
-            raise TypeError(f"out must be a numpy.ndarray, not {type(out).__name__}")
+            raise TypeError(
+                f"out must be a numpy.ndarray or a PyTorch tensor, not {type(out).__name__}"
+            )
         if not out.flags.writeable:
             raise ValueError("out is read-only")
         _types.check_cast("the result", self.dtype, out.dtype)
         self.geometry.check_output(out.shape)
-        return out
+        if place := self._place_in(out):
+            connection.call(_native.Client.multiply_into, self.request, place)
+        else:
+            numpy.copyto(out, self.fetch(connection), casting="unsafe")
 
-    def place_in(self, out: Array) -> Place | None:
+    def keep(self, connection: Connection) -> Handle:
+        stored = connection.call(_native.Client.multiply_and_keep, self.request)
+        return Handle(connection, stored, self.request.name)
+
+    def submit(
+        self, connection: Connection, durable: bool = False, request_id: str = ""
+    ) -> _native.Job:
+        """The daemon keeps the result's shape if it can, for a process that has only the id."""
+        request = self.request
+        if self.geometry.result.is_packed():
+            request = request._replace(array_shape=self.geometry.shape)
+        return connection.call(_native.Client.submit, request, durable, request_id)
+
+    def _place_in(self, out: Array) -> Place | None:
         """Where the client can write the result straight to `out`."""
         if not out.dtype == self.dtype == self.carrier or out.shape != self.geometry.shape:
             return None
@@ -227,6 +254,12 @@ def _is_floating(scale: Operand | float) -> bool:
     if isinstance(scale, int | float):
         return isinstance(scale, float)
     return _types.kind(scale.dtype) == "f"
+
+
+def _conjugates(operand: Operand, place: Place) -> bool:
+    """One that had to be fetched has been conjugated already."""
+    is_on_server = isinstance(place.source, _native.Stored)
+    return is_on_server and isinstance(operand, RemoteArray) and operand._conjugated
 
 
 def _layout_of(operand: Operand) -> Layout:

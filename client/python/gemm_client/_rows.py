@@ -10,8 +10,9 @@ from typing import Any
 import numpy
 from numpy.typing import DTypeLike
 
-from . import _host, _native, _stored, _types
+from . import _casts, _host, _native, _stored, _types
 from ._connection import Connection
+from ._handle import Handle
 from ._host import Place
 from ._labels import Axis
 from ._layout import Layout
@@ -65,7 +66,8 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "
         new = (taken,) if rows.ndim == 1 else (Axis(),) * rows.ndim
         labels = (*labels[:axis], *new, *labels[axis + 1 :])
     layout = _layout_of_rows(a, axis, rows.shape)
-    return StoredMatrix(a._connection, stored, layout, a.dtype, a._exact, labels)._or_number()
+    handle = Handle(a._connection, stored)
+    return StoredMatrix(handle, layout, a.dtype, a._exact, labels, a._conjugated)._or_number()
 
 
 def _concatenate(
@@ -77,7 +79,7 @@ def _concatenate(
     dtype: DTypeLike | None = None,
     casting: Any = "same_kind",
 ) -> Any:
-    parts = [x if isinstance(x, StoredMatrix) else numpy.asarray(x) for x in arrays]
+    parts = [_stored.as_operand(x) for x in arrays]
     stored = [x for x in parts if isinstance(x, StoredMatrix)]
     if out is not None or not stored or not _is_axis(axis, stored[0]):
         return NotImplemented
@@ -86,7 +88,7 @@ def _concatenate(
     dtype = numpy.concatenate(empty, dtype=dtype, casting=casting).dtype
     if (
         len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1
-        or any(x._connection is not connection for x in stored)
+        or not all(x._connection.shares_daemon_with(connection) for x in stored)
         or any(x.dtype != dtype and not _widens(x.dtype, dtype) for x in stored)
     ):
         return NotImplemented
@@ -95,9 +97,10 @@ def _concatenate(
     places = [place for x in parts if (place := _as_rows(x, axis, stored[0]._carrier))]
     if len(places) < len(parts):
         return NotImplemented
-    joined = connection.call(_native.Client.concatenate, places)
+    joined = connection.call(_native.Client.concatenate, places, "", None)
     layout = _layout_of_rows(stored[0], axis, (sum(x.shape[axis] for x in parts),))
-    return StoredMatrix(connection, joined, layout, dtype, all(x._exact for x in stored), ())
+    exact = all(x._exact for x in stored)
+    return StoredMatrix(Handle(connection, joined), layout, dtype, exact, ())
 
 
 def _widens(source: DType, target: DType) -> bool:
@@ -107,11 +110,11 @@ def _widens(source: DType, target: DType) -> bool:
 def _as_type(x: StoredMatrix | Array, dtype: DType) -> StoredMatrix | Array:
     if not isinstance(x, StoredMatrix):
         return _host.as_array("the array", x.astype(dtype, copy=False))
-    return x if x.dtype == dtype else x._times(numpy.ones((), dtype))
+    return x._resolved() if x.dtype == dtype else x._times(numpy.ones((), dtype))
 
 
 def _vstack(tup: Any, **options: Any) -> Any:
-    parts = (x if isinstance(x, StoredMatrix) else numpy.asarray(x) for x in tup)
+    parts = map(_stored.as_operand, tup)
     return _concatenate([x[(None,) * max(2 - x.ndim, 0)] for x in parts], **options)
 
 
@@ -122,7 +125,7 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
 def append(connection: Connection, name: str, given: Any) -> StoredMatrix:
     """See `Client.append`."""
     old = _stored.whole(connection, connection.call(_native.Client.find, name))
-    rows = given if isinstance(given, StoredMatrix) else _host.as_array("rows", given)
+    rows = given._resolved() if isinstance(given, StoredMatrix) else _host.as_array("rows", given)
     if rows.ndim == old.ndim - 1:
         rows = rows[None]
     if rows.shape[1:] != old.shape[1:] or rows.ndim != old.ndim:
@@ -130,21 +133,17 @@ def append(connection: Connection, name: str, given: Any) -> StoredMatrix:
     in_place = isinstance(rows, StoredMatrix) and rows._exact and _as_rows(rows, 0, old.dtype)
     place = in_place or _as_rows(_held_by(old.dtype, numpy.asarray(rows), name), 0, old.dtype)
     del old  # If another append comes first, this version would only take up memory.
-    return _stored.whole(connection, connection.call(_native.Client.append, name, place))
+    return _stored.whole(connection, connection.call(_native.Client.append, name, place), name)
 
 
 def _held_by(dtype: DType, rows: Array, name: str) -> Array:
     _types.check_cast("rows", rows.dtype, dtype)
     with numpy.errstate(all="ignore"):
         converted = rows.astype(dtype, copy=False)
-        if converted is rows:
-            return rows
-        # Each of the two comparisons misses something: NumPy compares int64 and float64 as floats.
-        back = (converted if rows.dtype.kind == "c" else converted.real).astype(rows.dtype)
-        if not ((converted == rows) & (back == rows) | (rows != rows)).all():
-            raise TypeError(
-                f"{name!r} is {dtype}, which would change the rows; convert them with astype first"
-            )
+    if converted is not rows and _casts.changes(rows, converted).any():
+        raise TypeError(
+            f"{name!r} is {dtype}, which would change the rows; convert them with astype first"
+        )
     return converted
 
 

@@ -1,22 +1,24 @@
 """Arrays that the daemon holds."""
 
-import math
+import inspect
 import numbers
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NoReturn, Unpack, cast, overload
+from typing import Any, NoReturn, Self, Unpack, overload
 
 import numpy
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from . import _host, _labels, _native, _types
+from . import _copies, _fetches, _host, _labels, _native, _types
 from ._connection import Connection
 from ._errors import TooLargeError, warn
+from ._handle import Handle
 from ._labels import Labels
-from ._layout import Axes, Index, Layout
+from ._layout import Index
 from ._product import OperandLike, Options, Product
-from ._remote import RemoteArray
-from ._types import Array, DType
+from ._remote import PendingArray
+from ._types import Array, TypeLike
+from ._views import Views
 
 # NumPy's functions that have a counterpart on the server. The modules with those add them.
 ON_SERVER: dict[Any, Callable[..., Any]] = {}
@@ -50,31 +52,43 @@ class _OnClassAlone:
         return self._method
 
 
-class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
-    """An array on the server, which never changes. `numpy.asarray` fetches it.
+class StoredMatrix(Views, NDArrayOperatorsMixin):
+    """An array on the server, which never changes. `fetch` or `numpy.asarray` downloads it.
 
-    `@`, `.T`, slicing, indexing by one array, `*` and `/` by a number, numpy.concatenate, and
-    numpy.linalg's solvers and factorisations give another one, and do not fetch it. Any other
+    Products, views, indexing by one array, `*` and `/` by a number, `astype`, numpy.concatenate,
+    and numpy.linalg's solvers and factorisations give another one, and do not fetch it. Any other
     operator, function or method of an ndarray works on a fetched copy.
-    Without a name, it is freed with its last view.
+    Without a name, it is freed with its last view. With one, it and its views can be pickled.
     It has at least one axis: a single number is fetched at once, as a NumPy scalar.
     """
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def fetch(self) -> Array:
+        """Downloads it, as a new array."""
+        return self._fetch()
 
-    @property
-    def T(self) -> "StoredMatrix":  # noqa: N802
-        """With all axes reversed, as in NumPy."""
-        return self._picked(range(self.ndim)[::-1])
+    def astype(self, dtype: TypeLike, *, copy: bool = True) -> Self:
+        """Floats are rounded. Unlike NumPy's, it raises for a value that the type cannot hold."""
+        dtype = _types.checked("dtype", dtype)
+        return self if dtype == self.dtype else _copies.copy(self, dtype)
 
-    @property
-    def mT(self) -> "StoredMatrix":  # noqa: N802
-        """With each matrix of a batch transposed."""
-        if self.ndim < 2:
-            raise ValueError(f"mT needs 2 dimensions or more, but the shape is {self.shape}")
-        return self._picked([*range(self.ndim - 2), -1, -2])
+    def dot(self, b: OperandLike, out: Array | None = None) -> Any:
+        """As numpy.dot."""
+        return numpy.dot(self, b, out)  # type: ignore[arg-type]
+
+    def trace(self, *args: Any, **options: Any) -> Any:
+        """As numpy.trace. Only the diagonal is fetched."""
+        return numpy.trace(self, *args, **options)
+
+    def matvec(self, x: ArrayLike) -> Array:
+        """`self @ x` as an array. With this, scipy.sparse.linalg takes it for a LinearOperator."""
+        product: Array = Product(self, x, {}, name="").fetch(self._connection)
+        return product
+
+    def rmatvec(self, x: ArrayLike) -> Array:
+        """`self.conj().mT @ x` as an array."""
+        return self.conj().mT.matvec(x)
+
+    matmat, rmatmat = matvec, rmatvec
 
     @property
     def __pandas_priority__(self) -> int:
@@ -92,7 +106,10 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
         parts = key if isinstance(key, tuple) else (key,)
         if any(isinstance(part, list | tuple) or getattr(part, "ndim", 0) for part in parts):
             taken = self._take_by(parts)
-            return self._fetch()[_all_fetched(key)] if taken is NotImplemented else taken
+            if taken is not NotImplemented:
+                return taken
+            with _fetches.one_call():
+                return self._fetch_implicitly()[_all_fetched(key)]
         layout = self._layout.select(parts)
         labels = _labels.select(self._gemm_labels, self._layout.expand(parts))
         return self._viewed(layout, labels)._or_number()
@@ -100,11 +117,13 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
     def take(self, *args: Any, **options: Any) -> Any:
         """As numpy.take."""
         taken = ON_SERVER[numpy.take](self, *args, **options)
-        return self._fetch().take(*args, **options) if taken is NotImplemented else taken
+        return self._fetch_implicitly().take(*args, **options) if taken is NotImplemented else taken
 
     def __iter__(self) -> Iterator[Any]:
         """Without it, pandas would take a stored matrix for one value."""
-        return iter(self._fetch()) if self.ndim == 1 else (self[i] for i in range(len(self)))
+        if self.ndim == 1:
+            return iter(self._fetch_implicitly())
+        return (self[i] for i in range(len(self)))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -126,10 +145,19 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
         outputs = inputs[:1] if method == "at" else options.get("out", ())
         if any(isinstance(out, StoredMatrix) for out in outputs):
             raise TypeError("a stored matrix never changes, so it cannot be an output")
+        if (
+            method == "__call__"
+            and not options
+            and ufunc is numpy.conjugate
+            and self.dtype.kind != "b"
+        ):
+            return self.conj()
         if method == "__call__" and not options and len(inputs) == 2:
             x, y = inputs
             if ufunc is numpy.matmul:
                 return self._product(x, y)
+            if ufunc in ON_SERVER and (result := ON_SERVER[ufunc](x, y)) is not NotImplemented:
+                return result
             if ufunc is numpy.multiply and _is_scalar(x):
                 x, y = y, x
             if isinstance(x, StoredMatrix) and _is_scalar(y):
@@ -141,46 +169,46 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
         for x in inputs:
             if isinstance(x, StoredMatrix):
                 _labels.check_fetch(x._gemm_labels, *plain)
-        options = {key: _fetched(value) for key, value in options.items()}
-        return getattr(ufunc, method)(*map(_fetched, inputs), **options)
+        with _fetches.one_call():
+            options = {key: _fetched(value) for key, value in options.items()}
+            return getattr(ufunc, method)(*map(_fetched, inputs), **options)
 
     @_OnClassAlone
     def __array_function__(
         self, function: Any, types: Collection[type], args: Any, kwargs: Any
     ) -> Any:
         usual = (type(self).__array_function__, numpy.ndarray.__array_function__)
-        if any(getattr(kind, "__array_function__", None) not in usual for kind in types):
-            # Another library's arrays, such as Dask's, take the call.
-            return function(*_all_fetched(args), **{k: _all_fetched(v) for k, v in kwargs.items()})
-        try:
-            result = (
-                ON_SERVER[function](*args, **kwargs) if function in ON_SERVER else NotImplemented
-            )
-            if result is not NotImplemented:
-                return result
-        except TooLargeError as error:
-            warn(f"NumPy computes it here, on a fetched copy: {error}")
-        return numpy.empty(0).__array_function__(function, (), args, kwargs)
+        with _fetches.one_call() as call:
+            if any(getattr(kind, "__array_function__", None) not in usual for kind in types):
+                # Another library's arrays, such as Dask's, take the call.
+                kwargs = {key: _all_fetched(value) for key, value in kwargs.items()}
+                return function(*_all_fetched(args), **kwargs)
+            try:
+                on_server = ON_SERVER.get(function)
+                if on_server and (result := on_server(*args, **kwargs)) is not NotImplemented:
+                    return result
+            except TooLargeError as error:
+                warn(f"NumPy computes it here, on a fetched copy: {error}")
+                call.warned = True
+            return numpy.empty(0).__array_function__(function, (), args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         """What else an ndarray has, apart from what would tell of its memory or change it."""
         if name in ("real", "imag", "flat"):
-            array = self._fetch()
+            array = self._fetch_implicitly()
             array.flags.writeable = False
             return getattr(array, name)
-        if name in ("itemsize", "nbytes"):
-            return self.dtype.itemsize * (self.size if name == "nbytes" else 1)
         if name in _METHODS_THAT_WRITE:
             raise AttributeError(f"a stored matrix never changes, so {name} needs numpy.asarray")
         if name.startswith("_") or not callable(getattr(numpy.ndarray, name, None)):
             raise AttributeError(f"a StoredMatrix has no attribute {name!r}")
-        return lambda *args, **kwargs: getattr(self._fetch(), name)(*args, **kwargs)
+        return lambda *args, **kwargs: getattr(self._fetch_implicitly(), name)(*args, **kwargs)
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise TypeError("a stored matrix never changes; numpy.asarray gives a copy that can")
 
     def __contains__(self, value: object) -> bool:
-        return value in self._fetch()
+        return value in self._fetch_implicitly()
 
     def __format__(self, form: str) -> str:
         return format(self._item(), form) if form else str(self)
@@ -188,6 +216,7 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a stored matrix is on the server, so fetching it is a copy")
+        _fetches.announce(self.nbytes, getattr(inspect.currentframe(), "f_back", None))
         return numpy.asarray(self._fetch(), dtype)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
@@ -218,16 +247,14 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
         return round(self._item(), digits)
 
     def __repr__(self) -> str:
-        return f"StoredMatrix(shape={self.shape}, dtype={self.dtype})"
+        name = f"name={self.name!r}, " if self.name else ""
+        return f"StoredMatrix({name}shape={self.shape}, dtype={self.dtype})"
 
     def __copy__(self) -> "StoredMatrix":
         return self
 
     def __deepcopy__(self, _memo: object) -> "StoredMatrix":
         return self
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a stored matrix cannot be pickled; give it a name, and pass that on")
 
     def _take_by(self, parts: tuple[Any, ...]) -> Any:
         """NotImplemented unless the key is one array among slices."""
@@ -244,19 +271,6 @@ class StoredMatrix(RemoteArray, NDArrayOperatorsMixin):
         if is_mask and len(indices) != view.shape[axis]:
             return NotImplemented
         return ON_SERVER[numpy.take](view, indices.nonzero()[0] if is_mask else indices, axis)
-
-    def _or_number(self) -> "StoredMatrix":
-        """What users get. pandas would take one without axes for an object, and store that."""
-        return self if self.shape else cast(StoredMatrix, self._fetch()[()])
-
-    def _viewed(self, layout: Layout, labels: Labels) -> "StoredMatrix":
-        return StoredMatrix(
-            self._connection, self._stored, layout, self._dtype, self._exact, labels
-        )
-
-    def _picked(self, axes: Axes) -> "StoredMatrix":
-        labels = self._gemm_labels and tuple(self._gemm_labels[axis] for axis in axes)
-        return self._viewed(self._layout.pick(axes), labels)
 
     def _product(
         self, a: OperandLike, b: OperandLike, **options: Unpack[Options]
@@ -291,7 +305,7 @@ def _is_scalar(value: object) -> bool:
 
 
 def _fetched(value: Any) -> Any:
-    return value._fetch() if isinstance(value, StoredMatrix) else value
+    return value._fetch_implicitly() if isinstance(value, StoredMatrix) else value
 
 
 def _all_fetched(value: Any) -> Any:
@@ -300,44 +314,33 @@ def _all_fetched(value: Any) -> Any:
     return _fetched(value)
 
 
+def as_operand(given: Any) -> StoredMatrix | Array:
+    """An argument of one of NumPy's functions."""
+    operand = given._operand() if isinstance(given, PendingArray) else given
+    if isinstance(operand, StoredMatrix):
+        return operand
+    is_tensor = hasattr(operand, "__dlpack__") and not isinstance(operand, numpy.ndarray)
+    return (_host.as_array if is_tensor else _host.to_numpy)("an operand", operand)
+
+
 def keep(connection: Connection, product: Product) -> StoredMatrix:
     """Waits for a product whose result stays on the server."""
-    stored = connection.call(_native.Client.multiply_and_keep, product.request)
-    return result_of(connection, product, stored)._or_number()
+    return result_of(product.keep(connection), product)._or_number()
 
 
-def result_of(connection: Connection, product: Product, stored: _native.Stored) -> StoredMatrix:
+def result_of(handle: Handle, product: Product) -> StoredMatrix:
     exact = product.carrier == product.dtype
-    layout = product.geometry.result
-    return StoredMatrix(connection, stored, layout, product.dtype, exact, product.labels)
+    return StoredMatrix(handle, product.geometry.result, product.dtype, exact, product.labels)
 
 
 def put(
     connection: Connection, values: Array, labels: Labels, name: str = "", shared: bool = False
 ) -> StoredMatrix:
     """See `Client.put`. The values are from `_host.as_array`."""
-    if name and not _types.carries_exactly(values.dtype) and (values >> 63).any():
-        raise ValueError(f"a named {values.dtype} array is stored as int64, so it must fit that")
-    axes = range(values.ndim)
-    # Whoever finds the name sees the carrier, and products of int8 would wrap.
-    counts = name and values.dtype == bool
-    carried = values.astype("int32" if counts else _types.CARRIERS[values.dtype], copy=False)
-    place = _host.place_of(carried, (axes[:-2], axes[-2:-1], axes[-1:]))
-    stored = connection.call(_native.Client.put, place, name, values.shape, shared)
-    return whole(connection, stored, values.dtype, labels)
+    handle = _copies.upload(connection, values, name, shared)
+    return StoredMatrix._whole(handle, values.dtype, labels)._or_number()
 
 
-def whole(
-    connection: Connection, stored: _native.Stored, dtype: DType | None = None, labels: Labels = ()
-) -> StoredMatrix:
-    """All of a matrix that any client has stored. By default it has its carrier's type."""
-    type_name, batch, rows, cols, row_major, extents = stored.describe()
-    shape = tuple(extents) if extents is not None else (batch, rows, cols)[batch == 1 :]
-    layout = Layout.packed(shape)
-    if not row_major and rows > 1 and cols > 1:
-        if shape[-2:] != (rows, cols):
-            raise ValueError(f"a column-major {rows}x{cols} matrix cannot have the shape {shape}")
-        layout = layout._replace(strides=(*layout.strides[:-2], 1, rows))
-    dtype = _types.TYPES[type_name] if dtype is None else dtype
-    exact = _types.carries_exactly(dtype)
-    return StoredMatrix(connection, stored, layout, dtype, exact, labels)._or_number()
+def whole(connection: Connection, stored: _native.Stored, name: str = "") -> StoredMatrix:
+    """All of a matrix that any client has stored."""
+    return StoredMatrix._whole(Handle(connection, stored, name))._or_number()

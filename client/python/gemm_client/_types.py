@@ -6,7 +6,7 @@ bits, and a boolean product is a count that is not 0.
 """
 
 from functools import cache, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import ml_dtypes
 import numpy
@@ -14,8 +14,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _native
 
+if TYPE_CHECKING:
+    import torch
+
 Array = NDArray[Any]
 DType = numpy.dtype[Any]
+TypeLike: TypeAlias = Union[DTypeLike, "torch.dtype"]
 
 TYPES: dict[str, DType] = {
     "f64": numpy.dtype("float64"),
@@ -51,17 +55,26 @@ CARRIERS: dict[DType, DType] = {dtype: dtype for dtype in NAMES} | {
 _PLAIN = {dtype: dtype for dtype in CARRIERS}
 
 
-def checked(what: str, given: DTypeLike) -> DType:
+def checked(what: str, given: TypeLike) -> DType:
     """In this machine's byte order. Raises TypeError if gemmd cannot multiply it."""
-    dtype = numpy.dtype(given)
+    name: Any = given
+    if type(given).__module__ == "torch":  # NumPy and ml_dtypes have the same names.
+        name = str(given).removeprefix("torch.")
+        if name not in (dtype.name for dtype in CARRIERS):
+            raise _unsupported(what, given)
+    dtype = numpy.dtype(name)
     if not dtype.isnative:
         dtype = dtype.newbyteorder()
     if dtype not in CARRIERS:
-        raise TypeError(
-            f"{what} is {dtype}, but must be a boolean, an integer, a float or a complex number "
-            "of at most double precision, bfloat16, float8_e4m3fn or float8_e5m2"
-        )
+        raise _unsupported(what, dtype)
     return _PLAIN[dtype]
+
+
+def _unsupported(what: str, dtype: object) -> TypeError:
+    return TypeError(
+        f"{what} is {dtype}, but must be a boolean, an integer, a float or a complex number "
+        "of at most double precision, bfloat16, float8_e4m3fn or float8_e5m2"
+    )
 
 
 def _stand_in(dtype: DType) -> DType:

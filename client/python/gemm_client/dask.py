@@ -15,14 +15,13 @@ from dask.base import is_dask_collection
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
-from numpy.typing import DTypeLike
 
-from . import _labels, _types
+from . import _frames, _labels, _types
 from ._client import Client
 from ._dask_blocks import Blocks
 from ._errors import UnavailableError
 from ._geometry import batch_of
-from ._types import Array, DType
+from ._types import Array, DType, TypeLike
 
 __all__ = ["matmul"]
 
@@ -51,7 +50,7 @@ def matmul(
     b: Any,
     /,
     *,
-    dtype: DTypeLike | None = None,
+    dtype: TypeLike | None = None,
     tf32: bool = False,
     client_options: Mapping[str, Any] | None = None,
 ) -> dask.array.Array:
@@ -102,8 +101,10 @@ def matmul(
 
 def _operand(given: Any) -> Any:
     """Without empty chunks, which unify_chunks miscounts along an axis of length 1."""
-    if hasattr(given, "to_numpy") and not is_dask_collection(given):
-        given = given.to_numpy()  # Dask would slice pandas's objects as if they were arrays.
+    if _frames.is_pandas(given):  # Dask would slice it as if it were an array.
+        given = _frames.to_array("an operand", given)
+    elif hasattr(given, "to_numpy") and not is_dask_collection(given):
+        given = given.to_numpy()
     array = dask.array.asarray(given)
     if numpy.isnan(array.shape).any():
         raise ValueError("the sizes of the blocks must be known; call compute_chunk_sizes()")

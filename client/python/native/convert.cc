@@ -62,6 +62,8 @@ Request::Request(nb::handle request)
   if (const auto timeout = Field<std::optional<int64_t>>(request, "timeout_ns")) {
     options.timeout = std::chrono::nanoseconds(*timeout);
   }
+  options.conjugate_a = Field<bool>(request, "conjugate_a");
+  options.conjugate_b = Field<bool>(request, "conjugate_b");
   options.reproducible = Field<bool>(request, "reproducible");
   options.name = Field<std::string>(request, "name");
   options.array_shape = Field<ArrayShape>(request, "array_shape");

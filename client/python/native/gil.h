@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <atomic>
 #include <functional>
 #include <optional>
 #include <type_traits>
@@ -16,6 +17,17 @@ void WithoutGil(const std::function<void()>& body);
 /// Likewise, and meanwhile runs Python's signal handlers. If one raises, as Ctrl-C's does, the
 /// client gives up its call and that exception is thrown.
 void Interruptibly(const std::function<void()>& body);
+
+/// Lets one thread end another's calls, as Ctrl-C ends those of the main thread.
+class Interrupter {
+ public:
+  /// Calls `function`. Its calls into the client throw kCancelled once Interrupt has been called.
+  nanobind::object Run(const nanobind::callable& function) const;
+  void Interrupt() { wanted_ = true; }
+
+ private:
+  std::atomic<bool> wanted_ = false;
+};
 
 template <class Body>
 auto Blocking(Body body) {

@@ -7,6 +7,7 @@
 
 #include "client/python/native/completions.h"
 #include "client/python/native/convert.h"
+#include "client/python/native/listings.h"
 #include "common/matrix/type_rules.h"
 #include "common/ops/routine.h"
 
@@ -35,21 +36,28 @@ std::optional<std::string> PrivateAddress(const PyClient& client) {
 }
 
 nb::dict Info(const PyClient& client) {
-  const ServerInfo info = Blocking([&] { return client->Info(); });
-  nb::list devices;
-  for (const DeviceInfo& device : info.devices) devices.append(device.name);
-  nb::dict fields;
-  fields["address"] = info.address;
-  fields["version"] = info.version;
-  fields["backend"] = info.backend;
-  fields["backend_note"] = info.backend_note;
-  fields["devices"] = nb::tuple(devices);
+  nb::dict fields = FieldsOf(Blocking([&] { return client->Info(); }));
   fields["private"] = PrivateAddress(client).has_value();
   return fields;
 }
 
-PyJob Submit(const PyClient& client, nb::handle given) {
-  const Request request(given);
+template <class Item, Page<Item> (Client::*kList)(const PageRequest&) const>
+nb::list ListAll(const PyClient& client, const std::string& owner) {
+  nb::list all;
+  PageRequest request{.owner = owner};
+  while (true) {
+    const Page<Item> page = Blocking([&] { return (*client.*kList)(request); });
+    for (const Item& item : page.items) all.append(FieldsOf(item));
+    if (page.next_token.empty()) return all;
+    request.token = page.next_token;
+  }
+}
+
+PyJob Submit(const PyClient& client, nb::handle given, bool durable,
+             const std::string& request_id) {
+  Request request(given);
+  request.options.durable = durable;
+  request.options.request_id = request_id;
   return PyJob(Blocking([&] { return client->Submit(request.a, request.b, request.options); }));
 }
 
@@ -104,15 +112,24 @@ void BindClient(const nb::module_& module) {
       .def("__init__", MakeClient)
       .def("info", Info)
       .def("private_address", PrivateAddress)
+      .def("list_matrices", ListAll<MatrixInfo, &Client::ListMatrices>)
+      .def("list_jobs", ListAll<JobStatus, &Client::ListJobs>)
       .def("submit", Submit)
+      .def("find_job",
+           [](const PyClient& client, const std::string& id) {
+             return PyJob(Blocking([&] { return client->FindJob(id); }));
+           })
       .def("compute", Compute)
       .def("nearest", Nearest)
       .def("take_rows", TakeRows)
-      .def("concatenate",
-           [](const PyClient& client, const nb::list& places) {
-             const std::vector<Operand> parts = OperandsOf(places);
-             return PyStored(Blocking([&] { return client->Concatenate(parts); }));
-           })
+      .def(
+          "concatenate",
+          [](const PyClient& client, const nb::list& places, const std::string& name,
+             const ArrayShape& shape) {
+            const std::vector<Operand> parts = OperandsOf(places);
+            return PyStored(Blocking([&] { return client->Concatenate(parts, {name, shape}); }));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("append",
            [](const PyClient& client, const std::string& name, nb::handle place) {
              const Operand rows = OperandOf(place);
@@ -169,16 +186,25 @@ nb::tuple NextEnded(const PyCompletions& self) {
 }
 
 void BindHandles(const nb::module_& module) {
-  nb::class_<PyStored>(module, "Stored").def("describe", [](const PyStored& stored) {
-    const ViewSpec& spec = stored->spec();
-    return nb::make_tuple(std::string(Name(spec.type)), spec.batch, spec.rows, spec.cols,
-                          spec.layout == Layout::kRowMajor, stored->array_shape());
-  });
+  nb::class_<PyStored>(module, "Stored")
+      .def("describe",
+           [](const PyStored& stored) { return FormOf(stored->spec(), stored->array_shape()); })
+      .def("version",
+           [](const PyStored& stored) { return Blocking([&] { return stored->Version(); }); });
   nb::class_<PyJob>(module, "Job")
+      .def("id", [](const PyJob& job) { return Blocking([&] { return job->id(); }); })
+      .def("status",
+           [](const PyJob& job) { return FieldsOf(Blocking([&] { return job->Status(); })); })
       .def("result", [](const PyJob& job) { return PyStored(job->result()); })
+      .def("delete_result",
+           [](const PyJob& job) { return Blocking([&] { return job->DeleteResult(); }); })
       .def("cancel", [](const PyJob& job) {
         return Blocking([&] { return job->Cancel(); }).state == JobState::kCancelled;
       });
+  nb::class_<Interrupter>(module, "Interrupter")
+      .def(nb::init<>())
+      .def("run", &Interrupter::Run)
+      .def("interrupt", &Interrupter::Interrupt);
   nb::class_<PyCompletions>(module, "Completions")
       .def(nb::init<>())
       .def("next", NextEnded)

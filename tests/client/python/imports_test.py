@@ -3,7 +3,7 @@
 import ast
 import graphlib
 
-from daemons import ROOT
+from daemons import ROOT, python, run
 
 PACKAGE = ROOT / "client" / "python" / "gemm_client"
 
@@ -28,3 +28,11 @@ def test_the_modules_form_no_cycle():
                 graph[module].add(inside if inside in modules else "__init__")
     order = list(graphlib.TopologicalSorter(graph).static_order())  # It raises for a cycle.
     assert order.index("_native") < order.index("_stored") < order.index("_client")
+
+
+def test_importing_it_loads_no_optional_library():
+    source = """
+        import sys, gemm_client
+        print({"asyncio", "dask", "pandas", "pyarrow", "scipy", "torch"} & sys.modules.keys())
+    """
+    assert run(python(source)).stdout == "set()\n"

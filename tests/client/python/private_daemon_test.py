@@ -10,13 +10,13 @@ def test_a_replacement_on_the_cpu_gets_the_warning(dies):
     """The first daemon is made to look as if it had a GPU. It dies before a call, or in one."""
     source = f"""
         import threading, warnings, psutil, gemm_client
-        from gemm_client import _connection
-        real = _connection.ServerInfo
-        _connection.ServerInfo = lambda **fields: real(**fields | {{"backend": "cuda"}})
+        from gemm_client import _info
+        real = _info.ServerInfo
+        _info.ServerInfo = lambda **fields: real(**fields | {{"backend": "cuda"}})
         client = gemm_client.Client()
         with warnings.catch_warnings(record=True) as caught:
             print(client.matmul([2], [3]), len(caught))
-            _connection.ServerInfo = real
+            _info.ServerInfo = real
             print(client.matmul([2], [3]), len(caught))
             (first,) = psutil.Process().children()
             first.{dies}
