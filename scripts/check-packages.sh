@@ -17,6 +17,7 @@ export PYTHON=/usr/bin/python3 XDG_RUNTIME_DIR=$tmp PIP_DISABLE_PIP_VERSION_CHEC
 unset GEMM_SERVER "${!GEMMD_@}"
 root=$tmp/root
 in_python='import gemm_client; print(*gemm_client.Client().matmul([[1, 2], [3, 4]], [5, 6]))'
+in_numpy='import numpy; numpy.eye(2) @ numpy.ones((2, 2))'
 
 # expect WHAT COMMAND...: the command must print the product of [1 2; 3 4] and [5; 6].
 expect() {
@@ -24,6 +25,20 @@ expect() {
   said=$(cd "$tmp" && "${@:2}" | xargs)
   [[ $said == "17 39" ]] || fail "$1 gave \"$said\""
   ok "$1"
+}
+
+# check_commands WHAT PYTHON GEMM-CLIENT [WRAPPER]...: a product, a file of each library, nearest and run.
+check_commands() {
+  local client=("${@:4}" "$3") file
+  expect "$1: multiply" "${client[@]}" multiply "[1 2; 3 4]" "[5; 6]"
+  for file in a.mat a.npz a.csv.zst; do
+    (cd "$tmp" && quietly "${client[@]}" multiply "[1 2; 3 4]" "[1 0; 0 1]" -o $file)
+    expect "$1: $file" "${client[@]}" multiply $file "[5; 6]"
+  done
+  expect "$1: nearest" "${client[@]}" nearest "[1 2; 3 4]" "[0 0; 5 6]" -k 1 -o /dev/null --scores -
+  expect "$1: run" "${@:4}" env GEMM_BLAS_MIN_FLOPS=0 "$3" run "$2" -c \
+    'import numpy; print(*map(int, numpy.linalg.solve(2 * numpy.eye(2), [34, 78])))' 2>"$tmp/log"
+  grep -q '^dgesv 1 sent' "$tmp/log" || fail "$(<"$tmp/log")"
 }
 
 quietly() { "$@" &>"$tmp/log" || fail "$(tail -n 30 "$tmp/log")"; }
@@ -51,12 +66,16 @@ check_wheel() {
   # Python has brought the system's, so the product alone would not show that it is missing.
   compgen -G "$root/venv/lib/*/site-packages/gemm_client.libs/libsqlite3*" >/dev/null || fail "the wheel lacks SQLite"
   expect "the wheel, with its own daemon" inside /venv/bin/python -c "$in_python"
+  check_commands "the wheel" /venv/bin/python /venv/bin/gemm-client inside
+  expect "the wheel's module, under its own run" \
+    inside GEMM_BLAS_MIN_FLOPS=0 /venv/bin/gemm-client run /venv/bin/python -c "$in_numpy; $in_python"
+  quietly inside /venv/bin/gemmd --version
 
   # The wheel has its own gRPC and Protobuf, and the preload the system's.
   scripts/build.sh
   $PYTHON -m venv "$tmp/beside"
   quietly "$tmp/beside/bin/pip" install --no-index --find-links "$root/wheels" gemm-client
-  local socket=unix:$tmp/beside/socket in_numpy='import numpy; numpy.eye(2) @ numpy.ones((2, 2))'
+  local socket=unix:$tmp/beside/socket
   build/bin/gemmd --listen "$socket" &>"$tmp/gemmd.log" &
   await "$tmp/gemmd.log" build/bin/gemm-client --server "$socket" health
   for program in "$in_python; $in_numpy" "$in_numpy; $in_python"; do
@@ -76,11 +95,7 @@ install_deb() {
 
 check_deb() {
   install_deb
-  expect "the .deb's gemm-client" inside gemm-client multiply "[1 2; 3 4]" "[5; 6]"
-
-  expect "the .deb's run" inside GEMM_BLAS_MIN_FLOPS=0 gemm-client run python3 -c \
-    'import numpy; print(*map(int, numpy.linalg.solve(2 * numpy.eye(2), [34, 78])))' 2>"$tmp/log"
-  grep -q '^dgesv 1 sent' "$tmp/log" || fail "$(<"$tmp/log")"
+  check_commands "the .deb" python3 gemm-client inside
   dpkg-deb --field dist/gemmd_*.deb Recommends | grep -q libcusolver || fail "it does not bring cuSOLVER"
   local package
   for package in libsqlite3-0 zlib1g; do
@@ -199,6 +214,7 @@ check_git() {
   $PYTHON -m venv "$tmp/venv"
   quietly "$tmp/venv/bin/pip" install "git+file://$repository"
   expect "pip install from a git URL" "$tmp/venv/bin/python" -c "$in_python"
+  check_commands "the same" "$tmp/venv/bin/python" "$tmp/venv/bin/gemm-client"
 }
 
 check_client() {

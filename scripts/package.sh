@@ -19,7 +19,8 @@ make_deb() {
 # the drop-in BLAS loads, and crash. So in an unpacked wheel, they get names of their own.
 rename_unique_symbols() {
   local binaries
-  mapfile -t binaries < <(find "$1" -type f \( -name '*.so*' -o -name gemmd \))
+  mapfile -t binaries < <(find "$1" -type f \( -name '*.so*' -o -name gemmd -o -name gemm-client \) \
+    -not -path '*.data/*')
   nm --dynamic --defined-only --without-symbol-versions "${binaries[@]}" |
     awk '$2 == "u" && !seen[$3]++ { print $3, $3 ".gemm_client" }' >"$1.names"
   patchelf --rename-dynamic-symbols "$1.names" "${binaries[@]}"

@@ -1,4 +1,4 @@
-# The module has its own copy of the client, so that a wheel needs no libgemm_client.
+# The module has its own copy of the client, so that it loads no libgemm_client.
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
   OPTIONAL_COMPONENTS Development.SABIModule)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
@@ -18,15 +18,22 @@ target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 gemm_keep_schema_private(_native "${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map")
 
 if(SKBUILD)
-  add_custom_target(wheel DEPENDS _native)
-  install(TARGETS _native LIBRARY DESTINATION gemm_client COMPONENT wheel)
+  set(programs gemm-client)
   if(GEMM_DAEMON)
     # Where NVIDIA's wheels have cuBLAS and cuSOLVER, for CUDA 13 and for 12.
     set_target_properties(gemmd PROPERTIES BUILD_WITH_INSTALL_RPATH ON
       INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cublas/lib;$ORIGIN/../nvidia/cusolver/lib")
-    install(TARGETS gemmd RUNTIME DESTINATION gemm_client COMPONENT wheel)
-    add_dependencies(wheel gemmd)
+    list(APPEND programs gemmd)
   endif()
+  # The last three are for `gemm-client run`.
+  set(contents _native ${programs} gemm_blas gemm_blas_sender gemm_client)
+  add_custom_target(wheel DEPENDS ${contents})
+  install(TARGETS ${contents}
+    RUNTIME DESTINATION gemm_client COMPONENT wheel
+    LIBRARY DESTINATION gemm_client COMPONENT wheel NAMELINK_SKIP)
+  foreach(program ${programs})
+    install(PROGRAMS launcher.py RENAME ${program} DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT wheel)
+  endforeach()
   return()
 endif()
 

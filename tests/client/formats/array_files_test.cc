@@ -133,9 +133,8 @@ TEST(Safetensors, ReadsATensorByName) {
   EXPECT_EQ(Tensor(header, data, "e4"), "1.5\n");
   EXPECT_EQ(Tensor(header, data, "half"), "-3\n");
   EXPECT_EQ(Tensor(header, data, "e5"), "1\n");
-  EXPECT_REFUSED(Tensor(header, data), "3 tensors",
-                 "\n  e4  1 F8_E4M3\n  e5  1 F8_E5M2\n  half  1x1 BF16");
-  EXPECT_REFUSED(Tensor(header, data, "w"), "no tensor 'w'", "half");
+  EXPECT_REFUSED(Tensor(header, data), "it holds 'e4', 'e5' and 'half'; name one, as in F:e4");
+  EXPECT_REFUSED(Tensor(header, data, "w"), "no matrix 'w'", "half");
 }
 
 TEST(Safetensors, NamesWhatIsWrong) {
