@@ -26,7 +26,7 @@ Array ViewAsArray(const StoredMatrix& whole, std::string_view text) {
     if (const SliceText ranges = SlicedText::Of(text).ranges) {
       const Slice slice = Slice::Of(ranges, extents);
       Narrow(slice, extents, sized);
-      const std::optional<ViewSpec> view = Squeezed(sized.view, slice.extents);
+      const std::optional<ViewSpec> view = SqueezedView(sized.view, slice.extents);
       if (!view) Refuse("that is no view of a stored batch; keep the axis, with 0:1 in place of 0");
       sized.view = *view;
       extents = slice.extents;

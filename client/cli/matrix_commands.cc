@@ -12,8 +12,10 @@
 namespace gemm {
 namespace {
 
+// Brackets are no part of one, since "@w[0]" is a slice elsewhere.
 bool IsPattern(std::string_view text) {
-  return IsName(text) && text.find_first_of("*?[") != std::string_view::npos;
+  return IsName(text) && text.find_first_of("*?") != std::string_view::npos &&
+         text.find('[') == std::string_view::npos;
 }
 
 // Those that "@PATTERN" or "@OWNER/PATTERN" matches, as a shell matches files. In the second form,
@@ -97,6 +99,7 @@ ExitStatus RunGet(const Arguments& arguments) {
 ExitStatus RunLs(const Arguments& arguments) {
   const std::string text = arguments.operands[kA].value_or("@*");
   if (IsName(text)) {
+    if (!IsPattern(text)) ParseQualifiedName(text);
     Print(arguments, Matching(ClientForStored(arguments), arguments.listing, text));
   } else {
     Print(arguments, ListFile(arguments));
@@ -118,7 +121,8 @@ ExitStatus RunRm(const Arguments& arguments) {
     if (!removed) Say("nothing is stored as " + Quote(text));
   }
   if (std::ranges::any_of(arguments.to_remove, IsPattern)) {
-    PrintSummary(Cat(removal.removed.size(), " removed\n"));
+    for (const std::string& text : removal.removed)
+      PrintSummary(Cat("removed ", EscapeWhole(text), "\n"));
   }
   PrintIfJson(arguments, removal);
   return removal.missing.empty() ? kSuccess : kWrongInput;

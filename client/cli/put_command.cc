@@ -93,12 +93,16 @@ std::string NameUnder(std::string prefix, std::string_view entry) {
   return prefix;
 }
 
-// So that a wrong one stores nothing.
-void CheckNames(const std::string& prefix, const std::vector<Entry>& entries) {
+// So that what can be known beforehand stores nothing.
+void CheckEntries(const Arguments& arguments, const std::vector<Entry>& entries) {
   std::map<std::string, std::string> sources;
   for (const Entry& entry : entries) {
     if (!entry.is_readable()) continue;
-    const auto [other, is_new] = sources.emplace(NameUnder(prefix, entry.name), entry.name);
+    if (IsComplex(entry.type) && !IsComplex(arguments.stored_type.value_or(entry.type))) {
+      Refuse(Quote(entry.name), " is complex, but --dtype is not");
+    }
+    const auto [other, is_new] =
+        sources.emplace(NameUnder(arguments.output.name, entry.name), entry.name);
     if (is_new) continue;
     Refuse(Quote(other->second), " and ", Quote(entry.name), " would both be @", other->first,
            "; put them one by one");
@@ -110,7 +114,7 @@ void CheckNames(const std::string& prefix, const std::vector<Entry>& entries) {
 StoredRecord StoreAll(const Client& client, const Arguments& arguments,
                       const MatrixSource& source) {
   const std::vector<Entry> entries = source.List();
-  CheckNames(arguments.output.name, entries);
+  CheckEntries(arguments, entries);
   StoredRecord record;
   for (const Entry& entry : entries) {
     if (!entry.is_readable()) {

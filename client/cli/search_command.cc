@@ -13,7 +13,7 @@ bool IsSamePlace(const Destination& one, const Destination& other) {
   if (one.discards || other.discards) return false;
   if (!one.path || !other.path) return one.path == other.path && one.name == other.name;
   const auto resolved = [](const std::string& path) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(FileName::Parse(path).path));
   };
   return resolved(*one.path) == resolved(*other.path);
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/formats/convert.h"
+#include "client/formats/file_name.h"
 #include "client/formats/scale_names.h"
 #include "common/base/text.h"
 #include "common/matrix/element.h"
@@ -17,12 +18,11 @@
 namespace gemm {
 namespace {
 
-// Which file holds each tensor, if an index beside `path` has the tensor `name` in that file.
-std::map<std::string, std::filesystem::path> ReadIndex(const std::filesystem::path& path,
-                                                       const std::string& name) {
-  std::map<std::string, std::filesystem::path> files;
-  if (path.empty()) return files;
+// Adds the tensors of each index beside `path` that lists it.
+void ReadIndexes(const std::filesystem::path& path, CheckpointNames& names) {
   const std::filesystem::path folder = path.parent_path();
+  const std::string own =
+      (FileName{path}.compression().empty() ? path.filename() : path.stem()).native();
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(folder / ".", error)) {
     if (!entry.path().native().ends_with(".safetensors.index.json")) continue;
@@ -32,13 +32,22 @@ std::map<std::string, std::filesystem::path> ReadIndex(const std::filesystem::pa
              " cannot be read as an index");
     }
     const nlohmann::json& listed = json["weight_map"];
-    if (!listed.contains(name) || listed[name] != path.filename().native()) continue;
+    if (std::find(listed.begin(), listed.end(), nlohmann::json(own)) == listed.end()) continue;
     for (const auto& item : listed.items()) {
       if (!item.value().is_string()) continue;
-      files.emplace(item.key(), folder / item.value().get<std::string>());
+      if (item.value() == own) names.indexed.insert(item.key());
+      names.files.emplace(item.key(), folder / item.value().get<std::string>());
     }
   }
-  return files;
+}
+
+const CheckpointNames& NamesAround(const Shard& shard) {
+  if (shard.names) return *shard.names;
+  CheckpointNames names;
+  if (!shard.path.empty()) ReadIndexes(shard.path, names);
+  for (const auto& entry : shard.tensors) names.files[entry.first].clear();
+  for (const auto& entry : names.files) names.sorted.push_back(entry.first);
+  return shard.names.emplace(std::move(names));
 }
 
 // A tensor that may be quantised, amid the others of its checkpoint.
@@ -48,14 +57,9 @@ class QuantisedTensor {
       : name_(name),
         shard_(shard),
         tensor_(shard.tensors.at(name)),
-        files_(ReadIndex(shard.path, name)),
-        indexed_(!files_.empty()) {
-    for (const auto& entry : shard.tensors) files_[entry.first].clear();
-    std::vector<std::string> names;
-    names.reserve(files_.size());
-    for (const auto& entry : files_) names.push_back(entry.first);
-    companions_ = FindCompanions(name, names);
-  }
+        files_(NamesAround(shard).files),
+        indexed_(NamesAround(shard).indexed.contains(name)),
+        companions_(FindCompanions(name, NamesAround(shard).sorted)) {}
 
   // "'w_scale' and 'w_scale_2'", or empty.
   std::string ScaleNames() const {
@@ -165,7 +169,7 @@ class QuantisedTensor {
   const std::string& name_;
   const Shard& shard_;
   const Tensor& tensor_;
-  std::map<std::string, std::filesystem::path> files_;  // Empty for the tensors of `shard_`.
+  const std::map<std::string, std::filesystem::path>& files_;
   bool indexed_;
   Companions companions_;
 };

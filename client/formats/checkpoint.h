@@ -2,8 +2,12 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "client/formats/loaded.h"
 #include "client/formats/safetensors_header.h"
@@ -17,11 +21,19 @@ struct ScaleOptions {
   bool replaced = false;  ///< Whether `flag` is given.
 };
 
+/// The tensors of a shard, and of the others that an index lists with it.
+struct CheckpointNames {
+  std::map<std::string, std::filesystem::path> files;  ///< Empty for the shard's own.
+  std::vector<std::string> sorted;
+  std::set<std::string> indexed;  ///< Those that an index places in the shard.
+};
+
 /// One file of a checkpoint.
 struct Shard {
   std::filesystem::path path;  ///< Empty for a pipe.
-  const Tensors& tensors;
+  Tensors tensors;
   std::string_view data;
+  mutable std::optional<CheckpointNames> names{};  ///< Found when they are first needed.
 };
 
 /// Sets the scale of `loaded`, the tensor `name` of `shard`, if it has one; or notes that the scale

@@ -1,6 +1,7 @@
 #include "client/formats/collection.h"
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
 
 #include "client/formats/binary_array.h"
@@ -30,8 +31,6 @@ std::vector<Entry> Preferring(const std::vector<Entry>& entries, Predicate wante
   return some.empty() ? entries : some;
 }
 
-}  // namespace
-
 Entry NamedEntry(Collection& collection, const std::string& name) {
   if (const std::optional<Entry> entry = collection.Find(name)) return *entry;
   const std::vector<Entry> all = collection.List();
@@ -43,6 +42,8 @@ Entry NamedEntry(Collection& collection, const std::string& name) {
          "; gemm-client ls FILE lists them all");
 }
 
+}  // namespace
+
 int64_t Entry::bytes() const { return PackedBytes("the matrix", SpecOf(type, extents)); }
 
 std::optional<Entry> Collection::Find(const std::string& name) {
@@ -51,22 +52,34 @@ std::optional<Entry> Collection::Find(const std::string& name) {
   return found == entries.end() ? std::nullopt : std::optional(*found);
 }
 
-Loaded ReadEntry(Collection& collection, const std::optional<std::string>& name,
-                 std::string_view path, const ReadOptions& options) {
-  const std::vector<Entry> all =
-      name ? std::vector{NamedEntry(collection, *name)} : collection.List();
+Entry ChooseEntry(Collection& collection, const std::optional<std::string>& name,
+                  std::string_view path, const ReadOptions& options,
+                  std::vector<std::string>& notes) {
+  if (name) return NamedEntry(collection, *name);
+  const std::vector<Entry> all = collection.List();
   if (all.empty()) Refuse("it holds no matrix");
-  const std::vector<Entry> matrices = Preferring(
-      all, [](const Entry& entry) { return entry.is_readable() && !entry.extents.empty(); });
-  const Entry& entry = matrices.front();
+  // One that cannot be read may be just the one that is meant.
+  const std::vector<Entry> matrices = Preferring(all, [](const Entry& entry) {
+    return entry.is_readable() ? !entry.extents.empty() : entry.problem != kItIsText;
+  });
   if (matrices.size() > 1) {
+    const std::string example = Preferring(matrices, std::mem_fn(&Entry::is_readable)).front().name;
     Refuse("it holds ", SomeNames(matrices), "; name one, as in ",
-           Escape(Cat(path == "-" ? "/dev/stdin" : path, ":", entry.name)), options.or_all,
+           Escape(Cat(path == "-" ? "/dev/stdin" : path, ":", example)), options.or_all,
            "; gemm-client ls FILE lists them with their shapes");
   }
+  const Entry& entry = matrices.front();
+  if (all.size() > 1) notes.push_back(Cat("read ", Quote(entry.name), ", its only matrix"));
+  return entry;
+}
+
+Loaded ReadEntry(Collection& collection, const std::optional<std::string>& name,
+                 std::string_view path, const ReadOptions& options) {
+  std::vector<std::string> notes;
+  const Entry entry = ChooseEntry(collection, name, path, options, notes);
   if (!entry.is_readable()) Refuse(name ? "" : Quote(entry.name) + ": ", entry.problem);
   Loaded loaded = collection.Read(entry, options);
-  if (all.size() > 1) loaded.notes.push_back(Cat("read ", Quote(entry.name), ", its only matrix"));
+  loaded.notes.insert(loaded.notes.begin(), notes.begin(), notes.end());
   return loaded;
 }
 

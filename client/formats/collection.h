@@ -11,6 +11,8 @@
 
 namespace gemm {
 
+inline constexpr std::string_view kItIsText = "it is text";
+
 /// Something that a file holds.
 struct Entry {
   std::string name;
@@ -36,10 +38,13 @@ class Collection {
   virtual Loaded Read(const Entry& entry, const ReadOptions& options) = 0;
 };
 
-/// Throws kInvalidArgument, with some names that there are.
-Entry NamedEntry(Collection& collection, const std::string& name);
+/// The entry of that name, or else the only one that is not text or a scalar. `path` is the file's,
+/// for messages. Adds to `notes` if it passes over others.
+Entry ChooseEntry(Collection& collection, const std::optional<std::string>& name,
+                  std::string_view path, const ReadOptions& options,
+                  std::vector<std::string>& notes);
 
-/// Reads the entry of that name, or else the only matrix. `path` is the file's, for messages.
+/// Reads that entry.
 Loaded ReadEntry(Collection& collection, const std::optional<std::string>& name,
                  std::string_view path, const ReadOptions& options);
 

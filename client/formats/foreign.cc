@@ -13,10 +13,12 @@ using namespace std::string_view_literals;
 
 // A column may also hold one vector in each row, as embeddings do.
 constexpr ForeignFormat kParquet{
-    "a Parquet file", "with pandas and pyarrow, convert its columns of numbers",
+    "a Parquet file",
+    "with pandas and pyarrow, convert its columns of numbers to their common type",
     R"(import numpy, pandas; f = pandas.read_parquet(a); numpy.save(b, numpy.column_stack()"
-    R"([numpy.stack(f[c].to_numpy()) for c in f if f[c].dtype.kind in "biufc" or )"
-    R"(numpy.ndim(f[c].iloc[0])])))",
+    R"([numpy.stack(f[c]) if numpy.ndim(f[c].iloc[0]) else f[c].astype(float if f[c].hasnans or )"
+    R"(f[c].dtype.kind == "O" else f[c].dtype) for c in f if pandas.api.types.infer_dtype(f[c]) in )"
+    R"(("floating", "integer", "decimal", "boolean", "mixed")])))",
     ".npy"};
 
 // Every cell is kept, since our own reader knows a header from a row of data.
@@ -49,9 +51,17 @@ constexpr ForeignFormat kOldPyTorch{
     kTensorsToSafetensors, ".safetensors",
     R"(import torch; d = torch.load(a, "cpu", weights_only=False); )"};
 
+constexpr ForeignFormat kPyTorchModel{"a whole PyTorch model, with its code",
+                                      "in PyTorch, save model.state_dict() instead", "", ""};
+
+constexpr ForeignFormat kSciPySparse{
+    "one of SciPy's sparse matrices", "with SciPy, convert it",
+    "import scipy.io, scipy.sparse; scipy.io.mmwrite(b, scipy.sparse.load_npz(a))", ".mtx"};
+
 constexpr ForeignFormat kGguf{
     "a GGUF file", "with the package gguf, dequantise it",
     R"(import gguf, numpy; numpy.savez(b, **{t.name: gguf.dequantize(t.data, t.tensor_type) )"
+    R"(if t.data.dtype == "uint8" else t.data )"
     R"(for t in gguf.GGUFReader(a).tensors}))",
     ".npz"};
 
@@ -69,7 +79,14 @@ const ForeignFormat* KindOfZip(std::string_view bytes) {
   const auto has = [&](std::string_view end) {
     return std::ranges::any_of(names, [&](const auto& name) { return name.ends_with(end); });
   };
-  if (has("/data.pkl")) return &kPyTorch;
+  if (has("/data.pkl")) {  // It comes first, and is not compressed.
+    const bool has_code =
+        bytes.substr(0, 1 << 16).find("ctorch.nn.modules") != std::string_view::npos;
+    return has_code ? &kPyTorchModel : &kPyTorch;
+  }
+  const auto is_in = [&](const char* name) { return std::ranges::count(names, name) > 0; };
+  if (names.size() <= 6 && is_in("format.npy") && is_in("shape.npy") && is_in("data.npy"))
+    return &kSciPySparse;
   if (has("xl/workbook.xml")) return &kExcel;
   if (has("content.xml")) return &kOpenDocument;
   return has(".npy") ? nullptr : &kArchive;

@@ -103,6 +103,9 @@ Format MatrixSource::Identify() const {
   if (IsDescribedRaw(name_)) return Format::kRaw;
   if (const ForeignFormat* foreign = ForeignFormatOf(bytes)) Refuse(foreign->Message(own_path_));
   if (const std::optional<Format> inside = FormatInside(bytes)) return *inside;
+  if (bytes.starts_with("MATLAB 5.0 MAT") || bytes.starts_with("MATLAB 7.3 MAT")) {
+    Refuse("it is damaged or cut short");
+  }
   const std::optional<Format> named = name_.format();
   if (named == Format::kMat && !IsBinary(bytes)) return Format::kTxt;  // As save -ascii writes it.
   const bool utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
@@ -133,9 +136,9 @@ Loaded MatrixSource::Read() const {
 std::vector<Entry> MatrixSource::List() const {
   Entry entry;
   if (collection_) {
-    if (!name_.detail && options_.slice) Refuse("name the matrix that the slice is of");
-    if (!name_.detail) return collection_->List();
-    entry = NamedEntry(*collection_, *name_.detail);
+    if (!name_.detail && !options_.slice) return collection_->List();
+    std::vector<std::string> unused;
+    entry = ChooseEntry(*collection_, name_.detail, name_.path, options_, unused);
   } else if (format_ == Format::kNpy) {
     DescribeNpy(file_.bytes, entry);
   } else {

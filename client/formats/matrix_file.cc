@@ -23,11 +23,11 @@ namespace {
 bool IsTextFormat(Format format) { return IsTable(format) || format == Format::kMatrixMarket; }
 
 Format FormatToWrite(const FileName& name, const ViewSpec& result) {
-  const Format format = name.format().value_or(Format::kHdf5);
-  if (format == Format::kHdf5) {
+  if (!name.format() || name.format() == Format::kHdf5) {
     Refuse("a result's name must end in .npy, .mtx, .npz, .mat, .safetensors, .csv, .tsv, .txt or ",
            ".bin; .gz, .zst, .xz or .bz2 may follow");
   }
+  const Format format = name.format().value();
   if (format == Format::kRaw && name.detail) {
     Refuse("a raw file is written row by row, in the result's type; give its name alone");
   }
@@ -52,14 +52,16 @@ void CheckEntryName(const std::string& name) {
   }
 }
 
-// All that it holds, or only its beginning if that shows one table or the like.
-FileContents UnpackToCheck(std::string_view bytes) {
-  const FileContents head = Gather(Decompress(bytes), {}, kMiB);
-  const bool marked =
-      FormatInside(head.bytes).value_or(Format::kMatrixMarket) != Format::kMatrixMarket ||
-      head.bytes.starts_with("# Created by Octave");
-  if (!marked) return head;
-  return Gather(Decompress(bytes), ReadLimits().For(std::ssize(bytes)));
+// All that it holds, or only its beginning if that shows a format with room for one matrix alone.
+FileContents UnpackToCheck(std::string_view bytes, int64_t result_bytes) {
+  FileContents head = Gather(Decompress(bytes), ReadLimits::None(), kMiB);
+  const bool may_hold_more = (FormatInside(head.bytes) && !IsMatrixMarket(head.bytes)) ||
+                             head.bytes.starts_with("# Created by Octave");
+  if (!may_hold_more) return head;
+  const int64_t most = ReadLimits().For(std::ssize(bytes)).unpacked_bytes.value() + result_bytes;
+  FileContents all = Gather(Decompress(bytes), ReadLimits::None(), most);
+  if (std::ssize(all.bytes) >= most) Refuse("it is too large to see what it holds");
+  return all;
 }
 
 }  // namespace
@@ -68,28 +70,26 @@ MatrixFile::MatrixFile(const FileName& name, const ViewSpec& result)
     : name_(name),
       format_(FormatToWrite(name, result)),
       entry_(name.detail.value_or("result")),
+      bytes_(PackedBytes("the result", result)),
       file_(name.path) {
   CheckEntryName(entry_);
   if (format_ == Format::kSafetensors) CheckTensor(result.type, entry_);
   if (format_ == Format::kMat) CheckVariable(result.type, entry_);
   CheckNothingElseIsLost();
   if (!name.compression().empty()) return;
-  const int64_t bytes = PackedBytes("the result", result);
-  file_.CheckRoom(IsTextFormat(format_) ? bytes / SizeOf(result.type) : bytes);
+  file_.CheckRoom(IsTextFormat(format_) ? bytes_ / SizeOf(result.type) : bytes_);
 }
 
-std::string MatrixFile::CheckNothingElseIsLost() const {
-  if (access(name_.path.c_str(), F_OK) != 0) return "";
-  std::string metadata;
+void MatrixFile::CheckNothingElseIsLost() {
+  if (access(name_.path.c_str(), F_OK) != 0) return;
   try {
     WithFile(name_.path, [&](const FileContents& old) {
-      metadata =
-          CheckOldContents(IsCompressed(old.bytes) ? UnpackToCheck(old.bytes).bytes : old.bytes);
+      metadata_ = CheckOldContents(IsCompressed(old.bytes) ? UnpackToCheck(old.bytes, bytes_).bytes
+                                                           : old.bytes);
     });
   } catch (const Error& error) {
     Refuse(error.what(), "; write another file, or delete it first");
   }
-  return metadata;
 }
 
 // The contents decide, since a name or a link may hide them.
@@ -104,26 +104,30 @@ std::string MatrixFile::CheckOldContents(std::string_view bytes) const {
       bytes.substr(0, kMiB).find("\"dtype\"") == std::string_view::npos) {
     old.reset();
   }
-  // Version 4 has no mark.
-  if (!old && format_ == Format::kMat && bytes.find('\0') != std::string_view::npos) old = format_;
+  // Such as version 4, which has no mark, or Octave's text.
+  if (format_ == Format::kMat && !old && !bytes.empty()) Refuse("it may hold other variables");
   if (old == Format::kHdf5) Refuse("it is an HDF5 file, and all that it holds would be lost");
   if (!old || !HasNames(*old)) return "";
   const ReadLimits limits = ReadLimits().For(std::ssize(bytes));
-  for (const Entry& entry : OpenCollection(*old, {bytes, nullptr}, "", limits)->List()) {
-    if (old != format_ || entry.name != entry_) Refuse("its ", Quote(entry.name), " would be lost");
+  const std::vector<Entry> entries = OpenCollection(*old, {bytes, nullptr}, "", limits)->List();
+  for (const Entry& entry : entries) {
+    if (old == format_ && entry.name == entry_) continue;
+    Refuse(
+        "its ", Quote(entry.name), " would be lost",
+        old == format_ && entries.size() == 1 ? ", unless you give that name after a colon" : "");
   }
   return old == Format::kSafetensors ? MetadataOf(bytes) : "";
 }
 
 void MatrixFile::Write(const Matrix& matrix, const Extents& extents) {
   // Again, since a product can take long.
-  const std::string metadata = About(Quote(name_.path), [&] { return CheckNothingElseIsLost(); });
+  About(Quote(name_.path), [&] { CheckNothingElseIsLost(); });
   const View table(matrix.view().bytes(), AsTables(matrix.view().spec(), extents));
   const auto write = [&](Sink& sink) {
     switch (format_) {
       case Format::kNpy: WriteNpy(matrix, extents, sink); break;
       case Format::kNpz: WriteNpz(matrix, extents, entry_, sink); break;
-      case Format::kSafetensors: WriteSafetensors(matrix, extents, entry_, sink, metadata); break;
+      case Format::kSafetensors: WriteSafetensors(matrix, extents, entry_, sink, metadata_); break;
       case Format::kMatrixMarket: WriteMatrixMarket(table, sink); break;
       case Format::kRaw: sink.Write(matrix.view().bytes()); break;
       default: WriteTable(table, SeparatorOf(format_).value(), Digits::kExact, sink);

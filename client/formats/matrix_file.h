@@ -21,13 +21,16 @@ class MatrixFile {
   void Write(const Matrix& matrix, const Extents& extents);
 
  private:
-  // Each returns the metadata of an old safetensors file.
-  std::string CheckNothingElseIsLost() const;
+  void CheckNothingElseIsLost();
+
+  // Returns the metadata of a safetensors file.
   std::string CheckOldContents(std::string_view bytes) const;
 
   FileName name_;
   Format format_;
   std::string entry_;  // The result's name, in a format that has names.
+  int64_t bytes_;
+  std::string metadata_;
   OutputFile file_;
 };
 

@@ -29,6 +29,7 @@ BinaryArray ReadType(std::string_view value) {
   const std::string_view descr = value.substr(0, value.find_first_of("'\""));
   const std::string_view name = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   const auto type = std::ranges::find(FileTypes(), name, &FileType::npy_name);
+  if (name.starts_with('U') || name.starts_with('S')) Refuse(kItIsText);
   if (name == "O") {
     Refuse("it holds Python objects, which are pickles and are never loaded; save ",
            "numpy.array(x.tolist(), float) instead");

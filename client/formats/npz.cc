@@ -38,8 +38,8 @@ class NpzFile final : public Collection {
     while (const auto member = reader.Next()) {
       const std::string name = ArrayNameOf(member->name);
       if (!names.insert(name).second) Refuse("it has two arrays named ", Quote(name));
-      const FileContents head =
-          Gather([&] { return reader.Read().substr(0, kLongestHeader); }, {}, kLongestHeader);
+      const FileContents head = Gather([&] { return reader.Read().substr(0, kLongestHeader); },
+                                       ReadLimits::None(), kLongestHeader);
       entries.push_back(DescribeEntry(name, [&](Entry& entry) { DescribeNpy(head.bytes, entry); }));
     }
     return entries;

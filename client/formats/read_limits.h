@@ -12,6 +12,8 @@ struct ReadLimits {
   int64_t dense_bytes = int64_t{8} << 30;
   std::optional<int64_t> unpacked_bytes{};  ///< Otherwise it follows from the file's size.
 
+  static ReadLimits None() { return {INT64_MAX, INT64_MAX}; }
+
   /// These limits, settled for a file of `bytes`.
   ReadLimits For(int64_t bytes) const;
 

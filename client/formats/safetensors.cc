@@ -17,12 +17,12 @@ using Json = nlohmann::json;
 class SafetensorsFile final : public Collection {
  public:
   SafetensorsFile(FileContents file, std::filesystem::path path)
-      : data_(std::move(file)), path_(std::move(path)), tensors_(TakeTensorList(data_.bytes)) {}
+      : data_(std::move(file)), shard_{std::move(path), TakeTensorList(data_.bytes), data_.bytes} {}
 
   std::vector<Entry> List() override {
     std::vector<Entry> entries;
-    entries.reserve(tensors_.size());
-    for (const auto& named : tensors_) {
+    entries.reserve(shard_.tensors.size());
+    for (const auto& named : shard_.tensors) {
       entries.push_back(DescribeEntry(named.first, [&](Entry& entry) {
         entry.extents = named.second.shape;
         entry.type = SpecOf(TypeOfTensor(named.second).read_as, entry.extents).type;
@@ -32,15 +32,14 @@ class SafetensorsFile final : public Collection {
   }
 
   Loaded Read(const Entry& entry, const ReadOptions& options) override {
-    Loaded loaded = ReadTensor(tensors_.at(entry.name), data_);
-    AttachScale(loaded, entry.name, {path_, tensors_, data_.bytes}, options.scale);
+    Loaded loaded = ReadTensor(shard_.tensors.at(entry.name), data_);
+    AttachScale(loaded, entry.name, shard_, options.scale);
     return ApplySlice(std::move(loaded), options.slice);
   }
 
  private:
   FileContents data_;
-  std::filesystem::path path_;
-  Tensors tensors_;
+  Shard shard_;
 };
 
 }  // namespace

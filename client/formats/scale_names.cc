@@ -36,8 +36,10 @@ std::vector<std::string> CompanionsWith(NameParts parts, const std::string& name
                                         const std::vector<std::string>& tensors, bool by_layer) {
   const std::string_view layer = LayerOf(name);
   std::vector<std::string> found;
-  for (const std::string& other : tensors) {
-    if (other == name || !other.starts_with(layer)) continue;
+  for (const std::string& other :
+       std::span(std::ranges::lower_bound(tensors, layer), tensors.end())) {
+    if (!other.starts_with(layer)) break;
+    if (other == name) continue;
     // weight_scale_inv, weight.absmax.
     const bool extends = other.starts_with(name + "_") || other.starts_with(name + ".");
     const size_t stem = extends ? name.size() : layer.size();

@@ -39,6 +39,19 @@ bool HasShapeOf(const ViewSpec& one, const ViewSpec& other) {
   return one.batch == other.batch && one.rows == other.rows && one.cols == other.cols;
 }
 
+// Copies the elements if a row or column axis goes.
+Loaded WithExtents(Loaded loaded, const Extents& extents) {
+  const ViewSpec old = loaded.view.spec();
+  const ViewSpec packed = SpecOf(old.type, extents);
+  loaded.extents = extents;
+  if (HasShapeOf(old, packed)) return loaded;
+  if (loaded.scale) loaded.scale->Reshape(old, packed);
+  const auto copy = std::make_shared<Matrix>(RowMajorCopy(loaded.view));
+  loaded.view = View(copy->view().bytes(), packed);
+  loaded.owner = copy;
+  return loaded;
+}
+
 }  // namespace
 
 Slice Slice::Of(const SliceText& text, const Extents& whole) {
@@ -86,7 +99,7 @@ Shape Narrow(const Slice& slice, const Extents& whole, SizedView& sized) {
   return {batch.first, rows.first, cols.first};
 }
 
-std::optional<ViewSpec> Squeezed(const ViewSpec& view, const Extents& extents) {
+std::optional<ViewSpec> SqueezedView(const ViewSpec& view, const Extents& extents) {
   ViewSpec to = SpecOf(view.type, extents);
   if (HasShapeOf(view, to)) return view;
   const Strided from = CheckView("the slice", view);
@@ -112,18 +125,6 @@ std::optional<ViewSpec> Squeezed(const ViewSpec& view, const Extents& extents) {
   return to;
 }
 
-Loaded Squeezed(Loaded loaded, const Extents& extents) {
-  const ViewSpec old = loaded.view.spec();
-  const ViewSpec packed = SpecOf(old.type, extents);
-  loaded.extents = extents;
-  if (HasShapeOf(old, packed)) return loaded;
-  if (loaded.scale) loaded.scale->Reshape(old, packed);
-  const auto copy = std::make_shared<Matrix>(RowMajorCopy(loaded.view));
-  loaded.view = View(copy->view().bytes(), packed);
-  loaded.owner = copy;
-  return loaded;
-}
-
 Loaded ApplySlice(Loaded loaded, const SliceText& text) {
   if (!text) return loaded;
   const Slice slice = Slice::Of(text, loaded.extents);
@@ -131,7 +132,7 @@ Loaded ApplySlice(Loaded loaded, const SliceText& text) {
   const Shape origin = Narrow(slice, loaded.extents, sized);
   if (loaded.scale) loaded.scale->MoveTo(origin);
   loaded.view = View(loaded.view.bytes(), sized.view);
-  return Squeezed(std::move(loaded), slice.extents);
+  return WithExtents(std::move(loaded), slice.extents);
 }
 
 }  // namespace gemm

@@ -37,10 +37,7 @@ Shape Narrow(const Slice& slice, const Extents& whole, SizedView& sized);
 
 /// The same elements, in row-major order, as an array of `extents`, which lack some axes of 1.
 /// Nothing if no view describes that.
-std::optional<ViewSpec> Squeezed(const ViewSpec& view, const Extents& extents);
-
-/// Likewise, but copies the elements if it must.
-Loaded Squeezed(Loaded loaded, const Extents& extents);
+std::optional<ViewSpec> SqueezedView(const ViewSpec& view, const Extents& extents);
 
 /// Narrows and squeezes an array, and its scale.
 Loaded ApplySlice(Loaded loaded, const SliceText& text);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "client/formats/collection.h"
 #include "client/formats/number.h"
 #include "common/base/arithmetic.h"
 #include "common/base/text.h"
@@ -81,7 +82,7 @@ Conversion ConversionOf(hid_t stored) {
     case H5T_INTEGER: return ForInteger(stored);
     case H5T_FLOAT: return ForFloat(stored);
     case H5T_COMPOUND: return ForComplex(stored);
-    case H5T_STRING: Refuse("it is text");
+    case H5T_STRING: Refuse(kItIsText);
     case H5T_ENUM:  // As h5py stores bool.
       if (H5Tget_size(stored) == 1 && H5Tget_nmembers(stored) == 2 &&
           MemberName(stored, 0) == "FALSE") {

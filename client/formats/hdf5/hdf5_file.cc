@@ -8,6 +8,8 @@
 #include "client/formats/matlab/matio_support.h"
 #include "client/formats/matlab/variables.h"
 #include "common/base/text.h"
+#include "common/matrix/element.h"
+#include "common/matrix/type_rules.h"
 
 namespace gemm {
 namespace hdf5 {
@@ -19,7 +21,8 @@ struct Found {
   Extents extents;
   std::function<Loaded(const SliceText&, const ReadLimits&)> read;
   bool has_pages = false;  // Whether MATLAB or Octave wrote it.
-  bool is_packed = false;  // As netCDF does it.
+  bool is_packed = false;  // This and the next are netCDF's conventions.
+  std::optional<double> missing{};
 };
 
 Found Dense(Dataset dataset) {
@@ -78,7 +81,7 @@ Found Sparse(hid_t group, double rows, ElementType type) {
 }
 
 ElementType TypeOfMatlabClass(const std::string& name) {
-  if (name == "char") Refuse("it is text");
+  if (name == "char") Refuse(kItIsText);
   if (name == "logical") return ElementType::kI8;
   const auto found = std::ranges::find(MatClasses(), name, &MatClass::name);
   if (found == MatClasses().end()) Refuse(kCellOrObject);
@@ -98,7 +101,7 @@ Found FromMatlab(Id object, const std::string& class_name) {
 
 Found FromOctave(hid_t group) {
   const std::string kind = TextOfDataset(Member(group, "type"));
-  if (kind.ends_with("string")) Refuse("it is text");
+  if (kind.ends_with("string")) Refuse(kItIsText);
   const bool dense = kind.find("sparse") == std::string::npos &&
                      (kind.ends_with("matrix") || kind.ends_with("scalar"));
   if (!dense || HasAttribute(group, "OCTAVE_EMPTY_MATRIX")) {
@@ -120,14 +123,24 @@ std::optional<Found> Identify(Id object) {
   } else if (!class_name.empty()) {
     found = FromMatlab(std::move(object), class_name);
   } else {
-    const bool packed = NumberAttribute(object, "scale_factor").value_or(1) != 1 ||
-                        NumberAttribute(object, "add_offset").value_or(0) != 0;
+    const hid_t id = object;  // `found` keeps it open.
     found = Dense({std::move(object), false});
-    found->is_packed = packed;
+    found->is_packed = NumberAttribute(id, "scale_factor").value_or(1) != 1 ||
+                       NumberAttribute(id, "add_offset").value_or(0) != 0;
+    if (!IsComplex(found->type)) found->missing = NumberAttribute(id, "_FillValue");
     return found;
   }
   found->has_pages = true;
   return found;
+}
+
+void CheckNoneMissing(const View& packed, double mark) {
+  const ElementType type = packed.spec().type;
+  for (int64_t i = 0; i < std::ssize(packed.bytes()) / SizeOf(type); ++i) {
+    if (LoadElement<double>(type, packed.bytes().data(), i) != mark) continue;
+    Refuse("it has missing values, marked by its _FillValue ", mark,
+           "; fill them first, or pass --unscaled to use the stored values as they are");
+  }
 }
 
 class File final : public Collection {
@@ -168,6 +181,7 @@ class File final : public Collection {
              "pass --unscaled to use the stored values as they are");
     }
     Loaded loaded = found->read(options.slice, limits_);
+    if (found->missing && !options.scale.unscaled) CheckNoneMissing(loaded.view, *found->missing);
     if (found->has_pages) NoteAxes(loaded);
     return loaded;
   }

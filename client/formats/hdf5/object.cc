@@ -30,7 +30,7 @@ void RefuseAsDamaged() {
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_first, &cause);
   Refuse("it is damaged or cut short, or too new for HDF5 ", H5_VERS_MAJOR, ".", H5_VERS_MINOR,
-         ": ", Escape(cause));
+         ": ", Escape(cause), "; if h5py can read it, save it again without libver='latest'");
 }
 
 Id OpenImage(std::string_view bytes) {
@@ -72,7 +72,9 @@ std::string TextOfDataset(hid_t dataset) {
 std::optional<double> NumberAttribute(hid_t object, const char* name) {
   if (!HasAttribute(object, name)) return std::nullopt;
   const Id attribute(H5Aopen(object, name, H5P_DEFAULT));
-  if (H5Sget_simple_extent_npoints(Id(H5Aget_space(attribute))) != 1) {
+  const H5T_class_t kind = H5Tget_class(Id(H5Aget_type(attribute)));
+  if ((kind != H5T_INTEGER && kind != H5T_FLOAT) ||
+      H5Sget_simple_extent_npoints(Id(H5Aget_space(attribute))) != 1) {
     Refuse("its attribute ", name, " is not one number");
   }
   double number = 0;

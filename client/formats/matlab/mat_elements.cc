@@ -52,7 +52,8 @@ void CheckArray(const MatElements& file, const MatElement& array, int depth) {
   const size_t last = real + ((flags & MAT_F_COMPLEX) != 0 ? 1 : 0);
   if (parts.size() <= last) Refuse("it is damaged: a variable lacks its elements");
   if ((flags & MAT_F_LOGICAL) != 0 && parts.size() > last + 1) {
-    Refuse("Octave has marked a sparse logical matrix as a dense one; save double(A) instead");
+    Refuse(
+        "Octave has saved a sparse logical matrix in a wrong form; convert that with double first");
   }
   int64_t count = 1;
   for (size_t at = 0; at < parts[1].data.size(); at += 4) {

@@ -41,7 +41,7 @@ const FileType& PartTypeOf(const matvar_t& variable) {
                                                                              : found->npy_name);
   }
   switch (variable.class_type) {
-    case MAT_C_CHAR: Refuse("it is text");
+    case MAT_C_CHAR: Refuse(kItIsText);
     case MAT_C_STRUCT: Refuse("it is a struct array; save the matrices in it as variables");
     default: Refuse(kCellOrObject);
   }
@@ -63,17 +63,16 @@ void DescribeVariable(const matvar_t& variable, Entry& entry) {
   SpecOf(entry.type, entry.extents);
 }
 
-// Calls `visit(name, variable)` for the variable itself, or for each field if it is one struct.
-template <class Visit>
-void VisitFields(const std::string& name, matvar_t& variable, Visit& visit) {
+// Adds the variable itself, or each field if it is one struct.
+void AddFields(const std::string& name, matvar_t& variable, std::map<std::string, matvar_t*>& all) {
   const bool one_struct = variable.class_type == MAT_C_STRUCT && variable.rank == 2 &&
                           variable.dims[0] == 1 && variable.dims[1] == 1;
   const unsigned fields = one_struct ? Mat_VarGetNumberOfFields(&variable) : 0;
-  if (fields == 0) return visit(name, variable);
+  if (fields == 0) all.emplace(name, &variable);
   for (unsigned i = 0; i < fields; ++i) {
     matvar_t* field = Mat_VarGetStructFieldByIndex(&variable, i, 0);
     if (field == nullptr) Refuse("it is damaged: ", Quote(name), " lacks a field");
-    VisitFields(Cat(name, ".", Mat_VarGetStructFieldnames(&variable)[i]), *field, visit);
+    AddFields(Cat(name, ".", Mat_VarGetStructFieldnames(&variable)[i]), *field, all);
   }
 }
 
@@ -122,6 +121,8 @@ struct OpenVariable {
   Descriptor memory{memfd_create("gemm-client", MFD_CLOEXEC)};
   MatFile file;
   std::shared_ptr<matvar_t> variable;
+  bool is_struct = false;
+  std::map<std::string, matvar_t*> fields;  // Or the variable itself.
 };
 
 class MatFileReader final : public Collection {
@@ -142,6 +143,13 @@ class MatFileReader final : public Collection {
 
   std::vector<Entry> List() override { return entries_; }
 
+  // A field of a struct that cannot be read has that struct's problem.
+  std::optional<Entry> Find(const std::string& name) override {
+    if (std::optional<Entry> entry = Collection::Find(name)) return entry;
+    const std::optional<Entry> outer = Collection::Find(name.substr(0, name.find('.')));
+    return outer && !outer->is_readable() ? outer : std::nullopt;
+  }
+
   Loaded Read(const Entry& entry, const ReadOptions& options) override {
     const std::string_view element = elements_.at(entry.name);
     if (!last_ || element.data() != last_element_.data()) {
@@ -149,14 +157,11 @@ class MatFileReader final : public Collection {
       last_ = Open(element, true);
       last_element_ = element;
     }
-    std::optional<Loaded> loaded;
-    const auto read = [&](const std::string& name, matvar_t& variable) {
-      if (name == entry.name) loaded = ReadVariable(variable, entry);
-    };
-    VisitFields(NameOf(*last_->variable), *last_->variable, read);
-    if (!loaded) FailAsChanged();
-    NoteAxes(*loaded);
-    return ApplySlice(std::move(*loaded), options.slice);
+    const auto field = last_->fields.find(entry.name);
+    if (field == last_->fields.end()) FailAsChanged();
+    Loaded loaded = ReadVariable(*field->second, entry);
+    NoteAxes(loaded);
+    return ApplySlice(std::move(loaded), options.slice);
   }
 
  private:
@@ -165,19 +170,24 @@ class MatFileReader final : public Collection {
     return variable.name != nullptr ? variable.name : "";
   }
 
+  // A struct must be read whole for its fields. If that fails, other variables can still be read.
   void Index(std::string_view element) {
-    const OpenVariable open = Open(element, false);
-    const auto add = [&](const std::string& name, matvar_t& variable) {
+    OpenVariable open = Open(element, false);
+    const auto failure = FailureOf([&] {
+      if (open.is_struct) open = Open(element, true);
+    });
+    for (const auto& field : open.fields) {
+      const std::string& name = field.first;
       if (!elements_.emplace(name, element).second) {
-        if (name.empty()) return;
+        if (name.empty()) continue;
         Refuse("it has two variables named ", Quote(name));
       }
       entries_.push_back(DescribeEntry(name, [&](Entry& entry) {
+        if (failure) throw Error(*failure);
         if (name.empty()) Refuse(kCellOrObject);
-        DescribeVariable(variable, entry);
+        DescribeVariable(*field.second, entry);
       }));
-    };
-    VisitFields(NameOf(*open.variable), *open.variable, add);
+    }
   }
 
   Blocks Unpack(std::string_view element) const {
@@ -189,24 +199,25 @@ class MatFileReader final : public Collection {
     };
   }
 
-  // Without `whole`, it may lack the elements.
+  // Without `whole`, it lacks the elements and the fields.
   OpenVariable Open(std::string_view element, bool whole) const {
     constexpr std::string_view kPlace = "a copy in memory";
     const Blocks next = Unpack(element);
-    const FileContents head = Gather(next, {}, kEnoughToDescribe);
+    const FileContents head = Gather(next, ReadLimits::None(), kEnoughToDescribe);
     if (framing_.Word(head.bytes, 0) != MAT_T_MATRIX)
       Refuse("it is damaged: a variable is no array");
     const auto promised = static_cast<int64_t>(kMatTag + framing_.Word(head.bytes, 4));
     const uint32_t kind = framing_.Word(head.bytes, 2 * kMatTag) & 0xff;
     OpenVariable open;
     if (!open.memory) Fail(ErrorCode::kSystem, SystemMessage(errno));
-    // matio would go on to read what a cell array or a function holds, but not the letters of text.
-    const bool opaque = kind == MAT_C_CELL || kind == MAT_C_FUNCTION;
+    // matio would go on to read what these hold, but not the letters of text.
+    open.is_struct = kind == MAT_C_STRUCT;
+    const bool opaque = !whole && (open.is_struct || kind == MAT_C_CELL || kind == MAT_C_FUNCTION);
     std::string start = Cat(header_, head.bytes);
     if (opaque) start[kMatHeader + (2 * kMatTag) + (framing_.big_endian ? 3 : 0)] = MAT_C_CHAR;
     WriteAll(open.memory.get(), start, kPlace);
     const std::string path = Cat("/proc/self/fd/", open.memory.get());
-    if (whole || kind == MAT_C_STRUCT) {
+    if (whole) {
       limits_.CheckUnpacked(promised);
       int64_t bytes = std::ssize(head.bytes);
       for (std::string_view block = next(); !block.empty(); block = next()) {
@@ -223,6 +234,7 @@ class MatFileReader final : public Collection {
       return open.variable != nullptr;
     });
     if (opaque) open.variable->class_type = MAT_C_OPAQUE;
+    AddFields(NameOf(*open.variable), *open.variable, open.fields);
     return open;
   }
 

@@ -38,7 +38,7 @@ TEST(Npy, RefusesWhatItCannotRead) {
                  "holds 8");
   EXPECT_REFUSED(NpyAsCsv(Npy("'<f8'", false, "(4294967296, 4294967296)", "")), "overflows");
   EXPECT_REFUSED(NpyAsCsv(Npy("'<f8'", false, "(-1, 2)", "")), "rows is -1");
-  EXPECT_REFUSED(NpyAsCsv(Npy("'|O'", false, "(1,)", "")), "'|O'", "astype");
+  EXPECT_REFUSED(NpyAsCsv(Npy("'|O'", false, "(1,)", "")), "Python objects", "never loaded");
   EXPECT_REFUSED(NpyAsCsv(Npy("[('a', '<i4')]", false, "(1,)", "1234")), "structured");
   const std::string scalar = Npy("'|i1'", false, "()", "\7");
   EXPECT_REFUSED(ReadMatrix({"s.npy"}, {scalar, nullptr}, {}), "scalar");

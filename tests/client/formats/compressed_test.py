@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import lzma
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pytest
+import safetensors.numpy
 import scipy.io
 
 A = np.array([[1.5, -2, 3], [4, 5, 6]])
@@ -91,6 +93,15 @@ def test_compression_hides_no_other_matrix(files):
     np.savez("a.npz", w=files.random.normal(size=(500, 500)), b=A)
     Path("a.npz.gz").write_bytes(gzip.compress(Path("a.npz").read_bytes()))
     assert "'b' would be lost" in files.keeps("a.npz.gz:w")
+
+
+def test_a_compressed_shard_keeps_its_scale(files):
+    safetensors.numpy.save_file({"w_scale": np.float32([0.5])}, "m-2.safetensors")
+    shard = safetensors.numpy.save({"w": np.int8([[2, 4]])})
+    Path("m-1.safetensors.gz").write_bytes(gzip.compress(shard))
+    index = {"weight_map": {"w": "m-1.safetensors", "w_scale": "m-2.safetensors"}}
+    Path("m.safetensors.index.json").write_text(json.dumps(index))
+    files.expect("m-1.safetensors.gz", [[1, 2]], "f4")
 
 
 def test_the_first_bytes_tell_the_format(files):

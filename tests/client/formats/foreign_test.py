@@ -6,12 +6,14 @@ import shlex
 import sys
 import tarfile
 import zipfile
+from decimal import Decimal
 from pathlib import Path
 
 import gguf
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import torch
 
 from daemons import run
@@ -36,8 +38,15 @@ def test_parquet(files):
 
     pd.DataFrame({"text": ["a", "b"], "embedding": list(A.astype("f4"))}).to_parquet("vectors")
     files.expect(convert(files, "vectors"), A, "f4")
-    pd.DataFrame({"x": pd.array([1, None])}).to_parquet("gaps.parquet")
-    files.expect(convert(files, "gaps.parquet"), [[1], [np.nan]])
+    columns = {"x": pd.array([1, None]), "b": pd.array([None, True]), "n": pd.array([3, 4])}
+    columns |= {"price": [Decimal("1.5"), Decimal("2.25")], "day": pd.to_datetime([0, 1])}
+    pd.DataFrame(columns).to_parquet("mixed.parquet")
+    files.expect(convert(files, "mixed.parquet"), [[1, np.nan, 3, 1.5], [np.nan, 1, 4, 2.25]])
+
+
+def test_scipys_sparse_matrices(files):
+    scipy.sparse.save_npz("a.npz", scipy.sparse.csr_array(A))
+    files.expect(convert(files, "a.npz"), A)
 
 
 @pytest.mark.parametrize("labelled", [False, True])
@@ -60,6 +69,8 @@ def test_pytorch(files):
     files.expect(f"{converted}:model.tied", A)
     assert set(files.listing(converted)) == {"model.w", "model.tied", "model.half", "list.0"}
     assert "PyTorch" in files.keeps("pytorch_model.bin")
+    torch.save(torch.nn.Linear(2, 2), "module.pt")
+    assert "state_dict()" in files.cannot_read("module.pt")
 
 
 def test_gguf(files):
@@ -69,6 +80,7 @@ def test_gguf(files):
     writer = gguf.GGUFWriter("model.gguf", "llama")
     writer.add_tensor("plain.weight", A.astype("f4"))
     writer.add_tensor("packed.weight", gguf.quantize(whole, kind), raw_dtype=kind)
+    writer.add_tensor("ids", whole.astype("i4"))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -76,6 +88,7 @@ def test_gguf(files):
     converted = convert(files, "model.gguf")
     files.expect(f"{converted}:plain.weight", A, "f4")
     files.expect(f"{converted}:packed.weight", whole)
+    files.expect(f"{converted}:ids", whole, "i4")
 
 
 def test_others_are_named(files):

@@ -78,6 +78,10 @@ def test_packed_values_are_not_taken_for_true_ones(files):
     with h5py.File("in.nc", "w") as file:
         file["t"] = np.int16([[1, 2]])
         file["t"].attrs["scale_factor"] = [0.01]
+        file["gaps"] = np.float32([[1, -9999]])
+        file["gaps"].attrs["_FillValue"] = np.float32(-9999)
+    assert "_FillValue -9999" in files.cannot_read("in.nc:/gaps")
+    files.expect("in.nc:/gaps[:,:1]", [[1]], "f4")
     assert "--unscaled" in files.cannot_read("in.nc:/t")
     assert files.read("in.nc:/t", "--unscaled").tolist() == [[1, 2]]
 

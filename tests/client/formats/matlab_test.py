@@ -47,7 +47,7 @@ def test_structs_text_and_cells(files, version):
     cell[0, 0], cell[0, 1] = A, files.random.normal(size=(100, 100))
     SAVE[version]("in.mat", {"s": {"inner": {"A": A}}, "label": "text", "c": cell})
     assert files.listing("in.mat") == {"s.inner.A": ([2, 3], "f64")}
-    files.expect("in.mat", A)
+    assert "as in in.mat:s.inner.A" in files.cannot_read("in.mat")
     files.expect("in.mat:s.inner.A", A)
     assert "it is text" in files.cannot_read("in.mat:label")
     assert "cell array" in files.cannot_read("in.mat:c")
@@ -74,7 +74,7 @@ def test_what_octave_saves(files, option):
     s = np.array([[0.0, 2], [3, 0], [0, 0]])
     files.expect("in.mat:S", s)
     files.expect("in.mat:C", s * 1j)
-    assert "save double(A)" in files.cannot_read("in.mat:L")
+    assert "convert that with double" in files.cannot_read("in.mat:L")
     files.expect("in.mat:O", np.zeros((2, 3)))
 
 
@@ -88,6 +88,13 @@ def test_octaves_other_forms(files):
     for name in ["two.mat", "four.mat", "binary.mat"]:
         assert "-v7" in files.cannot_read(name)
         assert "delete it first" in files.keeps(name)
+    assert "other variables" in files.keeps("one.mat:B")
+
+
+def test_a_struct_that_cannot_be_read_spoils_no_other_variable(files):
+    files.octave("A = [1.5 -2 3; 4 5 6]; s.mask = sparse(A) > 2; s.B = A; save -v7 in.mat")
+    files.expect("in.mat:A", A)
+    assert "sparse logical" in files.cannot_read("in.mat:s.B")
 
 
 def test_sparse_matrices_become_dense_up_to_the_limit(files):
@@ -162,7 +169,7 @@ def test_a_result_replaces_no_other_variable(files, version):
 def test_a_file_that_is_cut_short_is_refused(files, version):
     SAVE[version]("whole.mat", {"A": files.random.normal(size=(100, 100))})
     whole = Path("whole.mat").read_bytes()
-    for size in (len(whole) // 2, len(whole) - 1):
+    for size in (100, len(whole) // 2, len(whole) - 1):
         Path("cut.mat").write_bytes(whole[:size])
         assert "cut short" in files.cannot_read("cut.mat")
 

@@ -39,6 +39,8 @@ def test_the_only_matrix_needs_no_name(files):
     np.savez("labelled.npz", label="text", count=3, w=A)
     files.expect("labelled.npz", A)
     assert "read 'w', its only matrix" in files.cli("put", "labelled.npz", "@m").stderr
+    np.savez("long.npz", w=A.astype(np.longdouble), b=A[0])
+    assert "it holds 'w' and 'b'" in files.cannot_read("long.npz")
     np.savez("none.npz")
     assert "no matrix" in files.cannot_read("none.npz")
 
@@ -128,6 +130,8 @@ def test_put_all_and_rm_by_pattern(files):
     assert files.listing("@net.*") == stored
     assert files.json("get", "@net.fc.w")["values"] == A.tolist()
 
+    for slice_ in ["@networ[k]", "@net*[0:1]"]:
+        assert "is not a name" in files.refusal("rm", slice_)
     removal = files.json("rm", "@net.*", "@*.w", "@net.eps")
     assert sorted(removal["removed"]) == [f"@{name}" for name in stored]
     assert list(files.listing("@*")) == ["network"]
@@ -137,7 +141,15 @@ def test_put_all_and_rm_by_pattern(files):
 def test_put_all_stores_nothing_if_names_clash(files):
     np.savez("in.npz", **{"first": A, "a/b": A, "a.b": A})
     assert "would both be @p_a.b" in files.refusal("put", "in.npz", "@p_", "--all")
+    np.savez("z.npz", first=A, z=A * 1j)
+    assert "'z' is complex" in files.refusal("put", "z.npz", "@p", "--all", "--dtype", "f32")
     assert files.listing("@*") == {}
+
+
+def test_two_results_do_not_go_to_one_file(files):
+    search = ["nearest", "[1]", "[1; 2]", "-k", "1", "-o", "a.npz:rows", "--scores", "a.npz:scores"]
+    assert "the same place" in files.refusal(*search)
+    assert not Path("a.npz").exists()
 
 
 def test_put_all_and_an_index_apply_scales(files):
