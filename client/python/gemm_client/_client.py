@@ -25,7 +25,7 @@ from ._connection import Connection, Settings
 from ._future import Future
 from ._info import JobInfo, MatrixInfo, ServerInfo
 from ._layout import Layout, Spec
-from ._product import OperandLike, Options, Product, nanoseconds
+from ._product import OperandLike, Options, Product, check_options, nanoseconds
 from ._search import Neighbours
 from ._stored import StoredMatrix
 from ._types import Array, TypeLike
@@ -208,8 +208,8 @@ class Client:
         durable     The job outlasts this process, and its result a restart of the daemon.
         request_id  Likewise, and submitting again with the same one gives the same job.
         """
-        product = Product(a, b, options, _name_in(keep))
         request_id = "" if request_id is None else _name("request_id", request_id)
+        product = Product(a, b, options, _name_in(keep), in_order=bool(durable or request_id))
         return _jobs.submit(self._connection, product, bool(keep), bool(durable), request_id)
 
     async def submit_async(
@@ -249,6 +249,7 @@ class Client:
         **options: Unpack[Options],
     ) -> Any:
         """`matmul` for an event loop, less `out`. Cancelling it cancels the job."""
+        check_options(options)
         return await (await self.submit_async(a, b, keep=keep, **options))
 
     @overload

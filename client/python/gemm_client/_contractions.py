@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy
 
-from . import _frames, _stored, _types
+from . import _frames, _labels, _stored, _types
 from ._stored import StoredMatrix
 
 
-def _operands(*given: Any) -> list[Any] | None:
+def _unchecked_operands(*given: Any) -> list[Any] | None:
     """Stored matrices and arrays, if gemmd has their types."""
     if any(hasattr(x, "toarray") or isinstance(x, numpy.ma.MaskedArray) for x in given):
         return None
@@ -25,7 +25,17 @@ def _operands(*given: Any) -> list[Any] | None:
     return operands if all(x.dtype in _types.CARRIERS for x in operands) else None
 
 
-def _with_out(function: Callable[..., Any], position: int) -> Callable[..., Any]:
+def _operands(*given: Any) -> list[Any] | None:
+    """Likewise, but refuses labels that are in different orders on any axes."""
+    for i, x in enumerate(given):
+        if isinstance(x, StoredMatrix):
+            _labels.check_fetch(x._gemm_labels, *given[:i], *given[i + 1 :])
+    return _unchecked_operands(*given)
+
+
+def _with_out(
+    function: Callable[..., Any], position: int, casting: Any = "no"
+) -> Callable[..., Any]:
     """Takes `out` as a keyword or at that position, and fetches only the result into it."""
 
     @wraps(function)
@@ -37,7 +47,7 @@ def _with_out(function: Callable[..., Any], position: int) -> Callable[..., Any]
         result = function(*args, **options)
         if out is None or result is NotImplemented:
             return result
-        if (out.shape, out.dtype) != (result.shape, result.dtype):
+        if out.shape != result.shape or not numpy.can_cast(result.dtype, out.dtype, casting):
             raise ValueError(
                 f"out is {out.dtype} of the shape {out.shape}, but the product is {result.dtype} "
                 f"of the shape {result.shape}"
@@ -49,13 +59,13 @@ def _with_out(function: Callable[..., Any], position: int) -> Callable[..., Any]
 
 
 def _dot(a: Any, b: Any) -> Any:
-    if (operands := _operands(a, b)) is None:
+    if (operands := _unchecked_operands(a, b)) is None:
         return NotImplemented
     x, y = operands
     if x.ndim == 0 or y.ndim == 0:
         return x * y
     if y.ndim > 2:
-        return _tensordot(x, y, (-1, -2))
+        return _tensordot(a, b, (-1, -2))
     # A frame is passed as it is, so that its labels are checked.
     first = x if isinstance(x, StoredMatrix) else y
     return first._product(*(p if _frames.is_pandas(p) else q for p, q in ((a, x), (b, y))))
@@ -215,7 +225,7 @@ def _outer_of_vectors(x1: Any, x2: Any) -> Any:
 
 _stored.ON_SERVER |= {
     numpy.dot: _with_out(_dot, 2),
-    numpy.outer: _with_out(_outer, 2),
+    numpy.outer: _with_out(_outer, 2, "same_kind"),
     numpy.linalg.multi_dot: _with_out(_multi_dot, 1),
     numpy.inner: _inner,
     numpy.vdot: _vdot,

@@ -70,7 +70,7 @@ def conjugated(x: _Remote) -> _Remote:
 def _through_client(
     x: _Remote, dtype: DType, cause: str, name: str = "", shared: bool = False
 ) -> _Remote:
-    values = _casts.cast("the matrix", x._fetch(), dtype)
+    values = numpy.ascontiguousarray(_casts.cast("the matrix", x._fetch(), dtype))
     warn(f"the matrix is fetched and sent again, since gemmd cannot {cause}")
     return x._whole(upload(x._connection, values, name, shared), dtype, x._gemm_labels)
 
@@ -116,7 +116,8 @@ def _converted(x: _Remote, dtype: DType) -> _Remote:
     is_floating = _types.kind(dtype) in "fc"
     widens = _types.kind(x.dtype) in "biu" and numpy.can_cast(x.dtype, dtype)
     if dtype not in _RESULT_TYPES or not (is_floating or widens):
-        raise _CannotCopyError(f"make {dtype} of this {x.dtype} matrix")
+        same = dtype == x.dtype
+        raise _CannotCopyError(f"reorder {dtype}" if same else f"convert {x.dtype} to {dtype}")
     # With each element as a row of its own, the last axis can have any stride.
     source = x if _is_batch(x) else x._viewed(x._layout.select((..., None)), ())
     if not _is_batch(source):

@@ -41,7 +41,7 @@ def to_array(what: str, given: Any) -> Array:
 def _column(what: str, column: Any) -> Array:
     dtype: DType | None = getattr(column.dtype, "numpy_dtype", None)
     if dtype is None:  # NumPy's own type, or a categorical or sparse one.
-        dtype = numpy.asarray(column).dtype
+        dtype = numpy.asarray(getattr(column.dtype, "categories", column)).dtype
     if _types.kind(dtype) not in "biufc":
         raise TypeError(
             f"{what} is {column.dtype}, but must hold numbers; convert it with astype('float64'), "

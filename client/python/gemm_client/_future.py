@@ -50,6 +50,7 @@ class Future(concurrent.futures.Future[T], PendingArray):
         self._gemm_labels = stored._gemm_labels
         self._unpack = unpack
         self._hand_out = hand_out
+        self._given_out = False
         self._id: str | None = None
         self._id_lock = threading.Lock()
         self._held = job if stays else None  # So that it does not expire.
@@ -62,12 +63,26 @@ class Future(concurrent.futures.Future[T], PendingArray):
     def id(self) -> str:
         """For `Client.job`, in any process. Reading it makes the job outlast this one.
 
-        The first read calls the daemon. If the result has been fetched by then, it is sent back.
+        The first read calls the daemon, and must come before `result` unless the job stays anyway.
         """
         with self._id_lock:
             if self._id is None:
-                self._held, self._id = self._hand_out(self._held or self._job or self.result())
+                self._held, self._id = self._hand_out(self._held or self._job or self._untouched())
             return self._id
+
+    def result(self, timeout: float | None = None) -> T:
+        result = super().result(timeout)
+        self._given_out = True
+        return result
+
+    def _untouched(self) -> T:
+        """The fetched result, unless the program may have changed it."""
+        if self._given_out:
+            raise ValueError(
+                "the daemon has freed this job's result, since it has been collected; read id "
+                "before the result, or pass durable=True or keep=True to submit"
+            )
+        return super().result()
 
     def cancel(self) -> bool:
         """Stops the product, even if it has begun. False if it had ended otherwise.
@@ -105,7 +120,8 @@ class Future(concurrent.futures.Future[T], PendingArray):
         try:
             yield from ended.wait().__await__()
         except asyncio.CancelledError:
-            self._cancel(patience=0)
+            if self._held is None:  # Otherwise another process may want it.
+                self._cancel(patience=0)
             raise
         finally:
             self.remove_done_callback(wake)
@@ -146,7 +162,7 @@ class Future(concurrent.futures.Future[T], PendingArray):
 
     def _operand(self) -> Any:
         stored = self._stored
-        return self.result() if stored is None else stored
+        return super().result() if stored is None else stored
 
     def _complete(self, cancelled: bool, error: Error | None, data: Array | None) -> None:
         if cancelled:

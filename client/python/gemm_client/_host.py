@@ -25,6 +25,8 @@ class Place(NamedTuple):
 
 def as_array(what: str, given: Any, dtype: DType | None = None) -> Array:
     """Of a type that gemmd can multiply, in its byte order, with strides of whole elements."""
+    if type(given).__module__.startswith("pyarrow") and getattr(given, "null_count", False):
+        raise ValueError(f"{what} has missing values; use its fill_null(0) or drop_null()")
     if not isinstance(given, numpy.ndarray) and hasattr(given, "__dlpack__"):
         given = _from_dlpack(what, given)
     if isinstance(given, numpy.ndarray) and hasattr(given, "mask"):

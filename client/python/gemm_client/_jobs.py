@@ -48,7 +48,7 @@ def _hand_out(connection: Connection, suffix: str, source: Any) -> tuple[_native
     """Makes a job outlast this process, and gives its id.
 
     The source is the job; or its result, if the daemon has freed that after it was fetched. That
-    goes back as a new job's, so that a program need not read the id before its product ends.
+    goes back as a new job's, so that reading the id does not race with the end of the product.
     """
     if connection.has_private_daemon:
         warn(

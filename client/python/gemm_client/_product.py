@@ -71,11 +71,15 @@ class Request(NamedTuple):
 
 
 class Product:
-    """Checks a call, and makes its `request`. The result is to be stored as `name`, if any."""
+    """Checks a call, and makes its `request`. The result is to be stored as `name`, if any.
 
-    def __init__(self, a: OperandLike, b: OperandLike, options: Options, name: str) -> None:
-        if unknown := options.keys() - Options.__optional_keys__:
-            raise TypeError(f"there is no keyword argument {min(unknown)!r}")
+    One that has a name or is `in_order` lies in C order, as any client would expect to find it.
+    """
+
+    def __init__(
+        self, a: OperandLike, b: OperandLike, options: Options, name: str, in_order: bool = False
+    ) -> None:
+        check_options(options)
         given = {"a": a, "b": b} | {role: options.get(role) for role in ("c", "bias", *SCALES)}
         labels = {role: _labels.of(x) for role, x in given.items()}
         given = {
@@ -109,7 +113,7 @@ class Product:
                 types += (operands[role].dtype,)
         self._compute, self.dtype = resolve(types, dtype, out_dtype)
         layouts = tuple((role, _layout_of(operand)) for role, operand in operands.items())
-        self.geometry = geometry_of(layouts, bool(name))
+        self.geometry = geometry_of(layouts, in_order or bool(name))
         self.labels = _labels.of_product(labels, operands["a"].ndim, operands["b"].ndim)
 
         self._copied: list[Array] = []
@@ -220,6 +224,11 @@ class Product:
                     f"a product of the type {self.dtype} cannot have {what}; "
                     f"pass dtype={self.carrier.name!r} or a floating-point type"
                 )
+
+
+def check_options(options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"there is no keyword argument {min(unknown)!r}")
 
 
 def unpack(data: Array, layout: Layout, carrier: _types.DType, dtype: _types.DType) -> Any:

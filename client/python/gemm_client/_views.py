@@ -61,10 +61,13 @@ class Views(RemoteArray):
 
     def reshape(self, *shape: _Integers, order: _Order = "C", copy: bool | None = None) -> Self:
         """Where no view has that shape, the daemon makes a copy. `copy=False` refuses that."""
-        if order not in ("C", "F", "A"):
+        letter = (order or "C").upper()
+        if letter not in ("C", "F", "A"):
             raise ValueError(f"order is {order!r}, but must be 'C', 'F' or 'A'")
         extents = self._stand_in().reshape(*shape).shape
-        if order == "F" or (order == "A" and self.T._is_contiguous() and not self._is_contiguous()):
+        if letter == "F" or (
+            letter == "A" and self.T._is_contiguous() and not self._is_contiguous()
+        ):
             return self.T.reshape(extents[::-1], copy=copy).T
         if layout := self._layout.reshape(extents):
             labels = self._gemm_labels if extents == self.shape else ()

@@ -123,3 +123,19 @@ def test_a_job_that_is_accepted_while_the_daemon_is_stuck_is_cancelled_too(start
         await until(lambda: client.info().jobs == 0)
 
     asyncio.run(main())
+
+
+def test_a_timeout_leaves_a_job_that_was_to_outlast_its_client(start):
+    client = start("--backend", "cpu").client()
+    w = endless_operand(client)
+    submitted = client.submit(w, w)
+
+    async def main():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(watched := client.job(submitted.id), 0.05)
+        with pytest.raises(TypeError, match="durable"):
+            await client.matmul_async(X, X, durable=True)
+        assert not watched.cancelled()
+
+    asyncio.run(main())
+    assert submitted.cancel()

@@ -129,3 +129,14 @@ def test_what_fits_is_converted_even_if_the_daemon_cannot_do_it(client):
     for convert in (lambda: client.put([1j], dtype="f8"), lambda: client.put([1j]).astype("f8")):
         with pytest.raises(TypeError, match="imaginary"):
             convert()
+
+
+@pytest.mark.filterwarnings("ignore:.*fetched and sent again")
+@pytest.mark.parametrize("dtype", ["f8", "c8", "?", "u1", "i1", "u8"])
+def test_any_view_is_flattened_in_c_order(client, dtype):
+    array = (VALUES % 5).astype(dtype)
+    stored = client.put(array)
+    for axes in itertools.permutations(range(3)):
+        for key in (numpy.s_[...], numpy.s_[:, :, ::2], numpy.s_[::-1, 1:], numpy.s_[:1]):
+            found = stored[key].transpose(axes).ravel().fetch()
+            assert_array_equal(found, array[key].transpose(axes).ravel(), strict=True)

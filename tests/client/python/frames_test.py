@@ -72,3 +72,27 @@ def test_a_missing_float_is_nan(client, dtype):
 def test_a_column_of_other_things_is_named(client, dtype):
     with pytest.raises(TypeError, match=r"column 'y' of a is .*select_dtypes"):
         client.matmul(frame_of("Int64", dtype), [1, 1])
+
+
+def test_every_contraction_refuses_labels_in_another_order(client):
+    stored = client.put(pandas.DataFrame({"a": [1.0, 2], "b": [3.0, 4]}))
+    series = pandas.Series({"b": 1.0, "a": 10.0})
+    for call in [
+        numpy.dot,
+        numpy.inner,
+        lambda x, y: numpy.tensordot(x, y, 1),
+        lambda x, y: numpy.einsum("ij,j", x, y),
+        lambda x, y: numpy.linalg.multi_dot([numpy.eye(2), x, y]),
+    ]:
+        with pytest.raises(ValueError, match="do not line up"):
+            call(stored, series)
+        assert call(stored, series[["a", "b"]]).fetch().tolist() == [13, 24]
+
+
+def test_missing_integers_are_refused_in_any_container(client):
+    pyarrow = pytest.importorskip("pyarrow")
+    values = [2**53 + 1, None]
+    frame = pandas.DataFrame({"a": pandas.Categorical(values)})
+    for given in (frame, pyarrow.array(values), pyarrow.chunked_array([values])):
+        with pytest.raises(ValueError, match="missing values"):
+            client.put(given)

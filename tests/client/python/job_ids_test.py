@@ -27,19 +27,33 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("when", ["kept", "at once", "after the result"])
+@pytest.mark.parametrize("when", ["kept", "at once", "when it is done"])
 @pytest.mark.parametrize("case", PRODUCTS)
 def test_another_client_gets_the_same_array(daemon, client, case, when):
     a, b = PRODUCTS[case]
     expected = (a @ b).astype(a.dtype)
     future = client.submit(a, b, keep=when == "kept")
-    if when == "after the result":
-        future.result()
+    if when == "when it is done":
+        future.exception()
     other = daemon.client()
     found = other.job(future.id)
     assert found.id == future.id
     assert_array_equal(found.result(), expected, strict=True)
     assert_array_equal(numpy.asarray(other.job(future.id, keep=True).result()), expected)
+
+
+def test_a_result_that_the_program_may_have_changed_gets_no_id(client):
+    future = client.submit(X, X.T)
+    future.result()[:] = 0
+    with pytest.raises(ValueError, match="read id before the result"):
+        _ = future.id
+
+
+def test_a_durable_job_is_found_by_the_listing_too(client):
+    a, b = PRODUCTS["out of order"]
+    future = client.submit(a, b, durable=True)
+    assert client.jobs()[-1].id == future.id
+    assert_array_equal(client.job(future.id).result(), a @ b, strict=True)
 
 
 def test_only_a_job_whose_id_was_read_outlasts_its_script(start):
