@@ -32,7 +32,7 @@ void ReadIndexes(const std::filesystem::path& path, CheckpointNames& names) {
              " cannot be read as an index");
     }
     const nlohmann::json& listed = json["weight_map"];
-    if (std::find(listed.begin(), listed.end(), nlohmann::json(own)) == listed.end()) continue;
+    if (std::ranges::none_of(listed, [&](const auto& file) { return file == own; })) continue;
     for (const auto& item : listed.items()) {
       if (!item.value().is_string()) continue;
       if (item.value() == own) names.indexed.insert(item.key());

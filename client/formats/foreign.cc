@@ -110,7 +110,7 @@ std::string ForShell(std::string_view word) {
 
 // The names are arguments, so that nothing in them is ever Python.
 std::string ForeignFormat::Message(const std::string& path) const {
-  const std::string message = Cat("it is ", what, "; ", advice);
+  std::string message = Cat("it is ", what, "; ", advice);
   if (python.empty()) return message;
   const std::string file = path.empty() ? "FILE" : path;
   return Cat(message, ": python3 -c ",

@@ -62,7 +62,8 @@ Found Sparse(hid_t group, double rows, ElementType type) {
   const auto starts = part("jc");
   const auto indices = part("ir");
   const auto values = part("data");
-  if (!starts || starts->extents().size() != 1 || !(rows >= 0 && rows < 0x1p53)) {
+  const bool has_rows = rows >= 0 && rows < 0x1p53;
+  if (!starts || starts->extents().size() != 1 || !has_rows) {
     Refuse("it is damaged: its sparse matrix has no shape");
   }
   if (values && IsComplex(values->type())) type = values->type();

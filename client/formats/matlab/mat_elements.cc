@@ -39,6 +39,7 @@ std::vector<MatElement> SplitElements(const MatElements& file, std::string_view 
 }
 
 // An array has its flags, its shape and its name, and then its contents.
+// NOLINTNEXTLINE(misc-no-recursion): kDeepestArray limits it.
 void CheckArray(const MatElements& file, const MatElement& array, int depth) {
   if (array.type != MAT_T_MATRIX || array.data.empty()) return;
   if (depth == kDeepestArray) Refuse("its structs and cells are nested over ", depth, " deep");

@@ -64,6 +64,7 @@ void DescribeVariable(const matvar_t& variable, Entry& entry) {
 }
 
 // Adds the variable itself, or each field if it is one struct.
+// NOLINTNEXTLINE(misc-no-recursion): CheckArrays has limited the depth.
 void AddFields(const std::string& name, matvar_t& variable, std::map<std::string, matvar_t*>& all) {
   const bool one_struct = variable.class_type == MAT_C_STRUCT && variable.rank == 2 &&
                           variable.dims[0] == 1 && variable.dims[1] == 1;
