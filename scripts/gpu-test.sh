@@ -41,7 +41,7 @@ run() {
       "$bin/core_tests" --gtest_filter='*Gpu*-*Huge*' &&
         "$bin/service_tests" --gtest_filter='*Gpu*-*Huge*'
       ;;
-    clients) run_pytest ;;
+    clients) run_pytest tests/client/{blas,mex,python,storage} ;;
     huge)
       GEMM_TEST_HUGE=1 "$bin/core_tests" --gtest_filter='*Gpu*Huge*:*Huge*Gpu*' &&
         GEMM_TEST_HUGE=1 "$bin/service_tests" --gtest_filter='*Huge*Gpu*' &&

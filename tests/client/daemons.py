@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
+
+import pytest
 
 import gemm_client
 
@@ -61,6 +64,12 @@ def run(command, env=None, status=0, timeout=200, **options):
     )
     assert ended.returncode == status, ended.stdout + ended.stderr
     return ended
+
+
+def needs(program):
+    """A GPU host may lack it, but a run on the CPU must have it."""
+    if BACKEND == "cuda" and not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
 
 
 def python(source):

@@ -27,8 +27,8 @@ std::span<const MatClass> MatClasses() { return kMatClasses; }
 std::optional<std::string> MatioFailure(const std::function<bool()>& calls) {
   static std::optional<std::string> logged;
   logged.reset();
-  // NOLINTNEXTLINE(readability-non-const-parameter): matio's type for it.
-  Mat_LogInitFunc("gemm-client", [](int level, char* message) {
+  // The message is const only in later versions of matio.
+  Mat_LogInitFunc("gemm-client", [](int level, auto* message) {
     if (level <= (MATIO_LOG_LEVEL_CRITICAL) && !logged) logged = Escape(Trim(message));
   });
   return calls() || logged ? logged : "matio gives no cause";

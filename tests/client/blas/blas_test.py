@@ -9,7 +9,7 @@ import subprocess
 import numpy
 import pytest
 
-from daemons import BIN, LIB, eventually, python, run
+from daemons import BIN, LIB, eventually, needs, python, run
 from preload import NETLIB, SHIM, compiled, counts, preloaded, warnings_in
 from relay import Relay
 
@@ -317,6 +317,7 @@ def test_its_client_works_beside_a_programs_own_stubs(daemon):
 
 
 def test_octave(daemon):
+    needs("octave-cli")
     source = """
         A = complex(randi(7, 200, 300), randi(7, 200, 300)); B = randi(7, 200, 100);
         expected = squeeze(sum(conj(A) .* permute(B, [1 3 2]), 1));

@@ -1,13 +1,12 @@
 """Unchanged programs whose level-3 and LAPACK calls go to gemmd."""
 
 import os
-import shutil
 import subprocess
 
 import numpy
 import pytest
 
-from daemons import BACKEND, eventually, python, run
+from daemons import BACKEND, eventually, needs, python, run
 from preload import counts, preloaded, routines, warnings_in
 from relay import Relay
 
@@ -356,8 +355,7 @@ printf("%.15g ", sum(h(:)), sum(x(1:120, :) \\ ones(120, 1)), sum(inv(h)(:)), su
     ids=["R", "Octave"],
 )
 def test_other_languages_agree_with_themselves(daemon, command, stems):
-    if BACKEND == "cuda" and not shutil.which(command[0]):
-        pytest.skip(f"{command[0]} is not installed")
+    needs(command[0])
     ended = run(command, preloaded(daemon.address))
     unaided = list(map(float, run(command).stdout.split()))
     assert len(unaided) > 240

@@ -1,17 +1,12 @@
 """The MEX functions, in Octave."""
 
-import shutil
-
 import pytest
 
-from daemons import BACKEND, LIB, run
-
-pytestmark = pytest.mark.skipif(
-    BACKEND == "cuda" and not shutil.which("octave-cli"), reason="Octave is not installed"
-)
+from daemons import LIB, needs, run
 
 
 def octave(source, address, **env):
+    needs("octave-cli")
     command = ["octave-cli", "--norc", "--no-history", "--path", LIB, "--eval", source]
     return run(command, {"GEMM_SERVER": address} | env)
 
