@@ -41,6 +41,8 @@ class Daemon:
 
     def send(self, number):
         self.process.send_signal(number)
+        if number == signal.SIGSTOP:  # Its threads may still answer a call until all have stopped.
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def kill(self):
         self.send(signal.SIGKILL)
