@@ -28,8 +28,8 @@ TEST_F(CliBench, TimesTheServerAndTheCpuInEachType) {
                 (type[0] == 'c' ? 8 : 2) * 48 * 48 * 48, 1);
     EXPECT_NEAR(size["gb_per_second"].get<double>() * seconds * 1e9,
                 static_cast<double>(SizeOf(ParseElementType(type)) * 3 * 48 * 48), 1);
-    EXPECT_EQ(found["faster_from"],
-              seconds < size["cpu_seconds"].get<double>() ? json(48) : json());
+    const bool wins_by_a_tenth = 1.1 * seconds < size["cpu_seconds"].get<double>();
+    EXPECT_EQ(found["faster_from"], wins_by_a_tenth ? json(48) : json());
   }
 }
 
