@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from daemons import Daemon
+from gemm_client import StoredMatrix
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,6 +46,15 @@ def start(sockets):
     yield start
     for one in started:
         one.kill()
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    """The shape of each stored matrix that is downloaded."""
+    shapes = []
+    fetch = StoredMatrix._fetch
+    monkeypatch.setattr(StoredMatrix, "_fetch", lambda x: shapes.append(x.shape) or fetch(x))
+    return shapes
 
 
 @pytest.fixture

@@ -13,16 +13,8 @@ VALUES = numpy.arange(24.0).reshape(2, 3, 4)
 FLOATS = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 
 
-@pytest.fixture
-def no_downloads(monkeypatch):
-    """Nothing but `fetch` may download a stored matrix."""
-    fetch = StoredMatrix._fetch
-    monkeypatch.setattr(StoredMatrix, "_fetch", lambda self: pytest.fail("it was fetched"))
-    monkeypatch.setattr(StoredMatrix, "fetch", fetch)
-
-
 @pytest.mark.parametrize("dtype", ["f4", "c16", "i1", "u2", "i8", ml_dtypes.float8_e4m3fn])
-def test_a_stored_matrix_is_named_on_the_server(daemon, client, no_downloads, dtype):
+def test_a_stored_matrix_is_named_on_the_server(daemon, client, downloads, dtype):
     array = VALUES.astype(dtype)
     stored = client.put(array)
     for view in (lambda x: x, lambda x: x[1].T, lambda x: x[0, 1:, :3], lambda x: x[0, :, 1]):
@@ -30,9 +22,10 @@ def test_a_stored_matrix_is_named_on_the_server(daemon, client, no_downloads, dt
         assert named.name == "copy"
         assert_array_equal(named.fetch(), view(array), strict=True)
         assert_array_equal(daemon.client().matrix("copy").fetch(), view(array))
+    assert len(downloads) == 8  # Those that are compared.
 
 
-def test_a_result_or_a_future_is_named_and_outlasts_its_client(daemon, no_downloads, tmp_path):
+def test_a_result_or_a_future_is_named_and_outlasts_its_client(daemon, downloads, tmp_path):
     with daemon.client() as client, daemon.client() as other:
         w = client.put(VALUES)
         other.put(w.mT @ w, "gram")
@@ -42,6 +35,7 @@ def test_a_result_or_a_future_is_named_and_outlasts_its_client(daemon, no_downlo
     daemon.cli("multiply", "@gram", "@gram", "-o", tmp_path / "d.npy")
     gram = VALUES.swapaxes(1, 2) @ VALUES
     assert_array_equal(numpy.load(tmp_path / "d.npy"), gram @ gram)
+    assert downloads == [found.shape]
 
 
 def test_what_the_daemon_cannot_copy_goes_through_the_client_with_a_warning(client):
@@ -78,7 +72,7 @@ def test_a_matrix_moves_between_daemons(daemon, client, start):
         ("complex128", "complex64"),
     ],
 )
-def test_astype_rounds_on_the_server_as_numpy_does(client, no_downloads, source, target):
+def test_astype_rounds_on_the_server_as_numpy_does(client, downloads, source, target):
     values = numpy.random.default_rng(0).uniform(0, 100, (3, 8, 6)).astype("f4")
     array = values.astype(source)
     stored = client.put(array)
@@ -87,6 +81,7 @@ def test_astype_rounds_on_the_server_as_numpy_does(client, no_downloads, source,
         assert_array_equal(stored[key].astype(target).fetch(), expected, strict=True)
         assert_array_equal(client.put(array[key], dtype=target).fetch(), expected, strict=True)
     assert_array_equal(stored[0].T.astype(target).fetch(), array[0].T.astype(target))
+    assert len(downloads) == 9  # Those that are compared.
 
 
 @pytest.mark.parametrize(

@@ -15,14 +15,6 @@ def matrix(rows, cols, dtype):
     return values.astype(dtype)
 
 
-@pytest.fixture
-def fetches(monkeypatch):
-    shapes = []
-    fetch = StoredMatrix._fetch
-    monkeypatch.setattr(StoredMatrix, "_fetch", lambda x: shapes.append(x.shape) or fetch(x))
-    return shapes
-
-
 def agree(found, expected, signs_are_free=False):
     if isinstance(expected, tuple):
         assert type(found) is type(expected)
@@ -40,7 +32,7 @@ def agree(found, expected, signs_are_free=False):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "c16", "c8", "i4", "u1"])
-def test_each_function_gives_numpys_result_without_fetching(client, fetches, dtype):
+def test_each_function_gives_numpys_result_without_fetching(client, downloads, dtype):
     square, tall, b = matrix(9, 9, dtype), matrix(12, 9, dtype), matrix(9, 2, dtype)
     definite = square + numpy.diag(numpy.full(9, 155, dtype))
     definite[~numpy.eye(9, dtype=bool)] = 3
@@ -62,9 +54,9 @@ def test_each_function_gives_numpys_result_without_fetching(client, fetches, dty
         (linalg.lstsq, (tall, tall[:, 0] + 1), {"rcond": 0.1}),
         (linalg.lstsq, (tall.T, b), {}),
     ]:
-        fetches.clear()
+        downloads.clear()
         found = function(*map(client.put, operands), **options)
-        assert fetches == ([(1, 1)] if function is linalg.lstsq else [])
+        assert downloads == ([(1, 1)] if function is linalg.lstsq else [])
         agree(found, function(*operands, **options), function in (linalg.eigh, linalg.svd))
 
 

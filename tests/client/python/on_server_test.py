@@ -1,5 +1,6 @@
 """NumPy's and SciPy's functions that leave a stored matrix where it is, and those that do not."""
 
+import math
 import warnings
 
 import ml_dtypes
@@ -17,15 +18,6 @@ from gemm_client import StoredMatrix
 REAL = numpy.arange(24.0).reshape(4, 6) % 7
 COMPLEX = REAL + 1j * REAL[::-1]
 CUBE = numpy.arange(36.0).reshape(2, 6, 3)
-
-
-@pytest.fixture
-def fetched(monkeypatch):
-    """The size of each download of a stored matrix."""
-    sizes = []
-    fetch = StoredMatrix._fetch
-    monkeypatch.setattr(StoredMatrix, "_fetch", lambda self: sizes.append(self.size) or fetch(self))
-    return sizes
 
 
 CALLS = [
@@ -98,20 +90,20 @@ if hasattr(numpy, "matvec"):
 
 @pytest.mark.parametrize("array", [REAL, COMPLEX], ids=["real", "complex"])
 @pytest.mark.parametrize("call", CALLS)
-def test_it_gives_numpys_result_and_fetches_only_numbers(client, fetched, array, call):
+def test_it_gives_numpys_result_and_fetches_only_numbers(client, downloads, array, call):
     found, expected = (eval(call, globals() | {"w": w}) for w in (client.put(array), array))
-    assert set(fetched) <= {1}
+    assert all(math.prod(shape) == 1 for shape in downloads)
     assert isinstance(found, StoredMatrix) == (expected.ndim > 0)
     assert_array_equal(numpy.asarray(found), expected, strict=True)
 
 
-def test_only_the_diagonal_or_the_result_is_fetched(client, fetched):
+def test_only_the_diagonal_or_the_result_is_fetched(client, downloads):
     w, out = client.put(REAL), numpy.empty((4, 4))
     assert numpy.trace(w, 1) == w.trace(1) == REAL.trace(1)
     assert numpy.dot(w, w.T, out) is out
     assert_array_equal(out, REAL @ REAL.T)
     assert (numpy.shape(w), numpy.result_type(w, "f4"), numpy.iscomplexobj(w)) == ((4, 6), "f8", 0)
-    assert fetched == [4, 4, 16]
+    assert [math.prod(shape) for shape in downloads] == [4, 4, 16]
 
 
 def test_a_conjugate_is_read_as_one_everywhere(client):
@@ -183,7 +175,7 @@ def test_a_matrix_knows_its_name_and_size(client):
 
 
 @pytest.mark.parametrize("kind", [float, complex])
-def test_scipys_iterative_solvers_do_not_fetch_it(client, fetched, kind):
+def test_scipys_iterative_solvers_do_not_fetch_it(client, downloads, kind):
     random = numpy.random.default_rng(1)
     a = random.normal(size=(60, 40)) + (1j * random.normal(size=(60, 40)) if kind is complex else 0)
     gram, b = a.conj().T @ a + 40 * numpy.eye(40), random.normal(size=40)
@@ -197,7 +189,7 @@ def test_scipys_iterative_solvers_do_not_fetch_it(client, fetched, kind):
     x, status = scipy.sparse.linalg.cg(stored_gram, b)
     assert status == 0
     assert numpy.linalg.norm(gram @ x - b) <= 1e-5 * numpy.linalg.norm(b)
-    assert fetched == []
+    assert downloads == []
 
 
 def test_a_large_download_warns_once_at_the_programs_line(client):

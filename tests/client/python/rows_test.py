@@ -43,11 +43,10 @@ ON_THE_SERVER = {
 
 
 @pytest.mark.parametrize("name", ON_THE_SERVER)
-def test_it_gives_a_stored_matrix_with_numpys_values(client, monkeypatch, name):
+def test_it_gives_a_stored_matrix_with_numpys_values(client, downloads, name):
     array, operation = ON_THE_SERVER[name]
-    with monkeypatch.context() as patch:
-        patch.setattr(StoredMatrix, "_fetch", None)
-        result = operation(client.put(array))
+    result = operation(client.put(array))
+    assert downloads == []
     assert isinstance(result, StoredMatrix)
     assert_array_equal(numpy.asarray(result), operation(array), strict=True)
 

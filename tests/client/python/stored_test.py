@@ -42,18 +42,13 @@ def test_products_with_views_from_either_side_stay_on_the_server(client):
         assert_array_equal(numpy.asarray(found), expected, strict=True)
 
 
-def test_a_power_iteration_fetches_only_scalars(client, monkeypatch):
-    fetched = []
-    fetch = StoredMatrix._fetch
-    monkeypatch.setattr(
-        StoredMatrix, "_fetch", lambda self: fetched.append(self.size) or fetch(self)
-    )
+def test_a_power_iteration_fetches_only_scalars(client, downloads):
     w, q = client.put(VALUES), numpy.ones(6)
     for _ in range(20):
         q = w.T @ (w @ q)
         norm = float(q @ q) ** 0.5
         q /= norm
-    assert set(fetched) == {1}
+    assert set(downloads) == {()}
     assert_allclose(norm**0.5, numpy.linalg.norm(VALUES, 2), rtol=1e-13)
 
 
