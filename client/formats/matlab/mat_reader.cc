@@ -30,6 +30,10 @@ void CheckMatio(const std::function<bool()>& calls) {
   if (const auto failure = MatioFailure(calls)) Refuse("it is damaged: ", *failure);
 }
 
+bool IsCellOrObject(uint32_t kind) {
+  return kind == MAT_C_CELL || kind == MAT_C_OBJECT || kind >= MAT_C_FUNCTION;
+}
+
 // Of the real part.
 const FileType& PartTypeOf(const matvar_t& variable) {
   // A sparse matrix's class is double, but its values may be stored in any type.
@@ -122,7 +126,6 @@ struct OpenVariable {
   Descriptor memory{memfd_create("gemm-client", MFD_CLOEXEC)};
   MatFile file;
   std::shared_ptr<matvar_t> variable;
-  bool is_struct = false;
   std::map<std::string, matvar_t*> fields;  // Or the variable itself.
 };
 
@@ -166,28 +169,27 @@ class MatFileReader final : public Collection {
   }
 
  private:
-  // MATLAB keeps the contents of objects in a variable without a name.
-  static std::string NameOf(const matvar_t& variable) {
-    return variable.name != nullptr ? variable.name : "";
-  }
-
   // A struct must be read whole for its fields. If that fails, other variables can still be read.
   void Index(std::string_view element) {
-    OpenVariable open = Open(element, false);
-    const auto failure = FailureOf([&] {
-      if (open.is_struct) open = Open(element, true);
-    });
-    for (const auto& field : open.fields) {
-      const std::string& name = field.first;
-      if (!elements_.emplace(name, element).second) {
-        if (name.empty()) continue;
+    const FileContents head = Gather(Unpack(element), ReadLimits::None(), kEnoughToDescribe);
+    const MatStart start = framing_.StartOf(head.bytes);
+    const auto add = [&](const std::string& name, const auto& describe) {
+      if (elements_.emplace(name, element).second) {
+        entries_.push_back(DescribeEntry(name, describe));
+      } else if (!name.empty()) {
         Refuse("it has two variables named ", Quote(name));
       }
-      entries_.push_back(DescribeEntry(name, [&](Entry& entry) {
-        if (failure) throw Error(*failure);
-        if (name.empty()) Refuse(kCellOrObject);
-        DescribeVariable(*field.second, entry);
-      }));
+    };
+    std::optional<OpenVariable> open;
+    const auto failure = FailureOf([&] {
+      // MATLAB keeps the contents of objects in a variable without a name.
+      if (start.name.empty() || IsCellOrObject(start.kind())) Refuse(kCellOrObject);
+      open = Open(element, start.kind() == MAT_C_STRUCT);
+    });
+    if (failure) add(std::string(start.name), [&](Entry&) { throw Error(*failure); });
+    if (!open) return;
+    for (const auto& field : open->fields) {
+      add(field.first, [&](Entry& entry) { DescribeVariable(*field.second, entry); });
     }
   }
 
@@ -200,23 +202,16 @@ class MatFileReader final : public Collection {
     };
   }
 
-  // Without `whole`, it lacks the elements and the fields.
+  // Without `whole`, it lacks the elements.
   OpenVariable Open(std::string_view element, bool whole) const {
     constexpr std::string_view kPlace = "a copy in memory";
     const Blocks next = Unpack(element);
     const FileContents head = Gather(next, ReadLimits::None(), kEnoughToDescribe);
-    if (framing_.Word(head.bytes, 0) != MAT_T_MATRIX)
-      Refuse("it is damaged: a variable is no array");
+    const std::string name(framing_.StartOf(head.bytes).name);
     const auto promised = static_cast<int64_t>(kMatTag + framing_.Word(head.bytes, 4));
-    const uint32_t kind = framing_.Word(head.bytes, 2 * kMatTag) & 0xff;
     OpenVariable open;
     if (!open.memory) Fail(ErrorCode::kSystem, SystemMessage(errno));
-    // matio would go on to read what these hold, but not the letters of text.
-    open.is_struct = kind == MAT_C_STRUCT;
-    const bool opaque = !whole && (open.is_struct || kind == MAT_C_CELL || kind == MAT_C_FUNCTION);
-    std::string start = Cat(header_, head.bytes);
-    if (opaque) start[kMatHeader + (2 * kMatTag) + (framing_.big_endian ? 3 : 0)] = MAT_C_CHAR;
-    WriteAll(open.memory.get(), start, kPlace);
+    WriteAll(open.memory.get(), Cat(header_, head.bytes), kPlace);
     const std::string path = Cat("/proc/self/fd/", open.memory.get());
     if (whole) {
       limits_.CheckUnpacked(promised);
@@ -234,8 +229,7 @@ class MatFileReader final : public Collection {
       if (open.file) open.variable = MatVariable(Mat_VarReadNextInfo(open.file.get()));
       return open.variable != nullptr;
     });
-    if (opaque) open.variable->class_type = MAT_C_OPAQUE;
-    AddFields(NameOf(*open.variable), *open.variable, open.fields);
+    AddFields(name, *open.variable, open.fields);
     return open;
   }
 

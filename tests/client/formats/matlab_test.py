@@ -1,5 +1,7 @@
 """MATLAB's files, as MATLAB, SciPy, Octave and hdf5storage write and read them."""
 
+import re
+import struct
 import warnings
 from pathlib import Path
 
@@ -91,10 +93,45 @@ def test_octaves_other_forms(files):
     assert "other variables" in files.keeps("one.mat:B")
 
 
+def test_octaves_compressed_text_keeps_a_variable_that_comes_late(files):
+    files.octave("A = rand(400); B = 1; save_header_format_string(''); save -zip two.txt.gz A B")
+    assert "all that it holds would be lost" in files.keeps("two.txt.gz")
+
+
 def test_a_struct_that_cannot_be_read_spoils_no_other_variable(files):
     files.octave("A = [1.5 -2 3; 4 5 6]; s.mask = sparse(A) > 2; s.B = A; save -v7 in.mat")
     files.expect("in.mat:A", A)
     assert "sparse logical" in files.cannot_read("in.mat:s.B")
+
+
+def part(kind, data):
+    if 0 < len(data) <= 4:
+        return struct.pack("<HH4s", kind, len(data), data)
+    return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+
+def array(kind, *parts):
+    return part(14, part(6, struct.pack("<II", kind, 0)) + b"".join(parts))
+
+
+def matlab_object(name, kind):
+    """Only MATLAB writes these, which have no shape."""
+    return array(17, part(1, name), part(1, b"MCOS"), part(1, kind), part(14, b""))
+
+
+def test_matlabs_strings_and_tables_have_their_names_and_spoil_no_matrix(files):
+    SAVE["5"]("in.mat", {"A": A})
+    one = part(5, struct.pack("<II", 1, 1))
+    fields = part(5, struct.pack("<I", 2)) + part(1, b"t\0x\0") + matlab_object(b"", b"table")
+    fields += array(6, one, part(1, b""), part(9, struct.pack("<d", 1.5)))
+    with Path("in.mat").open("ab") as file:
+        file.write(matlab_object(b"T", b"table") + matlab_object(b"s", b"string"))
+        file.write(matlab_object(b"caption", b"string") + array(2, one, part(1, b"r"), fields))
+    files.expect("in.mat:A", A)
+    files.expect("in.mat:r.x", [[1.5]])
+    skipped = files.json("ls", "in.mat")["skipped"]
+    assert [entry["name"] for entry in skipped] == ["T", "s", "caption", "r.t"]
+    assert "table2array" in files.cannot_read("in.mat:T")
 
 
 def test_sparse_matrices_become_dense_up_to_the_limit(files):
@@ -188,6 +225,23 @@ def test_damage_inside_a_variable_is_found(files):
             Path("in.mat").read_bytes().replace(shape, np.int32(wrong).tobytes())
         )
         assert "damaged" in files.cannot_read("wrong.mat")
+
+
+@pytest.mark.parametrize(
+    ("value", "right", "wrong"),
+    [
+        (A, [5, 8, 2, 3], [5, 2**31 - 8, 2, 3]),
+        (A, [1, 6], [1, 2**31 - 1]),
+        ({"x": A}, [5, 8, 1, 1], [5, 8, 1, 2**31 - 1]),
+        (scipy.sparse.csc_array(A), [5, 16], [1, 16]),
+    ],
+    ids=["shape", "name", "structs", "indices"],
+)
+def test_a_wrong_size_is_refused_and_not_allocated(files, value, right, wrong):
+    SAVE["5"]("in.mat", {"matrix": value})
+    whole = Path("in.mat").read_bytes()
+    Path("in.mat").write_bytes(whole.replace(np.int32(right).tobytes(), np.int32(wrong).tobytes()))
+    assert re.search("damaged: (a variable|the indices)", files.cannot_read("in.mat"))
 
 
 @pytest.mark.parametrize("version", ["7", "7.3"])
