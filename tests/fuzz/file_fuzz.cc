@@ -7,8 +7,10 @@
 #include "client/formats/convert.h"
 #include "client/formats/format.h"
 #include "client/formats/literal.h"
+#include "client/formats/matlab/mat_reader.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/npy.h"
+#include "client/formats/npz.h"
 #include "client/formats/safetensors.h"
 #include "client/formats/text/text_table.h"
 #include "common/matrix/type_rules.h"
@@ -19,6 +21,8 @@
 
 namespace gemm::test {
 namespace {
+
+constexpr ReadLimits kLimits{.dense_bytes = 1 << 12, .unpacked_bytes = 1 << 16};
 
 std::string_view AsText(std::span<const uint8_t> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
@@ -85,6 +89,13 @@ Loaded RewriteAsSafetensors(const Matrix& matrix, const Extents& extents, String
   return ReadMatrix({"m.safetensors", "w"}, {sink.text, nullptr}, {.may_be_scalar = true});
 }
 
+template <class Open>
+bool FuzzOnlyMatrix(Open open, std::span<const uint8_t> bytes) {
+  return ReadAndRewrite(
+      [&] { return ReadEntry(*open(AsText(bytes), kLimits), std::nullopt, "F", {}); },
+      RewriteAsNpy);
+}
+
 Loaded SliceOfAnArray(std::string_view text) {
   const SlicedText sliced = SlicedText::Of(text);
   if (!FileName::Parse(sliced.source).format()) Refuse("it has no format");
@@ -101,10 +112,13 @@ bool FuzzNpy(std::span<const uint8_t> bytes) {
   return ReadAndRewrite([&] { return ReadNpy({AsText(bytes), nullptr}); }, RewriteAsNpy);
 }
 
+bool FuzzNpz(std::span<const uint8_t> bytes) { return FuzzOnlyMatrix(OpenNpz, bytes); }
+
+bool FuzzMat(std::span<const uint8_t> bytes) { return FuzzOnlyMatrix(OpenMat, bytes); }
+
 bool FuzzMatrixMarket(std::span<const uint8_t> bytes) {
-  constexpr int64_t kMostDenseBytes = 1 << 12;
   return ReadAndRewrite(
-      [&] { return ReadMatrixMarket(AsText(bytes), OptionsFor(bytes).type, {kMostDenseBytes}); },
+      [&] { return ReadMatrixMarket(AsText(bytes), OptionsFor(bytes).type, kLimits); },
       RewriteAsMatrixMarket);
 }
 

@@ -12,7 +12,7 @@
 #include "tests/fuzz/step_checker.h"
 #include "tests/fuzz/targets.h"
 #include "tests/server/engine/plan_checker.h"
-#include "tests/support/test_device.h"
+#include "tests/support/always_splitting.h"
 
 namespace gemm::test {
 namespace {

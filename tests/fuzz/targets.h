@@ -16,6 +16,8 @@ PlanDepth FuzzPlan(std::span<const uint8_t> bytes);
 /// Each reads a file, and returns whether it was taken. What is taken must be a valid matrix that
 /// reads back the same once it has been written.
 bool FuzzNpy(std::span<const uint8_t> bytes);
+bool FuzzNpz(std::span<const uint8_t> bytes);
+bool FuzzMat(std::span<const uint8_t> bytes);
 bool FuzzMatrixMarket(std::span<const uint8_t> bytes);
 bool FuzzSafetensors(std::span<const uint8_t> bytes);
 bool FuzzText(std::span<const uint8_t> bytes);

@@ -5,6 +5,7 @@
 
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_device.h"
+#include "tests/support/always_splitting.h"
 
 namespace gemm::test {
 

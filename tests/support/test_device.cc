@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "server/device/cpu/cpu_device.h"
-#include "server/device/cuda/cuda_traits.h"
 
 namespace gemm::test {
 
@@ -26,18 +25,6 @@ DeviceTraits WithTinySteps(DeviceTraits traits) {
   traits.most_step_bytes = 16 * kKiB;
   traits.least_panel = 16;
   traits.max_batch = 3;
-  return traits;
-}
-
-DeviceTraits AlwaysSplitting(DeviceTraits traits) {
-  const DeviceTraits h100 = TraitsOf({.capability = 90,
-                                      .multiprocessors = 132,
-                                      .f32_per_f64 = 2,
-                                      .plane_kernels = PlaneKernels::kHopper},
-                                     {});
-  if (!traits.plane_kernel(ElementType::kI32)) traits.plane_kernels = h100.plane_kernels;
-  traits.always_splits = true;
-  traits.least_split_budget = kMiB;
   return traits;
 }
 

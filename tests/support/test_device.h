@@ -20,10 +20,6 @@ DeviceTraits CopyingTraits();
 /// The same, with steps so small that small products become pipelines.
 DeviceTraits WithTinySteps(DeviceTraits traits);
 
-/// Every product that can goes by way of planes: with the device's own kernels for them, or else
-/// with an H100's, which the CPU can run too.
-DeviceTraits AlwaysSplitting(DeviceTraits traits);
-
 /// Wraps a device, to change its traits, count its work, hold it up and make it fail.
 class TestDevice final : public Device {
  public:

@@ -40,7 +40,7 @@ std::vector<std::filesystem::path> Fixtures(const std::string& format) {
 
 // NumPy, SciPy, pandas, safetensors, R and Octave have each saved one of two matrices.
 TEST(MatrixFiles, WhatOtherProgramsSavedIsRead) {
-  for (const char* format : {"npy", "mtx", "safetensors", "text"}) {
+  for (const char* format : {"npy", "npz", "mat", "mtx", "safetensors", "text"}) {
     for (const std::filesystem::path& path : Fixtures(format)) {
       SCOPED_TRACE(path);
       EXPECT_EQ(AsCsv(ReadMatrixFile({path}, {}).view),
@@ -145,9 +145,9 @@ TEST(MatrixFiles, EveryFormatReadsBackBitForBit) {
 TEST(MatrixFiles, DamagedOnesAreRefusedOrReadAsValidMatrices) {
   Random random(6);
   for (const auto& [format, target] :
-       {std::pair("npy", &FuzzNpy), std::pair("mtx", &FuzzMatrixMarket),
-        std::pair("safetensors", &FuzzSafetensors), std::pair("text", &FuzzText),
-        std::pair("operand", &FuzzOperand)}) {
+       {std::pair("npy", &FuzzNpy), std::pair("npz", &FuzzNpz), std::pair("mat", &FuzzMat),
+        std::pair("mtx", &FuzzMatrixMarket), std::pair("safetensors", &FuzzSafetensors),
+        std::pair("text", &FuzzText), std::pair("operand", &FuzzOperand)}) {
     std::array<int, 2> outcomes{};
     const std::vector<std::filesystem::path> paths = Fixtures(format);
     for (int i = 0; i < 1000 && !HasFailure(); ++i) {

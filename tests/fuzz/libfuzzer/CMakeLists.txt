@@ -31,10 +31,10 @@ endfunction()
 gemm_add_subject(planner
   GUIDED
     common/ops/product.cc common/matrix/strided.cc common/matrix/type_rules.cc common/matrix/view_check.cc
-    server/engine/fold.cc server/engine/plan.cc server/engine/route.cc server/engine/tiling.cc
-    tests/fuzz/any_request.cc
+    server/engine/fold.cc server/engine/plan.cc server/engine/route.cc server/engine/splitting.cc
+    server/engine/tiling.cc tests/fuzz/any_request.cc
   CHECKS
-    common/base/text.cc tests/fuzz/plan_fuzz.cc tests/fuzz/step_checker.cc
+    common/base/text.cc server/device/cuda/cuda_traits.cc tests/fuzz/plan_fuzz.cc tests/fuzz/step_checker.cc
     tests/server/engine/plan_checker.cc tests/support/test_matrix.cc)
 gemm_add_fuzzer(plan FuzzPlan planner)
 target_compile_definitions(plan PRIVATE GEMM_FUZZ_RANDOM_TAILS)
@@ -47,6 +47,8 @@ gemm_add_subject(readers
     common/os/process_limits.cc common/os/parallel.cc common/os/task_queue.cc common/base/text.cc common/matrix/type_rules.cc
     common/matrix/packing.cc common/matrix/runs.cc tests/fuzz/file_fuzz.cc)
 gemm_add_fuzzer(npy FuzzNpy readers)
+gemm_add_fuzzer(npz FuzzNpz readers)
+gemm_add_fuzzer(mat FuzzMat readers)
 gemm_add_fuzzer(mtx FuzzMatrixMarket readers)
 gemm_add_fuzzer(safetensors FuzzSafetensors readers)
 gemm_add_fuzzer(text FuzzText readers)

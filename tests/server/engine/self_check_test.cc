@@ -7,6 +7,7 @@
 #include "server/device/cpu/cpu_device.h"
 #include "server/device/cuda/cuda_traits.h"
 #include "server/device/planes.h"
+#include "tests/support/always_splitting.h"
 #include "tests/support/environment.h"
 #include "tests/support/errors.h"
 #include "tests/support/test_device.h"
