@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstdio>
 #include <string>
-#include <vector>
 
 #include "client/cli/commands.h"
 #include "client/cli/progress.h"
@@ -53,17 +52,5 @@ auto Timed(std::string_view activity, const Client& client, std::chrono::nanosec
 /// Waits for as long as `limit`, or else until the job has ended.
 JobStatus Await(const Client& client, const Job& job,
                 const std::optional<std::chrono::nanoseconds>& limit);
-
-template <class Item>
-std::vector<Item> AllPages(const Client& client, PageRequest request,
-                           Page<Item> (Client::*list)(const PageRequest&) const) {
-  std::vector<Item> items;
-  do {
-    const Page<Item> page = (client.*list)(request);
-    items.insert(items.end(), page.items.begin(), page.items.end());
-    request.token = page.next_token;
-  } while (!request.token.empty());
-  return items;
-}
 
 }  // namespace gemm

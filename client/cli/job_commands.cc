@@ -1,6 +1,7 @@
 #include "client/cli/advice.h"
 #include "client/cli/command_support.h"
 #include "client/cli/terminal.h"
+#include "common/base/all_pages.h"
 #include "common/matrix/labels.h"
 
 namespace gemm {

@@ -123,14 +123,11 @@ Json List(const std::vector<Item>& items) {
 std::string ToJson(const ArrayRecord& array) { return Dump(Fields(array)); }
 
 std::string ToJson(const FileRecord& file) {
-  StoredRecord parts;
-  std::ranges::partition_copy(file.entries, std::back_inserter(parts.matrices),
-                              std::back_inserter(parts.skipped), &Entry::is_readable);
-  return ToJson(parts);
-}
-
-std::string ToJson(const StoredRecord& stored) {
-  return Dump({{"matrices", List(stored.matrices)}, {"skipped", List(stored.skipped)}});
+  Json json = {{"matrices", Json::array()}, {"skipped", Json::array()}};
+  for (const Entry& entry : file.entries) {
+    json[entry.is_readable() ? "matrices" : "skipped"].push_back(Fields(entry));
+  }
+  return Dump(json);
 }
 
 std::string ToJson(const ProductRecord& product) {

@@ -111,25 +111,23 @@ void CheckEntries(const Arguments& arguments, const std::vector<Entry>& entries)
 }
 
 // One at a time, so that no more than one is in memory.
-StoredRecord StoreAll(const Client& client, const Arguments& arguments,
-                      const MatrixSource& source) {
-  const std::vector<Entry> entries = source.List();
-  CheckEntries(arguments, entries);
-  StoredRecord record;
-  for (const Entry& entry : entries) {
+FileRecord StoreAll(const Client& client, const Arguments& arguments, const MatrixSource& source) {
+  FileRecord record{source.List()};
+  CheckEntries(arguments, record.entries);
+  int64_t count = 0;
+  for (Entry& entry : record.entries) {
     if (!entry.is_readable()) {
       Say(Cat("skipped ", Quote(entry.name), ": ", entry.problem));
-      record.skipped.push_back(entry);
       continue;
     }
     const std::string name = NameUnder(arguments.output.name, entry.name);
-    About(Cat("after storing ", record.matrices.size(), " of its matrices"), [&] {
+    About(Cat("after storing ", count++, " of its matrices"), [&] {
       const Loaded loaded = About(Quote(entry.name), [&] { return source.Load(entry); });
       for (const std::string& note : loaded.notes) Say(Cat(Quote(entry.name), ": ", note));
       Array array = Array::Of(loaded);
       MultiplyOut(entry.name, array, arguments.stored_type);
       const ArrayRecord stored = Store(client, arguments, entry.name, array.Load(client), name);
-      record.matrices.push_back({name, stored.extents, stored.type});
+      entry = {name, stored.extents, stored.type};
     });
   }
   return record;
@@ -139,7 +137,7 @@ ExitStatus PutAll(const Client& client, const Arguments& arguments) {
   const std::string& text = *arguments.operands[kA];
   if (IsStored(text) || SlicedText::Of(text).ranges) Refuse("--all takes a whole file");
   arguments.reading.Check(arguments.operands);
-  StoredRecord record;
+  FileRecord record;
   WithSource(text, arguments.reading.For(kA, arguments.operands, arguments.stored_type),
              [&](const MatrixSource& source) {
                if (!source.has_names()) Refuse("its matrix has no name; leave out --all");

@@ -30,15 +30,9 @@ struct ProductRecord {
   double Gigaflops() const { return operations / static_cast<double>(total.count()); }
 };
 
-/// What a file holds.
+/// What a file holds. After put --all, the matrices have their new names.
 struct FileRecord {
   std::vector<Entry> entries;
-};
-
-/// What put --all has stored.
-struct StoredRecord {
-  std::vector<Entry> matrices;  ///< By their new names.
-  std::vector<Entry> skipped;
 };
 
 struct RemovalRecord {
@@ -58,7 +52,6 @@ struct HealthRecord {
 std::string ToJson(const ArrayRecord& array);
 std::string ToJson(const ProductRecord& product);
 std::string ToJson(const FileRecord& file);
-std::string ToJson(const StoredRecord& stored);
 std::string ToJson(const RemovalRecord& removal);
 std::string ToJson(const HealthRecord& health);
 std::string ToJson(const VersionRecord& version);

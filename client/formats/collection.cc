@@ -52,10 +52,9 @@ std::optional<Entry> Collection::Find(const std::string& name) {
   return found == entries.end() ? std::nullopt : std::optional(*found);
 }
 
-Entry ChooseEntry(Collection& collection, const std::optional<std::string>& name,
-                  std::string_view path, const ReadOptions& options,
-                  std::vector<std::string>& notes) {
-  if (name) return NamedEntry(collection, *name);
+ChosenEntry ChooseEntry(Collection& collection, const std::optional<std::string>& name,
+                        std::string_view path, const ReadOptions& options) {
+  if (name) return {NamedEntry(collection, *name)};
   const std::vector<Entry> all = collection.List();
   if (all.empty()) Refuse("it holds no matrix");
   // One that cannot be read may be just the one that is meant.
@@ -68,18 +67,17 @@ Entry ChooseEntry(Collection& collection, const std::optional<std::string>& name
            Escape(Cat(path == "-" ? "/dev/stdin" : path, ":", example)), options.or_all,
            "; gemm-client ls FILE lists them with their shapes");
   }
-  const Entry& entry = matrices.front();
-  if (all.size() > 1) notes.push_back(Cat("read ", Quote(entry.name), ", its only matrix"));
-  return entry;
+  return {matrices.front(), all.size() > 1};
 }
 
 Loaded ReadEntry(Collection& collection, const std::optional<std::string>& name,
                  std::string_view path, const ReadOptions& options) {
-  std::vector<std::string> notes;
-  const Entry entry = ChooseEntry(collection, name, path, options, notes);
+  const auto [entry, passes_over_others] = ChooseEntry(collection, name, path, options);
   if (!entry.is_readable()) Refuse(name ? "" : Quote(entry.name) + ": ", entry.problem);
   Loaded loaded = collection.Read(entry, options);
-  loaded.notes.insert(loaded.notes.begin(), notes.begin(), notes.end());
+  if (passes_over_others) {
+    loaded.notes.insert(loaded.notes.begin(), Cat("read ", Quote(entry.name), ", its only matrix"));
+  }
   return loaded;
 }
 

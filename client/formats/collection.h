@@ -38,11 +38,15 @@ class Collection {
   virtual Loaded Read(const Entry& entry, const ReadOptions& options) = 0;
 };
 
+struct ChosenEntry {
+  Entry entry;
+  bool passes_over_others = false;
+};
+
 /// The entry of that name, or else the only one that is not text or a scalar. `path` is the file's,
-/// for messages. Adds to `notes` if it passes over others.
-Entry ChooseEntry(Collection& collection, const std::optional<std::string>& name,
-                  std::string_view path, const ReadOptions& options,
-                  std::vector<std::string>& notes);
+/// for messages.
+ChosenEntry ChooseEntry(Collection& collection, const std::optional<std::string>& name,
+                        std::string_view path, const ReadOptions& options);
 
 /// Reads that entry.
 Loaded ReadEntry(Collection& collection, const std::optional<std::string>& name,

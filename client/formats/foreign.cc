@@ -15,10 +15,14 @@ using namespace std::string_view_literals;
 constexpr ForeignFormat kParquet{
     "a Parquet file",
     "with pandas and pyarrow, convert its columns of numbers to their common type",
-    R"(import numpy, pandas; f = pandas.read_parquet(a); numpy.save(b, numpy.column_stack()"
+    R"(import numpy, pandas, pyarrow.parquet; f = pandas.read_parquet(a); m = numpy.column_stack()"
     R"([numpy.stack(f[c]) if numpy.ndim(f[c].iloc[0]) else f[c].astype(float if f[c].hasnans or )"
     R"(f[c].dtype.kind == "O" else f[c].dtype) for c in f if pandas.api.types.infer_dtype(f[c]) in )"
-    R"(("floating", "integer", "decimal", "boolean", "mixed")])))",
+    R"(("floating", "integer", "decimal", "boolean", "mixed")]); )"
+    R"(big = [c.name for c in pyarrow.parquet.read_schema(a) if str(c.type).endswith("int64") and )"
+    R"(c.name in f and f[c.name].astype(float).abs().max() >= 2**53]; )"
+    R"(sys.exit(f"as floats, the integers in {big} would be rounded; drop those columns") )"
+    R"(if big and m.dtype.kind == "f" else numpy.save(b, m))",
     ".npy"};
 
 // Every cell is kept, since our own reader knows a header from a row of data.
@@ -92,12 +96,12 @@ const ForeignFormat* KindOfZip(std::string_view bytes) {
   return has(".npy") ? nullptr : &kArchive;
 }
 
+constexpr std::string_view kOctaveType = "\n# type: ";
+
 // As a table, the variables would run together.
 bool HasSeveralOctaveVariables(std::string_view bytes) {
-  constexpr std::string_view kMark = "\n# type: ";
-  const size_t first = bytes.substr(0, 4096).find(kMark);
-  return first != std::string_view::npos &&
-         bytes.find("\n# name: ", first) != std::string_view::npos;
+  return IsOctaveText(bytes) &&
+         bytes.find("\n# name: ", bytes.find(kOctaveType)) != std::string_view::npos;
 }
 
 std::string ForShell(std::string_view word) {
@@ -116,6 +120,10 @@ std::string ForeignFormat::Message(const std::string& path) const {
   return Cat(message, ": python3 -c ",
              ForShell(Cat("import sys; a, b = sys.argv[1:]; ", loading, python)), " ",
              ForShell(file), " ", ForShell(Cat(file, extension)));
+}
+
+bool IsOctaveText(std::string_view bytes) {
+  return bytes.substr(0, 4096).find(kOctaveType) != std::string_view::npos;
 }
 
 const ForeignFormat* ForeignFormatOf(std::string_view bytes) {

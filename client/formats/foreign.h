@@ -1,7 +1,6 @@
 // Files that people try, but that must be converted first.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,6 +16,9 @@ struct ForeignFormat {
   /// What the file is, and how to convert it. `path` is empty for a pipe.
   std::string Message(const std::string& path) const;
 };
+
+/// Whether it begins as the text that Octave's save writes, which may hold several variables.
+bool IsOctaveText(std::string_view bytes);
 
 /// Null if the contents are of none that is known.
 const ForeignFormat* ForeignFormatOf(std::string_view bytes);

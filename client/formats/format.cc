@@ -30,10 +30,6 @@ bool IsDescribedRaw(const FileName& name) {
   return name.format() == Format::kRaw && name.detail.value_or("").find(':') != std::string::npos;
 }
 
-bool IsBinary(std::string_view bytes) {
-  return bytes.substr(0, 256).find('\0') != std::string_view::npos;
-}
-
 // Packed, in the same layout.
 Loaded Detached(Loaded loaded) {
   if (loaded.owner) return loaded;
@@ -73,45 +69,45 @@ std::unique_ptr<Collection> OpenCollection(Format format, const FileContents& fi
 }
 
 MatrixSource::MatrixSource(FileName name, FileContents file, const ReadOptions& options)
-    : name_(std::move(name)),
-      file_(std::move(file)),
-      options_(options),
-      own_path_(IsPipe(name_.path) ? "" : name_.path) {
+    : name_(std::move(name)), file_(std::move(file)), options_(options) {
   options_.limits = options.limits.For(std::ssize(file_.bytes));
-  if (IsCompressed(file_.bytes) && (!IsDescribedRaw(name_) || !name_.compression().empty())) {
+  const bool compressed =
+      IsCompressed(file_.bytes) && (!IsDescribedRaw(name_) || !name_.compression().empty());
+  if (compressed) {
     file_ = Gather(Decompress(file_.bytes), options_.limits);
     if (!IsDescribedRaw(name_) && IsCompressed(file_.bytes)) {
       Refuse("it is compressed twice; unpack it once");
     }
-    // No conversion could read it under its own name.
-    if (ForeignFormatOf(file_.bytes) != nullptr) own_path_.clear();
   }
-  format_ = Identify();
+  const std::string path = IsPipe(name_.path) ? "" : name_.path;
+  format_ = Identify(compressed ? "" : path);
   options_.text.by_extension = SeparatorOf(format_);
   if (HasNames(format_)) {
-    collection_ = OpenCollection(format_, file_, own_path_, options_.limits);
+    collection_ = OpenCollection(format_, file_, path, options_.limits);
   } else if (name_.detail && format_ != Format::kRaw) {
     Refuse("it holds one matrix, which has no name; leave out ", Quote(":" + *name_.detail));
   }
 }
 
-Format MatrixSource::Identify() const {
+Format MatrixSource::Identify(const std::string& path) const {
   const std::string_view bytes = file_.bytes;
   if (bytes.starts_with("version https://git-lfs")) {
     Refuse("it is only Git LFS's pointer to the file; run git lfs pull");
   }
   if (IsDescribedRaw(name_)) return Format::kRaw;
-  if (const ForeignFormat* foreign = ForeignFormatOf(bytes)) Refuse(foreign->Message(own_path_));
+  if (const ForeignFormat* foreign = ForeignFormatOf(bytes)) Refuse(foreign->Message(path));
   if (const std::optional<Format> inside = FormatInside(bytes)) return *inside;
   if (bytes.starts_with("MATLAB 5.0 MAT") || bytes.starts_with("MATLAB 7.3 MAT")) {
     Refuse("it is damaged or cut short");
   }
   const std::optional<Format> named = name_.format();
-  if (named == Format::kMat && !IsBinary(bytes)) return Format::kTxt;  // As save -ascii writes it.
-  const bool utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  if (!named && IsBinary(bytes) && !utf16) {
-    Refuse("it is neither text nor a .npy, .npz, .mat, HDF5 or .safetensors file; if it holds raw ",
-           "numbers, call it F.bin, and give their type and shape, as in F.bin:f32:3x4");
+  if (named == Format::kMat && IsPlainText(bytes))
+    return Format::kTxt;  // As save -ascii writes it.
+  if (!named && !IsPlainText(bytes)) {
+    Refuse(
+        "it is not UTF-8 text, or a .npy, .npz, .mat, HDF5 or .safetensors file; if it is text, ",
+        "save it as UTF-8; if it holds raw numbers, call it F.bin, and give their type and ",
+        "shape, as in F.bin:f32:3x4");
   }
   return named.value_or(Format::kCsv);
 }
@@ -137,8 +133,7 @@ std::vector<Entry> MatrixSource::List() const {
   Entry entry;
   if (collection_) {
     if (!name_.detail && !options_.slice) return collection_->List();
-    std::vector<std::string> unused;
-    entry = ChooseEntry(*collection_, name_.detail, name_.path, options_, unused);
+    entry = ChooseEntry(*collection_, name_.detail, name_.path, options_).entry;
   } else if (format_ == Format::kNpy) {
     DescribeNpy(file_.bytes, entry);
   } else {

@@ -46,13 +46,13 @@ class MatrixSource {
   Loaded Load(const Entry& entry) const;
 
  private:
-  Format Identify() const;
+  // `path` is where a conversion could read these bytes, or empty.
+  Format Identify(const std::string& path) const;
   Loaded ReadUnnamed() const;
 
   FileName name_;
   FileContents file_;
   ReadOptions options_;
-  std::string own_path_;  // Empty for a pipe.
   Format format_;
   std::unique_ptr<Collection> collection_;
 };

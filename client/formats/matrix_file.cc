@@ -55,8 +55,8 @@ void CheckEntryName(const std::string& name) {
 // All that it holds, or only its beginning if that shows a format with room for one matrix alone.
 FileContents UnpackToCheck(std::string_view bytes, int64_t result_bytes) {
   FileContents head = Gather(Decompress(bytes), ReadLimits::None(), kMiB);
-  const bool may_hold_more = (FormatInside(head.bytes) && !IsMatrixMarket(head.bytes)) ||
-                             head.bytes.starts_with("# Created by Octave");
+  const bool may_hold_more =
+      (FormatInside(head.bytes) && !IsMatrixMarket(head.bytes)) || IsOctaveText(head.bytes);
   if (!may_hold_more) return head;
   const int64_t most = ReadLimits().For(std::ssize(bytes)).unpacked_bytes.value() + result_bytes;
   FileContents all = Gather(Decompress(bytes), ReadLimits::None(), most);

@@ -50,9 +50,11 @@ size_t EndOfQuotes(std::string_view text) {
 
 }  // namespace
 
+bool IsPlainText(std::string_view bytes) { return bytes.substr(0, 256).find('\0') == kNowhere; }
+
 std::string_view PlainText(std::string_view bytes) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (bytes.substr(0, 256).find('\0') != kNowhere) {
+  if (!IsPlainText(bytes)) {
     Refuse("it is not UTF-8 or ASCII text; save it as one of those, such as Excel's CSV UTF-8");
   }
   return bytes.substr(bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);

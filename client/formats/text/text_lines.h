@@ -20,7 +20,10 @@ inline std::string_view TrimBlanks(std::string_view text) {
   return text;
 }
 
-/// Without a byte order mark. Throws kInvalidArgument if it is not UTF-8, ASCII or the like.
+/// Whether it begins as UTF-8, ASCII or the like does.
+bool IsPlainText(std::string_view bytes);
+
+/// Without a byte order mark. Throws kInvalidArgument unless IsPlainText.
 std::string_view PlainText(std::string_view bytes);
 
 /// As a spreadsheet writes it, in any language: #N/A, #NV, #DIV/0!, #NAME? and the like.

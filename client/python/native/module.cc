@@ -8,6 +8,7 @@
 #include "client/python/native/completions.h"
 #include "client/python/native/convert.h"
 #include "client/python/native/listings.h"
+#include "common/base/all_pages.h"
 #include "common/matrix/type_rules.h"
 #include "common/ops/routine.h"
 
@@ -44,13 +45,10 @@ nb::dict Info(const PyClient& client) {
 template <class Item, Page<Item> (Client::*kList)(const PageRequest&) const>
 nb::list ListAll(const PyClient& client, const std::string& owner) {
   nb::list all;
-  PageRequest request{.owner = owner};
-  while (true) {
-    const Page<Item> page = Blocking([&] { return (*client.*kList)(request); });
-    for (const Item& item : page.items) all.append(FieldsOf(item));
-    if (page.next_token.empty()) return all;
-    request.token = page.next_token;
+  for (const Item& item : Blocking([&] { return AllPages(*client, {.owner = owner}, kList); })) {
+    all.append(FieldsOf(item));
   }
+  return all;
 }
 
 PyJob Submit(const PyClient& client, nb::handle given, bool durable,

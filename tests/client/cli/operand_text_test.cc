@@ -58,6 +58,7 @@ TEST(OperandText, FilesThatCannotBeReadAreNamed) {
   EXPECT_REFUSED(Load(folder / "missing.csv"), "missing.csv", "No such file");
   EXPECT_REFUSED(Load(folder.path()), "Is a directory");
   EXPECT_REFUSED(Load(folder.Write("m.dat", std::string(9, '\0'))), "m.dat", "F.bin:f32:3x4");
+  EXPECT_REFUSED(Load(folder.Write("wide", std::string("\xff\xfe\x31\0", 4))), "save it as UTF-8");
   EXPECT_REFUSED(Load(folder.Write("m.npy", "1,2")), "does not begin as a .npy file");
 }
 

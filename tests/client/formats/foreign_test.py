@@ -12,6 +12,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 import scipy.sparse
 import torch
@@ -21,12 +22,16 @@ from daemons import run
 A = np.array([[0.1, -2, 3], [4, 5, 1 / 3]])
 
 
-def convert(files, name):
-    """Runs the advice in a shell, and gives the name of the file that it wrote."""
+def follow_advice(files, name, status=0):
     message = files.cannot_read(name)
     command = message[message.index("python3 -c") :]
-    run(["sh", "-c", command], env={"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"})
-    return shlex.split(command)[-1]
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    return run(["sh", "-c", command], env={"PATH": path}, status=status)
+
+
+def convert(files, name):
+    """Gives the name of the file that the advice wrote."""
+    return shlex.split(follow_advice(files, name).args[-1])[-1]
 
 
 def test_parquet(files):
@@ -42,6 +47,16 @@ def test_parquet(files):
     columns |= {"price": [Decimal("1.5"), Decimal("2.25")], "day": pd.to_datetime([0, 1])}
     pd.DataFrame(columns).to_parquet("mixed.parquet")
     files.expect(convert(files, "mixed.parquet"), [[1, np.nan, 3, 1.5], [np.nan, 1, 4, 2.25]])
+
+
+def test_parquets_large_integers_are_not_rounded(files):
+    ids = [2**53 + 1, -3]
+    pd.DataFrame({"id": ids, "n": [1, 2]}).to_parquet("whole")
+    files.expect(convert(files, "whole"), [[ids[0], 1], [-3, 2]])
+    for columns in [{"id": ids, "x": [0.5, 1]}, {"id": [*ids, None]}]:
+        pyarrow.parquet.write_table(pyarrow.table(columns), "mixed")
+        assert "['id'] would be rounded" in follow_advice(files, "mixed", status=1).stderr
+        assert not Path("mixed.npy").exists()
 
 
 def test_scipys_sparse_matrices(files):
