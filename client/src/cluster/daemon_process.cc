@@ -7,7 +7,9 @@
 
 #include <array>
 #include <cerrno>
+#include <cinttypes>
 #include <csignal>
+#include <cstdio>
 
 #include "common/base/text.h"
 #include "common/os/descriptor.h"
@@ -76,14 +78,18 @@ DaemonProcess::DaemonProcess(const std::string& program, std::vector<std::string
 }
 
 std::string PrivateAddress() {
-  // The name cannot be guessed, so nobody can put a socket there first.
-  const std::string name = Cat("gemmd-", RandomNumber(), ".sock");
+  // The name cannot be guessed, so nobody can put a socket there first. Its length is fixed, so a
+  // folder always has room for it or never.
+  std::array<char, 24> name{};
+  std::snprintf(name.data(), name.size(), "gemmd-%016" PRIx64, RandomNumber());
   const Address address = About("TMPDIR, where a private daemon listens", [&] {
     std::error_code error;
     const std::filesystem::path folder = std::filesystem::temp_directory_path(error);
     if (error) Refuse(error.message());
     if (folder.native().find(',') != std::string::npos) Refuse("it may not have a comma");
-    return Address::Parse(Cat("unix:", (folder / name).native()));
+    const Address own = Address::Parse(Cat("unix:", (folder / name.data()).native()));
+    Address::Parse(Cat("unix:", own.LocalPath()));  // Or its client would be left with gRPC.
+    return own;
   });
   return address.ToString();
 }

@@ -255,6 +255,22 @@ TEST(PrivateDaemon, SaysWhyItCouldNotStart) {
   }
 }
 
+TEST(PrivateDaemon, UsesSharedMemoryInEveryFolderThatItAccepts) {
+  const TemporaryFolder folder;
+  const auto multiply_in = [&](size_t length) {
+    std::string path = folder / "t";
+    path.resize(length, 't');
+    std::filesystem::create_directory(path);
+    return Process(folder, {"gemm-client", "--json", "multiply", "random:600x600", "random:600x1"},
+                   {"TMPDIR=" + path})
+        .Wait();
+  };
+  for (size_t length = 73; length <= 80; ++length) {
+    EXPECT_THAT(multiply_in(length).out, HasSubstr(R"("transport":"shared-memory")")) << length;
+  }
+  EXPECT_THAT(multiply_in(81).out, testing::AllOf(HasSubstr("TMPDIR"), HasSubstr("at most 107")));
+}
+
 // The pid of a living process with `text` in its command line, or 0.
 int FindProcess(const std::string& text) {
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
@@ -271,7 +287,7 @@ TEST(PrivateDaemon, EndsWhenItsParentIsKilledInTheMiddleOfAProduct) {
   Process client(folder, {"gemm-client", "multiply", large, large}, {"GEMMD_BACKEND=cpu"});
   ASSERT_TRUE(Eventually([&] {
     for (const auto& entry : std::filesystem::directory_iterator(folder.path())) {
-      if (entry.path().extension() == ".sock" &&
+      if (entry.is_socket() && !entry.path().has_extension() &&
           Address::Parse("unix:" + entry.path().native()).HasListener()) {
         return Client("unix:" + entry.path().native()).Info().jobs == 1;
       }
