@@ -169,10 +169,9 @@ class MatFileReader final : public Collection {
   }
 
  private:
-  // A struct must be read whole for its fields. If that fails, other variables can still be read.
+  // A struct must be read whole for its fields. A variable that fails spoils no other.
   void Index(std::string_view element) {
     const FileContents head = Gather(Unpack(element), ReadLimits::None(), kEnoughToDescribe);
-    const MatStart start = framing_.StartOf(head.bytes);
     const auto add = [&](const std::string& name, const auto& describe) {
       if (elements_.emplace(name, element).second) {
         entries_.push_back(DescribeEntry(name, describe));
@@ -180,13 +179,16 @@ class MatFileReader final : public Collection {
         Refuse("it has two variables named ", Quote(name));
       }
     };
+    std::string own_name;
     std::optional<OpenVariable> open;
     const auto failure = FailureOf([&] {
+      const MatStart start = framing_.StartOf(head.bytes);
+      own_name = start.name;
       // MATLAB keeps the contents of objects in a variable without a name.
       if (start.name.empty() || IsCellOrObject(start.kind())) Refuse(kCellOrObject);
       open = Open(element, start.kind() == MAT_C_STRUCT);
     });
-    if (failure) add(std::string(start.name), [&](Entry&) { throw Error(*failure); });
+    if (failure) add(own_name, [&](Entry&) { throw Error(*failure); });
     if (!open) return;
     for (const auto& field : open->fields) {
       add(field.first, [&](Entry& entry) { DescribeVariable(*field.second, entry); });

@@ -134,6 +134,15 @@ def test_matlabs_strings_and_tables_have_their_names_and_spoil_no_matrix(files):
     assert "table2array" in files.cannot_read("in.mat:T")
 
 
+@pytest.mark.parametrize("odd", ["miuint32_for_miint32.mat", "miutf8_array_name.mat"])
+def test_a_variable_with_an_odd_start_spoils_no_other(files, odd):
+    SAVE["5"]("in.mat", {"A": A})
+    variable = (Path(scipy.io.matlab.__file__).parent / "tests/data" / odd).read_bytes()[128:]
+    Path("in.mat").write_bytes(Path("in.mat").read_bytes() + variable)
+    files.expect("in.mat:A", A)
+    assert "would be lost" in files.keeps("in.mat:A")
+
+
 def test_sparse_matrices_become_dense_up_to_the_limit(files):
     s = scipy.sparse.random(30, 20, 0.1, "csc", rng=files.random)
     scipy.io.savemat("5.mat", {"S": s, "L": s > 0.5, "H": scipy.sparse.csc_array((10**9, 10))})
