@@ -15,13 +15,15 @@ using namespace std::string_view_literals;
 constexpr ForeignFormat kParquet{
     "a Parquet file",
     "with pandas and pyarrow, convert its columns of numbers to their common type",
-    R"(import numpy, pandas, pyarrow.parquet; f = pandas.read_parquet(a); m = numpy.column_stack()"
-    R"([numpy.stack(f[c]) if numpy.ndim(f[c].iloc[0]) else f[c].astype(float if f[c].hasnans or )"
-    R"(f[c].dtype.kind == "O" else f[c].dtype) for c in f if pandas.api.types.infer_dtype(f[c]) in )"
-    R"(("floating", "integer", "decimal", "boolean", "mixed")]); )"
-    R"(big = [c.name for c in pyarrow.parquet.read_schema(a) if str(c.type).endswith("int64") and )"
-    R"(c.name in f and f[c.name].astype(float).abs().max() >= 2**53]; )"
-    R"(sys.exit(f"as floats, the integers in {big} would be rounded; drop those columns") )"
+    R"(import numpy, pandas, pyarrow.parquet; k = pandas.api.types.infer_dtype; )"
+    R"(f = pyarrow.parquet.read_table(a).to_pandas(integer_object_nulls=True); )"
+    R"(p = {c: numpy.stack(x) if numpy.ndim(x.iloc[0]) else x.astype(float if x.hasnans or )"
+    R"(x.dtype.kind == "O" else x.dtype) for c, x in f.items() if k(x) in )"
+    R"(("floating", "integer", "decimal", "boolean", "mixed", "empty")}; )"
+    R"(m = numpy.column_stack(list(p.values())); )"
+    R"(big = [c for c, x in p.items() if (x.dtype.kind in "iu" or k(f[c]) in ("integer", "decimal")) )"
+    R"(and (abs(x.astype(float)) >= 2**53).any()]; )"
+    R"(sys.exit(f"as floats, the integers in {big} could be rounded; drop those columns") )"
     R"(if big and m.dtype.kind == "f" else numpy.save(b, m))",
     ".npy"};
 

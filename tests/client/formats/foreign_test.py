@@ -53,9 +53,18 @@ def test_parquets_large_integers_are_not_rounded(files):
     ids = [2**53 + 1, -3]
     pd.DataFrame({"id": ids, "n": [1, 2]}).to_parquet("whole")
     files.expect(convert(files, "whole"), [[ids[0], 1], [-3, 2]])
-    for columns in [{"id": ids, "x": [0.5, 1]}, {"id": [*ids, None]}]:
-        pyarrow.parquet.write_table(pyarrow.table(columns), "mixed")
-        assert "['id'] would be rounded" in follow_advice(files, "mixed", status=1).stderr
+    unknown = pyarrow.array([None, None], "int64")
+    pyarrow.parquet.write_table(pyarrow.table({"id": unknown, "n": [1, 2]}), "unknown")
+    files.expect(convert(files, "unknown"), [[np.nan, 1], [np.nan, 2]])
+    for table in [
+        pyarrow.table({"id": ids, "x": [0.5, 1]}),
+        pyarrow.table({"id": [*ids, None]}),
+        pyarrow.table({"id": [ids, ids], "x": [0.5, 1]}),
+        pyarrow.table({"id": list(map(Decimal, ids))}),
+        pyarrow.table(pd.DataFrame({0: ids, 1: [0.5, 1]})),
+    ]:
+        pyarrow.parquet.write_table(table, "mixed")
+        assert "could be rounded" in follow_advice(files, "mixed", status=1).stderr
         assert not Path("mixed.npy").exists()
 
 
