@@ -104,10 +104,9 @@ Format MatrixSource::Identify(const std::string& path) const {
   if (named == Format::kMat && IsPlainText(bytes))
     return Format::kTxt;  // As save -ascii writes it.
   if (!named && !IsPlainText(bytes)) {
-    Refuse(
-        "it is not UTF-8 text, or a .npy, .npz, .mat, HDF5 or .safetensors file; if it is text, ",
-        "save it as UTF-8; if it holds raw numbers, call it F.bin, and give their type and ",
-        "shape, as in F.bin:f32:3x4");
+    Refuse("it is neither UTF-8 text nor a .npy, .npz, .mat, HDF5 or .safetensors file; if it is ",
+           "text, save it as UTF-8; if it holds raw numbers, call it F.bin, and give their type ",
+           "and shape, as in F.bin:f32:3x4");
   }
   return named.value_or(Format::kCsv);
 }

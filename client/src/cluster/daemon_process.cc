@@ -20,6 +20,9 @@ namespace {
 
 constexpr int kReadyFd = 3;
 
+// With a private daemon's name, and the ending of Address::LocalPath, this fills a socket's path.
+constexpr size_t kLongestFolder = 80;
+
 pid_t Spawn(std::vector<std::string> arguments, int ready) {
   std::vector<char*> argv;
   argv.reserve(arguments.size() + 1);
@@ -87,9 +90,10 @@ std::string PrivateAddress() {
     const std::filesystem::path folder = std::filesystem::temp_directory_path(error);
     if (error) Refuse(error.message());
     if (folder.native().find(',') != std::string::npos) Refuse("it may not have a comma");
-    const Address own = Address::Parse(Cat("unix:", (folder / name.data()).native()));
-    Address::Parse(Cat("unix:", own.LocalPath()));  // Or its client would be left with gRPC.
-    return own;
+    if (const size_t size = folder.native().size(); size > kLongestFolder) {
+      Refuse("its path has ", size, " bytes, but may have at most ", kLongestFolder);
+    }
+    return Address::Parse(Cat("unix:", (folder / name.data()).native()));
   });
   return address.ToString();
 }

@@ -257,6 +257,7 @@ TEST(PrivateDaemon, SaysWhyItCouldNotStart) {
 
 TEST(PrivateDaemon, UsesSharedMemoryInEveryFolderThatItAccepts) {
   const TemporaryFolder folder;
+  if (folder.path().native().size() > 70) GTEST_SKIP() << "TMPDIR is too long already";
   const auto multiply_in = [&](size_t length) {
     std::string path = folder / "t";
     path.resize(length, 't');
@@ -268,7 +269,7 @@ TEST(PrivateDaemon, UsesSharedMemoryInEveryFolderThatItAccepts) {
   for (size_t length = 73; length <= 80; ++length) {
     EXPECT_THAT(multiply_in(length).out, HasSubstr(R"("transport":"shared-memory")")) << length;
   }
-  EXPECT_THAT(multiply_in(81).out, testing::AllOf(HasSubstr("TMPDIR"), HasSubstr("at most 107")));
+  EXPECT_THAT(multiply_in(81).out, testing::AllOf(HasSubstr("TMPDIR"), HasSubstr("at most 80")));
 }
 
 // The pid of a living process with `text` in its command line, or 0.
