@@ -7,8 +7,6 @@ import numpy
 import pytest
 from numpy.testing import assert_array_equal
 
-from gemm_client import StoredMatrix
-
 VALUES = numpy.arange(24.0).reshape(2, 3, 4)
 FLOATS = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 
