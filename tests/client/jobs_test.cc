@@ -79,6 +79,7 @@ TEST_F(ClientJobs, OnlyANameARequestIdOrItsIdMakesAJobOutlastItsClient) {
     const Client leaving(address_);
     const auto middle = [&] { return leaving.Submit(a_.view(), b_.view()); };
     leaving.Submit(middle(), b_.view(), {.name = "d"});
+    rig_.device().WaitUntilHolding(1);  // Or later jobs might join the first on the device.
     leaving.Submit(middle(), b_.view(), {.request_id = "mine"});
     told = leaving.Submit(middle(), b_.view()).id();
     leaving.Submit(middle(), b_.view());
