@@ -121,6 +121,15 @@ Loaded ReadSparseVariable(const matvar_t& variable, const ReadLimits& limits) {
   return MakeDense({static_cast<int64_t>(variable.dims[0]), starts, rows, values.view}, limits);
 }
 
+// One top-level variable, of which enough has been unpacked to describe it.
+struct Unpacking {
+  explicit Unpacking(Blocks blocks)
+      : rest(std::move(blocks)), head(Gather(rest, ReadLimits::None(), kEnoughToDescribe)) {}
+
+  Blocks rest;
+  FileContents head;
+};
+
 // One top-level variable, as a file of its own.
 struct OpenVariable {
   Descriptor memory{memfd_create("gemm-client", MFD_CLOEXEC)};
@@ -158,7 +167,7 @@ class MatFileReader final : public Collection {
     const std::string_view element = elements_.at(entry.name);
     if (!last_ || element.data() != last_element_.data()) {
       last_.reset();
-      last_ = Open(element, true);
+      last_ = Open(Unpacking(Unpack(element)), true);
       last_element_ = element;
     }
     const auto field = last_->fields.find(entry.name);
@@ -171,7 +180,7 @@ class MatFileReader final : public Collection {
  private:
   // A struct must be read whole for its fields. A variable that fails spoils no other.
   void Index(std::string_view element) {
-    const FileContents head = Gather(Unpack(element), ReadLimits::None(), kEnoughToDescribe);
+    const Unpacking unpacking(Unpack(element));
     const auto add = [&](const std::string& name, const auto& describe) {
       if (elements_.emplace(name, element).second) {
         entries_.push_back(DescribeEntry(name, describe));
@@ -182,11 +191,11 @@ class MatFileReader final : public Collection {
     std::string own_name;
     std::optional<OpenVariable> open;
     const auto failure = FailureOf([&] {
-      const MatStart start = framing_.StartOf(head.bytes);
+      const MatStart start = framing_.StartOf(unpacking.head.bytes);
       own_name = start.name;
       // MATLAB keeps the contents of objects in a variable without a name.
       if (start.name.empty() || IsCellOrObject(start.kind())) Refuse(kCellOrObject);
-      open = Open(element, start.kind() == MAT_C_STRUCT);
+      open = Open(unpacking, start.kind() == MAT_C_STRUCT);
     });
     if (failure) add(own_name, [&](Entry&) { throw Error(*failure); });
     if (!open) return;
@@ -205,10 +214,10 @@ class MatFileReader final : public Collection {
   }
 
   // Without `whole`, it lacks the elements.
-  OpenVariable Open(std::string_view element, bool whole) const {
+  OpenVariable Open(const Unpacking& unpacking, bool whole) const {
     constexpr std::string_view kPlace = "a copy in memory";
-    const Blocks next = Unpack(element);
-    const FileContents head = Gather(next, ReadLimits::None(), kEnoughToDescribe);
+    const Blocks& next = unpacking.rest;
+    const FileContents& head = unpacking.head;
     const std::string name(framing_.StartOf(head.bytes).name);
     const auto promised = static_cast<int64_t>(kMatTag + framing_.Word(head.bytes, 4));
     OpenVariable open;
